@@ -1,0 +1,1 @@
+"""What every other layer shares: cases, results, types, and the blocks that allowances are made of."""

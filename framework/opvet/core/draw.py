@@ -1,0 +1,57 @@
+"""The random choices from which an operator describes its valid cases."""
+
+import random
+from collections.abc import Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# Around vector and tile widths, where kernels switch to their tail code.
+_EDGE_SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257)
+
+
+class Draw:
+    """Seeded, and biased towards edges. `dtype` and `opset` are those of the case being drawn."""
+
+    def __init__(self, seed: int | str, dtype: str, opset: int) -> None:
+        self._random = random.Random(seed)
+        self.dtype = dtype
+        self.opset = opset
+
+    def pick(self, options: Sequence[T]) -> T:
+        return self._random.choice(options)
+
+    def chance(self, probability: float = 0.5) -> bool:
+        return self._random.random() < probability
+
+    def integer(self, low: int, high: int) -> int:
+        """From `low` to `high`, both included."""
+        return self._random.randint(low, high)
+
+    def subset(self, options: Sequence[T], least: int = 0) -> list[T]:
+        """Some of the options, in random order."""
+        return self._random.sample(options, self.integer(least, len(options)))
+
+    def size(self, low: int = 1, high: int = 257) -> int:
+        """An axis length. With `low=0` it is empty now and then."""
+        if low == 0 and (high == 0 or self.chance(0.04)):
+            return 0
+        edges = [size for size in _EDGE_SIZES if low <= size <= high]
+        return self.pick(edges) if edges and self.chance(0.7) else self.integer(max(low, 1), high)
+
+    def shape(self, low_rank: int = 0, high_rank: int = 4, *, empty: bool = True, most: int = 4096) -> list[int]:
+        """A shape of at most `most` elements."""
+        sizes = []
+        for _ in range(self.integer(low_rank, high_rank)):
+            sizes.append(self.size(0 if empty else 1, min(most, 257)))
+            most //= max(sizes[-1], 1)
+        self._random.shuffle(sizes)
+        return sizes
+
+    def axis(self, rank: int) -> int:
+        return self.integer(-rank, rank - 1)
+
+    def broadcastable(self, shape: Sequence[int]) -> list[int]:
+        """A shape that broadcasts to `shape`."""
+        kept = shape[self.integer(0, len(shape)) :] if self.chance(0.3) else shape
+        return [1 if self.chance(0.25) else size for size in kept]

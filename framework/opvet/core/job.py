@@ -1,0 +1,42 @@
+"""A case together with what only opvet may see: its data, expected values and tolerances."""
+
+from typing import NamedTuple
+
+from opvet.core.case import Case
+from opvet.core.data import Data
+from opvet.core.dtypes import Array
+from opvet.core.tolerance import AUTO, Rule
+
+Source = Data | Array
+
+
+class Origin(NamedTuple):
+    target: str  # as it would be typed on the command line
+    suite: str
+    test: str
+    file: str
+    line: int
+
+    @property
+    def location(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+class Job(NamedTuple):
+    case: Case
+    origin: Origin
+    dtype: str  # the operator's main data type
+    sources: tuple[Source | None, ...]  # one for each input
+    rules: tuple[Rule, ...] = ()
+    expect: tuple[Array | None, ...] = ()  # one for each output; None leaves it to the reference
+    unsupported: str = ""  # why no backend can be asked
+    cost: int = 0  # roughly, element operations
+
+    def rule_for(self, backend: str, output: str) -> Rule:
+        for rule in reversed(self.rules):
+            if rule.matches(backend, output):
+                return rule
+        return _DEFAULT_RULE
+
+
+_DEFAULT_RULE = Rule(AUTO)

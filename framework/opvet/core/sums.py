@@ -1,0 +1,199 @@
+"""Sums and dot products with their allowance. docs/verdicts.md derives every term."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opvet.core.approx import Approx, Operand, approx, unless_overflowed
+from opvet.core.dtypes import FLOAT32, FLOAT64, Array, float_format, round_to
+from opvet.core.precision import TF32_UNIT, arithmetic
+from opvet.core.products import largest_magnitude, matmul
+
+# Winograd's 4×4 transform magnifies rounding errors this much.
+TRANSFORM_GAIN = 7.0
+# How many points along a sum are sampled for its largest partial sum.
+_CHECKPOINTS = 8
+
+
+class Terms(NamedTuple):
+    """What the allowance needs to know about the terms of each sum. The last two are costly, so lazy."""
+
+    total: Array
+    length: Any
+    squares: Array
+    magnitudes: Callable[[], Array]
+    partial_sums: Callable[[], Iterable[Array]]
+
+
+def dot(a: Operand, b: Operand, *, scale: float = 1, bias: Array | None = None, spread: Any = None) -> Approx:
+    """`scale * (a @ b) + bias`, for operands of two or more dimensions. Integers are exact modulo 2⁶⁴.
+
+    Give `spread` where a kernel may work through a transform (FFT, Winograd): it is the sum of squared terms
+    of the neighbours whose errors may leak in.
+    """
+    a, b = approx(a), approx(b)
+    left, right = a.value, b.value
+    length = left.shape[-1]
+    if left.dtype.kind != "f":
+        exact = matmul(left, right)
+        exact = exact if bias is None else exact + bias
+        reach = length * largest_magnitude(left) * largest_magnitude(right)
+        reach += 0 if bias is None else largest_magnitude(bias)
+        start = None if bias is None else bias.astype(FLOAT64)
+        return _integer_sum(exact, reach, lambda: dot(left.astype(FLOAT64), right.astype(FLOAT64), bias=start))
+
+    settings = arithmetic()
+    if spread is not None and not settings.thorough:
+        squares = spread
+    else:
+        squares = matmul(left * left, right * right, rough=True)
+        squares = squares if spread is None else np.maximum(squares, spread)
+    terms = Terms(
+        matmul(left, right),
+        length,
+        squares,
+        lambda: matmul(np.abs(left), np.abs(right), rough=True),
+        lambda: _running(matmul(left[..., part], right[..., part, :], rough=True) for part in _parts(length)),
+    )
+    result = accumulated(terms, scale, bias, gain=1.0 if spread is None else TRANSFORM_GAIN, of_products=True)
+    if np.any(a.worst):
+        result.bound = result.bound + abs(scale) * matmul(_errors(a), np.abs(right) + _errors(b), rough=True)
+    if np.any(b.worst):
+        result.bound = result.bound + abs(scale) * matmul(np.abs(left), _errors(b), rough=True)
+    return result
+
+
+def total(x: Operand, axes: tuple[int, ...], *, keepdims: bool = False, scale: float = 1) -> Approx:
+    """`scale` times the sum over `axes`, in any order. Integers are exact modulo 2⁶⁴."""
+    x = approx(x)
+    values = x.value
+
+    def add_up(array: Array) -> Array:
+        return np.asarray(array.sum(axes, keepdims=keepdims))
+
+    length = math.prod(values.shape[axis] for axis in axes)
+    if values.dtype.kind != "f":
+        reach = length * largest_magnitude(values)
+        return _integer_sum(add_up(values), reach, lambda: total(values.astype(FLOAT64), axes, keepdims=keepdims))
+
+    def partial_sums() -> Iterable[Array]:
+        for axis in axes:
+            leading = (slice(None),) * (axis % values.ndim)
+            yield from _running(add_up(values[(*leading, part)]) for part in _parts(values.shape[axis]))
+
+    terms = Terms(add_up(values), length, add_up(values * values), lambda: add_up(np.abs(values)), partial_sums)
+    result = accumulated(terms, scale)
+    if np.any(x.worst):
+        result.bound = result.bound + abs(scale) * add_up(_errors(x))
+    return result
+
+
+def mean(x: Operand, axes: tuple[int, ...], *, keepdims: bool = False) -> Approx:
+    """The mean of floats. The mean of nothing is NaN."""
+    length = math.prod(approx(x).value.shape[axis] for axis in axes)
+    return total(x, axes, keepdims=keepdims, scale=1 / length if length else math.nan)
+
+
+def accumulated(
+    terms: Terms, scale: Any = 1, bias: Array | None = None, *, gain: float = 1.0, of_products: bool = False
+) -> Approx:
+    """`scale * terms.total + bias`, with the error of adding the terms up in any order."""
+    settings = arithmetic()
+    declared = settings.declared
+    accumulator = float_format(settings.registers if declared.accumulate is None else declared.accumulate)
+    unit = max(accumulator.unit, settings.unit)
+    partial_unit = 0.0 if declared.partial_sums is None else float_format(declared.partial_sums).unit
+    operand_unit = TF32_UNIT if declared.tf32 and of_products else 0.0
+    is_scaled = isinstance(scale, np.ndarray) or scale != 1
+
+    reach = _largest_partial_sum(terms) if settings.thorough else terms.total
+    size = reach * reach
+    size += terms.squares
+    if is_scaled:
+        size *= scale * scale
+    if bias is not None:
+        # A kernel may start its accumulator from the bias.
+        size += bias * bias
+    size = np.sqrt(size)
+    noise = size * (gain * unit * (terms.length + (bias is not None)) ** 0.5 + 1.5 * partial_unit)
+    if operand_unit:
+        noise += 2 * operand_unit * np.abs(scale) * np.sqrt(terms.squares)
+
+    result = Approx(terms.total, 0.0, noise)
+    if settings.thorough:
+        one_sidedness = np.fmin(reach / terms.magnitudes(), 1) * (reach > 0)
+        reach_scaled = reach * np.abs(scale)
+        # Like terms round the same way every time, and small ones vanish beside a large one: such errors
+        # grow with the length itself. Even terms lose at most 3/8 of a rounding of the total per step.
+        drift = reach_scaled * (0.4 + 0.6 * np.fmin(terms.squares / (reach * reach), 1))
+        if bias is not None:
+            drift = drift + np.abs(bias)
+        bound = one_sidedness * (drift * terms.length * unit + reach_scaled * partial_unit)
+        bound += reach_scaled * operand_unit * (1.5 + 2.5 * one_sidedness)
+        if settings.tensor_cores and of_products:
+            bound += size * terms.length * (settings.unit / 4)
+        underflow = accumulator.smallest_normal if unit < 2.0**-20 else accumulator.smallest_subnormal
+        bound += terms.length * gain * underflow * np.maximum(np.abs(scale), 1)
+        # Whether a sum overflows on the way depends on its order.
+        may_overflow = np.fmax(reach, np.sqrt(terms.squares)) > accumulator.largest
+        result.bound = np.where(may_overflow, np.inf, bound)
+    if is_scaled:
+        result = _scaled(result, scale)
+    if bias is not None:
+        result = result.stored()
+        result.value = result.value + bias
+    return result
+
+
+def _scaled(sums: Approx, scale: Any) -> Approx:
+    """Applies `scale` to sums whose allowance is already in scaled units."""
+    settings = arithmetic()
+    value = sums.value * scale
+    if not settings.thorough:
+        return Approx(value, sums.bound, sums.noise)
+    size = np.abs(scale)
+    unscaled = Approx(sums.value, sums.worst / size)
+    stored = np.fmax(unscaled.stored().bound - unscaled.bound, 0) * size
+    # The factor itself is rounded, perhaps to the tensors' type, and then the product is.
+    exact_scale = np.asarray(scale, FLOAT64)
+    scale_error = np.fmin(np.abs(round_to(exact_scale, settings.storage) / exact_scale - 1), 0.5)
+    relative = np.where(exact_scale == 0, 0, scale_error) + 2 * settings.unit
+    return Approx(value, sums.bound + stored + np.abs(value) * relative, sums.noise)
+
+
+def _largest_partial_sum(terms: Terms) -> Array:
+    """|total|, unless the terms are so ordered that partial sums stray further than chance would take them."""
+    reach = np.abs(terms.total)
+    by_chance = 4 * np.sqrt(terms.squares)
+    for partial in terms.partial_sums():
+        size = np.abs(partial)
+        reach = np.where(size > by_chance, np.fmax(reach, size), reach)
+    return reach
+
+
+def _parts(length: int) -> list[slice]:
+    """Consecutive slices up to the last checkpoint. A short sum cannot stray far, so it has none."""
+    step = length // _CHECKPOINTS
+    return [slice(i * step, (i + 1) * step) for i in range(_CHECKPOINTS - 1)] if step > 2 else []
+
+
+def _running(parts: Iterable[Array]) -> Iterable[Array]:
+    so_far: Any = 0
+    for part in parts:
+        so_far = so_far + part
+        yield so_far
+
+
+def _errors(x: Approx) -> Array:
+    # The allowance of an infinite term is NaN or infinite, and the sum's own value settles that case.
+    return np.where(np.isfinite(x.value), np.fmax(x.worst, 0), 0)
+
+
+def _integer_sum(exact: Array, reach: int, in_floats: Callable[[], Approx]) -> Approx:
+    """Exact, unless it overflows or the backend has declared that its integers pass through float32."""
+    result = Approx(exact) if reach < 2**63 else unless_overflowed(exact, in_floats().value)
+    if reach > 2**24 and arithmetic().declared.tensors is FLOAT32:
+        return result.loosened(in_floats().worst)
+    return result

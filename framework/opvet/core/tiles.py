@@ -1,0 +1,73 @@
+"""Splitting a reference into tiles, so that each is judged while it is in cache and memory stays small."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import wraps
+from typing import Any
+
+from opvet.core.case import Case
+from opvet.core.dtypes import Array, Shape
+from opvet.core.precision import widen
+
+Box = tuple[slice, ...]  # along an output's leading axes; () is the whole output
+Tiles = Iterator[tuple[Box, Any]]
+
+TILE_ELEMENTS = 1 << 15
+
+
+def boxes(shape: Shape, most: int) -> Iterator[Box]:
+    """Covers `shape`, in memory order, with boxes of at most `most` elements and at least one."""
+    if math.prod(shape) <= max(most, 1):
+        yield tuple(slice(0, size) for size in shape)
+        return
+    cut = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= max(most, 1))
+    pieces = -(-shape[cut] // max(1, most // math.prod(shape[cut + 1 :])))
+    step = -(-shape[cut] // pieces)
+    whole = tuple(slice(0, size) for size in shape[cut + 1 :])
+    for outer in itertools.product(*map(range, shape[:cut])):
+        single = tuple(slice(i, i + 1) for i in outer)
+        for start in range(0, shape[cut], step):
+            yield (*single, slice(start, min(start + step, shape[cut])), *whole)
+
+
+def within(array: Array, box: Box) -> Array:
+    """A view of the box, which is an array even when it has no axes."""
+    index: Any = (*box, ...)
+    return array[index]
+
+
+def part_of(array: Array, box: Box, rank: int) -> Array:
+    """The part that meets `box` of an array that broadcasts to `rank` dimensions."""
+    own = box[rank - array.ndim :]
+    return within(array, tuple(slice(None) if size == 1 else cut for size, cut in zip(array.shape, own, strict=False)))
+
+
+def tiled(
+    free_axes: Callable[[Case], int], split: Sequence[int] | None = None
+) -> Callable[[Callable[..., Any]], Callable[..., Tiles]]:
+    """Runs a reference piecewise along its outputs' first `free_axes(case)` axes, which must not interact.
+
+    The inputs at the positions in `split`, or all, are cut with them, aligned as in broadcasting. The
+    reference must take sizes from its arrays, not from the case.
+    """
+
+    def decorate(reference: Callable[..., Any]) -> Callable[..., Tiles]:
+        @wraps(reference)
+        def by_tiles(case: Case, *inputs: Array | None) -> Tiles:
+            cut = {i: x for i, x in enumerate(inputs) if x is not None and (split is None or i in split)}
+            arrays = [x if x is None or i in cut else widen(x) for i, x in enumerate(inputs)]
+            rank = max(x.ndim for x in cut.values())
+            leading = case.outputs[0].shape[: free_axes(case)]
+            elements = max(case.outputs[0].size, *(x.size for x in cut.values()), 1)
+            for box in boxes(leading, TILE_ELEMENTS * math.prod(leading) // elements):
+                for i, x in cut.items():
+                    arrays[i] = widen(part_of(x, box, rank))
+                yield box, reference(case, *arrays)
+
+        return by_tiles
+
+    return decorate
+
+
+elementwise = tiled(lambda case: case.outputs[0].ndim)
