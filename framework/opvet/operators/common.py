@@ -1,0 +1,90 @@
+"""Shape rules and default data that several families share."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from opvet.core.case import Case, Tensor
+from opvet.core.data import Data, integers, uniform
+from opvet.core.dtypes import Shape, kind_of, value_range
+from opvet.core.errors import InvalidCase, require
+
+
+def same_shape(case: Case, x: Tensor, *others: Any) -> Shape:
+    return x.shape
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    # numpy's own refuses shapes too big to allocate, and those must still be listed.
+    result = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size not in (1, result[axis]):
+                listed = " and ".join(str(list(each)) for each in shapes)
+                raise InvalidCase(f"shapes {listed} do not broadcast", "inputs")
+    return tuple(result)
+
+
+def broadcast_shape(case: Case, *inputs: Tensor | None) -> Shape:
+    return broadcast(*(tensor.shape for tensor in inputs if tensor is not None))
+
+
+def require_broadcasts_to(tensor: Tensor | None, shape: Shape) -> None:
+    if tensor is not None:
+        fits = tensor.ndim <= len(shape) and all(
+            own in (1, size) for own, size in zip(tensor.shape[::-1], shape[::-1], strict=False)
+        )
+        require(
+            fits,
+            f"{tensor.name} {list(tensor.shape)} does not broadcast to {list(shape)}",
+            "inputs",
+            tensor.name,
+        )
+
+
+def require_shape(tensor: Tensor | None, *shapes: Shape) -> None:
+    if tensor is not None and tensor.shape not in shapes:
+        wanted = " or ".join(dict.fromkeys(str(list(shape)) for shape in shapes))
+        raise InvalidCase(f"{tensor.name} must have shape {wanted}, not {list(tensor.shape)}", "inputs", tensor.name)
+
+
+def require_one_kind(*tensors: Tensor | None) -> None:
+    kinds = {kind_of(tensor.dtype) for tensor in tensors if tensor is not None}
+    require(len(kinds) == 1, "the operands must be all floats or all integers", "inputs")
+
+
+def checked_axis(axis: int, rank: int, *path: str) -> int:
+    """The axis counted from the front."""
+    require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}", *(path or ("attrs", "axis")))
+    return axis % rank
+
+
+def checked_axes(axes: Sequence[int], rank: int, *path: str) -> tuple[int, ...]:
+    counted = tuple(checked_axis(int(axis), rank, *path) for axis in axes)
+    require(len(set(counted)) == len(counted), f"axes {[int(axis) for axis in axes]} repeat an axis", *path)
+    return counted
+
+
+def with_headroom(
+    terms: int | Callable[[Case], int], factors: int = 1, floats: Data | None = None
+) -> Callable[[Case, Tensor], Data]:
+    """Data for a sum of `terms` products of `factors` values: integers as large as cannot overflow the output."""
+
+    def data(case: Case, tensor: Tensor) -> Data:
+        if kind_of(tensor.dtype) == "float":
+            return floats or uniform(-1, 1)
+        low, high = value_range(tensor.dtype)
+        count = max(terms(case) if callable(terms) else terms, 1)
+        room = value_range(case.outputs[0].dtype)[1] // count
+        if max(-low, high) ** factors <= room:
+            return integers(low, high)
+        limit = room if factors == 1 else math.isqrt(room) if factors == 2 else int(room ** (1 / factors) * 0.999)
+        if limit < 1:
+            # Even ones would overflow, so most values are zero.
+            share = (value_range(case.outputs[0].dtype)[1] / (2 * count)) ** (1 / factors)
+            return integers(max(low, -1), 1)._replace(sparse=1 - share)
+        return integers(max(low, -limit), min(high, limit))
+
+    return data

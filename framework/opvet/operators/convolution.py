@@ -1,0 +1,304 @@
+"""Convolutions, as matrix products of the weights with columns of input windows."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opvet.core.allowance import rounded
+from opvet.core.approx import unspecified
+from opvet.core.case import Case, Tensor
+from opvet.core.data import Data, integers
+from opvet.core.draw import Draw
+from opvet.core.dtypes import DTYPES, Array, Shape, kind_of
+from opvet.core.errors import require
+from opvet.core.operator import Operator, own_signature
+from opvet.core.precision import arithmetic, widen
+from opvet.core.products import matmul
+from opvet.core.signature import Attribute
+from opvet.core.sums import dot
+from opvet.core.tiles import Tiles, boxes
+from opvet.operators.common import require_one_kind, require_shape, with_headroom
+from opvet.operators.windows import (
+    AUTO_PAD,
+    Axis,
+    per_axis,
+    sample_window,
+    split_padding,
+    stated_axes,
+    window_axes,
+    windows,
+)
+
+
+def correlate(
+    x: Array, w: Array, bias: Array | None, axes: Sequence[Axis], groups: int, x_zero: Array | None = None
+) -> Tiles:
+    """The tiles of a convolution. `w` and `bias` are already widened; `x` is widened a few images at a time."""
+    channels, rank = w.shape[0], len(axes)
+    taps = math.prod(axis.kernel for axis in axes)
+    length = w.shape[1] * taps
+    weights = w.reshape(groups, channels // groups, length)
+    start = None if bias is None else bias.reshape(groups, channels // groups, 1)
+    is_float = w.dtype.kind == "f"
+    # FFT and Winograd kernels exist for every window but a single tap.
+    energies = _weight_energies(weights, taps) if is_float and taps > 1 else None
+    # Padding times an infinite weight is NaN in kernels that multiply it, and nothing in those that skip it.
+    has_odd_weights = is_float and not np.isfinite(weights if energies is None else energies).all()
+    # Wide enough for BLAS to repay packing the weights, and otherwise small enough to stay in cache.
+    width = max(min(max(weights.shape[1], 256), (1 << 23) // max(length * groups, 1)), 1)
+    width = max(width, (1 << 17) // max(channels + length * groups // 2, 1))
+
+    images = None
+    for batch, *area in boxes((x.shape[0], *(axis.output for axis in axes)), width):
+        if batch != images:
+            images, source = batch, widen(x[batch])
+            source = source if x_zero is None else source - x_zero
+            view = windows(source, axes, 0)
+            spread = None if energies is None else _spread(source, energies)
+        patches = view[(slice(None), slice(None), *area)]
+        count, _, *extent = patches.shape[: 2 + rank]
+        pixels = math.prod(extent)
+        order = (1, *range(2 + rank, 2 + 2 * rank), 0, *range(2, 2 + rank))
+        columns = patches.transpose(order).reshape(groups, length, count * pixels)
+        per_column = spread if spread is None or count == 1 else np.repeat(spread, pixels, axis=-1)
+        sums = dot(weights, columns, bias=start, spread=per_column)
+        if has_odd_weights and any(axis.before or axis.after for axis in axes):
+            sums = unspecified(sums, np.isnan(sums.value) & ~np.isfinite(weights).all(-1, keepdims=True))
+        yield (batch, slice(0, channels), *area), sums.moved(_Unflatten((channels, count, *extent)))
+
+
+class _Unflatten:
+    """From [group, channel, image × pixel] to [image, channel, *pixels]."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+
+    def __call__(self, product: Array) -> Array:
+        return product.reshape(self.shape).swapaxes(0, 1)
+
+
+def _weight_energies(weights: Array, taps: int) -> Array:
+    by_tap = weights.reshape(*weights.shape[:2], weights.shape[2] // taps, taps)
+    return np.einsum("gmct,gmct->gmc", by_tap, by_tap)
+
+
+def _spread(images: Array, energies: Array) -> Array:
+    """The squared terms of a window filled with each image's strongest pixel, as [group, channel, image]."""
+    groups, _, depth = energies.shape
+    pixels = images.reshape(len(images), groups, depth, math.prod(images.shape[2:]))
+    if not arithmetic().thorough:
+        # The average pixel is cheaper, and never gives more.
+        average = np.vecdot(pixels, pixels) / max(pixels.shape[-1], 1)
+        return matmul(energies, average.transpose(1, 2, 0), rough=True)
+    squares = np.where(np.isfinite(pixels), pixels * pixels, 0)
+    strongest = np.zeros((len(images), *energies.shape[:2]), energies.dtype)
+    for (part,) in boxes(pixels.shape[-1:], 4096):
+        strongest = np.fmax(strongest, matmul(energies, squares[..., part], rough=True).max(-1, initial=0))
+    return strongest.transpose(1, 2, 0)
+
+
+def conv(case: Case, x: Array, w: Array, bias: Array | None = None) -> Tiles:
+    axes = window_axes(case, x.shape[2:], w.shape[2:])
+    yield from correlate(x, widen(w), None if bias is None else widen(bias), axes, case.attrs["group"])
+
+
+def conv_integer_bias(
+    case: Case,
+    x: Array,
+    w: Array,
+    bias: Array | None,
+    x_zero: Array | None = None,
+    w_zero: Array | None = None,
+) -> Tiles:
+    weights = widen(w) if w_zero is None else widen(w) - widen(w_zero).reshape(-1, *[1] * (w.ndim - 1))
+    start = None if bias is None else np.broadcast_to(widen(bias), w.shape[:1])
+    axes = window_axes(case, x.shape[2:], w.shape[2:])
+    yield from correlate(x, weights, start, axes, case.attrs["group"], None if x_zero is None else widen(x_zero))
+
+
+def conv_transpose(case: Case, x: Array, w: Array, bias: Array | None = None) -> Tiles:
+    """Outputs that are a whole stride apart meet the same taps, so each such phase is a plain convolution."""
+    groups, axes = case.attrs["group"], transposed_axes(case, x.shape[2:], w.shape[2:])
+    depth = w.shape[0] // groups
+    by_output = widen(w).reshape(groups, depth, *w.shape[1:]).swapaxes(1, 2)
+    by_output = by_output.reshape(groups * w.shape[1], depth, *w.shape[2:])
+    start = None if bias is None else widen(bias)
+    for phase in itertools.product(*(range(min(axis.stride, axis.output)) for axis in axes)):
+        taps, plain = zip(*map(_phase_axis, axes, phase), strict=True)
+        if all(taps):
+            source, weights = x, by_output[(..., *np.ix_(*taps))]
+        else:  # no input reaches these outputs
+            source, weights = x[:, :0], by_output[(slice(None), slice(0), *[slice(1)] * len(axes))]
+            plain = tuple(axis._replace(kernel=1) for axis in plain)
+        for (batch, channels, *area), sums in correlate(source, weights, start, plain, groups):
+            spaced = (
+                slice(first + cut.start * axis.stride, first + (cut.stop - 1) * axis.stride + 1, axis.stride)
+                for first, cut, axis in zip(phase, area, axes, strict=True)
+            )
+            yield (batch, channels, *spaced), sums
+
+
+def _phase_axis(axis: Axis, first: int) -> tuple[list[int], Axis]:
+    """The taps that reach output `first`, last first, and the convolution that they form."""
+    offset = first + axis.before
+    taps = [tap for tap in reversed(range(axis.kernel)) if (offset - tap * axis.dilation) % axis.stride == 0]
+    before = (taps[0] * axis.dilation - offset) // axis.stride if taps else 0
+    dilation = axis.dilation // math.gcd(axis.dilation, axis.stride)
+    outputs = len(range(first, axis.output, axis.stride))
+    return taps, Axis(axis.size, len(taps), 1, dilation, before, axis.kernel, outputs)
+
+
+def transposed_axes(case: Case, sizes: Shape, kernel: Shape) -> list[Axis]:
+    auto_pad, rank = case.attrs["auto_pad"], len(sizes)
+    stated = stated_axes(case, sizes, kernel)
+    extras, wanted = per_axis(case, "output_padding", rank, 0, 0), per_axis(case, "output_shape", rank, 0, 1)
+    axes = []
+    for axis, extra, output in zip(stated, extras, wanted, strict=True):
+        message = "output_padding must be less than the stride or the dilation"
+        require(extra < max(axis.stride, axis.dilation), message, "attrs", "output_padding")
+        full = (axis.size - 1) * axis.stride + axis.extent + extra
+        if output or auto_pad.startswith("SAME"):
+            output = output or axis.size * axis.stride
+            before, after = split_padding(full - output, auto_pad)
+            axes.append(axis._replace(before=before, after=after, output=output))
+        else:
+            require(full > axis.before + axis.after, "the pads leave no output", "attrs", "pads")
+            axes.append(axis._replace(output=full - axis.before - axis.after))
+    return axes
+
+
+def _check_weights(case: Case, x: Tensor, w: Tensor) -> int:
+    groups = case.attrs["group"]
+    require(x.ndim == w.ndim > 2, f"{x.name} and {w.name} need the same rank, 3 or more", "inputs")
+    require(
+        groups > 0 and w.shape[0] % groups == 0,
+        f"group {groups} does not divide {w.shape[0]}",
+        "attrs",
+        "group",
+    )
+    stated = case.attrs.get("kernel_shape") or w.shape[2:]
+    require(tuple(stated) == w.shape[2:], f"kernel_shape differs from {w.name}'s", "attrs", "kernel_shape")
+    require_one_kind(x, w)
+    return groups
+
+
+def conv_shape(case: Case, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Shape:
+    groups = _check_weights(case, x, w)
+    message = f"{x.name} has {x.shape[1]} channels, but {w.name} reads {w.shape[1]} in each of {groups} group(s)"
+    require(x.shape[1] == w.shape[1] * groups, message, "inputs", w.name)
+    require_shape(bias, w.shape[:1])
+    return (x.shape[0], w.shape[0], *(axis.output for axis in window_axes(case, x.shape[2:], w.shape[2:])))
+
+
+def conv_integer_shape(
+    case: Case, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None
+) -> Shape:
+    require_shape(x_zero, (), (1,))
+    require_shape(w_zero, (), (1,), w.shape[:1])
+    return conv_shape(case, x, w)
+
+
+def _conv_integer_bias_shape(case: Case, x: Tensor, w: Tensor, bias: Tensor, *zero_points: Tensor | None) -> Shape:
+    require_shape(bias, w.shape[:1], (1,))
+    require(bias.dtype in (np.int32, np.int64), "the bias must be int32 or int64", "inputs", "bias")
+    return conv_integer_shape(case, x, w, *zero_points)
+
+
+def _conv_transpose_shape(case: Case, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Shape:
+    channels = _check_weights(case, x, w) * w.shape[1]
+    require(x.shape[1] == w.shape[0], f"X has {x.shape[1]} channels, but W reads {w.shape[0]}", "inputs", "W")
+    require_shape(bias, (channels,))
+    return (x.shape[0], channels, *(axis.output for axis in transposed_axes(case, x.shape[2:], w.shape[2:])))
+
+
+def _length(case: Case) -> int:
+    return math.prod(case.input(1).shape[1:])
+
+
+def _transposed_length(case: Case) -> int:
+    weights = case.input(1).shape
+    return weights[0] // case.attrs["group"] * math.prod(weights[2:])
+
+
+def conv_products(case: Case) -> int:
+    return case.outputs[0].size * _length(case)
+
+
+def _bias_data(case: Case, bias: Tensor) -> Data:
+    # Half the accumulator's range, which is 48 bits for int64; the products have the other half.
+    limit = 2**46 if bias.dtype == np.int64 else 2**30
+    return integers(-limit, limit)
+
+
+def sample_conv(draw: Draw, *, transposed: bool = False) -> dict[str, Any]:
+    sizes, kernel, attrs = sample_window(draw)
+    groups = attrs["group"] = draw.pick((1, 1, 1, 2, 3, 8))
+    reads, writes = draw.size(1, 33 // groups), draw.size(1, 33 // groups)
+    weights = [reads * groups, writes] if transposed else [writes * groups, reads]
+    if transposed and "pads" in attrs:
+        attrs["pads"] = [pad // 2 for pad in attrs["pads"]]
+        attrs["output_padding"] = [draw.integer(0, stride - 1) for stride in attrs["strides"]]
+    inputs: list[Any] = [
+        [draw.size(0, 3), reads * groups, *sizes],
+        {"shape": weights + kernel, "constant": draw.chance()},
+    ]
+    if draw.chance():
+        inputs.append({"shape": [writes * groups], "constant": inputs[1]["constant"]})
+    return {"inputs": inputs, "attrs": attrs}
+
+
+def _sample_conv_integer_bias(draw: Draw) -> dict[str, Any]:
+    test = sample_conv(draw)
+    x, w = test["inputs"][:2]
+    is_narrow = kind_of(DTYPES[draw.dtype]) == "int" and DTYPES[draw.dtype].itemsize == 1
+    bias = {"shape": w["shape"][:1], "dtype": "int32" if is_narrow else "int64"}
+    return {**test, "inputs": [x, w, bias, *([[], []] if is_narrow and draw.chance() else [])]}
+
+
+OPERATORS = [
+    Operator(
+        "Conv",
+        conv,
+        rounded,
+        shapes=conv_shape,
+        kinds=("float", "int"),
+        data={"*": with_headroom(lambda case: _length(case) + 1, factors=2)},
+        choices={"auto_pad": AUTO_PAD},
+        products=conv_products,
+        sample=sample_conv,
+    ),
+    Operator(
+        "ConvTranspose",
+        conv_transpose,
+        rounded,
+        shapes=_conv_transpose_shape,
+        kinds=("float", "int"),
+        data={"*": with_headroom(lambda case: _transposed_length(case) + 1, factors=2)},
+        choices={"auto_pad": AUTO_PAD},
+        products=lambda case: case.input(0).size * _length(case),
+        sample=lambda draw: sample_conv(draw, transposed=True),
+    ),
+    Operator(
+        "ConvIntegerBias",
+        conv_integer_bias,
+        rounded,
+        shapes=_conv_integer_bias_shape,
+        signature=own_signature(
+            "x w:W bias:B x_zero_point? w_zero_point?:W",
+            "y:B",
+            auto_pad=Attribute("string", "NOTSET"),
+            group=Attribute("int", 1),
+            **dict.fromkeys(("dilations", "kernel_shape", "pads", "strides"), Attribute("ints")),
+        ),
+        kinds=("int",),
+        dtype="int8",
+        natural={"w": "int8", "bias": "int32"},
+        data={"bias": _bias_data},
+        choices={"auto_pad": AUTO_PAD},
+        products=conv_products,
+        sample=_sample_conv_integer_bias,
+    ),
+]

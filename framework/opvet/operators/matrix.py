@@ -1,0 +1,207 @@
+"""Matrix products."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opvet.core.allowance import rounded
+from opvet.core.approx import approx, factor, unspecified
+from opvet.core.case import Case, Tensor
+from opvet.core.draw import Draw
+from opvet.core.dtypes import Array, Shape, is_float
+from opvet.core.errors import require
+from opvet.core.operator import Operator
+from opvet.core.precision import widen
+from opvet.core.sums import dot
+from opvet.core.tiles import Box, Tiles, boxes, part_of
+from opvet.operators.common import (
+    broadcast,
+    require_broadcasts_to,
+    require_one_kind,
+    require_shape,
+    with_headroom,
+)
+
+_OPERAND_ELEMENTS = 1 << 21
+
+
+def _blocks(a: Array, b: Array) -> list[Box]:
+    """Boxes of a product's output, as [..., rows, columns]."""
+    (rows, length), columns = a.shape[-2:], b.shape[-1]
+    batch = broadcast(a.shape[:-2], b.shape[:-2]) if a.ndim + b.ndim > 4 else ()
+    # Short sums are bound by memory and want tiles in cache; long ones want tiles that repay packing.
+    side = min(max(length, 192), 512)
+    longest = max(_OPERAND_ELEMENTS // max(length, 1), 16)
+    width = min(longest, max(side, side * side // max(rows, 1)))
+    height = min(longest, max(side, side * side // max(min(columns, width), 1)))
+    together = (1 << 17) // max(rows * columns + (rows + columns) * length, 1)
+    return [
+        (*outer, *down, *across)
+        for outer in boxes(batch, together)
+        for across in boxes((columns,), width)
+        for down in boxes((rows,), height)
+    ]
+
+
+def _operand(array: Array, zero: Array | None, box: Box) -> Array:
+    part = widen(part_of(array, box, len(box)))
+    return part if zero is None else part - widen(part_of(zero, box, len(box)))
+
+
+def product(a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Tiles:
+    """The tiles of numpy's matmul. Zero points broadcast against their operands."""
+    has_rows, has_columns = a.ndim > 1, b.ndim > 1
+    a, b = (a if has_rows else a[None]), (b if has_columns else b[:, None])
+    for *outer, down, across in _blocks(a, b):
+        sums = dot(
+            _operand(a, a_zero, (*outer, down, slice(None))),
+            _operand(b, b_zero, (*outer, slice(None), across)),
+        )
+        if not has_rows:
+            sums = sums.moved(lambda array: array[..., 0, :])
+        if not has_columns:
+            sums = sums.moved(lambda array: array[..., 0])
+        yield (*outer, *[down] * has_rows, *[across] * has_columns), sums
+
+
+def matmul(case: Case, a: Array, b: Array) -> Tiles:
+    yield from product(a, b)
+
+
+def matmul_integer(case: Case, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Tiles:
+    per_row = a_zero[:, None] if a_zero is not None and a_zero.ndim == 1 else a_zero
+    yield from product(a, b, per_row, b_zero)
+
+
+def gemm(case: Case, a: Array, b: Array, c: Array | None = None) -> Tiles:
+    alpha, beta = case.attrs["alpha"], case.attrs["beta"]
+    a, b = (a.T if case.attrs["transA"] else a), (b.T if case.attrs["transB"] else b)
+    for box in _blocks(a, b):
+        left, right = widen(a[box[0]]), widen(b[:, box[1]])
+        addend = None if c is None else widen(part_of(c, box, 2))
+        if not is_float(a.dtype):
+            yield box, dot(left * int(alpha), right, bias=None if addend is None else addend * int(beta))
+        elif addend is None or beta == 1:
+            yield box, dot(left, right, scale=alpha, bias=addend)
+        else:
+            scaled = (approx(addend) * factor(beta)).stored()
+            sums = dot(left, right, scale=alpha, bias=scaled.value).loosened(scaled.bound)
+            # BLAS does not read C when beta is 0, while the formula gives NaN for an infinite one.
+            yield box, unspecified(sums, (beta == 0) & ~np.isfinite(addend))
+
+
+def matmul_shape(case: Case, a: Tensor, b: Tensor) -> Shape:
+    require(a.shape and b.shape, "a matrix product takes no scalars", "inputs")
+    require_one_kind(a, b)
+    _require_same_length(a, a.shape[-1], b, b.shape[-2 if b.ndim > 1 else 0])
+    return (*broadcast(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
+
+
+def _require_same_length(a: Tensor, in_a: int, b: Tensor, in_b: int) -> None:
+    if in_a != in_b:
+        message = f"{a.name} {list(a.shape)} and {b.name} {list(b.shape)} differ in K: {in_a} and {in_b}"
+        require(False, message, "inputs", b.name)
+
+
+def matmul_integer_shape(
+    case: Case, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+) -> Shape:
+    require_shape(a_zero, (), (1,), a.shape[-2:-1], (*a.shape[:-1], 1))
+    require_shape(b_zero, (), (1,), *([b.shape[-1:], (*b.shape[:-2], 1, b.shape[-1])] if b.ndim > 1 else []))
+    return matmul_shape(case, a, b)
+
+
+def _gemm_shape(case: Case, a: Tensor, b: Tensor, c: Tensor | None = None) -> Shape:
+    require(a.ndim == b.ndim == 2, "Gemm takes two matrices; MatMul takes other ranks", "inputs")
+    require_one_kind(a, b, c)
+    for name in ("alpha", "beta"):
+        is_whole = case.attrs[name].is_integer() and (case.attrs[name] >= 0 or a.dtype != np.uint64)
+        require(is_float(a.dtype) or is_whole, f"an integer Gemm needs a whole {name}", "attrs", name)
+    rows, in_a = a.shape[::-1] if case.attrs["transA"] else a.shape
+    in_b, columns = b.shape[::-1] if case.attrs["transB"] else b.shape
+    _require_same_length(a, in_a, b, in_b)
+    require_broadcasts_to(c, (rows, columns))
+    return rows, columns
+
+
+def _length(case: Case) -> int:
+    return case.input(0).shape[0 if case.attrs.get("transA") else -1]
+
+
+def matmul_products(case: Case) -> int:
+    return case.outputs[0].size * _length(case)
+
+
+def _gemm_terms(case: Case) -> int:
+    return math.ceil(abs(case.attrs["alpha"]) * _length(case) + abs(case.attrs["beta"]))
+
+
+def sample_matmul(draw: Draw) -> dict[str, Any]:
+    batch = draw.shape(0, 2, most=6)
+    rows, length, columns = draw.size(0, 65), draw.size(0), draw.size(0, 65)
+    a = [length] if draw.chance(0.1) else [*draw.broadcastable(batch), rows, length]
+    b = [length] if draw.chance(0.1) else [*draw.broadcastable(batch), length, columns]
+    return {"inputs": [a, {"shape": b, "constant": draw.chance()}]}
+
+
+def _sample_matmul_integer(draw: Draw) -> dict[str, Any]:
+    a, b = sample_matmul(draw)["inputs"]
+    per_column = b["shape"][-1:] if len(b["shape"]) == 2 and draw.chance() else []
+    return {
+        "inputs": [
+            a,
+            {**b, "dtype": draw.pick(("int8", "uint8"))},
+            *([[], per_column] if draw.chance() else []),
+        ]
+    }
+
+
+def _sample_gemm(draw: Draw) -> dict[str, Any]:
+    rows, length, columns = draw.size(0, 65), draw.size(0), draw.size(0, 65)
+    factors = (1.0, 1.0, 2.0) if "int" in draw.dtype else (1.0, 1.0, 0.0, -0.5, 2.6)
+    flips = {"transA": draw.integer(0, 1), "transB": draw.integer(0, 1)}
+    inputs: list[Any] = [
+        [length, rows] if flips["transA"] else [rows, length],
+        {"shape": [columns, length] if flips["transB"] else [length, columns], "constant": draw.chance()},
+    ]
+    if draw.chance(0.7):
+        inputs.append(draw.broadcastable([rows, columns]))
+    return {
+        "inputs": inputs,
+        "attrs": {**flips, "alpha": draw.pick(factors) or 1.0, "beta": draw.pick(factors)},
+    }
+
+
+OPERATORS = [
+    Operator(
+        "MatMul",
+        matmul,
+        rounded,
+        shapes=matmul_shape,
+        kinds=("float", "int"),
+        data={"*": with_headroom(_length, factors=2)},
+        products=matmul_products,
+        sample=sample_matmul,
+    ),
+    Operator(
+        "Gemm",
+        gemm,
+        rounded,
+        shapes=_gemm_shape,
+        kinds=("float", "int"),
+        since=7,
+        data={"*": with_headroom(_gemm_terms, factors=2)},
+        products=matmul_products,
+        sample=_sample_gemm,
+    ),
+    Operator(
+        "MatMulInteger",
+        matmul_integer,
+        rounded,
+        shapes=matmul_integer_shape,
+        dtype="uint8",
+        products=matmul_products,
+        sample=_sample_matmul_integer,
+    ),
+]

@@ -1,0 +1,131 @@
+"""Pools."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from opvet.core.allowance import rounded
+from opvet.core.approx import Approx, either, unspecified
+from opvet.core.case import Case, Tensor
+from opvet.core.draw import Draw
+from opvet.core.dtypes import Array, Shape, is_float, value_range
+from opvet.core.operator import Operator
+from opvet.core.precision import widen
+from opvet.core.sums import Terms, accumulated
+from opvet.core.tiles import TILE_ELEMENTS, Tiles, boxes, tiled
+from opvet.operators.common import with_headroom
+from opvet.operators.windows import AUTO_PAD, Axis, reduce_windows, sample_window, window_axes, windows
+
+
+def pool_axes(case: Case) -> list[Axis]:
+    return window_axes(case, case.input(0).shape[2:], case.attrs["kernel_shape"])
+
+
+def pool_shape(case: Case, x: Tensor) -> Shape:
+    return (*x.shape[:2], *(axis.output for axis in pool_axes(case)))
+
+
+def cell_counts(axes: Sequence[Axis], *, with_padding: bool = False) -> Array:
+    """How many cells each window holds. What `ceil_mode` adds beyond the padding never counts."""
+
+    def along(axis: Axis) -> Array:
+        low, high = (-axis.before, axis.size + axis.after) if with_padding else (0, axis.size)
+        positions = axis.positions()
+        return ((positions >= low) & (positions < high)).sum(-1)
+
+    return reduce(np.multiply.outer, map(along, axes))
+
+
+def max_pool(case: Case, x: Array) -> Tiles:
+    axes, lowest = pool_axes(case), value_range(x.dtype)[0]
+    only_padding = cell_counts(axes) == 0
+    fill = -np.inf if is_float(x.dtype) else lowest
+    for box in boxes(x.shape[:2], TILE_ELEMENTS // max(math.prod(x.shape[2:]), 1)):
+        planes = widen(x[box])
+        largest = reduce_windows(planes, axes, np.maximum, fill)
+        # ONNX says nothing of NaN, and a kernel's answer depends on the order of its comparisons.
+        result = unspecified(largest, largest != largest)
+        if only_padding.any():
+            result = either(result, np.where(only_padding, lowest, largest))
+        if len(case.outputs) == 1:
+            yield box, result
+        else:
+            plane_numbers = np.arange(x.shape[0] * x.shape[1]).reshape(x.shape[:2])[box]
+            indices = _indices(case, windows(planes, axes, fill), largest, axes, plane_numbers)
+            yield box, (result, unspecified(indices, (largest == fill) | (largest != largest)))
+
+
+def _indices(case: Case, cells: Array, largest: Array, axes: Sequence[Axis], plane_numbers: Array) -> Approx:
+    kernel, sizes = [axis.kernel for axis in axes], [axis.size for axis in axes]
+    is_largest = cells.reshape(*largest.shape, math.prod(kernel)) == largest[..., None]
+    taps = np.unravel_index(is_largest.argmax(-1), kernel)
+    outputs: Any = np.indices(largest.shape[2:], sparse=True)
+    places = [o * a.stride + tap * a.dilation - a.before for o, tap, a in zip(outputs, taps, axes, strict=True)]
+    within = np.ravel_multi_index(places, sizes, "clip", "F" if case.attrs["storage_order"] else "C")
+    first = plane_numbers.reshape(*plane_numbers.shape, *[1] * len(axes)) * math.prod(sizes)
+    return unspecified(first + within, is_largest.sum(-1) > 1)
+
+
+def window_sums(x: Array, axes: Sequence[Axis], scale: Any = 1) -> Approx:
+    """`scale` times the sum of each window of floats."""
+
+    def add_up(values: Array) -> Array:
+        return reduce_windows(values, axes, np.add, 0)
+
+    length = math.prod(axis.kernel for axis in axes)
+    return accumulated(Terms(add_up(x), length, add_up(x * x), lambda: add_up(np.abs(x)), tuple), scale)
+
+
+@tiled(lambda case: 2)
+def average_pool(case: Case, x: Array) -> Approx:
+    axes = pool_axes(case)
+    counts = cell_counts(axes, with_padding=bool(case.attrs.get("count_include_pad")))
+    if x.dtype.kind == "f":
+        return unspecified(window_sums(x, axes, x.dtype.type(1) / counts), counts == 0)
+    return unspecified(reduce_windows(x, axes, np.add, 0).astype(np.longdouble) / counts, counts == 0)
+
+
+def sample_pool(draw: Draw, **attrs: Any) -> dict[str, Any]:
+    sizes, kernel, window = sample_window(draw, dilations=draw.opset >= 19)
+    if "pads" in window and draw.opset >= 19:
+        window["ceil_mode"] = draw.integer(0, 1)
+    inputs = [[draw.size(0, 3), draw.size(1, 33), *sizes]]
+    return {"inputs": inputs, "attrs": {"kernel_shape": kernel, **window, **attrs}}
+
+
+def _sample_max_pool(draw: Draw) -> dict[str, Any]:
+    if draw.chance(0.8):
+        return sample_pool(draw)
+    return {**sample_pool(draw, storage_order=draw.integer(0, 1)), "outputs": {"Indices": {}}}
+
+
+def _max_pool_shapes(case: Case, x: Tensor) -> list[Shape]:
+    return [pool_shape(case, x)] * 2
+
+
+OPERATORS = [
+    Operator(
+        "MaxPool",
+        max_pool,
+        rounded,
+        shapes=_max_pool_shapes,
+        kinds=("float", "int"),
+        choices={"auto_pad": AUTO_PAD, "ceil_mode": (0, 1), "storage_order": (0, 1)},
+        sample=_sample_max_pool,
+    ),
+    Operator(
+        "AveragePool",
+        average_pool,
+        rounded,
+        shapes=pool_shape,
+        kinds=("float", "int"),
+        data={
+            "*": with_headroom(lambda case: math.prod(case.attrs["kernel_shape"]) * (case.input(0).dtype.itemsize > 2))
+        },
+        choices={"auto_pad": AUTO_PAD, "ceil_mode": (0, 1), "count_include_pad": (0, 1)},
+        sample=lambda draw: sample_pool(draw, count_include_pad=draw.integer(0, 1)),
+    ),
+]

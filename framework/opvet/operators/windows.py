@@ -1,0 +1,154 @@
+"""The geometry of sliding windows, shared by convolutions and pools."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opvet.core.case import Case
+from opvet.core.draw import Draw
+from opvet.core.dtypes import Array, Shape
+from opvet.core.errors import require
+
+AUTO_PAD = ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID")
+
+
+class Axis(NamedTuple):
+    """Output `o` reads the inputs at `o * stride + tap * dilation - before`, for each of `kernel` taps."""
+
+    size: int
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+    output: int
+
+    @property
+    def extent(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def span(self) -> int:
+        """How many padded positions the windows cover."""
+        return (self.output - 1) * self.stride + self.extent if self.output else 0
+
+    def positions(self) -> Array:
+        """The input position of every tap of every window, as [output, kernel]."""
+        return np.arange(self.output)[:, None] * self.stride + np.arange(self.kernel) * self.dilation - self.before
+
+
+def per_axis(case: Case, name: str, count: int, default: int, least: int) -> Sequence[int]:
+    values = case.attrs.get(name)
+    if values is None:
+        return [default] * count
+    require(len(values) == count, f"{name} needs {count} values for this input, not {len(values)}", "attrs", name)
+    require(min(values) >= least, f"{name} must be at least {least}, not {values}", "attrs", name)
+    return values
+
+
+def stated_axes(case: Case, sizes: Shape, kernel: Sequence[int]) -> list[Axis]:
+    """The axes as the attributes give them, before automatic padding and without the output's size."""
+    rank = len(sizes)
+    require(rank > 0, "the input needs a batch axis, a channel axis and at least one more", "inputs")
+    require(len(kernel) == rank, f"the kernel has {len(kernel)} axes and the input {rank} spatial ones", "inputs")
+    require(min(kernel) > 0, f"the kernel {list(kernel)} is empty", "inputs")
+    pads = per_axis(case, "pads", 2 * rank, 0, 0)
+    require(case.attrs["auto_pad"] == "NOTSET" or not any(pads), "pads cannot go with auto_pad", "attrs", "pads")
+    strides, dilations = per_axis(case, "strides", rank, 1, 1), per_axis(case, "dilations", rank, 1, 1)
+    rows = zip(sizes, kernel, strides, dilations, pads[:rank], pads[rank:], strict=True)
+    return [Axis._make((*row, 0)) for row in rows]
+
+
+def split_padding(total: int, auto_pad: str) -> tuple[int, int]:
+    less = max(total, 0) // 2
+    more = max(total, 0) - less
+    return (less, more) if auto_pad == "SAME_UPPER" else (more, less)
+
+
+def window_axes(case: Case, sizes: Shape, kernel: Sequence[int]) -> list[Axis]:
+    auto_pad = case.attrs["auto_pad"]
+    axes = []
+    for axis in stated_axes(case, sizes, kernel):
+        if auto_pad.startswith("SAME"):
+            output = -(-axis.size // axis.stride)
+            before, after = split_padding((output - 1) * axis.stride + axis.extent - axis.size, auto_pad)
+            axes.append(axis._replace(before=before, after=after, output=output))
+            continue
+        padded_size = axis.size + axis.before + axis.after
+        room = padded_size - axis.extent
+        output = room // axis.stride + 1
+        # A window that would start in the trailing padding is dropped.
+        if case.attrs.get("ceil_mode") and auto_pad == "NOTSET":
+            output = -(-room // axis.stride) + 1
+            output -= (output - 1) * axis.stride >= axis.size + axis.before
+        require(output > 0, f"a window of {axis.extent} does not fit a padded axis of {padded_size}", "inputs")
+        axes.append(axis._replace(output=output))
+    return axes
+
+
+def padded(x: Array, axes: Sequence[Axis], fill: Any) -> Array:
+    """Just the positions that the windows cover along `x`'s last axes. Negative padding crops."""
+    source: list[Any] = [...]
+    target: list[Any] = [...]
+    for axis in axes:
+        start = min(max(-axis.before, 0), axis.size)
+        stop = max(min(axis.span - axis.before, axis.size), start)
+        source.append(slice(start, stop))
+        target.append(slice(max(axis.before, 0), max(axis.before, 0) + stop - start))
+    inside = x[tuple(source)]
+    shape = (*x.shape[: -len(axes)], *(axis.span for axis in axes))
+    if inside.shape == shape:
+        return inside
+    result = np.full(shape, fill, x.dtype)
+    result[tuple(target)] = inside
+    return result
+
+
+def windows(x: Array, axes: Sequence[Axis], fill: Any) -> Array:
+    """A view shaped [..., *outputs, *kernel]."""
+    whole = padded(x, axes, fill)
+    steps = list(zip(axes, whole.strides[-len(axes) :], strict=True))
+    return np.lib.stride_tricks.as_strided(
+        whole,
+        (*whole.shape[: -len(axes)], *(axis.output for axis in axes), *(axis.kernel for axis in axes)),
+        (
+            *whole.strides[: -len(axes)],
+            *(a.stride * s for a, s in steps),
+            *(a.dilation * s for a, s in steps),
+        ),
+        writeable=False,
+    )
+
+
+def reduce_windows(x: Array, axes: Sequence[Axis], combine: np.ufunc, fill: Any) -> Array:
+    """Combines each window, one axis at a time."""
+    x = padded(x, axes, fill)
+    for position, axis in enumerate(axes, x.ndim - len(axes)):
+        taps = windows(x.swapaxes(position, -1), [axis._replace(size=axis.span, before=0)], fill)
+        if axis.kernel > 32:
+            combined = combine.reduce(taps, -1)
+        else:
+            combined = taps[..., 0].copy(order="K")
+            for tap in range(1, axis.kernel):
+                combine(combined, taps[..., tap], out=combined)
+        x = combined.swapaxes(position, -1)
+    return x
+
+
+def sample_window(draw: Draw, *, dilations: bool = True) -> tuple[list[int], list[int], dict[str, Any]]:
+    """Spatial sizes, a kernel that fits them, and attributes."""
+    rank = draw.pick((1, 2, 2, 3))
+    kernel = [draw.integer(1, (7, 5, 3)[rank - 1]) for _ in range(rank)]
+    gaps = [draw.pick((1, 1, 2, 3)) if dilations else 1 for _ in range(rank)]
+    if draw.chance():
+        gaps = [1] * rank
+    sizes = [(k - 1) * gap + draw.size(1, (65, 17, 5)[rank - 1]) for k, gap in zip(kernel, gaps, strict=True)]
+    attrs: dict[str, Any] = {"strides": [draw.pick((1, 1, 2, 3)) for _ in range(rank)]}
+    if max(gaps) > 1:
+        attrs["dilations"] = gaps
+    if draw.chance(0.3):
+        attrs["auto_pad"] = draw.pick(AUTO_PAD[1:])
+    else:
+        attrs["pads"] = [draw.integer(0, k - 1) for k in kernel * 2]
+    return sizes, kernel, attrs
