@@ -1,0 +1,1 @@
+"""From YAML to jobs: reading, validation, expansion, and making inputs."""

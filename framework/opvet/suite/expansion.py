@@ -1,0 +1,160 @@
+"""Expands tests into jobs, lazily."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from opvet.core.dtypes import DTYPES, NAMES, DType
+from opvet.core.errors import InvalidCase, Mistake, SuiteError
+from opvet.core.job import Job
+from opvet.suite import limits
+from opvet.suite.files import Test
+from opvet.suite.jobs import Draft, JobBuilder, Settings
+from opvet.suite.schema import Invalid
+from opvet.suite.selection import Selection
+from opvet.suite.sweeps import Combination, id_text
+
+# This many cases are built before anything runs, to report mistakes early and start the longest first.
+_EARLY_PER_TEST = 2_500
+_EARLY_IN_ALL = 100_000
+_MISTAKEN_CASES_PER_TEST = 200
+
+
+class Plan:
+    """The jobs of a run. It can be iterated again and again, and holds only the early jobs in memory."""
+
+    def __init__(self, tests: list[Test], settings: Settings, selection: Selection, mistakes: list[Mistake]) -> None:
+        self.notices: list[str] = []
+        self._parts: list[tuple[list[Job], _Expansion, int]] = []
+        self.size = 0  # exact, unless `is_whole` is false: then an upper limit
+        self.is_whole = True
+        mistakes = list(mistakes)
+        expansions = [_Expansion(test, settings, selection) for test in tests]
+        _check_size(expansions)
+        for expansion in expansions:
+            budget = _EARLY_PER_TEST if self.size < _EARLY_IN_ALL else 1
+            early = list(itertools.islice(expansion.jobs(), budget))
+            rest = expansion.size - expansion.visited if len(early) == budget else 0
+            self._parts.append((early, expansion, expansion.visited if rest > 0 else 0))
+            self.size += len(early) + max(rest, 0)
+            self.is_whole &= rest <= 0
+            mistakes += expansion.mistakes.values()
+        if mistakes:
+            raise SuiteError(sorted(mistakes, key=_reading_order))
+        for test in (expansion.test for expansion in expansions if expansion.is_all_excluded):
+            self.notices.append(f"{test.origin.location}: `where` leaves {test.origin.test} no cases")
+        if left_out := sum(expansion.left_out for expansion in expansions):
+            asked = " or ".join(NAMES[dtype] for dtype in selection.dtypes)
+            self.notices.append(f"{left_out:,} case(s) cannot be {asked} and are left out")
+
+    def __iter__(self) -> Iterator[Job]:
+        """In the order written."""
+        for early, expansion, resume_at in self._parts:
+            yield from early
+            yield from _late(expansion, resume_at)
+
+    def early_ids(self) -> list[str]:
+        return [job.case.id for jobs, _, _ in self._parts for job in jobs][:_EARLY_PER_TEST]
+
+    def longest_first(self) -> Iterator[Job]:
+        """Large jobs lead, so that none is left to run alone at the end. Small ones keep their order."""
+        early = [job for jobs, _, _ in self._parts for job in jobs]
+        yield from sorted(early, key=lambda job: -(job.cost >> 24))
+        for _, expansion, resume_at in self._parts:
+            yield from _late(expansion, resume_at)
+
+
+def _late(expansion: "_Expansion", resume_at: int) -> Iterator[Job]:
+    if resume_at:
+        yield from expansion.jobs(resume_at)
+        if expansion.mistakes:
+            raise SuiteError(expansion.mistakes.values())
+
+
+def _reading_order(mistake: Mistake) -> tuple[str, int]:
+    file, _, line = mistake.location.rpartition(":")
+    return (file, int(line)) if line.isdecimal() else (mistake.location, 0)
+
+
+def _check_size(expansions: list["_Expansion"]) -> None:
+    if (total := sum(expansion.size for expansion in expansions)) > limits.CASES:
+        largest = max(expansions, key=lambda expansion: expansion.size)
+        message = f"this test sweeps {largest.size:,} cases and the run {total:,}; the limit is {limits.CASES:,}"
+        raise SuiteError(largest.test.mistakes(InvalidCase(message)))
+
+
+class _Expansion:
+    def __init__(self, test: Test, settings: Settings, selection: Selection) -> None:
+        self.test, self._selection = test, selection
+        self._builder = JobBuilder(test.keys, test.origin, test.document.folder, settings)
+        self._prefix = f"{test.origin.suite}/{id_text(test.origin.test)}["
+        stated = test.keys.get("dtype")
+        self.size = test.sweep.size * (len(selection.dtypes) or (len(stated) if isinstance(stated, list) else 1))
+        self.visited = 0
+        self.left_out = 0
+        self.is_all_excluded = False
+        self.mistakes: dict[Any, Mistake] = {}
+        self._mistaken_cases = 0
+
+    def jobs(self, resume_at: int = 0) -> Iterator[Job]:
+        """`resume_at` passes over that many of the candidates, which were `visited` before."""
+        selection = self._selection
+        if selection.ids is not None and not any(case_id.startswith(self._prefix) for case_id in selection.ids):
+            return
+        repeats: Counter[int] = Counter()
+        self.visited, self.is_all_excluded = 0, self.size > 0
+        for combination in self.test.sweep:
+            if self._mistaken_cases >= _MISTAKEN_CASES_PER_TEST:
+                return
+            try:
+                own_dtypes = self._builder.dtypes(combination.variables())
+            except (InvalidCase, Invalid) as error:
+                self._record(error, combination)
+                continue
+            for turn, dtype in enumerate(selection.dtypes or own_dtypes):
+                self.visited += 1
+                try:
+                    draft = self._builder.draft(combination.variables(dtype), dtype)
+                    if draft is None:
+                        continue
+                    self.is_all_excluded = False
+                    if not draft.follows_dtype and not self._is_turn_of_fixed(draft, turn):
+                        continue
+                    case_id = self._unique_id(combination.label, draft.dtype, repeats)
+                    is_wanted = not selection.ops or draft.operator.name.lower() in selection.ops
+                    if self.visited > resume_at and is_wanted and selection.wants(case_id):
+                        yield self._builder.build(draft, case_id)
+                except (InvalidCase, Invalid) as error:
+                    if dtype not in own_dtypes and self._is_sound(combination, own_dtypes[0]):
+                        self.left_out += 1
+                    else:
+                        self._record(error, combination)
+
+    def _is_turn_of_fixed(self, draft: Draft, turn: int) -> bool:
+        """A case whose tensors state their own types is one case, however many dtypes are swept."""
+        if turn == 0 and self._selection.dtypes and DTYPES[draft.dtype] not in self._selection.dtypes:
+            self.left_out += 1
+            return False
+        return turn == 0
+
+    def _unique_id(self, label: str, dtype: str, repeats: Counter[int]) -> str:
+        inner = f"{label}-{dtype}" if label else dtype
+        repeats[hash(inner)] += 1
+        count = repeats[hash(inner)]
+        return f"{self._prefix}{inner}]" if count == 1 else f"{self._prefix}{inner}-{count}]"
+
+    def _is_sound(self, combination: Combination, dtype: DType | None) -> bool:
+        try:
+            if draft := self._builder.draft(combination.variables(dtype), dtype):
+                self._builder.build(draft, self._prefix)
+        except (InvalidCase, Invalid):
+            return False
+        return True
+
+    def _record(self, error: InvalidCase | Invalid, combination: Combination) -> None:
+        """Keeps one mistake for each place, with the first case that shows it."""
+        self._mistaken_cases += 1
+        for each in Invalid.of(error).errors:
+            if each.path not in self.mistakes:
+                (self.mistakes[each.path],) = self.test.mistakes(each, combination.label)

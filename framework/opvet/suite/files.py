@@ -1,0 +1,202 @@
+"""Reads a suite file and the files that it includes into tests that are ready to expand."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from opvet.core.errors import InvalidCase, KeyPath, Mistake, SuiteError, require, suggest
+from opvet.core.job import Origin
+from opvet.suite import limits
+from opvet.suite.document import Document, read_document
+from opvet.suite.schema import FORMAT, Invalid, Strict, SuiteSpec, TestSpec, brief, validated
+from opvet.suite.sweeps import Choice, Sweep, axis, check_distinct, id_text, row_axes
+
+Spec = TypeVar("Spec", bound=Strict)
+Rows = list[list[Sequence[Choice]]]
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel holds the suites inside the package; an editable install leaves them in the repository.
+BUILTIN_FOLDER = (
+    _PACKAGE / "builtin_suites" if (_PACKAGE / "builtin_suites").is_dir() else _PACKAGE.parents[1] / "suites"
+)
+
+
+class Test(NamedTuple):
+    keys: dict[str, Any]  # with the suite's defaults merged in
+    sweep: Sweep
+    origin: Origin
+    document: Document
+    path: KeyPath  # to the test within its document
+
+    def mistakes(self, error: InvalidCase | Invalid, label: str = "") -> list[Mistake]:
+        suffix = f" (in {self.origin.test}[{label}])" if label else ""
+        return [self.document.mistake(self._place(each.path), f"{each}{suffix}") for each in Invalid.of(error).errors]
+
+    def _place(self, path: KeyPath) -> KeyPath:
+        """Where a key was written: in the test, or else in the defaults."""
+        if path[:1] == ("defaults",):
+            return path
+        if self.path and path:
+            own = self.document.data["tests"][self.path[1]]
+            defaults = self.document.data.get("defaults")
+            depth = 2 if path[0] in _MERGED_BY_KEY and len(path) > 1 else 1
+            if not _has(own, path[:depth]) and _has(defaults, path[:depth]):
+                return ("defaults", *path)
+        return (*self.path, *path)
+
+
+_MERGED_BY_KEY = ("attrs", "matrix", "inputs", "outputs")
+
+
+def _has(value: Any, path: KeyPath) -> bool:
+    return not path or (isinstance(value, dict) and path[0] in value and _has(value[path[0]], path[1:]))
+
+
+def suite_name(path: Path) -> str:
+    return path.stem.removesuffix(".opvet")
+
+
+class SuiteReader:
+    """Collects every mistake in `mistakes`, and goes on with whatever is still sound."""
+
+    def __init__(self) -> None:
+        self.mistakes: list[Mistake] = []
+
+    def tests(self, document: Document, target: str, name: str) -> list[Test]:
+        spec = self._suite(document)
+        shape_sets = self._shape_sets(document, spec, (Path(document.name).resolve(),))
+        defaults, _ = self._lenient(TestSpec, document, spec.defaults or {}, "defaults")
+        suite, tests = id_text(spec.suite or name), []
+        lines_by_name: dict[str, int] = {}
+        for index, written in enumerate(spec.tests or ()):
+            path = ("tests", index)
+            own, is_sound = self._lenient(TestSpec, document, written, *path)
+            keys = _merged(defaults, own)
+            line = document.line_of(path)
+            test_name = keys.pop("name", None) or str(keys.get("op", "test")).lstrip("$")
+            test = Test(keys, Sweep([], []), Origin(target, suite, test_name, document.name, line), document, path)
+            try:
+                first = lines_by_name.setdefault(id_text(test_name), -index - 1)
+                if first != -index - 1:
+                    earlier = document.line_of(("tests", -first - 1))
+                    raise InvalidCase(
+                        f"the test on line {earlier} is named '{test_name}' too; give each its own name",
+                        "name",
+                    )
+                test = test._replace(sweep=_sweep(keys, shape_sets))
+            except (InvalidCase, Invalid) as error:
+                self.mistakes += test.mistakes(error)
+                continue
+            # After a misspelt key, what it should have held would be reported as missing.
+            if is_sound or ({"op", "inputs"} <= keys.keys() and not _misspelt(written, ("shapes", "matrix", "attrs"))):
+                tests.append(test)
+        return tests
+
+    def _suite(self, document: Document) -> SuiteSpec:
+        self.mistakes += document.mistakes
+        if document.data is None:
+            self.mistakes.append(document.mistake((), "the file is empty; a suite needs `tests`"))
+            return SuiteSpec()
+        spec, _ = self._lenient(SuiteSpec, document, document.data)
+        if spec.format != FORMAT:
+            message = f"this is suite format {spec.format}, and this opvet reads format {FORMAT}; upgrade opvet"
+            raise SuiteError([document.mistake(("format",), message)])
+        return spec
+
+    def _lenient(self, model: type[Spec], document: Document, written: Any, *path: str | int) -> tuple[Spec, bool]:
+        """The keys that are sound, and whether all were."""
+        try:
+            return validated(model, written), True
+        except Invalid as invalid:
+            self.mistakes += [document.mistake((*path, *error.path), str(error)) for error in invalid.errors]
+            wrong = {error.path[0] for error in invalid.errors if error.path}
+        sound = {key: value for key, value in written.items() if key not in wrong} if isinstance(written, dict) else {}
+        return validated(model, sound), False
+
+    def _shape_sets(self, document: Document, spec: SuiteSpec, chain: tuple[Path, ...]) -> dict[str, Rows]:
+        sets: dict[str, Rows] = {}
+        sources: dict[str, str] = {}
+        for index, name in enumerate(spec.include):
+            try:
+                path = _included(document, name, chain)
+                included = read_document(path)
+                for set_name, rows in self._shape_sets(
+                    included, self._suite(included), (*chain, path.resolve())
+                ).items():
+                    message = f"'{name}' and '{sources.get(set_name)}' define the shape set '{set_name}' differently"
+                    require(sets.setdefault(set_name, rows) == rows, message)
+                    sources[set_name] = name
+            except InvalidCase as error:
+                self.mistakes.append(document.mistake(("include", index), str(error)))
+            except SuiteError as error:
+                self.mistakes += error.mistakes
+        for name, written in (spec.shape_sets or {}).items():
+            sets[name] = []
+            try:
+                sets[name] = _rows(written, sets, "shape_sets", name)
+            except (InvalidCase, Invalid) as error:
+                self.mistakes += [document.mistake(each.path, str(each)) for each in Invalid.of(error).errors]
+        return sets
+
+
+def _misspelt(written: Any, keys: tuple[str, ...]) -> bool:
+    extra = set(written) - set(TestSpec.model_fields) if isinstance(written, dict) else ()
+    return any(suggest(key, TestSpec.model_fields).endswith(f"'{meant}'?") for key in extra for meant in keys)
+
+
+def _included(document: Document, name: str, chain: tuple[Path, ...]) -> Path:
+    path = BUILTIN_FOLDER / name.removeprefix("opvet:") if name.startswith("opvet:") else document.folder / name
+    is_file = False
+    with contextlib.suppress(OSError):
+        is_file = path.is_file()
+    require(is_file, f"cannot include '{name}': there is no file {path}")
+    require(path.resolve() not in chain, f"'{name}' includes this file in turn, which makes a cycle")
+    require(len(chain) < limits.NESTING, f"includes are nested more than {limits.NESTING} deep")
+    return path
+
+
+def _merged(defaults: TestSpec, own: TestSpec) -> dict[str, Any]:
+    inherited = {key: getattr(defaults, key) for key in defaults.model_fields_set}
+    keys: dict[str, Any] = {
+        "defaults": {key: inherited.pop(key) for key in ("tolerance", "overrides") if key in inherited}
+    }
+    keys |= inherited
+    for key in own.model_fields_set:
+        value = getattr(own, key)
+        is_merged = key in _MERGED_BY_KEY and isinstance(value, dict) and isinstance(keys.get(key), dict)
+        keys[key] = keys[key] | value if is_merged else value
+    keys.pop("description", None)
+    return keys
+
+
+def _rows(written: Any, sets: dict[str, Rows], *path: str | int) -> Rows:
+    """A set's name, a row, or a list of those."""
+    entries = written if isinstance(written, list) else [written]
+    require(entries, "there are no rows here", *path)
+    rows: Rows = []
+    errors = []
+    for index, entry in enumerate(entries):
+        place = (*path, index) if isinstance(written, list) else path
+        try:
+            if isinstance(entry, str):
+                require(entry in sets, f"unknown shape set {brief(entry)}{suggest(entry, sets)}", *place)
+                rows += sets[entry]
+                require(len(rows) <= limits.ALIAS_EXPANSION, f"over {limits.ALIAS_EXPANSION:,} rows", *place)
+            else:
+                rows.append(row_axes(entry, *place))
+                check_distinct(rows[-1], place)
+        except InvalidCase as error:
+            errors.append(error)
+    if errors:
+        raise Invalid(errors)
+    return rows
+
+
+def _sweep(keys: dict[str, Any], sets: dict[str, Rows]) -> Sweep:
+    shapes = keys.pop("shapes", None)
+    rows = [[]] if shapes is None else _rows(shapes, sets, "shapes")
+    matrix = [axis(name, written, "matrix") for name, written in (keys.pop("matrix", None) or {}).items()]
+    for row in rows if matrix else ():
+        check_distinct([*row, *matrix], ("matrix",))
+    return Sweep(rows, matrix)

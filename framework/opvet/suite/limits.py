@@ -1,0 +1,10 @@
+"""Limits on what a suite may ask for. Each is far above real use and is listed in docs/suites.md."""
+
+FILE_BYTES = 64 << 20
+NESTING = 48
+ALIAS_EXPANSION = 1_000_000  # values that a file may gain through aliases
+EXPRESSION_LENGTH = 500
+INTEGER_BITS = 128  # in expressions
+CASES = 20_000_000
+RANK = 32
+TENSOR_BYTES = 1 << 44

@@ -1,0 +1,219 @@
+"""The keys of a suite file. Parts that may hold `$variables` are checked once those are filled in."""
+
+import math
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from opvet.core.data import Data
+from opvet.core.errors import InvalidCase, KeyPath, require, suggest
+from opvet.core.tolerance import Tolerance
+from opvet.suite.document import scalar
+
+FORMAT = 1
+
+T = TypeVar("T")
+Model = TypeVar("Model", bound=BaseModel)
+OneOrMore = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+Number = int | float
+Pair = Annotated[list[Number], Field(min_length=2, max_length=2)]
+Limit = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Layout = Literal["channels_last", "transposed", "strided", "misaligned"]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
+
+
+class DataSpec(Strict):
+    uniform: Pair | None = None
+    normal: Pair | None = None
+    log_uniform: Pair | None = None
+    integers: Annotated[list[int], Field(min_length=2, max_length=2)] | None = None
+    constant: Number | bool | None = None
+    choice: Annotated[list[Number], Field(min_length=1)] | None = None
+    scale: Number = 1
+    offset: Number = 0
+    signed: bool = False
+    sparse: Share = 0
+    special: list[Number] | bool = False
+    special_share: Share = 0.25
+
+
+class ToleranceSpec(Strict):
+    ulp: Limit | None = None
+    rtol: Limit | None = None
+    atol: Limit | None = None
+    norm: Limit | None = None
+
+
+class ValuesSpec(Strict):
+    dtype: str | None = None
+    shape: Any = None
+    values: Any = None
+    file: str | None = None
+
+
+class InputSpec(ValuesSpec):
+    data: Any = None
+    constant: bool = False
+    layout: Layout | None = None
+
+
+class OutputSpec(Strict):
+    dtype: str | None = None
+    shape: Any = None
+    tolerance: Any = None
+
+
+class OverrideSpec(Strict):
+    backend: OneOrMore[str] = []
+    dtype: OneOrMore[str] = []
+    output: str | None = None
+    where: str | bool | None = None
+    tolerance: Any
+    reason: str = ""
+
+
+class TestSpec(Strict):
+    name: str | None = None
+    description: str | None = None
+    op: str | None = None
+    opset: Any = None
+    dtype: Any = None
+    shapes: Any = None
+    matrix: dict[str, Any] | None = None
+    where: OneOrMore[str | bool] = []
+    inputs: Any = None
+    data: Any = None
+    attrs: Any = None
+    outputs: Any = None
+    expect: Any = None
+    tolerance: Any = None
+    overrides: list[Any] | None = None
+
+
+class SuiteSpec(Strict):
+    format: int = FORMAT
+    suite: str | None = None
+    description: str | None = None
+    include: OneOrMore[str] = []
+    defaults: dict[str, Any] | None = None
+    shape_sets: dict[str, Any] | None = None
+    tests: list[Any] | None = None
+
+
+class Invalid(Exception):
+    """Several mistakes at once."""
+
+    def __init__(self, errors: list[InvalidCase]) -> None:
+        self.errors = errors
+
+    @classmethod
+    def of(cls, error: "InvalidCase | Invalid", *prefix: str | int) -> "Invalid":
+        errors = error.errors if isinstance(error, Invalid) else [error]
+        return cls([InvalidCase(str(each), *prefix, *each.path) for each in errors])
+
+
+def validated(model: type[Model], value: Any, *path: str | int) -> Model:
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        # A union reports each of its members; the first says enough.
+        by_place = {_place(value, details["loc"]): details for details in reversed(error.errors())}
+        errors = [InvalidCase(_explain(model, details), *path, *place) for place, details in by_place.items()]
+        raise Invalid(errors[::-1]) from None
+
+
+def _place(value: Any, location: KeyPath) -> KeyPath:
+    place = []
+    key: Any
+    for key in location:
+        if (isinstance(value, dict) and key in value) or (isinstance(value, list) and isinstance(key, int)):
+            place.append(key)
+            value = value[key]
+    return tuple(place)
+
+
+def _explain(model: type[BaseModel], details: ErrorDetails) -> str:
+    keys = [field.alias or name for name, field in model.model_fields.items()]
+    key, given = details["loc"][0] if details["loc"] else "", details["input"]
+    match details["type"]:
+        case "extra_forbidden":
+            return unknown_key(str(key), keys)
+        case "missing":
+            return f"'{key}' is missing"
+        case "model_type":
+            return f"expected a mapping with keys such as {', '.join(keys[:4])}, not {brief(given)}"
+        case "bool_type":
+            return f"{key} must be true or false, not {brief(given)}"
+    wanted = details["msg"].removeprefix("Input ").replace("a valid ", "a ").replace("a integer", "a number")
+    return f"{key}: {wanted.replace('dictionary', 'mapping')}, not {brief(given)}"
+
+
+def unknown_key(key: str, known: list[str], what: str = "key") -> str:
+    if ":" in key:
+        return f"unknown {what} '{key}'; put a space after the colon"
+    if key.endswith(")"):
+        return f"unknown {what} '{key}'; inside {{...}} write a shape as [2, 3], not (2, 3)"
+    return f"unknown {what} '{key}'{suggest(key, known)}"
+
+
+def brief(value: Any) -> str:
+    text = "nothing" if value is None else str(value).lower() if isinstance(value, bool) else repr(value)
+    return text if len(text) < 60 else f"{text[:57]}..."
+
+
+_DATA_BY_NAME: dict[str, dict[str, Any]] = {
+    "uniform": {"uniform": [-1, 1]},
+    "normal": {"normal": [0, 1]},
+    "log_uniform": {"log_uniform": [1e-3, 1e3], "signed": True},
+    "sparse": {"sparse": 0.9},
+    "special": {"special": True},
+}
+_DISTRIBUTIONS = ("uniform", "normal", "log_uniform", "integers", "constant", "choice")
+
+
+def parse_data(value: Any, *path: str | int) -> Data:
+    if isinstance(value, str):
+        require(value in _DATA_BY_NAME, f"unknown data '{value}'{suggest(value, _DATA_BY_NAME)}", *path)
+        value = _DATA_BY_NAME[value]
+    spec = validated(DataSpec, value, *path)
+    given: list[Any] = [name for name in _DISTRIBUTIONS if getattr(spec, name) is not None]
+    require(len(given) < 2, f"data takes one distribution, not {' and '.join(given)}", *path)
+    name = given[0] if given else None
+    parameters = () if name is None else (spec.constant,) if name == "constant" else tuple(getattr(spec, name))
+    numbers = (spec.scale, spec.offset, *(() if name in ("constant", "choice") else parameters))
+    require(all(abs(n) < 1e308 and not math.isnan(n) for n in numbers), "data needs finite numbers here", *path)
+    if name == "normal":
+        require(parameters[1] >= 0, "normal takes [mean, standard deviation]", *path, name)
+    elif name in ("uniform", "log_uniform", "integers"):
+        require(parameters[0] <= parameters[1], f"{name} takes [low, high], in that order", *path, name)
+        message = "log_uniform takes positive limits; add `signed: true` for both signs"
+        require(name != "log_uniform" or parameters[0] > 0, message, *path, name)
+    special = spec.special if isinstance(spec.special, bool) else tuple(spec.special)
+    return Data(name, parameters, spec.scale, spec.offset, spec.signed, spec.sparse, special, spec.special_share)
+
+
+def parse_tolerance(value: Any, *path: str | int) -> Tolerance:
+    """From YAML, or from text such as `ulp=4` or `{rtol: 1e-3, atol: 1e-5}`."""
+    if isinstance(value, str):
+        if value.lower() in ("auto", "exact"):
+            return Tolerance("auto" if value.lower() == "auto" else "exact")
+        pairs = [part.replace(":", "=").partition("=") for part in value.strip("{} ").split(",")]
+        if all(equals for _, equals, _ in pairs) and len({key.strip() for key, _, _ in pairs}) == len(pairs):
+            value = {key.strip(): scalar(number.strip()) for key, _, number in pairs}
+    forms = "auto, exact, {ulp: N}, {rtol: R, atol: A} or {norm: R}"
+    require(isinstance(value, dict), f"a tolerance is {forms}, not {brief(value)}", *path)
+    spec = validated(ToleranceSpec, value, *path)
+    is_close = spec.rtol is not None or spec.atol is not None
+    require(
+        is_close + (spec.ulp is not None) + (spec.norm is not None) == 1,
+        f"a tolerance is one of {forms}",
+        *path,
+    )
+    if is_close:
+        return Tolerance("close", spec.rtol or 0, spec.atol or 0)
+    return Tolerance("ulp", spec.ulp) if spec.ulp is not None else Tolerance("norm", spec.norm or 0)

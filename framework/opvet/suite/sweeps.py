@@ -1,0 +1,176 @@
+"""The combinations of a test's variables, and the label that each gets in a case's id."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from opvet.core.dtypes import NAMES, DType
+from opvet.core.errors import InvalidCase, KeyPath, require
+from opvet.suite import limits
+from opvet.suite.expressions import VARIABLE_NAME, Variables, template
+from opvet.suite.schema import brief, unknown_key
+
+_NOT_FOR_IDS = re.compile(r"[^\w.+-]+")
+
+
+class Choice(NamedTuple):
+    variables: dict[str, Any]
+    label: str
+
+
+def id_text(text: str) -> str:
+    """Only characters that pytest's -k accepts, that a shell leaves alone and that cannot form a path."""
+    return _NOT_FOR_IDS.sub("_", text.strip())
+
+
+def _label(value: Any) -> str:
+    if isinstance(value, list):
+        return "x".join(map(_label, value)) if value else "none"
+    if isinstance(value, dict):
+        return "_".join(_named(key, item) for key, item in value.items())
+    return "null" if value is None else id_text(str(value).lower() if isinstance(value, bool) else str(value))
+
+
+def _named(name: str, value: Any) -> str:
+    label = _label(value)
+    return f"{id_text(name)}{'_' if label[:1].isalpha() else ''}{label}"
+
+
+def _choice(variables: dict[str, Any]) -> Choice:
+    """`label` stands for its whole group in the id. `dtype` goes at the id's end, and derived values nowhere."""
+    if "label" in variables:
+        return Choice(variables, _label(variables["label"]))
+    shown = (_named(k, v) for k, v in variables.items() if k != "dtype" and template(v) is None)
+    return Choice(variables, "-".join(shown))
+
+
+class _Range(Sequence[Choice]):
+    def __init__(self, name: str, values: range) -> None:
+        self.name, self.values = name, values
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, index: Any) -> Any:
+        return Choice({self.name: self.values[index]}, f"{self.name}{self.values[index]}")
+
+
+def _check_name(name: str, *path: str | int) -> None:
+    if not VARIABLE_NAME.fullmatch(name):
+        raise InvalidCase(unknown_key(name, [], "variable name") + "; use letters, digits and _", *path, name)
+
+
+def axis(name: str, written: Any, *path: str | int) -> Sequence[Choice]:
+    """One entry of a matrix or a row. Its outermost list sweeps, and a mapping's keys vary together."""
+    _check_name(name, *path)
+    if isinstance(written, dict) and set(written) == {"range"}:
+        ends = written["range"]
+        is_valid = isinstance(ends, list) and len(ends) in (2, 3) and all(type(end) is int for end in ends)
+        is_valid = is_valid and ends[0] <= ends[1] and (len(ends) == 2 or ends[2] > 0)
+        require(is_valid, "range takes [first, last] or [first, last, step], going up", *path, name)
+        values = range(ends[0], ends[1] + 1, *ends[2:])
+        require(not values[limits.CASES :], f"a range may hold {limits.CASES:,} values at most", *path, name)
+        return _Range(name, values)
+    options = written if isinstance(written, list) else [written]
+    require(options, f"'{name}' sweeps over nothing; for an empty list as its value, write [[]]", *path, name)
+    choices = []
+    for index, option in enumerate(options):
+        if isinstance(option, dict):
+            for key in option:
+                _check_name(key, *path, name, index)
+            # The whole mapping is a value too, for `data: $name` and `attrs: $name`.
+            whole = {key: value for key, value in option.items() if key != "label"}
+            choices.append(Choice({name: whole, **option}, _choice(option).label))
+        else:
+            choices.append(_choice({name: option}))
+    return choices
+
+
+def row_axes(row: Any, *path: str | int) -> list[Sequence[Choice]]:
+    require(isinstance(row, dict), f"a row is a mapping such as {{m: 2, k: 3}}, not {brief(row)}", *path)
+    axes = [axis(name, written, *path) for name, written in row.items()]
+    if "label" not in row:
+        return axes
+    # The row's label stands for its fixed values; those that sweep still tell its cases apart.
+    return [
+        each if name == "label" or len(each) > 1 else [each[0]._replace(label="")]
+        for name, each in zip(row, axes, strict=True)
+    ]
+
+
+class Combination(NamedTuple):
+    values: dict[str, Any]
+    label: str
+    has_derived: bool
+
+    def variables(self, dtype: DType | None = None) -> Variables:
+        values = self.values if dtype is None else {**self.values, "dtype": NAMES[dtype]}
+        return _Derived(values) if self.has_derived else values
+
+
+class Sweep:
+    """Every row crossed with the matrix, one combination at a time."""
+
+    def __init__(self, rows: list[list[Sequence[Choice]]], matrix: list[Sequence[Choice]]) -> None:
+        self._grids = [[*row, *matrix] for row in rows]
+        self.size = sum(math.prod(map(len, grid)) for grid in self._grids)
+
+    def __iter__(self) -> Iterator[Combination]:
+        for grid in self._grids:
+            derived = any(template(c.variables) for each in grid if isinstance(each, list) for c in each)
+            for combination in _product(grid):
+                variables: dict[str, Any] = {}
+                for choice in combination:
+                    variables |= choice.variables
+                label = "-".join([choice.label for choice in combination if choice.label])
+                yield Combination(variables, label, derived)
+
+
+def _product(grid: list[Sequence[Choice]]) -> Iterator[tuple[Choice, ...]]:
+    """itertools.product, which would first copy a long range whole."""
+    long = next((i for i, each in enumerate(grid) if len(each) > 10_000), None)
+    if long is None:
+        yield from itertools.product(*grid)
+        return
+    for before in itertools.product(*grid[:long]):
+        for choice in grid[long]:
+            for after in _product(grid[long + 1 :]):
+                yield (*before, choice, *after)
+
+
+class _Derived(dict[str, Any]):
+    """Variables of which some are written in terms of others, and worked out when first used."""
+
+    def __init__(self, variables: dict[str, Any]) -> None:
+        super().__init__(variables)
+        self._pending = {name: fill for name, value in variables.items() if (fill := template(value))}
+        self._working: set[str] = set()
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self._pending:
+            require(name not in self._working, f"the variable '{name}' is defined in terms of itself")
+            require(len(self._working) < limits.NESTING, "variables are defined through too many others")
+            self._working.add(name)
+            try:
+                self[name] = self._pending[name](self)
+            finally:
+                self._working.remove(name)
+            del self._pending[name]
+        return super().__getitem__(name)
+
+
+def names_in(axis_: Sequence[Choice]) -> set[str]:
+    return set().union(*(choice.variables for choice in ([axis_[0]] if isinstance(axis_, _Range) else axis_)))
+
+
+def check_distinct(axes: list[Sequence[Choice]], path: KeyPath) -> None:
+    seen: set[str] = set()
+    for each in axes:
+        names = names_in(each) - {"label"}
+        if repeated := seen & names:
+            raise InvalidCase(
+                f"the variable '{min(repeated)}' is set twice, in the rows or the matrix; keep one", *path
+            )
+        seen |= names
