@@ -1,0 +1,65 @@
+"""opvet tells kernel and runtime authors whether their ML operators are right."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from opvet.api import assert_correct as assert_correct
+    from opvet.api import reference as reference
+    from opvet.api import run as run
+    from opvet.core import data as data
+    from opvet.core.allowance import exact as exact
+    from opvet.core.allowance import rounded as rounded
+    from opvet.core.allowance import ulps as ulps
+    from opvet.core.approx import Approx as Approx
+    from opvet.core.approx import either as either
+    from opvet.core.approx import function as function
+    from opvet.core.approx import unspecified as unspecified
+    from opvet.core.backend import Backend as Backend
+    from opvet.core.case import Case as Case
+    from opvet.core.case import Tensor as Tensor
+    from opvet.core.errors import Fault as Fault
+    from opvet.core.errors import InvalidCase as InvalidCase
+    from opvet.core.errors import SuiteError as SuiteError
+    from opvet.core.errors import Unsupported as Unsupported
+    from opvet.core.errors import Unusable as Unusable
+    from opvet.core.errors import UsageError as UsageError
+    from opvet.core.hooks import hookimpl as hookimpl
+    from opvet.core.onnx_model import OnnxCase as OnnxCase
+    from opvet.core.onnx_model import to_onnx as to_onnx
+    from opvet.core.operator import Operator as Operator
+    from opvet.core.result import Result as Result
+    from opvet.core.sums import dot as dot
+    from opvet.core.sums import total as total
+
+# Names load on first use, so that `opvet --help` and pytest's start-up import neither numpy nor onnx.
+_PUBLIC = {
+    "api": "assert_correct reference run",
+    "core": "data",
+    "core.allowance": "exact rounded ulps",
+    "core.approx": "Approx either function unspecified",
+    "core.backend": "Backend",
+    "core.case": "Case Tensor",
+    "core.errors": "Fault InvalidCase SuiteError Unsupported Unusable UsageError",
+    "core.hooks": "hookimpl",
+    "core.onnx_model": "OnnxCase to_onnx",
+    "core.operator": "Operator",
+    "core.result": "Result",
+    "core.sums": "dot total",
+}
+_MODULES = {name: module for module, names in _PUBLIC.items() for name in names.split()}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_MODULES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'opvet' has no attribute '{name}'")
+        module = importlib.__import__(f"opvet.{_MODULES[name]}", fromlist=[name])
+        globals()[name] = getattr(module, name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,3 @@
+from opvet.cli import main
+
+main()

@@ -1,0 +1,149 @@
+"""The Python front."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from opvet.core.backend import Backend
+from opvet.core.case import Case
+from opvet.core.dtypes import DTYPES, NAMES, Array, kind_of
+from opvet.core.errors import InvalidCase, Unsupported, UsageError
+from opvet.core.operator import Operator
+from opvet.core.precision import parse_precision
+from opvet.core.result import Result
+from opvet.judge.expectation import Expectation
+from opvet.judge.verdict import judge
+from opvet.report.error_map import error_map_lines
+from opvet.runner.engine import Engine, Request
+from opvet.runner.plugins import Registry, active_registry
+from opvet.suite.binding import find_operator
+from opvet.suite.jobs import Settings, build_job
+from opvet.suite.schema import Invalid
+
+PathLike = str | os.PathLike[str]
+
+
+def run(
+    targets: PathLike | Sequence[PathLike],
+    backends: str | Sequence[str | type[Backend]] = (),
+    *,
+    plugins: PathLike | Sequence[PathLike] = (),
+    **options: Any,
+) -> list[Result]:
+    """Runs suites as `opvet run` does, and returns the results by backend, then in the suites' order.
+
+    `options` are keyword, cases, dtypes, ops, seed, tolerance, reference, jobs, timeout, repeat and in_process.
+    Raises UsageError, or its subclass SuiteError, where the command would exit with 2.
+    """
+    options |= {key: _listed(options[key]) for key in ("cases", "dtypes", "ops") if key in options}
+    request = Request(_listed(backends), [os.fspath(file) for file in _listed(plugins)], **options)
+    with Engine(request) as engine:
+        engine.start_backends()
+        plan = engine.plan([os.fspath(target) for target in _listed(targets)])
+        labels, results = engine.backends(), list(engine.run(plan))
+        order = {job.case.id: index for index, job in enumerate(plan)}
+        return sorted(results, key=lambda result: (labels.index(result.backend), order[result.id]))
+
+
+def _listed(value: Any) -> list[Any]:
+    return [value] if isinstance(value, str | os.PathLike | type) else list(value)
+
+
+def reference(case: Case, inputs: Sequence[Array | None]) -> list[Array]:
+    """The case's outputs by opvet's reference, rounded to their types."""
+    operator = (active_registry() or _installed()).operators.get(case.op)
+    if operator is None:
+        raise Unsupported(f"opvet has no reference for {case.op}")
+    return operator.evaluate(case, inputs)
+
+
+@cache
+def _installed() -> Registry:
+    return Registry()
+
+
+def assert_correct(
+    op: str | Operator,
+    inputs: Any,
+    outputs: Any,
+    attrs: Mapping[str, Any] | None = None,
+    *,
+    opset: int | None = None,
+    tolerance: Any = None,
+    precision: str | None = None,
+) -> None:
+    """Raises AssertionError, with a diagnosis, unless `outputs` are what `op` should give for `inputs`.
+
+    Each of `inputs` and `outputs` is a tensor, a list in ONNX order (None omits one), or a mapping by ONNX name.
+    Tensors are numpy arrays or PyTorch tensors on any device. `precision` declares one such as "tf32".
+    """
+    __tracebackhide__ = True
+    operators = {op.name: op} if isinstance(op, Operator) else _installed().operators
+    given, produced = _arrays(inputs), _arrays(outputs)
+    test = {
+        "op": op.name if isinstance(op, Operator) else op,
+        "opset": opset,
+        "inputs": _each(given, lambda x: {"values": x}),
+        "attrs": attrs,
+        "outputs": _each(produced, lambda y: {}),
+        "tolerance": tolerance,
+    }
+    try:
+        job = build_job(test, Settings(operators), "assert_correct")
+        declared = parse_precision(precision)
+    except (InvalidCase, Invalid) as error:
+        raise UsageError("; ".join(map(str, Invalid.of(error).errors))) from None
+
+    case, operator = job.case, find_operator(job.case.op, operators)
+    if isinstance(produced, dict):
+        by_name = {name.lower(): y for name, y in produced.items()}
+        arrays = [by_name[t.name.lower()] for t in case.outputs if t.name.lower() in by_name]
+    else:
+        arrays = [y for y in produced if y is not None]
+    if len(arrays) == len(case.outputs):
+        # Products of 16-bit floats may be kept in a wider type. A narrower one is a fault.
+        widened = (
+            t._replace(dtype=y.dtype) if operator.products and _is_wider(y.dtype, t.dtype) else t
+            for t, y in zip(case.outputs, arrays, strict=True)
+        )
+        case = case._replace(outputs=tuple(widened))
+    tolerances = [job.rule_for("", tensor.name).tolerance for tensor in case.outputs]
+    values = [source if isinstance(source, np.ndarray) else None for source in job.sources]
+    verdict = judge(Expectation(operator, case, values), arrays, tolerances, declared)
+    if not verdict.passed:
+        error_map = error_map_lines(verdict.mismatch) if verdict.mismatch else []
+        raise AssertionError("\n".join([f"{case.op} is wrong. {verdict.message}", *error_map]))
+
+
+def _is_wider(dtype: Any, than: Any) -> bool:
+    return than.itemsize < 4 <= dtype.itemsize and dtype in NAMES and kind_of(dtype) == kind_of(than)
+
+
+def _each(tensors: Any, convert: Any) -> Any:
+    if isinstance(tensors, Mapping):
+        return {name: convert(x) for name, x in tensors.items() if x is not None}
+    return [None if x is None else convert(x) for x in tensors]
+
+
+def _arrays(tensors: Any) -> Any:
+    return _each(tensors if isinstance(tensors, Mapping | list | tuple) else [tensors], _array)
+
+
+def _array(tensor: Any) -> Any:
+    """Plain numbers and lists stay as they are, and take the type that the operator gives them."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(tensor, torch.Tensor):
+        array = tensor if type(tensor) in (int, float, bool, list) else np.asarray(tensor)
+        if isinstance(array, np.ndarray) and array.dtype not in NAMES:
+            raise UsageError(f"opvet has no type for {array.dtype}")
+        return array
+    tensor = tensor.detach().cpu()
+    name = str(tensor.dtype).removeprefix("torch.")
+    if name not in DTYPES:
+        raise UsageError(f"opvet has no type for {tensor.dtype}")
+    # numpy lacks bfloat16 and float8, so those cross as integers of their width.
+    return tensor.view(getattr(torch, f"int{8 * tensor.element_size()}")).numpy().view(DTYPES[name])

@@ -1,0 +1,40 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Targets = Annotated[
+    list[str], Argument(metavar="TARGET...", help="A suite file, a folder, or a built-in suite's name.")
+]
+Backends = Annotated[
+    list[str] | None,
+    Option(
+        "--backend",
+        "-b",
+        metavar="NAME[:key=value,...]",
+        help="A backend to test. Default: every usable one.",
+    ),
+]
+Plugins = Annotated[list[str] | None, Option("--plugin", metavar="FILE.py", help="Load a plugin from a file.")]
+Keyword = Annotated[str | None, Option("-k", metavar="EXPR", help="Only cases whose id matches, as in pytest.")]
+Cases = Annotated[list[str] | None, Option("--case", metavar="ID", help="Only the case with this id.")]
+Dtypes = Annotated[list[str] | None, Option("--dtype", metavar="T", help="Use this dtype in place of each test's.")]
+Ops = Annotated[list[str] | None, Option("--op", metavar="NAME", help="Only this operator.")]
+Seed = Annotated[int, Option("--seed", metavar="N", help="With a case's id, decides its data.")]
+ToleranceSpec = Annotated[
+    str | None,
+    Option(
+        "--tolerance",
+        metavar="SPEC",
+        help="auto, exact, ulp=4, rtol=1e-3,atol=1e-5 or norm=1e-4; beats the suite's.",
+    ),
+]
+Reference = Annotated[str | None, Option("--reference", metavar="BACKEND", help="Compare with this backend's outputs.")]
+Jobs = Annotated[int | None, Option("--jobs", "-j", metavar="N", help="Worker processes. Default: one per core.")]
+Timeout = Annotated[
+    float, Option("--timeout", metavar="SECONDS", help="For a backend to compute one case; 0 is no limit.")
+]
+JsonFile = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the results as JSON.")]
+JunitFile = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write the results as JUnit XML.")]

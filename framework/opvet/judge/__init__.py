@@ -1,0 +1,1 @@
+"""Decides whether outputs are right, and explains those that are not."""

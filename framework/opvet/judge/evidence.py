@@ -1,0 +1,115 @@
+"""What is gathered about a wrong output, for the message and the diagnosis."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opvet.core.dtypes import Array, is_float
+from opvet.core.precision import widen
+from opvet.core.result import Mismatch
+from opvet.core.tiles import Box, within
+from opvet.core.tolerance import Tolerance
+from opvet.judge.expectation import Expectation
+from opvet.judge.tally import Comparison, Tally, distance
+
+# Up to this size an output's expected values are kept whole; of a larger one, the tile with most wrong.
+_WHOLE = 1 << 22
+_MAP_ROWS, _MAP_COLUMNS = 8, 32
+
+
+class Evidence(NamedTuple):
+    position: int
+    tally: Tally
+    wrong: Array  # over the whole output
+    box: Box  # the part that the arrays below cover
+    got: Array  # widened, as `expected` is
+    expected: Array
+    allowed: Array
+    mismatch: Mismatch
+
+
+class _Collector:
+    def __init__(self, got: Array, tolerance: Tolerance) -> None:
+        self.got, self.tally = got, Tally(tolerance, got.dtype)
+        self.wrong = np.zeros(got.shape, bool)
+        self.box: Box = ()
+        kept = got.shape if got.size <= _WHOLE else ()
+        self.expected, self.allowed = widen(np.zeros(kept, got.dtype)), np.zeros(kept)
+        self._most_wrong = -1
+        self._worst_rank = (-1.0, -1.0)
+        self.worst: tuple[tuple[int, ...], Any, float] = ((), 0, 0.0)
+
+    def add(self, box: Box, comparison: Comparison) -> None:
+        share, expected, allowed = comparison
+        if not share.size:
+            return
+        place: Any = (*box, ...)
+        allowed = np.broadcast_to(allowed, share.shape)
+        self.wrong[place] = share > 1
+        if self.got.size <= _WHOLE:
+            self.expected[place], self.allowed[place] = expected, allowed
+        elif (count := int(np.count_nonzero(share > 1))) > self._most_wrong:
+            self._most_wrong, self.box, self.expected, self.allowed = count, box, widen(expected), allowed
+        # Of elements that are equally far out, as all are under an exact tolerance, the worst errs most.
+        got = self.got[place]
+        error = np.abs(widen(got) - expected) if is_float(got.dtype) else distance(got, expected)
+        error = np.where(share == share.max(), np.nan_to_num(error, nan=np.inf, posinf=np.inf), -1)
+        local = np.unravel_index(error.argmax(), share.shape)
+        if (rank := (float(share[local]), float(error[local]))) > self._worst_rank:
+            cuts = [*box, *[slice(0, None)] * (share.ndim - len(box))]
+            index = tuple(int(cut.start + i * (cut.step or 1)) for cut, i in zip(cuts, local, strict=True))
+            self._worst_rank, self.worst = rank, (index, expected[local], float(allowed[local]))
+
+
+def gather(expectation: Expectation, outputs: Sequence[Array], tolerances: Sequence[Tolerance]) -> list[Evidence]:
+    """For each wrong output. Call it under `computing_with`."""
+    collectors = [_Collector(got, tolerance) for got, tolerance in zip(outputs, tolerances, strict=True)]
+    for position, box, want in expectation.tiles(needs_allowance=any(t.kind == "auto" for t in tolerances)):
+        collector = collectors[position]
+        collector.add(box, collector.tally.add(within(collector.got, box), want))
+    return [
+        _evidence(position, expectation.case.outputs[position].name, collector)
+        for position, collector in enumerate(collectors)
+        if collector.tally.used > 1
+    ]
+
+
+def _evidence(position: int, name: str, collector: _Collector) -> Evidence:
+    got, (index, expected, allowed) = collector.got, collector.worst
+    number: Any = float if is_float(got.dtype) else int
+    count = int(np.count_nonzero(collector.wrong))
+    mismatch = Mismatch(
+        name,
+        got.shape,
+        count,
+        index,
+        number(got[index]),
+        number(expected),
+        allowed,
+        _error_map(collector.wrong),
+    )
+    kept = widen(within(got, collector.box))
+    return Evidence(
+        position,
+        collector.tally,
+        collector.wrong,
+        collector.box,
+        kept,
+        collector.expected,
+        collector.allowed,
+        mismatch,
+    )
+
+
+def _error_map(wrong: Array) -> tuple[tuple[float, ...], ...]:
+    shape = [size for size in wrong.shape if size > 1] or [1]
+    grid = wrong.reshape(math.prod(shape[:-1]), shape[-1])
+    rows = np.linspace(0, len(grid), min(len(grid), _MAP_ROWS) + 1).astype(int)
+    columns = np.linspace(0, shape[-1], min(shape[-1], _MAP_COLUMNS) + 1).astype(int)
+    bands = np.array([np.count_nonzero(grid[a:b], axis=0) for a, b in itertools.pairwise(rows)])
+    shares = np.add.reduceat(bands, columns[:-1], axis=1) / np.outer(np.diff(rows), np.diff(columns))
+    # Rounded up, so that a lone wrong element still shows.
+    return tuple(map(tuple, (np.ceil(shares * 100) / 100).tolist()))

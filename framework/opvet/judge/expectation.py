@@ -1,0 +1,122 @@
+"""What a kernel's outputs are compared with: the reference, or given values, with the allowance around them."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from opvet.core.approx import Approx, either
+from opvet.core.case import Case
+from opvet.core.dtypes import (
+    FLOAT32,
+    Array,
+    DType,
+    convert,
+    float_format,
+    is_float,
+    kind_of,
+    round_to,
+    ulp,
+    value_range,
+)
+from opvet.core.operator import Operator
+from opvet.core.precision import arithmetic, widen
+from opvet.core.tiles import TILE_ELEMENTS, Box, boxes, within
+
+Tile = tuple[int, Box, Approx]  # the output's position, the box within it, and what may be there
+
+
+class Expectation(NamedTuple):
+    operator: Operator
+    case: Case
+    inputs: Sequence[Array | None]
+    given: Sequence[Array | None] = ()  # for each output, values that replace the reference's
+    given_by_kernel: bool = False  # whether those came from another kernel, with errors of its own
+
+    def tiles(self, *, needs_allowance: bool = True) -> Iterator[Tile]:
+        """Call it under `computing_with`."""
+        is_all_given = bool(self.given) and all(values is not None for values in self.given)
+        if is_all_given and (self.operator.reference is None or not needs_allowance):
+            for position, values in enumerate(self.given):
+                assert values is not None
+                for box in boxes(values.shape, TILE_ELEMENTS):
+                    yield position, box, Approx(widen(within(values, box)))
+            return
+        readings = [self.operator.tiles(self.case, inputs) for inputs in self._readings(needs_allowance)]
+        for (box, results), *others in zip(*readings, strict=True):
+            for position, result in enumerate(results):
+                for _, other_results in others:
+                    result = _covering(result, other_results[position])
+                dtype = self.case.outputs[position].dtype
+                if (through := arithmetic().declared.tensors) is not None:
+                    result = _passed_through(result, dtype, through)
+                if self.given and (values := self.given[position]) is not None:
+                    result = self._around(within(values, box), result)
+                yield position, box, result
+
+    def _readings(self, needs_allowance: bool) -> list[Sequence[Array | None]]:
+        """The inputs, and what a sound kernel may have made of them before it began."""
+        settings, readings = arithmetic(), [self.inputs]
+        if not settings.thorough or not needs_allowance:
+            return readings
+        if settings.may_flush and any(x is not None and _subnormal(x).any() for x in self.inputs):
+            readings.append(
+                [x if x is None else np.where(_subnormal(x), np.zeros((), x.dtype), x) for x in self.inputs]
+            )
+        if (through := settings.declared.tensors) is not None:
+            readings.append([x if x is None else passed_through(x, through) for x in self.inputs])
+        return readings
+
+    def _around(self, values: Array, reference: Approx) -> Approx:
+        """Given values are exact for integers. For floats they were rounded once more than the reference."""
+        result = Approx(widen(values))
+        if self.given_by_kernel:
+            result.free = reference.free
+            readings = (reference.value, *reference.others)
+            if reference.others:
+                # Where the specification has several readings, the two kernels may have taken different ones.
+                is_reading = np.any([values == convert(reading, values.dtype) for reading in readings], axis=0)
+                is_reading |= values != values
+                result = either(result, *(np.where(is_reading, reading, result.value) for reading in readings))
+        if is_float(values.dtype) or self.given_by_kernel:
+            copies = 1 + self.given_by_kernel
+            rounding = ulp(result.value, values.dtype) / 2 if is_float(values.dtype) else 0
+            result.bound = copies * reference.bound + rounding
+            result.noise = None if reference.noise is None else copies * reference.noise
+        return result
+
+
+def _subnormal(x: Array) -> Array:
+    if not is_float(x.dtype):
+        return np.zeros((), bool)
+    return (np.abs(x) < x.dtype.type(float_format(x.dtype).smallest_normal)) & (x != 0)
+
+
+def passed_through(x: Array, through: DType) -> Array:
+    if is_float(x.dtype):
+        return round_to(x, through) if through.itemsize < x.dtype.itemsize else x
+    if kind_of(x.dtype) == "int" and through == FLOAT32 and x.dtype.itemsize >= 4:
+        low, high = value_range(x.dtype)
+        return np.clip(x.astype(through).astype(np.float64), low, min(high, np.nextafter(high + 1, 0))).astype(x.dtype)
+    return x
+
+
+def _covering(result: Approx, other: Approx) -> Approx:
+    """`result`, widened to accept `other` too."""
+    if result.value.dtype.kind == "f":
+        gap = np.abs(other.value - result.value)
+        result = result.loosened(np.where(np.isfinite(gap), gap, 0))
+    result = either(result, other.value, *other.others)
+    if other.free is not None:
+        result.free = other.free if result.free is None else result.free | other.free
+    return result
+
+
+def _passed_through(result: Approx, dtype: DType, through: DType) -> Approx:
+    if is_float(dtype) and through.itemsize < dtype.itemsize:
+        value = result.value.astype(arithmetic().work)
+        return either(result.loosened(ulp(np.abs(value) + result.worst, through) / 2), round_to(value, through))
+    if kind_of(dtype) == "int" and through == FLOAT32:
+        size = np.abs(result.value.astype(np.float64))
+        return result.loosened(np.where(size > 2**24, size * 2.0**-22, 0))
+    return result

@@ -1,0 +1,205 @@
+"""Compares one output with its expected values, tile by tile, under one tolerance."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opvet.core.approx import MEAN_NOISE, PEAK_NOISE, RMS_NOISE, Approx
+from opvet.core.dtypes import Array, DType, convert, float_format, is_float, round_to, ulp
+from opvet.core.precision import arithmetic
+from opvet.core.tolerance import Tolerance
+
+
+class Comparison(NamedTuple):
+    """One tile. `share` is how much of its allowance each element used, and above 1 where it is wrong."""
+
+    share: Array
+    expected: Array
+    allowed: Any
+
+
+class Tally:
+    def __init__(self, tolerance: Tolerance, dtype: DType) -> None:
+        self.tolerance, self.dtype = tolerance, dtype
+        self.peak = 0.0
+        # Errors in units of their noise: how many, how many of those are independent, and their moments.
+        self._count = self._independent = 0
+        self._squares = self._signed = 0.0
+        self._error_squares: Any = 0.0
+        self._expected_squares: Any = 0.0
+
+    @property
+    def used(self) -> float:
+        """The share of the allowance that the output took, by the strictest measure."""
+        return max(self.peak, self.rms_share, self.mean_share, self.norm_share)
+
+    @property
+    def rms(self) -> float:
+        return math.sqrt(self._squares / self._count) if self._count else 0.0
+
+    @property
+    def rms_share(self) -> float:
+        # With one element the rms is the peak, and it settles with the root of their number.
+        return self.rms / (RMS_NOISE + (PEAK_NOISE - RMS_NOISE) / math.sqrt(max(self._independent, 1)))
+
+    @property
+    def mean_share(self) -> float:
+        """Errors that lean away from zero, or towards it, show a gain or a truncation."""
+        limit = MEAN_NOISE + (PEAK_NOISE - MEAN_NOISE) / math.sqrt(max(self._independent, 1))
+        return abs(self._signed) / max(self._count, 1) / limit
+
+    @property
+    def relative_norm(self) -> float:
+        return float(np.sqrt(np.divide(self._error_squares, self._expected_squares))) if self._error_squares else 0.0
+
+    @property
+    def norm_share(self) -> float:
+        return float(np.divide(self.relative_norm, self.tolerance.limit)) if self._error_squares else 0.0
+
+    def add(self, got: Array, want: Approx) -> Comparison:
+        comparison = self._floats(got, want) if is_float(self.dtype) else self._integers(got, want)
+        self.peak = max(self.peak, float(comparison.share.max(initial=0)))
+        return comparison
+
+    def clears(self, got: Array, want: Approx) -> bool:
+        """A cheaper `add` for a quick pass under `auto`. False means that the tile needs `add` after all."""
+        value, noise = want.value, want.noise
+        if value.dtype.kind != "f" or not is_float(self.dtype):
+            return value.dtype.kind != "f" and want.free is None and _same_integers(got, value, self.dtype)
+        if noise is None or self.dtype != arithmetic().registers or not value.size:
+            is_plain = isinstance(want.bound, float) and noise is None
+            return is_plain and bool((got == convert(value, self.dtype)).all())
+        # The noise of a sum covers its final rounding, so here the error is simply measured against it.
+        errors = np.subtract(got, value, out=np.empty_like(value))
+        errors /= noise
+        errors = errors.ravel(order="K")
+        squares = float(np.dot(errors, errors))
+        peak = max(float(errors.max()), -float(errors.min())) / PEAK_NOISE
+        if not peak < 0.5 or not math.isfinite(squares) or not math.isfinite(noise.max()):
+            return False
+        self.peak = max(self.peak, peak)
+        self._count += errors.size
+        self._independent = self._count
+        self._squares += squares
+        self._signed += float(np.dot(errors, np.sign(value).ravel(order="K")))
+        return True
+
+    def rules_out_zeros(self, want: Approx) -> bool:
+        """Whether zeros would plainly fail here, with room for what a quick pass omits. False settles nothing."""
+        kind, limit, atol = self.tolerance
+        if want.others or want.free is not None or (kind != "auto" and limit >= 0.5):
+            return False
+        if is_float(self.dtype):
+            least = 2 * atol + float_format(self.dtype).smallest_normal
+            return bool((np.abs(want.value) > (least + 16 * want.worst if kind == "auto" else least)).any())
+        return bool((distance(convert(want.value, self.dtype), np.zeros((), self.dtype)) > 2 * atol + want.worst).any())
+
+    def _floats(self, got: Array, want: Approx) -> Comparison:
+        work = arithmetic().work
+        got, value = np.asarray(got, work), np.asarray(want.value, work)
+        share, allowed, excess = self._float_share(got, value, want)
+        is_close = share <= 1
+        if not is_close.all():
+            share = np.where(is_close, share, self._special_share(got, value, allowed, share))
+            for other in want.others:
+                other = np.asarray(other, work)
+                other_share, other_allowed, _ = self._float_share(got, other, want)
+                share = np.fmin(share, self._special_share(got, other, other_allowed, other_share))
+        if want.free is not None:
+            share = np.where(want.free, 0, share)
+        if self.tolerance.kind == "norm":
+            self._add_norms(got, value, want)
+        elif want.noise is not None and self.tolerance.kind == "auto":
+            self._add_moments(np.where(share > 0, excess, 0), got, value, want)
+        return Comparison(share, value, allowed)
+
+    def _float_share(self, got: Array, value: Array, want: Approx) -> tuple[Array, Any, Array]:
+        """The error beyond the final rounding, as a share of the room for it. Not to be trusted beside NaN or inf."""
+        kind, limit, atol = self.tolerance
+        rounding: Any = 0.0
+        if kind == "auto":
+            # The reference is itself rounded, which could tip a tie.
+            rounding = ulp(value, self.dtype) * (0.5 + 2.0**-9 * (self.dtype.itemsize == 8) + 2.0**-26)
+            room = np.fmax(want.worst, 0)
+        elif kind == "close":
+            room = atol + limit * np.abs(value)
+        elif kind == "norm":
+            room = np.inf
+        else:
+            value = round_to(value, self.dtype)
+            room = limit * ulp(value, self.dtype) if limit else 0.0
+        excess = np.maximum(np.abs(got - value) - rounding, 0)
+        return np.where(excess == 0, 0, excess / room), rounding + room, excess
+
+    def _special_share(self, got: Array, value: Array, allowed: Any, share: Array) -> Array:
+        """Settles NaN, infinities, overflow and flushed subnormals."""
+        stored = round_to(value, self.dtype)
+        is_right = (got == stored) | (np.isnan(got) & np.isnan(stored))
+        is_finite = np.isfinite(value)
+        if self.tolerance.kind == "auto":
+            form = float_format(self.dtype)
+            # At the edge of overflow, anything within the allowance may have been what was rounded.
+            further = round_to(value + np.copysign(allowed - ulp(value, self.dtype) / 2, value), self.dtype)
+            is_right |= is_finite & ~np.isfinite(further) & ((got == further) | (np.isnan(got) & np.isnan(further)))
+            is_right |= is_finite & (allowed == np.inf)
+            if arithmetic().may_flush:
+                is_right |= (got == 0) & is_finite & (np.abs(value) - allowed < form.smallest_normal)
+        return np.where(is_right, 0, np.where(is_finite & np.isfinite(got), share, np.inf))
+
+    def _add_moments(self, excess: Array, got: Array, value: Array, want: Approx) -> None:
+        errors = np.fmax(excess - np.fmax(want.bound, 0), 0) / want.noise
+        errors = np.where(np.isfinite(errors), errors, 0)
+        self._count += errors.size
+        self._squares += float((errors * errors).sum())
+        self._signed += float(np.where((got > value) == (value > 0), errors, -errors).sum())
+        if arithmetic().thorough:
+            # Equal sums, as of constant data, err alike and so count as one.
+            fractions = np.frexp(value.ravel()[:: max(value.size >> 14, 1)])[0].astype(np.float32)
+            self._independent = max(self._independent, len(np.unique(np.abs(fractions))))
+        else:
+            self._independent = self._count
+
+    def _add_norms(self, got: Array, value: Array, want: Approx) -> None:
+        counts = np.isfinite(got) & np.isfinite(value)
+        counts = counts if want.free is None else counts & ~want.free
+        errors = np.abs(got - value)
+        for reading in (value, *want.others):
+            errors = np.where(got == round_to(np.asarray(reading, got.dtype), self.dtype), 0, errors)
+        self._error_squares += np.square(errors).sum(where=counts)
+        self._expected_squares += np.square(value).sum(where=counts)
+
+    def _integers(self, got: Array, want: Approx) -> Comparison:
+        kind, limit, atol = self.tolerance
+        expected = convert(want.value, self.dtype)
+        error = distance(got, expected)
+        for other in want.others:
+            error = np.where(got == convert(other, self.dtype), 0, error)
+        if want.free is not None:
+            error = np.where(want.free, 0, error)
+        allowed: Any = limit
+        if kind == "auto":
+            allowed = np.fmax(want.worst, 0)
+            if want.value.dtype.kind == "f":
+                # A fractional result is measured from where it lies, and may be rounded either way.
+                error = np.where(error == 0, 0, np.abs(got.astype(want.value.dtype) - want.value))
+                allowed = allowed + (allowed > 0) * (1 - 2.0**-30)
+        elif kind == "close":
+            allowed = atol + limit * np.abs(expected.astype(np.float64))
+        elif kind == "norm":
+            allowed = np.inf
+            self._error_squares += np.square(error).sum()
+            self._expected_squares += np.square(expected.astype(np.float64)).sum()
+        share = np.where(error == 0, 0, error / allowed)
+        return Comparison(np.where(np.isnan(share), np.inf, share), expected, allowed)
+
+
+def _same_integers(got: Array, value: Array, dtype: DType) -> bool:
+    return bool((got == convert(value, dtype)).all())
+
+
+def distance(a: Array, b: Array) -> Array:
+    """|a − b| of integers, which is never zero unless they are equal, however large."""
+    if a.dtype.itemsize < 8:
+        return np.asarray(np.abs(a.astype(np.float64) - b.astype(np.float64)))
+    return np.asarray(np.maximum(a, b).astype(np.uint64) - np.minimum(a, b).astype(np.uint64), np.float64)

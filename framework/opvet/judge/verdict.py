@@ -1,0 +1,129 @@
+"""Judges a kernel's outputs: their types, then their shapes, then their values."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opvet.core.allowance import exact
+from opvet.core.case import Case
+from opvet.core.dtypes import FLOAT32, FLOAT64, NAMES, Array
+from opvet.core.operator import check_shape
+from opvet.core.precision import FULL_PRECISION, Arithmetic, Precision, arithmetic_for, computing_with
+from opvet.core.result import Mismatch
+from opvet.core.tiles import within
+from opvet.core.tolerance import Tolerance
+from opvet.judge.expectation import Expectation
+from opvet.judge.tally import Tally
+
+# From this many multiplications on, a sum is first screened against a reference in the kernel's own precision.
+_WORTH_SCREENING = 1 << 22
+# That reference errs too, by under half of the allowance, so it clears only what takes less than the rest.
+_SCREEN_LIMIT = 0.5
+
+
+class Verdict(NamedTuple):
+    passed: bool
+    used: float | None = None
+    message: str = ""
+    tags: tuple[str, ...] = ()
+    mismatch: Mismatch | None = None
+
+
+def judge(
+    expectation: Expectation,
+    outputs: Any,
+    tolerances: Sequence[Tolerance],
+    declared: Precision = FULL_PRECISION,
+    *,
+    explains: bool = True,
+) -> Verdict:
+    if problem := check_form(expectation.case, outputs):
+        return Verdict(False, message=problem)
+    outputs = [np.asarray(output) for output in outputs]
+    thorough = settings_for(expectation, declared)
+    for settings, limit in _passes(expectation, thorough, tolerances):
+        with computing_with(settings):
+            tallies, shows_zeros = measure(expectation, outputs, tolerances, stop_above=limit)
+            used = max(tally.used for tally in tallies)
+        if used <= limit:
+            is_weak = not shows_zeros and _zeros_pass(expectation, outputs, tolerances, thorough)
+            return Verdict(True, used, tags=("weak",) if is_weak else ())
+    if not explains:
+        return Verdict(False, used)
+    # Only a failure pays for importing the diagnosis.
+    from opvet.judge.failure import explain
+
+    return Verdict(False, *explain(expectation, outputs, tolerances, thorough))
+
+
+def settings_for(expectation: Expectation, declared: Precision) -> Arithmetic:
+    return arithmetic_for(expectation.case, declared, may_flush=expectation.operator.allowance is not exact)
+
+
+def _passes(
+    expectation: Expectation, thorough: Arithmetic, tolerances: Sequence[Tolerance]
+) -> list[tuple[Arithmetic, float]]:
+    """Ever costlier ways to clear the outputs, each with the share of the allowance up to which it may."""
+    quick = thorough._replace(thorough=False)
+    if any(tolerance.kind != "auto" for tolerance in tolerances):
+        has_auto = any(tolerance.kind == "auto" for tolerance in tolerances)
+        return [(thorough if has_auto else quick, 1)]
+    products = expectation.operator.products
+    if products is not None and not expectation.given and products(expectation.case) >= _WORTH_SCREENING:
+        narrow = FLOAT32 if thorough.work == FLOAT64 else FLOAT64
+        if expectation.case.outputs[0].dtype.kind not in "iub":
+            return [(quick._replace(work=narrow), _SCREEN_LIMIT), (quick, _SCREEN_LIMIT), (thorough, 1)]
+    return [(quick, _SCREEN_LIMIT), (thorough, 1)]
+
+
+def measure(
+    expectation: Expectation, outputs: Sequence[Array], tolerances: Sequence[Tolerance], *, stop_above: float
+) -> tuple[list[Tally], bool]:
+    """Tallies every output, and tells whether some element plainly could not be zero."""
+    tallies = [Tally(t, y.dtype) for t, y in zip(tolerances, expectation.case.outputs, strict=True)]
+    needs_allowance = any(tolerance.kind == "auto" for tolerance in tolerances)
+    unchecked = sum(output.size for output in outputs)
+    shows_zeros = False
+    for position, box, want in expectation.tiles(needs_allowance=needs_allowance):
+        tally, got = tallies[position], within(outputs[position], box)
+        check_shape(expectation.operator, got, want)
+        unchecked -= got.size
+        if not (tally.tolerance.kind == "auto" and tally.clears(got, want)):
+            tally.add(got, want)
+            if tally.peak > stop_above:
+                return tallies, True
+        shows_zeros = shows_zeros or tally.rules_out_zeros(want)
+    if unchecked:
+        raise ValueError(f"the tiles of {expectation.operator.name}'s reference do not cover its outputs")
+    return tallies, shows_zeros
+
+
+def _zeros_pass(
+    expectation: Expectation, outputs: Sequence[Array], tolerances: Sequence[Tolerance], settings: Arithmetic
+) -> bool:
+    if not any(output.size for output in outputs):
+        return False
+    zeros = [np.broadcast_to(np.zeros((), output.dtype), output.shape) for output in outputs]
+    with computing_with(settings):
+        return all(tally.used <= 1 for tally in measure(expectation, zeros, tolerances, stop_above=1)[0])
+
+
+def check_form(case: Case, outputs: Any) -> str | None:
+    if not isinstance(outputs, list | tuple):
+        return f"the backend returned {_described(outputs)}, not a list of arrays"
+    if len(outputs) != len(case.outputs):
+        names = ", ".join(tensor.name for tensor in case.outputs)
+        return f"the backend returned {len(outputs)} output(s), but the case has {len(case.outputs)}: {names}"
+    for tensor, output in zip(case.outputs, outputs, strict=True):
+        if not isinstance(output, np.ndarray | np.generic):
+            return f"{tensor.name} is {_described(output)}, not a numpy array"
+        if output.dtype != tensor.dtype:
+            return f"{tensor.name} has dtype {output.dtype}, expected {NAMES[tensor.dtype]}"
+        if output.shape != tensor.shape:
+            return f"{tensor.name} has shape {list(output.shape)}, expected {list(tensor.shape)}"
+    return None
+
+
+def _described(value: Any) -> str:
+    return "None" if value is None else f"a {type(value).__module__}.{type(value).__name__}".replace("builtins.", "")

@@ -1,0 +1,67 @@
+"""The pytest front. Every project that has opvet installed loads it, so the engine waits for a suite."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+from opvet.pytest_plugin.reports import Reports
+
+if TYPE_CHECKING:
+    from opvet.pytest_plugin.items import Items
+
+_SUFFIXES = (".yaml", ".yml")
+_ITEMS = pytest.StashKey["Items"]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("opvet", "operator suites").addoption
+    add(
+        "--opvet-backend",
+        action="append",
+        default=[],
+        metavar="NAME[:key=value,...]",
+        help="a backend to test",
+    )
+    add("--opvet-plugin", action="append", default=[], metavar="FILE.py", help="load a plugin from a file")
+    add("--opvet-case", action="append", default=[], metavar="ID", help="only the case with this id")
+    add(
+        "--opvet-dtype",
+        action="append",
+        default=[],
+        metavar="T",
+        help="use this dtype in place of each test's",
+    )
+    add("--opvet-op", action="append", default=[], metavar="NAME", help="only this operator")
+    add("--opvet-seed", type=int, metavar="N", help="with a case's id, decides its data")
+    add("--opvet-tolerance", metavar="SPEC", help="auto, exact, ulp=4, rtol=1e-3,atol=1e-5 or norm=1e-4")
+    add("--opvet-reference", metavar="BACKEND", help="compare with this backend's outputs")
+    add("--opvet-jobs", type=int, metavar="N", help="worker processes")
+    add("--opvet-timeout", type=float, metavar="SECONDS", help="for a backend to compute one case")
+    add("--opvet-repeat", type=int, metavar="N", help="run and judge each case N times")
+    add("--opvet-in-process", action="store_true", default=None, help="no workers, for a debugger")
+    add("--opvet-suite", action="append", default=[], metavar="TARGET", help="also collect a built-in suite")
+    add("--opvet-json", type=Path, metavar="FILE", help="write the results as opvet's JSON")
+    add("--opvet-junit", type=Path, metavar="FILE", help="write the results as opvet's JUnit XML")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Reports(config), "opvet-reports")
+    if config.option.opvet_suite:
+        _items(config)
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if file_path.suffix in _SUFFIXES and (file_path.stem.endswith(".opvet") or parent.session.isinitpath(file_path)):
+        return _items(parent.config).collector(file_path, parent)
+    return None
+
+
+def _items(config: pytest.Config) -> "Items":
+    if _ITEMS not in config.stash:
+        from opvet.pytest_plugin.items import Items
+
+        config.stash[_ITEMS] = Items(config)
+        config.pluginmanager.register(config.stash[_ITEMS], "opvet-items")
+    return config.stash[_ITEMS]

@@ -1,0 +1,167 @@
+"""One pytest item for each case and backend."""
+
+import os
+from collections import defaultdict
+from collections.abc import Generator, Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from opvet.core.errors import UsageError
+from opvet.core.job import Job
+from opvet.core.result import Result
+from opvet.pytest_plugin.reports import wants_files
+from opvet.report.failure_text import failure_text, printable
+from opvet.report.json_report import to_json
+from opvet.runner.engine import Engine, Request
+from opvet.runner.process import cores
+
+
+class Items:
+    """Owns the engine. The workers run ahead of pytest, in its order, so that every core is busy."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._is_xdist_worker = hasattr(config, "workerinput")
+        self._streams: dict[str, Iterator[Result]] = {}
+        self._finished: dict[tuple[str, str], Result] = {}
+        self._queued: set[tuple[str, str]] = set()
+
+    @cached_property
+    def engine(self) -> Engine:
+        option = self._config.option
+        numbers = ("seed", "tolerance", "reference", "jobs", "timeout", "repeat", "in_process")
+        given = {name: value for name in numbers if (value := getattr(option, f"opvet_{name}")) is not None}
+        if self._is_xdist_worker:
+            # xdist has shared the cores out already.
+            given |= {"jobs": 1, "cores": max(1, cores() // self._config.workerinput["workercount"])}  # type: ignore[attr-defined]
+        lists = (
+            option.opvet_backend,
+            option.opvet_plugin,
+            None,
+            option.opvet_case,
+            option.opvet_dtype,
+            option.opvet_op,
+        )
+        return Engine(Request(*lists, **given))
+
+    @cached_property
+    def backends(self) -> list[str]:
+        return self.engine.backends()
+
+    def collector(self, path: Path, parent: pytest.Collector) -> "SuiteFile":
+        return SuiteFile.from_parent(parent, path=path, items=self, target=_relative(path))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, pytest.CollectReport]:
+        report = yield
+        if isinstance(collector, pytest.Session) and report.passed:
+            report.result += [
+                SuiteFile.from_parent(collector, path=Path(target).absolute(), nodeid=target, items=self, target=target)
+                for target in self._config.option.opvet_suite
+            ]
+        return report
+
+    def result(self, item: "CaseItem") -> Result:
+        key = (item.backend, item.job.case.id)
+        if not self._streams and not self._is_xdist_worker and not self.engine.request.in_process:
+            self._run_ahead(each for each in item.session.items if isinstance(each, CaseItem))
+        if key not in self._queued:
+            self._drain(item.backend)
+            return next(self.engine.results(item.backend, [item.job]))
+        while key not in self._finished:
+            self._take(next(self._streams[item.backend]))
+        self._queued.remove(key)
+        return self._finished.pop(key)
+
+    def _run_ahead(self, items: Iterable["CaseItem"]) -> None:
+        jobs = defaultdict(list)
+        for item in items:
+            # Two files may hold the same id; the second then waits for its turn.
+            if (key := (item.backend, item.job.case.id)) not in self._queued:
+                self._queued.add(key)
+                jobs[item.backend].append(item.job)
+        self._streams = {backend: self.engine.results(backend, queue) for backend, queue in jobs.items()}
+
+    def _drain(self, backend: str) -> None:
+        for result in self._streams.get(backend, ()):
+            self._take(result)
+
+    def _take(self, result: Result) -> None:
+        self._finished[result.backend, result.id] = result
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+        report = yield
+        if isinstance(item, CaseItem) and call.when == "call" and (result := item.result) is not None:
+            report.opvet_status, report.duration = result.status, result.seconds
+            if result.status == "unsupported":
+                report.longrepr = (
+                    item.job.origin.file,
+                    item.job.origin.line,
+                    f"Skipped: unsupported: {result.message}",
+                )
+            if wants_files(self._config):
+                report.opvet_result, report.opvet_facts = to_json(result), self.engine.facts[result.backend]
+            item.result = None
+        return report
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        for notice in dict.fromkeys(self.engine.notices) if "engine" in vars(self) else ():
+            terminalreporter.line(printable(f"opvet: {notice}"))
+        if "numpy" in vars(self).get("backends", ()):
+            terminalreporter.line("opvet: without `expect`, a pass on numpy only exercises the reference")
+
+    def pytest_sessionfinish(self) -> None:
+        if "engine" in vars(self):
+            self.engine.close()
+
+
+class SuiteFile(pytest.File):
+    def __init__(self, *, items: Items, target: str, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._items, self._target = items, target
+
+    def collect(self) -> Iterator["CaseItem"]:
+        try:
+            jobs = list(self._items.engine.plan([self._target], is_whole_run=False))
+            backends = self._items.backends
+        except UsageError as error:
+            raise self.CollectError(printable(str(error))) from None
+        for backend in backends:
+            for job in jobs:
+                name = f"{job.case.id}-{backend}"
+                yield CaseItem.from_parent(self, name=name, items=self._items, job=job, backend=backend)
+
+
+class BadResult(Exception):
+    pass
+
+
+class CaseItem(pytest.Item):
+    def __init__(self, *, items: Items, job: Job, backend: str, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._items, self.job, self.backend = items, job, backend
+        self.result: Result | None = None
+
+    def runtest(self) -> None:
+        result = self.result = self._items.result(self)
+        if result.status == "unsupported":
+            pytest.skip(result.message)
+        if result.status == "xfail":
+            pytest.xfail(result.message)
+        if result.is_bad:
+            # The first line is what pytest's short summary shows.
+            raise BadResult(f"{printable(result.message).partition(chr(10))[0][:120]}\n\n{failure_text(result)}")
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        return str(excinfo.value) if isinstance(excinfo.value, BadResult) else super().repr_failure(excinfo, style)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return Path(self.job.origin.file).absolute(), self.job.origin.line - 1, self.name
+
+
+def _relative(path: Path) -> str:
+    return str(path.relative_to(os.getcwd()) if path.is_relative_to(os.getcwd()) else path)

@@ -1,0 +1,1 @@
+"""Turns results into something to read: terminal, JSON, JUnit."""

@@ -1,0 +1,29 @@
+"""A bad result in plain text, the same in the terminal, in pytest and in JUnit."""
+
+import re
+
+from opvet.core.result import Result
+from opvet.report.error_map import error_map_lines
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_DETAIL_LINES = 14
+
+
+def printable(text: str) -> str:
+    """Text from a suite or a backend, with nothing left in it that could steer a terminal."""
+    return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], text.replace("\r\n", "\n"))
+
+
+def evidence_lines(result: Result) -> list[str]:
+    """What must not be rewrapped: the error map, or the end of a traceback or of a dead worker's output."""
+    error_map = error_map_lines(result.mismatch) if result.mismatch else []
+    detail = [
+        line[:300] for line in result.detail.splitlines() if line.strip() and not line.startswith("Extension modules")
+    ]
+    return [printable(line) for line in (*error_map, *detail[-_DETAIL_LINES:])]
+
+
+def failure_text(result: Result) -> str:
+    notes = [f"note: {note}" for note in result.notes]
+    head = f"{result.location}: {result.status} on {result.backend}: {result.id}"
+    return printable("\n".join([head, result.message, *notes, *evidence_lines(result), f"rerun: {result.rerun}"]))

@@ -1,0 +1,58 @@
+"""Running totals of a run, in memory that does not grow with its size."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from opvet.core.result import Result, Status
+
+_DISTINCT_TEXTS = 200
+
+
+@dataclass
+class Row:
+    counts: Counter[Status] = field(default_factory=Counter)
+    used: float | None = None  # the largest share of the allowance among the cases that passed
+    seconds: float = 0
+
+    def add(self, other: "Row") -> None:
+        self.counts += other.counts
+        self.seconds += other.seconds
+        if other.used is not None:
+            self.used = max(self.used or 0, other.used)
+
+
+class Summary:
+    def __init__(self, kept_failures: int = 10) -> None:
+        self.counts: Counter[Status] = Counter()
+        self.rows: defaultdict[tuple[str, str, str], Row] = defaultdict(Row)  # by backend, suite and operator
+        self.failures: list[Result] = []
+        self.remarks: Counter[tuple[str, str]] = Counter()  # notes, and reasons for `unsupported`, by backend
+        self._kept_failures = kept_failures
+        self._spare_failures: list[Result] = []
+
+    def add(self, result: Result) -> None:
+        row = self.rows[result.backend, result.suite, result.op]
+        self.counts[result.status] += 1
+        row.counts[result.status] += 1
+        row.seconds += result.seconds
+        if result.status == "pass" and result.used is not None:
+            row.used = max(row.used or 0, result.used)
+        for remark in (f"unsupported: {result.message}",) if result.status == "unsupported" else result.notes:
+            if len(self.remarks) < _DISTINCT_TEXTS or (result.backend, remark) in self.remarks:
+                self.remarks[result.backend, remark] += 1
+        if result.is_bad:
+            self._keep(result)
+
+    def _keep(self, result: Result) -> None:
+        """One failure of each kind comes before a second of any."""
+        is_new = all(_kind(result) != _kind(other) for other in self.failures)
+        kept = self.failures if is_new else self._spare_failures
+        if len(kept) < self._kept_failures:
+            kept.append(result)
+
+    def first_failures(self) -> list[Result]:
+        return (self.failures + self._spare_failures)[: self._kept_failures]
+
+
+def _kind(result: Result) -> tuple[object, ...]:
+    return result.backend, result.suite, result.test, result.status

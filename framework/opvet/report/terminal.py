@@ -1,0 +1,131 @@
+"""The progress bar and the closing summary. Text from suites and backends is never taken for markup."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from opvet.core.result import BAD_STATUSES, STATUSES, Result, Status
+from opvet.report.failure_text import evidence_lines, printable
+from opvet.report.summary import Row, Summary
+
+_STYLES: dict[Status, str] = {"pass": "green", "unsupported": "yellow", "xfail": "yellow"}
+_ROWS = 40
+_REMARKS = 6
+
+
+def new_console(*, stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def plain_table(*columns: str, right: Sequence[str] = ()) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
+    for name in columns:
+        table.add_column(Text(name), justify="right" if name in right else "left", overflow="fold")
+    return table
+
+
+@contextlib.contextmanager
+def progress(total: int, summary: Summary, *, is_wanted: bool = True) -> Iterator[Callable[[], None]]:
+    """Yields the function to call after each result. Off a terminal it draws nothing."""
+    console = new_console(stderr=True)
+    if not is_wanted or not console.is_terminal:
+        yield lambda: None
+        return
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+    columns = (
+        BarColumn(),
+        MofNCompleteColumn(),
+        TextColumn("[red]{task.description}"),
+        TimeRemainingColumn(),
+        "left",
+    )
+    with Progress(*columns, console=console, transient=True, refresh_per_second=5) as bar:
+        task = bar.add_task("", total=total)
+
+        def advance() -> None:
+            bad = sum(summary.counts[status] for status in BAD_STATUSES)
+            bar.update(task, advance=1, description=f"{bad:,} bad" if bad else "")
+
+        yield advance
+
+
+def print_summary(console: Console, summary: Summary, notices: Sequence[str], seconds: float, ending: str = "") -> None:
+    if summary.rows:
+        console.print(_table(summary.rows))
+    remarks = [f"{backend}: {count:,} × {text}" for (backend, text), count in summary.remarks.most_common(_REMARKS)]
+    if len(summary.remarks) > _REMARKS:
+        remarks.append(f"and {len(summary.remarks) - _REMARKS} other notes; --json keeps them all")
+    if any(backend.partition(":")[0] == "numpy" for backend, _, _ in summary.rows):
+        remarks.append("numpy is the reference itself: without `expect`, a pass there only exercises the reference")
+    if remarks or notices:
+        console.print()
+    for line in (*remarks, *notices):
+        console.print(Text(printable(line)[:400], "dim"))
+
+    failures = summary.first_failures()
+    for result in failures:
+        print_failure(console, result)
+    if (more := sum(summary.counts[status] for status in BAD_STATUSES) - len(failures)) > 0:
+        console.print(f"\n{more:,} more bad result(s); --json FILE keeps them all")
+    counts = [Text(f"{summary.counts[s]:,} {s}", _STYLES.get(s, "bold red")) for s in STATUSES if summary.counts[s]]
+    console.print()
+    console.print(Text.assemble(Text(", ").join(counts) or "no cases", f" in {seconds:.1f} s", (ending, "bold red")))
+
+
+def print_failure(console: Console, result: Result) -> None:
+    # Locations and commands are left for the terminal to wrap, so that they can be clicked and pasted.
+    console.print()
+    console.print(
+        Text.assemble((result.status.upper(), "bold red"), printable(f" {result.id} on {result.backend}")),
+        soft_wrap=True,
+    )
+    console.print(printable(f"  {result.location}"), style="cyan", soft_wrap=True)
+    for paragraph in (result.message[:1500], *(f"note: {note}" for note in result.notes)):
+        console.print(Padding(Text(printable(paragraph)), (0, 0, 0, 2), expand=False))
+    for line in evidence_lines(result):
+        console.print(f"  {line}", style="dim", soft_wrap=True)
+    console.print(printable(f"  {result.rerun}"), style="bold", soft_wrap=True)
+
+
+def _table(rows: Mapping[tuple[str, str, str], Row]) -> Table:
+    numbers = ("pass", "bad", "unsup", "xfail", "used", "time")
+    has_xfail = any(row.counts["xfail"] for row in rows.values())
+    table = plain_table(
+        "suite", "operator", "backend", *(n for n in numbers if n != "xfail" or has_xfail), right=numbers
+    )
+    for (backend, suite, op), row in sorted(_folded(rows).items(), key=lambda item: (*item[0][1:], item[0][0])):
+        bad = sum(row.counts[status] for status in BAD_STATUSES)
+        counts = [(row.counts["pass"], "green"), (bad, "bold red"), (row.counts["unsupported"], "yellow")]
+        table.add_row(
+            *(Text(printable(text)) for text in (suite, op, backend)),
+            *(Text(f"{count:,}" if count else "-", style if count else "dim") for count, style in counts),
+            *([Text(f"{row.counts['xfail']:,}" if row.counts["xfail"] else "-")] if has_xfail else []),
+            "-" if row.used is None else f"{row.used:.0%}",
+            f"{row.seconds:.1f}s",
+        )
+    return table
+
+
+def _folded(rows: Mapping[tuple[str, str, str], Row]) -> Mapping[tuple[str, str, str], Row]:
+    """In a long table, a suite's operators with no bad result share one row."""
+    if len(rows) <= _ROWS:
+        return rows
+    folded: dict[tuple[str, str, str], Row] = {}
+    quiet: defaultdict[tuple[str, str], dict[str, Row]] = defaultdict(dict)
+    for (backend, suite, op), row in rows.items():
+        if any(row.counts[status] for status in BAD_STATUSES):
+            folded[backend, suite, op] = row
+        else:
+            quiet[backend, suite][op] = row
+    for (backend, suite), by_op in quiet.items():
+        together = folded[backend, suite, f"{len(by_op)} operators" if len(by_op) > 1 else next(iter(by_op))] = Row()
+        for row in by_op.values():
+            together.add(row)
+    return folded

@@ -1,0 +1,1 @@
+"""Runs jobs on backends: plugin loading, isolated workers and scheduling."""

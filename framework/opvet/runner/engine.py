@@ -1,0 +1,221 @@
+"""The one way from targets to results, which the CLI, the pytest plugin and the Python API all take."""
+
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Self
+
+from opvet.core.backend import Backend
+from opvet.core.dtypes import parse_dtype
+from opvet.core.errors import InvalidCase, Unusable, UsageError, suggest
+from opvet.core.job import Job
+from opvet.core.result import BAD_STATUSES, Result
+from opvet.runner.execution import Outcome
+from opvet.runner.options import BackendSpec, RunOptions, parse_backend
+from opvet.runner.plugins import Registry
+from opvet.runner.pool import InProcessPool, Pool
+from opvet.runner.process import DEFAULT_TIMEOUT, discard_spares
+from opvet.suite.expansion import Plan
+from opvet.suite.jobs import Settings
+from opvet.suite.schema import Invalid, parse_tolerance
+from opvet.suite.selection import Selection, keyword_matcher
+from opvet.suite.targets import read_targets
+
+
+@dataclass(frozen=True)
+class Request:
+    """The command line's options, as typed."""
+
+    backends: Sequence[str | type[Backend]] = ()
+    plugins: Sequence[str] = ()
+    keyword: str | None = None
+    cases: Sequence[str] = ()
+    dtypes: Sequence[str] = ()
+    ops: Sequence[str] = ()
+    seed: int = 0
+    tolerance: str | None = None
+    reference: str | None = None
+    jobs: int | None = None
+    timeout: float = DEFAULT_TIMEOUT
+    repeat: int = 1
+    in_process: bool = False
+    cores: int | None = None
+
+    def rerun_options(self) -> list[str]:
+        """Those that can change a case's result."""
+        words = [word for file in self.plugins for word in ("--plugin", file)]
+        words += [word for dtype in self.dtypes for word in ("--dtype", dtype)]
+        words += [word for op in self.ops for word in ("--op", op)]
+        for name in ("seed", "tolerance", "reference", "timeout", "repeat"):
+            if getattr(self, name) != getattr(Request, name):
+                words += [f"--{name}", str(getattr(self, name))]
+        return words
+
+
+class Engine:
+    """Owns the workers; use it in a `with` statement."""
+
+    def __init__(self, request: Request) -> None:
+        _check_numbers(request)
+        self.request = request
+        self.registry = Registry(request.plugins)
+        self.notices = [f"the plugin {plugin.name} did not load: {plugin.reason}" for plugin in self.registry.broken]
+        self.facts: dict[str, dict[str, str]] = {}  # what each backend that was started says of itself
+        reference = None if request.reference is None else self._spec(request.reference)
+        self._options = RunOptions(
+            request.seed,
+            request.jobs,
+            request.timeout,
+            request.repeat,
+            request.in_process,
+            reference,
+            request.cores,
+        )
+        self._pools: dict[str, Pool | InProcessPool] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        if kind is None:
+            self.close()
+        self.kill()
+
+    def close(self) -> None:
+        try:
+            for label in list(self._pools):
+                self.release(label)
+        finally:
+            self.kill()
+
+    def kill(self) -> None:
+        while self._pools:
+            self._pools.popitem()[1].kill()
+        discard_spares()
+
+    def plan(self, targets: Sequence[str], *, to_run: bool = True, is_whole_run: bool = True) -> Plan:
+        """Raises SuiteError with every mistake in the targets. Only a run needs something to compare with."""
+        request = self.request
+        try:
+            tolerance = None if request.tolerance is None else parse_tolerance(request.tolerance)
+            dtypes = tuple(dict.fromkeys(parse_dtype(name) for names in request.dtypes for name in names.split(",")))
+        except (InvalidCase, Invalid) as error:
+            raise UsageError("; ".join(map(str, Invalid.of(error).errors))) from None
+        ops = {name.strip().lower() for names in request.ops for name in names.split(",")}
+        for name in ops - {known.lower() for known in self.registry.operators}:
+            if "." not in name:
+                raise UsageError(f"--op: unknown operator '{name}'{suggest(name, self.registry.operators)}")
+        keyword = keyword_matcher(request.keyword) if request.keyword else None
+        selection = Selection(keyword, set(request.cases) or None, ops, dtypes)
+        settings = Settings(
+            self.registry.operators, request.seed, tolerance, request.reference is not None or not to_run
+        )
+        tests, mistakes = read_targets(targets)
+        plan = Plan(tests, settings, selection, mistakes)
+        for case_id in set(request.cases) - {job.case.id for job in plan} if request.cases and is_whole_run else ():
+            everything = Plan(tests, settings, selection._replace(ids=None), [])
+            raise UsageError(f"no case has the id '{case_id}'{suggest(case_id, everything.early_ids())}")
+        self.notices += plan.notices
+        return plan
+
+    def start_backends(self) -> None:
+        """Starts a first worker for each backend, without waiting for it."""
+        asked = self.request.backends
+        # A loose plugin is named in order to be tested, so its failure must not turn into a green run of the rest.
+        for plugin in self.registry.broken if not asked else ():
+            if plugin.name in self.request.plugins:
+                raise UsageError(f"the plugin {plugin.name} did not load: {plugin.reason}")
+        for backend in asked or [name for name in self.registry.backends if name != "numpy"]:
+            self._pool(self._spec(backend))
+
+    def backends(self) -> list[str]:
+        """The labels of the backends to run: those asked for, which must be usable, or else all that are."""
+        if not self._pools:
+            self.start_backends()
+        for label in list(self._pools):
+            reason = self._why_unusable(label)
+            if reason is not None and self.request.backends:
+                raise UsageError(f"the backend {label} is not usable: {reason}")
+            if reason is not None:
+                self.notices.append(f"{label} is left out: {reason.splitlines()[0]}")
+        if not self._pools:
+            self._why_unusable("numpy")
+        return list(self._pools)
+
+    def survey(self) -> dict[str, str | None]:
+        """Why each registered backend is not usable, or None."""
+        for name in self.registry.backends:
+            self._pool(self._spec(name))
+        return {name: self._why_unusable(name) for name in self.registry.backends}
+
+    def _why_unusable(self, label: str) -> str | None:
+        pool = self._pools.get(label) or self._pool(self._spec(label))
+        try:
+            self.facts[label] = pool.info().facts
+        except Unusable as error:
+            self._pools.pop(label).kill()
+            return str(error) or "it gives no reason"
+        return None
+
+    def results(self, label: str, jobs: Iterable[Job]) -> Iterator[Result]:
+        """Runs the jobs on one of `backends()`, and yields their results as they finish."""
+        for job, outcome in self._pools[label].run(jobs):
+            yield self._result(label, job, outcome)
+
+    def run(self, plan: Plan) -> Iterator[Result]:
+        for label in self.backends():
+            yield from self.results(label, plan.longest_first())
+            self.release(label)
+
+    def release(self, label: str) -> None:
+        if problem := self._pools[label].close():
+            self.notices.append(f"{label} did not close cleanly: {problem.splitlines()[-1]}")
+        del self._pools[label]
+
+    def _spec(self, backend: str | type[Backend]) -> BackendSpec:
+        if isinstance(backend, str):
+            spec = parse_backend(backend)
+            self.registry.backend(spec.name)
+            return spec
+        if not (isinstance(backend, type) and issubclass(backend, Backend)):
+            raise UsageError(f"a backend is a name or a subclass of opvet.Backend, not {backend!r}")
+        import cloudpickle
+
+        return BackendSpec(backend.name, backend.name, {}, cloudpickle.dumps(backend))
+
+    def _pool(self, spec: BackendSpec) -> Pool | InProcessPool:
+        if spec.label not in self._pools:
+            kind = InProcessPool if self.request.in_process else Pool
+            self._pools[spec.label] = kind(spec, self.registry, self._options)
+        return self._pools[spec.label]
+
+    def _result(self, label: str, job: Job, outcome: Outcome) -> Result:
+        case, origin = job.case, job.origin
+        rerun = ""
+        if outcome.status in BAD_STATUSES:
+            words = [
+                "opvet",
+                "run",
+                origin.target,
+                "--case",
+                case.id,
+                "-b",
+                label,
+                *self.request.rerun_options(),
+            ]
+            rerun = shlex.join(words)
+        tolerance = str(job.rule_for(label, case.outputs[0].name).tolerance) if case.outputs else ""
+        return Result(
+            case.id, origin.suite, origin.test, case.op, job.dtype, label, outcome.status, outcome.message,
+            origin.location, case.attrs, tolerance, *outcome[2:], rerun,
+        )  # fmt: skip
+
+
+def _check_numbers(request: Request) -> None:
+    if request.jobs is not None and request.jobs < 1:
+        raise UsageError("the number of jobs must be at least 1")
+    if request.repeat < 1:
+        raise UsageError("repeat must be at least 1")
+    if not request.timeout >= 0:
+        raise UsageError("the timeout is a number of seconds, or 0 for none")

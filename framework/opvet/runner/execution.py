@@ -1,0 +1,194 @@
+"""Runs jobs on one backend in this process: makes the inputs, calls the backend and judges what comes back."""
+
+import inspect
+import pickle
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+
+from opvet.core.backend import Backend, take_notes
+from opvet.core.case import Case
+from opvet.core.dtypes import Array
+from opvet.core.errors import Fault, Unsupported, Unusable, suggest
+from opvet.core.job import Job
+from opvet.core.precision import parse_precision
+from opvet.core.result import Mismatch, Status
+from opvet.judge.expectation import Expectation
+from opvet.judge.verdict import Verdict, check_form, judge
+from opvet.runner.options import BackendSpec, RunOptions
+from opvet.runner.plugins import Registry
+from opvet.suite.binding import find_operator
+from opvet.suite.inputs import make_inputs
+
+
+class Outcome(NamedTuple):
+    """The part of a Result that only running the job can tell."""
+
+    status: Status
+    message: str = ""
+    used: float | None = None
+    seconds: float = 0
+    backend_seconds: float = 0
+    notes: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    mismatch: Mismatch | None = None
+    detail: str = ""
+
+
+class BackendInfo(NamedTuple):
+    max_workers: int | None
+    facts: dict[str, str]
+
+
+class _Stop(Exception):
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+def start_backend(spec: BackendSpec, registry: Registry, threads: int) -> Backend:
+    """Raises Unusable, with the reason, if it does not start."""
+    try:
+        cls = pickle.loads(spec.pickled_class) if spec.pickled_class else registry.backend(spec.name)
+        if reason := cls.unusable():
+            raise Unusable(reason)
+        parameters = inspect.signature(cls).parameters
+        if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values()):
+            for key in spec.options.keys() - parameters.keys():
+                raise Unusable(f"it has no option '{key}'{suggest(key, parameters)}")
+        cls.threads = threads
+        return cls(**spec.options)
+    except Unusable:
+        raise
+    except (Exception, SystemExit) as error:
+        raise Unusable(f"{type(error).__name__}: {error}\n{_trace(error)}") from error
+
+
+class Executor:
+    """`on_backend(is_running)` is told when the backend's part of a job starts and ends."""
+
+    def __init__(
+        self,
+        spec: BackendSpec,
+        registry: Registry,
+        options: RunOptions,
+        threads: int,
+        on_backend: Callable[[bool], None] = lambda is_running: None,
+    ) -> None:
+        self._label, self._operators, self._options = spec.label, registry.operators, options
+        self._on_backend = on_backend
+        self.backend = start_backend(spec, registry, threads)
+        facts = {key: str(value) for key, value in self.backend.describe().items()}
+        self.info = BackendInfo(self.backend.max_workers, facts)
+        self.is_spoilt = False  # whether an error has left this process unfit for more jobs
+        self._backend_seconds = 0.0
+
+    def run(self, job: Job) -> Outcome:
+        started = time.perf_counter()
+        self._backend_seconds = 0.0
+        try:
+            outcome = self._check(job)
+        except _Stop as stop:
+            outcome = stop.outcome
+        except MemoryError:
+            outcome = Outcome("error", "opvet ran out of memory while making or judging this case")
+        except Exception as error:
+            message = f"the reference, not the backend, raised {type(error).__name__}: {error}"
+            outcome = Outcome("error", message, detail=_trace(error))
+        status, message, used, _, _, notes, *rest = outcome
+        seconds = time.perf_counter() - started
+        return Outcome(status, message, used, seconds, self._backend_seconds, take_notes() + notes, *rest)  # type: ignore[arg-type]
+
+    def _check(self, job: Job) -> Outcome:
+        if job.unsupported:
+            return Outcome("unsupported", job.unsupported)
+        case, repeat = job.case, self._options.repeat
+        operator = find_operator(case.op, self._operators)
+        inputs = make_inputs(operator, case, job.sources, self._options.seed)
+        expectation = Expectation(operator, case, inputs, job.expect)
+        rules = [job.rule_for(self._label, tensor.name) for tensor in case.outputs]
+        tolerances = [rule.tolerance for rule in rules]
+        notes = tuple(f"tolerance {rule.tolerance}: {rule.reason}" for rule in rules if rule.reason)
+
+        first: list[Array] = []
+        differing: list[str] = []
+        worst = Verdict(True, 0.0)
+        for turn in range(repeat):
+            outputs, declared = self._compute(case, inputs)
+            if turn and check_form(case, outputs) is None:
+                if not (difference := _difference(case, first, outputs)):
+                    continue
+                differing.append(difference)
+            verdict = judge(expectation, outputs, tolerances, parse_precision(declared))
+            if not verdict.passed:
+                worst = verdict._replace(message=f"Run {turn + 1} of {repeat}: {verdict.message}") if turn else verdict
+                break
+            worst = max(verdict, worst, key=lambda each: each.used or 0)
+            if turn == 0 and repeat > 1:
+                first = [np.array(output) for output in outputs]
+
+        tags = worst.tags
+        if declared:
+            notes += (f"judged at the declared precision {declared}",)
+        if "weak" in tags:
+            notes += ("weak: an all-zero output would pass",)
+        if differing:
+            tags += ("nondeterministic",)
+            notes += (f"{len(differing)} of {turn} repeats differ from the first run; {differing[0]}",)
+        status: Status = "pass" if worst.passed else "fail"
+        return Outcome(status, worst.message, worst.used, notes=notes, tags=tags, mismatch=worst.mismatch)
+
+    def _compute(self, case: Case, inputs: Sequence[Array | None]) -> tuple[Any, str | None]:
+        """The backend's outputs and declared precision. It gets its own views of everything it could change."""
+        before = [_fingerprint(x) for x in inputs]
+        own_case = case._replace(attrs=pickle.loads(pickle.dumps(case.attrs)) if case.attrs else {})
+        self._on_backend(True)
+        try:
+            call = self.backend.prepare(own_case, [x if x is None else x.view() for x in inputs])
+            started = time.perf_counter()
+            outputs = call()
+            self.backend.synchronize()
+            self._backend_seconds += time.perf_counter() - started
+            declared = self.backend.precision(own_case)
+            parse_precision(declared)
+        except Unsupported as error:
+            raise _Stop(Outcome("unsupported", str(error) or "the backend has no kernel for this case")) from None
+        except Fault as error:
+            raise _Stop(Outcome("fail", str(error), tags=(error.tag,))) from None
+        except SystemExit as error:
+            self.is_spoilt = True
+            raise _Stop(
+                Outcome("crash", f"the backend called sys.exit({error.code!r})", detail=_trace(error))
+            ) from None
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt) and self._options.in_process:
+                raise
+            self.is_spoilt = not self.backend.survives(error)
+            raise _Stop(Outcome("error", f"{type(error).__name__}: {error}", detail=_trace(error))) from None
+        finally:
+            self._on_backend(False)
+        for tensor, x, fingerprint in zip(case.inputs, inputs, before, strict=True):
+            if tensor is not None and _fingerprint(x) != fingerprint:
+                raise _Stop(Outcome("fail", f"the backend wrote to its input {tensor.name}", tags=("input-changed",)))
+        return outputs, declared
+
+
+def _fingerprint(array: Array | None) -> int:
+    # Hashing is several times cheaper than keeping a copy to compare with.
+    return 0 if array is None else xxhash.xxh3_64_intdigest(array.ravel(order="K").view(np.uint8).data)
+
+
+def _difference(case: Case, first: Sequence[Array], again: Sequence[Array]) -> str | None:
+    for tensor, a, b in zip(case.outputs, first, again, strict=True):
+        bits = np.dtype(f"u{a.itemsize}")
+        if count := np.count_nonzero((a.view(bits) != np.asarray(b).view(bits)) & ((a == a) | (b == b))):
+            return f"{count:,} of {a.size:,} elements of {tensor.name}"
+    return None
+
+
+def _trace(error: BaseException) -> str:
+    frames = error.__traceback__
+    return "".join(traceback.format_exception(type(error), error, frames and frames.tb_next, limit=-12))[-8000:]

@@ -1,0 +1,43 @@
+"""What a run is asked to do, apart from which cases."""
+
+import re
+from typing import Any, NamedTuple
+
+import yaml
+
+from opvet.core.errors import UsageError
+from opvet.runner.process import DEFAULT_TIMEOUT
+from opvet.suite.document import scalar
+
+
+class BackendSpec(NamedTuple):
+    label: str  # as typed, such as mine:device=1
+    name: str
+    options: dict[str, Any]
+    pickled_class: bytes | None = None  # for a class given through the Python API
+
+
+def parse_backend(text: str) -> BackendSpec:
+    name, _, rest = text.strip().partition(":")
+    options: dict[str, Any] = {}
+    # A comma inside quotes belongs to the value.
+    for item in re.findall(r"""(?:"[^"]*"|'[^']*'|[^,])+""", rest):
+        key, equals, value = (part.strip() for part in item.partition("="))
+        if not equals or not key or key in options:
+            raise UsageError(f"-b {text}: options are written key=value,key=value, each key once")
+        is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+        try:
+            options[key] = yaml.safe_load(value) if is_quoted else scalar(value)
+        except yaml.YAMLError:
+            raise UsageError(f"-b {text}: {value} is not properly quoted") from None
+    return BackendSpec(text.strip(), name, options)
+
+
+class RunOptions(NamedTuple):
+    seed: int = 0
+    jobs: int | None = None  # workers; one per core by default
+    timeout: float = DEFAULT_TIMEOUT  # seconds for a backend to compute one case; 0 waits for ever
+    repeat: int = 1
+    in_process: bool = False
+    reference: BackendSpec | None = None
+    cores: int | None = None  # to share among the workers; all by default

@@ -1,0 +1,112 @@
+"""Loads plugins one by one, so that a broken one does not stop the rest."""
+
+import hashlib
+import importlib.util
+import sys
+from collections.abc import Callable, Sequence
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import pluggy
+
+import opvet.operators
+from opvet.core import hooks
+from opvet.core.backend import Backend
+from opvet.core.errors import UsageError, suggest
+from opvet.core.operator import Operator
+
+
+class BrokenPlugin(NamedTuple):
+    name: str
+    reason: str
+
+
+class Registry:
+    """Everything that plugins have registered. `files` are loose plugins, which must load."""
+
+    def __init__(self, files: Sequence[str] = ()) -> None:
+        self.files = [str(Path(file).absolute()) for file in files]
+        self.backends: dict[str, type[Backend]] = {}
+        self.operators: dict[str, Operator] = {}
+        self.broken: list[BrokenPlugin] = []
+        self._owners: dict[tuple[str, str], str] = {}
+        self._register("opvet", lambda: opvet.operators)
+        if self.broken:
+            raise RuntimeError(f"opvet's own operators do not load: {self.broken[0].reason}")
+        _active[:] = [self]
+        for entry in entry_points(group="opvet"):
+            self._register(entry.name, entry.load)
+        for file in dict.fromkeys(files):
+            if not Path(file).is_file():
+                raise UsageError(f"--plugin {file}: no such file")
+            self._register(file, lambda file=file: _import_file(Path(file)), replaces=True)  # type: ignore[misc]
+
+    def backend(self, name: str) -> type[Backend]:
+        if name in self.backends:
+            return self.backends[name]
+        lines = [f"no backend is named '{name}'{suggest(name, self.backends)}"]
+        lines += [f"the plugin {plugin.name} did not load: {plugin.reason}" for plugin in self.broken]
+        raise UsageError("\n".join(lines))
+
+    def _register(self, name: str, load: Callable[[], Any], *, replaces: bool = False) -> None:
+        """A loose file may replace what is installed, such as the package that it is the source of."""
+        manager = pluggy.PluginManager("opvet")
+        manager.add_hookspecs(hooks)
+        try:
+            plugin = load()
+            manager.register(plugin, name)
+            manager.check_pending()
+            if not manager.get_hookcallers(plugin):
+                raise TypeError("it has no function marked @opvet.hookimpl")
+            backends = [each for found in manager.hook.opvet_backends() for each in found]
+            operators = [each for found in manager.hook.opvet_operators() for each in found]
+            for backend in backends:
+                if not (isinstance(backend, type) and issubclass(backend, Backend) and hasattr(backend, "name")):
+                    raise TypeError(
+                        f"opvet_backends must return subclasses of opvet.Backend with a name, not {backend!r}"
+                    )
+            for operator in operators:
+                if not isinstance(operator, Operator):
+                    raise TypeError(f"opvet_operators must return opvet.Operator objects, not {operator!r}")
+            for key in [("backend", each.name) for each in backends] + [("operator", each.name) for each in operators]:
+                if key in self._owners and (not replaces or self._owners[key] == name):
+                    raise ValueError(f"the {key[0]} '{key[1]}' is already registered by {self._owners[key]}")
+                self._owners[key] = name
+        except (Exception, SystemExit) as error:
+            self.broken.append(BrokenPlugin(name, f"{type(error).__name__}: {error}{_place_of(error, name)}"))
+            return
+        self.backends |= {backend.name: backend for backend in backends}
+        self.operators |= {operator.name: operator for operator in operators}
+
+
+_active: list[Registry] = []
+
+
+def active_registry() -> Registry | None:
+    """The one that was loaded last: in a worker, that of the run."""
+    return _active[0] if _active else None
+
+
+def _place_of(error: BaseException, file: str) -> str:
+    place, trace = "", error.__traceback__
+    while trace is not None:
+        if trace.tb_frame.f_code.co_filename == str(Path(file).absolute()):
+            place = f" ({file}:{trace.tb_lineno})"
+        trace = trace.tb_next
+    return place
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Its folder becomes importable, as a script's does. Its own name is private, so `torch.py` shadows nothing."""
+    path = path.absolute()
+    name = f"opvet_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise ImportError("a plugin is a .py file")
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

@@ -1,0 +1,243 @@
+"""Long-lived isolated workers for one backend. A crash or a hang costs one result and a new worker."""
+
+import contextlib
+import itertools
+import queue
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from opvet.core.errors import Unusable
+from opvet.core.job import Job
+from opvet.runner.execution import BackendInfo, Executor, Outcome
+from opvet.runner.options import BackendSpec, RunOptions
+from opvet.runner.plugins import Registry
+from opvet.runner.process import DEFAULT_TIMEOUT, ENDED, Events, WorkerProcess, cores, new_worker
+
+Finished = tuple[Job, Outcome]
+
+# Small jobs travel in batches. Results still come back one by one, so a crash is charged to the right job.
+_BATCH_JOBS = 64
+_BATCH_COST = 1 << 21
+_FAILED_STARTS = 3
+_TICK = 0.1
+_STARTING_SECONDS = 60
+_CLOSING_SECONDS = 10
+_JUDGING_FACTOR = 10  # how much longer than a backend the reference may take
+
+
+@dataclass(eq=False)
+class _Worker:
+    process: WorkerProcess
+    jobs: deque[Job] = field(default_factory=deque)  # sent and not yet finished; the first is running
+    is_ready: bool = False
+    is_in_backend: bool = True
+    busy_since: float = 0
+
+
+class Pool:
+    """Starts one worker at once, which shows whether the backend is usable, and more when there is work."""
+
+    def __init__(self, spec: BackendSpec, registry: Registry, options: RunOptions) -> None:
+        self.spec, self._files, self._options = spec, registry.files, options
+        self._cores = options.cores or cores()
+        self._size = options.jobs or self._cores
+        self._events: Events = queue.SimpleQueue()
+        self._workers: dict[WorkerProcess, _Worker] = {}
+        self._waiting: deque[Job] = deque()
+        self._info: BackendInfo | None = None
+        self._start_failures: list[str] = []
+        self._threads = max(1, self._cores // self._size)
+        self._add_worker()
+
+    def info(self) -> BackendInfo:
+        """Waits for the first worker. Raises Unusable, with the reason, if it does not start."""
+        while self._info is None:
+            if self._start_failures:
+                raise Unusable(self._start_failures[-1])
+            list(self._attend())
+        return self._info
+
+    def run(self, jobs: Iterable[Job]) -> Iterator[Finished]:
+        """Yields every job once, as it finishes."""
+        source = iter(jobs)
+        most = self._options.jobs or self._cores
+        most = min(most, self.info().max_workers or most)
+        self._waiting.extend(itertools.islice(source, 2 * most * _BATCH_JOBS))
+        self._size = max(1, min(most, len(self._waiting)))
+        self._share_cores()
+        while self._waiting or any(worker.jobs for worker in self._workers.values()):
+            if len(self._start_failures) >= _FAILED_STARTS and not self._workers:
+                outcome = Outcome("error", "the backend no longer starts", detail=self._start_failures[-1])
+                yield from ((job, outcome) for job in itertools.chain(_drained(self._waiting), source))
+                return
+            while self._waiting and len(self._workers) < self._size and len(self._start_failures) < _FAILED_STARTS:
+                self._add_worker()
+            for worker in self._workers.values():
+                self._feed(worker)
+            self._waiting.extend(itertools.islice(source, max(2 * self._size * _BATCH_JOBS - len(self._waiting), 0)))
+            yield from self._attend()
+
+    def close(self) -> str | None:
+        """Lets idle workers close their backends, and ends the rest. Returns what went wrong, if anything."""
+        closing = {process for process, worker in self._workers.items() if worker.is_ready and not worker.jobs}
+        for process in closing:
+            process.send("close")
+        problem = None
+        try:
+            deadline = time.monotonic() + _CLOSING_SECONDS
+            while closing:
+                process, message = self._events.get(timeout=max(deadline - time.monotonic(), 0))
+                if message is ENDED and process in closing:
+                    problem = process.last_output()
+                if message is ENDED or message[0] == "closed":
+                    closing.discard(process)
+        except queue.Empty:
+            problem = f"it took over {_CLOSING_SECONDS} s"
+        finally:
+            self.kill()
+        return problem
+
+    def kill(self) -> None:
+        while self._workers:
+            self._workers.popitem()[0].kill()
+
+    def _share_cores(self) -> None:
+        """Where the backend or the work allows few workers, each gets more threads."""
+        threads = max(1, self._cores // self._size)
+        if threads != self._threads:
+            self._threads = threads
+            for process in self._workers:
+                process.send("threads", threads)
+
+    def _add_worker(self) -> None:
+        process = new_worker(self._threads)
+        self._workers[process] = _Worker(process)
+        process.listen(self._events)
+        process.send("start", self.spec, self._files, self._options, self._threads)
+        if process.threads != self._threads:
+            process.send("threads", self._threads)
+
+    def _feed(self, worker: _Worker) -> None:
+        """Keeps small jobs queued at the worker. A large one waits for whichever worker is free first."""
+        if not worker.is_ready or not self._waiting or len(worker.jobs) > _BATCH_JOBS // 2:
+            return
+        room = _BATCH_COST - sum(job.cost for job in worker.jobs)
+        batch: list[Job] = []
+        # A fair share, so that a few slow or hanging cases are spread over the workers.
+        share = min(_BATCH_JOBS, -(-len(self._waiting) // (2 * self._size)))
+        if len(worker.jobs) >= share:
+            return
+        while self._waiting and len(batch) < share and (self._waiting[0].cost <= room or not (batch or worker.jobs)):
+            batch.append(self._waiting.popleft())
+            room -= batch[-1].cost
+        if batch:
+            if not worker.jobs:
+                worker.busy_since = time.monotonic()
+            worker.jobs.extend(batch)
+            worker.process.send("jobs", batch)
+
+    def _attend(self) -> Iterator[Finished]:
+        """Handles what the workers have said, waiting briefly for the first word, and then looks at the clock."""
+        with contextlib.suppress(queue.Empty):
+            process, message = self._events.get(timeout=_TICK)
+            while True:
+                if process in self._workers:
+                    yield from self._handle(self._workers[process], message)
+                process, message = self._events.get_nowait()
+        for worker in list(self._workers.values()):
+            yield from self._check_clock(worker)
+
+    def _handle(self, worker: _Worker, message: Any) -> Iterator[Finished]:
+        match message:
+            case ("done", outcome, is_spoilt):
+                job, worker.is_in_backend = worker.jobs.popleft(), True
+                if is_spoilt:
+                    self._remove(worker)
+                yield job, Outcome(*outcome)
+            case ("backend", is_running):
+                worker.is_in_backend = is_running
+            case ("ready", info):
+                self._info, worker.is_ready = info, True
+                self._start_failures.clear()
+            case ("unusable", reason):
+                self._start_failures.append(reason)
+                self._remove(worker)
+            case ("ended",):
+                worker.process.wait(1)
+                running = self._remove_running(worker)
+                ending, output = worker.process.how_it_ended(), worker.process.last_output()
+                if running is not None:
+                    when = "" if worker.is_in_backend else " outside the backend's call, perhaps for lack of memory"
+                    yield running, Outcome("crash", f"the worker {ending}{when}", detail=output)
+                elif not worker.is_ready:
+                    self._start_failures.append(f"its process {ending} while starting\n{output}".strip())
+
+    def _check_clock(self, worker: _Worker) -> Iterator[Finished]:
+        process, limit = worker.process, self._options.timeout
+        waited = time.monotonic() - max(process.last_heard, worker.busy_since)
+        if waited < _TICK or not self._events.empty():
+            return
+        if process.has_exited:
+            process.kill()  # a child of it may be holding the pipe open
+        elif not worker.is_ready and limit and waited > max(limit, _STARTING_SECONDS):
+            self._remove(worker)
+            self._start_failures.append(f"it did not start within {waited:.0f} s\n{process.last_output()}".strip())
+        elif (
+            worker.jobs
+            and limit
+            and waited > (limit if worker.is_in_backend else _JUDGING_FACTOR * max(limit, DEFAULT_TIMEOUT))
+        ):
+            job = self._remove_running(worker)
+            assert job is not None
+            who = "the backend" if worker.is_in_backend else "the reference"
+            message = f"{who} did not finish within {limit if worker.is_in_backend else waited:g} s"
+            yield job, Outcome("timeout", message, seconds=waited, detail=process.last_output())
+
+    def _remove_running(self, worker: _Worker) -> Job | None:
+        running = worker.jobs.popleft() if worker.jobs else None
+        self._remove(worker)
+        return running
+
+    def _remove(self, worker: _Worker) -> None:
+        worker.process.kill()
+        del self._workers[worker.process]
+        self._waiting.extendleft(reversed(worker.jobs))
+
+
+def _drained(jobs: deque[Job]) -> Iterator[Job]:
+    while jobs:
+        yield jobs.popleft()
+
+
+class InProcessPool:
+    """Runs the backend in this process, where a debugger can reach it and a crash ends the run."""
+
+    def __init__(self, spec: BackendSpec, registry: Registry, options: RunOptions) -> None:
+        self.spec, self._registry, self._options = spec, registry, options
+        self._executor: Executor | None = None
+
+    def _started(self) -> Executor:
+        if self._executor is None:
+            self._executor = Executor(self.spec, self._registry, self._options, cores())
+        return self._executor
+
+    def info(self) -> BackendInfo:
+        return self._started().info
+
+    def run(self, jobs: Iterable[Job]) -> Iterator[Finished]:
+        return ((job, self._started().run(job)) for job in jobs)
+
+    def close(self) -> str | None:
+        executor, self._executor = self._executor, None
+        try:
+            if executor is not None:
+                executor.backend.close()
+        except Exception as error:
+            return f"{type(error).__name__}: {error}"
+        return None
+
+    def kill(self) -> None:
+        self.close()

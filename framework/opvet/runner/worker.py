@@ -1,0 +1,91 @@
+"""The main loop of a worker process."""
+
+import contextlib
+import faulthandler
+import os
+import pickle
+import signal
+import sys
+import threading
+from queue import SimpleQueue
+from typing import IO, Any, NoReturn
+
+# Below this cost, opvet's own part of a job is too short to be worth keeping off the backend's clock.
+TIMED_APART = 1 << 20
+
+
+class _Channel:
+    """Takes over the standard streams, so that nothing a backend prints or reads can disturb the messages."""
+
+    def __init__(self) -> None:
+        incoming, self._outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        self._inbox: SimpleQueue[bytes] = SimpleQueue()
+        threading.Thread(target=self._read, args=(incoming,), daemon=True).start()
+
+    def _read(self, incoming: IO[bytes]) -> None:
+        with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
+            while True:
+                self._inbox.put(pickle.load(incoming))
+        _vanish()
+
+    def receive(self) -> Any:
+        return pickle.loads(self._inbox.get())
+
+    def send(self, *message: Any) -> None:
+        try:
+            self._outgoing.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+            self._outgoing.flush()
+        except OSError:
+            _vanish()
+
+
+def _vanish() -> NoReturn:
+    """The parent has gone, so end this process and all that it started."""
+    if hasattr(os, "killpg"):
+        os.killpg(0, signal.SIGKILL)
+    os._exit(1)
+
+
+def main() -> None:
+    channel = _Channel()
+    faulthandler.enable()
+    # Imported here, after the streams are safe and while the parent is still busy with its own imports.
+    from threadpoolctl import threadpool_limits
+
+    from opvet.core.errors import Unusable
+    from opvet.runner.execution import Executor
+    from opvet.runner.plugins import Registry
+
+    is_timed_apart = False
+
+    def on_backend(is_running: bool) -> None:
+        if is_timed_apart:
+            channel.send("backend", is_running)
+
+    _, spec, files, options, threads = channel.receive()
+    try:
+        executor = Executor(spec, Registry(files), options, threads, on_backend)
+    except Unusable as error:
+        channel.send("unusable", str(error))
+        return
+    channel.send("ready", executor.info)
+
+    while not executor.is_spoilt:
+        kind, *content = channel.receive()
+        if kind == "close":
+            executor.backend.close()
+            break
+        if kind == "threads":
+            type(executor.backend).threads = content[0]
+            threadpool_limits(content[0])
+            continue
+        for job in content[0]:
+            if is_timed_apart := job.cost >= TIMED_APART or options.repeat > 1:
+                channel.send("backend", False)
+            channel.send("done", tuple(executor.run(job)), executor.is_spoilt)
+            if executor.is_spoilt:
+                break
+    channel.send("closed")
+    sys.exit()

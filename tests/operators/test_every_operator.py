@@ -1,0 +1,52 @@
+"""What holds for every operator, on the cases that it describes as valid."""
+
+import numpy as np
+import pytest
+
+from opvet.core.case import DEFAULT_OPSET
+from opvet.core.dtypes import DTYPES, convert, is_float, kind_of
+from opvet.core.tolerance import AUTO
+from opvet.judge.expectation import Expectation
+from opvet.judge.verdict import judge
+from opvet.suite.binding import takes
+from support import OPERATORS, executor, inputs_of, sampled_jobs
+
+TYPES = ("float32", "float64", "float16", "bfloat16", "int8", "uint8", "int32", "int64", "uint64", "bool")
+
+
+def usual_types(op):
+    return [name for name in TYPES if takes(OPERATORS[op], DEFAULT_OPSET, DTYPES[name])]
+
+
+@pytest.mark.parametrize("op", OPERATORS)
+def test_it_is_complete(op):
+    assert None not in (OPERATORS[op].allowance, OPERATORS[op].shapes, OPERATORS[op].sample)
+
+
+@pytest.mark.parametrize("op", OPERATORS)
+def test_its_rounded_reference_passes(op):
+    for dtype in usual_types(op):
+        for job in sampled_jobs(op, dtype, 6):
+            outcome = executor("numpy").run(job)
+            assert outcome.status == "pass", (job.case, outcome.message, outcome.detail)
+
+
+@pytest.mark.parametrize("op", OPERATORS)
+def test_one_wrong_element_fails(op):
+    operator, verdicts = OPERATORS[op], []
+    for job in sampled_jobs(op, operator.dtype or usual_types(op)[0], 12):
+        inputs = inputs_of(job)
+        outputs = operator.evaluate(job.case, inputs)
+        first = outputs[0].reshape(-1)
+        if not first.size or (is_float(first.dtype) and not np.isfinite(first.astype(np.float64)).all()):
+            continue
+        if is_float(first.dtype):
+            wide = first.astype(np.float64)
+            first[-1] = convert(wide[-1] - np.copysign(0.3 * (np.abs(wide).max() or 1), wide[-1]), first.dtype)
+        else:
+            first[-1:] = (
+                ~first[-1:] if kind_of(first.dtype) == "bool" else convert(first[-1:].astype(np.int64) ^ 4, first.dtype)
+            )
+        verdicts.append(judge(Expectation(operator, job.case, inputs), outputs, [AUTO] * len(outputs)).passed)
+    assert verdicts
+    assert not any(verdicts)
