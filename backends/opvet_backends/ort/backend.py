@@ -30,6 +30,7 @@ class OnnxRuntime(opvet.Backend):
     name = "onnxruntime"
 
     def __init__(self, provider: str = CPU, library: str | None = None, optimize: bool = True, **options: Any) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # official builds have it on
         import onnxruntime
 
         self._ort = ort = onnxruntime
