@@ -17,6 +17,7 @@ from opvet.judge.tally import Comparison, Tally, distance
 
 # Up to this size an output's expected values are kept whole; of a larger one, the tile with most wrong.
 _WHOLE = 1 << 22
+_SAMPLE = 1 << 13
 _MAP_ROWS, _MAP_COLUMNS = 8, 32
 
 
@@ -29,6 +30,12 @@ class Evidence(NamedTuple):
     expected: Array
     allowed: Array
     mismatch: Mismatch
+    output: Array
+    leading: list[tuple[Box, Comparison]]  # the first tiles, up to one with errors
+
+    @property
+    def wrong_in_box(self) -> Array:
+        return within(self.wrong, self.box)
 
 
 class _Collector:
@@ -38,12 +45,19 @@ class _Collector:
         self.box: Box = ()
         kept = got.shape if got.size <= _WHOLE else ()
         self.expected, self.allowed = widen(np.zeros(kept, got.dtype)), np.zeros(kept)
+        self.leading: list[tuple[Box, Comparison]] = []
+        self._leading_size = 0
+        self._has_error_in_leading = False
         self._most_wrong = -1
         self._worst_rank = (-1.0, -1.0)
         self.worst: tuple[tuple[int, ...], Any, float] = ((), 0, 0.0)
 
     def add(self, box: Box, comparison: Comparison) -> None:
         share, expected, allowed = comparison
+        if self._leading_size < (_SAMPLE if self._has_error_in_leading else 16 * _SAMPLE):
+            self.leading.append((box, comparison))
+            self._leading_size += share.size
+            self._has_error_in_leading |= bool((share > 1).any())
         if not share.size:
             return
         place: Any = (*box, ...)
@@ -92,15 +106,9 @@ def _evidence(position: int, name: str, collector: _Collector) -> Evidence:
         _error_map(collector.wrong),
     )
     kept = widen(within(got, collector.box))
+    values = kept, collector.expected, collector.allowed
     return Evidence(
-        position,
-        collector.tally,
-        collector.wrong,
-        collector.box,
-        kept,
-        collector.expected,
-        collector.allowed,
-        mismatch,
+        position, collector.tally, collector.wrong, collector.box, *values, mismatch, got, collector.leading
     )
 
 

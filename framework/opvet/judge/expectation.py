@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opvet.core.allowance import exact
 from opvet.core.approx import Approx, either
 from opvet.core.case import Case
 from opvet.core.dtypes import (
@@ -20,7 +21,7 @@ from opvet.core.dtypes import (
     value_range,
 )
 from opvet.core.operator import Operator
-from opvet.core.precision import arithmetic, widen
+from opvet.core.precision import Arithmetic, Precision, arithmetic, arithmetic_for, widen
 from opvet.core.tiles import TILE_ELEMENTS, Box, boxes, within
 
 Tile = tuple[int, Box, Approx]  # the output's position, the box within it, and what may be there
@@ -32,6 +33,9 @@ class Expectation(NamedTuple):
     inputs: Sequence[Array | None]
     given: Sequence[Array | None] = ()  # for each output, values that replace the reference's
     given_by_kernel: bool = False  # whether those came from another kernel, with errors of its own
+
+    def arithmetic(self, declared: Precision) -> Arithmetic:
+        return arithmetic_for(self.case, declared, may_flush=self.operator.allowance is not exact)
 
     def tiles(self, *, needs_allowance: bool = True) -> Iterator[Tile]:
         """Call it under `computing_with`."""

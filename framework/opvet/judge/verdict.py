@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opvet.core.allowance import exact
 from opvet.core.case import Case
 from opvet.core.dtypes import FLOAT32, FLOAT64, NAMES, Array
 from opvet.core.operator import check_shape
-from opvet.core.precision import FULL_PRECISION, Arithmetic, Precision, arithmetic_for, computing_with
+from opvet.core.precision import FULL_PRECISION, Arithmetic, Precision, computing_with
 from opvet.core.result import Mismatch
 from opvet.core.tiles import within
 from opvet.core.tolerance import Tolerance
@@ -41,7 +40,7 @@ def judge(
     if problem := check_form(expectation.case, outputs):
         return Verdict(False, message=problem)
     outputs = [np.asarray(output) for output in outputs]
-    thorough = settings_for(expectation, declared)
+    thorough = expectation.arithmetic(declared)
     for settings, limit in _passes(expectation, thorough, tolerances):
         with computing_with(settings):
             tallies, shows_zeros = measure(expectation, outputs, tolerances, stop_above=limit)
@@ -55,10 +54,6 @@ def judge(
     from opvet.judge.failure import explain
 
     return Verdict(False, *explain(expectation, outputs, tolerances, thorough))
-
-
-def settings_for(expectation: Expectation, declared: Precision) -> Arithmetic:
-    return arithmetic_for(expectation.case, declared, may_flush=expectation.operator.allowance is not exact)
 
 
 def _passes(

@@ -1,0 +1,198 @@
+"""What the wrong values have in common."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from opvet.core.case import Case
+from opvet.core.dtypes import NAMES, Array, DType, is_float, ulp, value_range
+from opvet.judge.diagnosis.finding import Finding
+from opvet.judge.evidence import Evidence
+from opvet.judge.expectation import Expectation
+
+# A fit must leave less than this share of the error, on at least this many different values.
+_LEFT_OVER = 0.35
+_FEWEST = 4
+_MOST_FITTED = 1 << 16
+_INTEGER_LIMITS = [
+    limit for bits in (8, 16, 32, 64) for limit in (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1, 2**bits - 1)
+]
+
+
+def find_kind(case: Case, evidence: Evidence) -> Finding | None:
+    dtype = case.outputs[evidence.position].dtype
+    # Where only their rms or their bias is wrong, every element is a witness.
+    mask = evidence.wrong_in_box if evidence.mismatch.wrong else np.ones(evidence.got.shape, bool)
+    got, expected = evidence.got[mask], evidence.expected[mask]
+    if not got.size or got.dtype == bool:
+        return None
+    finding = _special(got, expected, dtype) if is_float(dtype) else _out_of_range(got, expected, dtype)
+    return (
+        finding
+        or _unwritten(got, expected)
+        or _moved(evidence)
+        or _small_steps(got, expected, dtype)
+        or _fitted(evidence, mask)
+    )
+
+
+def _special(got: Array, expected: Array, dtype: DType) -> Finding | None:
+    if np.mean(~np.isfinite(got) & np.isfinite(expected)) >= 0.5:
+        if np.isinf(got).any():
+            return Finding("overflow", "The wrong values are infinite: something overflowed on the way.")
+        return Finding("nan", "The wrong values are NaN: an overflow on the way, or memory that was never written.")
+    if (np.isfinite(got) & ~np.isfinite(expected)).all():
+        if (np.abs(got) == value_range(dtype)[1]).all():
+            return Finding("saturation", f"Where infinity is right, it gives the largest finite {NAMES[dtype]}.")
+        return Finding("special-lost", "It gives finite values where NaN or infinity is right.")
+    if (
+        len(np.unique(np.abs(got))) == 1
+        and abs(got[0]) >= 1
+        and (np.abs(expected) > np.abs(got)).all()
+        and got.size >= _FEWEST
+    ):
+        return (
+            Finding("saturation", f"The values saturate at ±{abs(got[0]):g}.") if (got * expected > 0).all() else None
+        )
+    return None
+
+
+def _out_of_range(got: Array, expected: Array, dtype: DType) -> Finding | None:
+    low, high = value_range(dtype)
+    is_far = np.abs(got.astype(np.float64) - expected) > 1
+    if np.isin(expected, np.array([low, high], expected.dtype)).all() and is_far.any() and got.size > 1 and got.any():
+        return Finding("wrap", f"Values that should saturate at the ends of {NAMES[dtype]} wrap around instead.")
+    values = {int(value) for value in np.unique(got)[:3]}
+    if values <= set(_INTEGER_LIMITS) and (np.abs(expected.astype(np.float64)) > np.abs(got.astype(np.float64))).all():
+        return Finding("saturation", f"The values saturate at {' and '.join(map(str, sorted(values)))}.")
+    difference = (got - expected).view(np.uint64)
+    for bits in (32, 16, 8):
+        if got.size * bits >= 16 and not (difference % 2**bits).any():
+            return Finding("wrap", f"Every error is a multiple of 2^{bits}: something wrapped in {bits} bits.")
+    return None
+
+
+def _unwritten(got: Array, expected: Array) -> Finding | None:
+    if not got.any() and (got.dtype.kind == "f" or np.abs(expected.astype(np.float64)).max() > 1):
+        return Finding("zero", "The wrong values are all zero: left zero, or never written.")
+    if (got == got[0]).all() and len(np.unique(expected[:1000])) >= _FEWEST:
+        return Finding("unwritten", f"The wrong values are all {got[0]:g}: perhaps never written.")
+    return None
+
+
+def _small_steps(got: Array, expected: Array, dtype: DType) -> Finding | None:
+    if not is_float(dtype):
+        is_one_off = (np.maximum(got, expected) - np.minimum(got, expected) == 1).all()
+        return Finding("rounding", "Every error is 1: the rounding differs.") if is_one_off and got.size > 1 else None
+    is_last_place = np.mean(np.abs(got - expected) <= 1.01 * ulp(expected, dtype)) >= 0.9
+    if is_last_place and got.size >= 2 * _FEWEST and np.mean(np.abs(got) < np.abs(expected)) >= 0.98:
+        return Finding("truncation", f"The values are cut towards zero, not rounded to the nearest {NAMES[dtype]}.")
+    return None
+
+
+def _moved(evidence: Evidence) -> Finding | None:
+    got, expected, allowed = evidence.got, evidence.expected, evidence.allowed
+    if evidence.wrong_in_box.mean() < 0.25:
+        return None
+
+    def fits(mine: Any, theirs: Any, room: Any) -> bool:
+        step = max(1, mine.size // 4096)
+        mine, theirs, room = (array.flat[::step].astype(np.float64) for array in (mine, theirs, room))
+        return len(np.unique(theirs)) >= _FEWEST and np.mean(np.abs(mine - theirs) <= 2 * room) >= 0.98
+
+    for order, sentence in _axis_orders(got.ndim) if not evidence.box else ():
+        if fits(got, expected.transpose(order), allowed.transpose(order)):
+            return Finding("transposed", sentence)
+    views = [(axis, [np.moveaxis(array, axis, 0) for array in (got, expected, allowed)]) for axis in range(got.ndim)]
+    for step in (1, -1, 2, -2, 3, -3, 4, -4):
+        here, there = (slice(step, None), slice(-step)) if step > 0 else (slice(step), slice(-step, None))
+        for axis, (mine, theirs, room) in reversed(views):
+            if len(mine) > 2 * abs(step) and fits(mine[here], theirs[there], room[there]):
+                return Finding("shifted", f"The values are right but shifted by {step:+} along axis {axis}.")
+    return None
+
+
+def _axis_orders(rank: int) -> Iterator[tuple[tuple[int, ...], str]]:
+    if rank >= 2:
+        yield (*range(rank - 2), rank - 1, rank - 2), "The values are right but transposed in the last two axes."
+    if rank >= 3:
+        yield (0, *range(2, rank), 1), "The values are right but transposed to channels last."
+        yield (1, 0, *range(2, rank)), "The values are right but transposed in the first two axes."
+
+
+def _fitted(evidence: Evidence, mask: Array) -> Finding | None:
+    """A constant gain or offset over the whole output, or else over just its wrong part."""
+    is_finite = np.isfinite(evidence.got) & np.isfinite(evidence.expected)
+    for witnesses in (is_finite, mask & is_finite):
+        step = max(1, int(witnesses.sum()) // _MOST_FITTED)
+        got, expected, allowed = (
+            array[witnesses][::step] for array in (evidence.got, evidence.expected, evidence.allowed)
+        )
+        if len(np.unique(expected)) < _FEWEST:
+            continue
+        wide = np.longdouble if got.dtype != np.float64 else np.float64
+        error = got.astype(wide) - expected.astype(wide)
+        weights = 1 / np.where(allowed > 0, allowed, 1)
+        weights = np.where(np.isfinite(allowed), weights, 1)
+        fits = {}
+        for tag, pattern in (("gain", expected.astype(wide)), ("offset", np.ones_like(error))):
+            amount = np.dot(pattern * weights, error * weights) / np.dot(pattern * weights, pattern * weights)
+            left = np.abs(error - amount * pattern)
+            if (
+                np.mean(left <= 2 * allowed + 1e-6 * np.abs(error) + (got.dtype.kind != "f") * (tag == "gain") * 0.5)
+                >= 0.99
+            ):
+                fits[tag] = float(_rms(left * weights) / _rms(error * weights)), float(amount)
+        ranked = sorted(fits, key=fits.__getitem__)
+        # On values of one size a gain and an offset look alike.
+        is_clear = len(ranked) == 1 or (len(ranked) == 2 and 2 * fits[ranked[0]][0] < fits[ranked[1]][0])
+        if is_clear and fits[ranked[0]][0] < (_LEFT_OVER if len(error) < 100 else 0.7):
+            amount = fits[ranked[0]][1]
+            which = "The values" if witnesses is is_finite else "The wrong values"
+            if ranked[0] == "offset":
+                return Finding("offset", f"{which} are off by a constant offset of {amount:+.3g}.")
+            factor = f"1 {'+' if amount > 0 else '-'} {abs(amount):.2g}" if abs(amount) < 0.01 else f"{1 + amount:.4g}"
+            return Finding("gain", f"{which} are off by a constant gain of {factor}.")
+    return None
+
+
+def _rms(values: Array) -> Any:
+    return np.sqrt(np.mean(np.square(values)))
+
+
+def find_row_statistic(expectation: Expectation, evidence: Evidence) -> Finding | None:
+    """In a softmax or a normalisation, a wrong sum, mean or variance scales and shifts its whole row alike."""
+    case, got = expectation.case, evidence.got
+    axis = case.attrs.get("axis")
+    is_rowwise = "Softmax" in case.op or "Normalization" in case.op
+    if not is_rowwise or axis is None or evidence.box or got.shape != case.input(0).shape:
+        return None
+    axes = [axis] if "Softmax" in case.op and case.opset >= 13 else list(range(axis % got.ndim, got.ndim))
+    length = math.prod(got.shape[each] for each in axes)
+
+    def rows(array: Array) -> Array:
+        return np.moveaxis(np.broadcast_to(array, got.shape), axes, range(-len(axes), 0)).reshape(-1, length)
+
+    chosen = np.flatnonzero(rows(evidence.wrong).any(-1))[:32]
+    parameters = [x for x in expectation.inputs[1:] if x is not None] or [np.ones(())] * (case.op == "LogSoftmax")
+    weights = 1 / np.maximum(rows(evidence.allowed)[chosen], 1e-300)
+    error = (rows(got - evidence.expected)[chosen] * weights).astype(np.float64)
+    patterns = np.stack([rows(x)[chosen].astype(np.float64) * weights for x in (evidence.expected, *parameters)], -1)
+    if (
+        length < 2 * patterns.shape[-1] + 1
+        or not chosen.size
+        or not np.isfinite(error).all()
+        or not np.isfinite(patterns).all()
+    ):
+        return None
+    left = error - (patterns @ (np.linalg.pinv(patterns) @ error[..., None]))[..., 0]
+    if (
+        _rms(left) < _LEFT_OVER * _rms(error)
+        and np.mean(np.abs(left) <= 2 + 0.01 * np.abs(error).max(-1, keepdims=True)) >= 0.99
+    ):
+        return Finding(
+            "row-statistic", "Each wrong row is scaled or shifted as a whole: its sum, mean or variance is off."
+        )
+    return None

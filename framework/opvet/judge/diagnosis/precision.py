@@ -1,0 +1,142 @@
+"""Recognises an output that is right for a lower precision than the case asks for."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+
+from opvet.core.dtypes import DTYPES, FLOAT32, FLOAT64, NAMES, Array, convert, is_float, round_to
+from opvet.core.precision import arithmetic, computing_with, parse_precision
+from opvet.core.tiles import within
+from opvet.core.tolerance import AUTO
+from opvet.judge.diagnosis.finding import Finding
+from opvet.judge.diagnosis.what_if import Inputs, Sample
+from opvet.judge.expectation import passed_through
+from opvet.judge.tally import Tally
+
+_NAMES = {"tf32": "TF32"}
+
+
+def with_bits(x: Array, bits: int, rounding: Literal["even", "away", "down"] = "even") -> Array:
+    """float32 values cut to `bits` significant bits."""
+    dropped = 24 - bits
+    raw = np.array(x, FLOAT32).view(np.uint32)
+    half = np.uint32(1 << (dropped - 1))
+    nudge = {"even": half - 1 + ((raw >> dropped) & 1), "away": half, "down": 0}[rounding]
+    return np.where(np.isfinite(x), np.asarray((raw + nudge) >> dropped << dropped).view(FLOAT32), x)
+
+
+def _how_to_declare(declaration: str) -> str:
+    return f'If that is meant, declare it: return "{declaration}" from the backend\'s precision().'
+
+
+def find_lost_precision(sample: Sample) -> Finding | None:
+    """Rounds the inputs as each narrower type would, and looks for the error to vanish."""
+    dtype = sample.output.dtype
+    if not is_float(dtype):
+        return _integers_through_floats(sample)
+    error, size = (np.median(np.abs(values)) for values in (sample.got - sample.expected, sample.expected))
+    if dtype.itemsize < 4 or not 0 < error < size / 8:
+        return None
+    case = sample.expectation.case
+    for name, inputs in _narrowed(sample):
+        values = sample.reference_for(case, inputs)
+        is_stored_so = name != "tf32" and (round_to(sample.got, DTYPES[name]) == sample.got).all()
+        if (sample.is_reproduced_by(values) or (is_stored_so and sample.got.size > 1)) and _tally(
+            sample, name
+        ).used <= 1:
+            sentence = f"The error is as if computed in {_NAMES.get(name, name)}. {_how_to_declare(name)}"
+            return Finding(name, sentence)
+    return None
+
+
+def _narrowed(sample: Sample) -> Iterator[tuple[str, Inputs]]:
+    inputs, has_products = sample.expectation.inputs, sample.expectation.operator.products is not None
+    if sample.output.dtype == FLOAT64:
+        yield "float32", [x if x is None else passed_through(x, FLOAT32) for x in inputs]
+        return
+    everything = range(len(inputs))
+    # A tensor core rounds the two operands and not the bias. float16 has TF32's 11 bits.
+    operands = [(0, 1), (0,), (1,), everything] if has_products else [everything]
+    if (round_to(sample.got, DTYPES["float16"]) == sample.got).all() and sample.got.size > 1:
+        formats = [("bfloat16", 8, "even"), ("float16", 11, "even")]
+        formats = formats if (round_to(sample.got, DTYPES["bfloat16"]) == sample.got).all() else formats[1:]
+    else:
+        eleven = "tf32" if has_products else "float16"
+        formats = [(eleven, 11, "away"), (eleven, 11, "down"), ("bfloat16", 8, "even"), ("bfloat16", 8, "down")]
+    for positions in operands:
+        for name, bits, rounding in formats:
+            yield (
+                name,
+                [
+                    with_bits(x, bits, rounding) if x is not None and x.dtype == FLOAT32 and i in positions else x  # type: ignore[arg-type]
+                    for i, x in enumerate(inputs)
+                ],
+            )
+
+
+def _integers_through_floats(sample: Sample) -> Finding | None:
+    """A float's digits run out above 2²⁴ or 2⁵³, so large results end in zero bits."""
+    got, expected = sample.got[sample.is_wrong], sample.expected[sample.is_wrong]
+    if got.dtype.itemsize < 4 or not got.size:
+        return None
+    operands = [np.abs(x.astype(FLOAT64)).max(initial=0) for x in sample.expectation.inputs if x is not None]
+    largest = max(np.abs(sample.expected.astype(FLOAT64)).max(), *operands)
+    error = np.abs(got.astype(np.longdouble) - expected).max()
+    for through, digits in ((FLOAT32, 24), (FLOAT64, 53)):
+        fits = (convert(sample.got.astype(through), sample.got.dtype) == sample.got).all()
+        if fits and 4 * largest > 2**digits and error <= largest * 2.0 ** (8 - digits):
+            advice = _how_to_declare("float32") if through == FLOAT32 else "Above 2^53 it cannot hold them."
+            return Finding(
+                f"integers-through-{through}", f"The error is as if the integers passed through {through}. {advice}"
+            )
+    return None
+
+
+def find_accumulation(sample: Sample) -> Finding | None:
+    """Errors with no pattern, of just the size that a narrow accumulator gives, cannot be reproduced exactly."""
+    dtype = sample.output.dtype
+    if not is_float(dtype) or sample.got.size < 8 or _has_structure(sample):
+        return None
+    narrow = [NAMES[dtype]] if dtype.itemsize == 2 else ["float32"] if dtype == FLOAT64 else ["float16", "bfloat16"]
+    candidates = [f"{name}-{kind}" for name in narrow for kind in ("partial-sums", "accumulate")]
+    if dtype == FLOAT32 and sample.expectation.operator.products is not None:
+        candidates.insert(0, "tf32")
+    for declaration in candidates:
+        if declaration == "float32-partial-sums":
+            continue
+        tally = _tally(sample, declaration)
+        name, _, kind = declaration.partition("-")
+        is_stored_so = name == "tf32" or (round_to(sample.got, DTYPES[name]) == sample.got).all()
+        if tally.used <= 1 and tally.rms > (0.05 if name == "tf32" else 0.003) and is_stored_so:
+            if name == "tf32":
+                return Finding(name, f"The error is about as if computed in TF32. {_how_to_declare(name)}")
+            how = f"partial sums were rounded to {name}" if kind == "partial-sums" else f"it used {name} accumulation"
+            return Finding(f"{name}-accumulation", f"The error is as if {how}. {_how_to_declare(declaration)}")
+    return None
+
+
+def _has_structure(sample: Sample) -> bool:
+    """Rounding noise fills a matrix's whole rank, while a few missing or extra terms fill little of it."""
+    tile = within(sample.output, sample.boxes[0])
+    error = np.nan_to_num(
+        (sample.got - sample.expected)[: tile.size].reshape(tile.shape).astype(FLOAT64), posinf=0, neginf=0
+    )
+    if error.ndim > 2 and "auto_pad" in sample.expectation.case.attrs:
+        error = error[0].reshape(error.shape[1], -1)
+    matrix = error.reshape(-1, error.shape[-1])[:64, :64] if error.ndim else error.reshape(1, 1)
+    if min(matrix.shape) < 4:
+        return False
+    energies = np.linalg.svd(matrix, compute_uv=False) ** 2
+    return bool(energies[: len(energies) // 4].sum() > 0.97 * energies.sum())
+
+
+def _tally(sample: Sample, declaration: str) -> Tally:
+    """The sample, judged as if the backend had declared this too."""
+    declared, more = arithmetic().declared, parse_precision(declaration)
+    merged = type(more)(*(old if new is None or new is False else new for new, old in zip(more, declared, strict=True)))
+    tally = Tally(AUTO, sample.output.dtype)
+    with computing_with(sample.expectation.arithmetic(merged)):
+        for box, want in sample.tiles(sample.expectation):
+            tally.add(within(sample.output, box), want)
+    return tally

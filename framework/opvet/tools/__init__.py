@@ -1,0 +1,1 @@
+"""What builds on the engine: audit, shrink, explore, bench and diff."""
