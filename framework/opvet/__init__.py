@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from opvet.core.case import Tensor as Tensor
     from opvet.core.errors import Fault as Fault
     from opvet.core.errors import InvalidCase as InvalidCase
+    from opvet.core.errors import OutOfMemory as OutOfMemory
     from opvet.core.errors import SuiteError as SuiteError
     from opvet.core.errors import Unsupported as Unsupported
     from opvet.core.errors import Unusable as Unusable
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     from opvet.core.result import Result as Result
     from opvet.core.sums import dot as dot
     from opvet.core.sums import total as total
+    from opvet.operators.windows import Axis as Axis
+    from opvet.operators.windows import window_axes as window_axes
 
 # Names load on first use, so that `opvet --help` and pytest's start-up import neither numpy nor onnx.
 _PUBLIC = {
@@ -42,12 +45,13 @@ _PUBLIC = {
     "core.approx": "Approx either function unspecified",
     "core.backend": "Backend",
     "core.case": "Case Tensor",
-    "core.errors": "Fault InvalidCase SuiteError Unsupported Unusable UsageError",
+    "core.errors": "Fault InvalidCase OutOfMemory SuiteError Unsupported Unusable UsageError",
     "core.hooks": "hookimpl",
     "core.onnx_model": "OnnxCase to_onnx",
     "core.operator": "Operator",
     "core.result": "Result",
     "core.sums": "dot total",
+    "operators.windows": "Axis window_axes",
 }
 _MODULES = {name: module for module, names in _PUBLIC.items() for name in names.split()}
 

@@ -19,6 +19,10 @@ class Fault(Exception):
         self.tag = tag
 
 
+class OutOfMemory(MemoryError):
+    """Raised by a backend whose device is out of memory. The case is then tried again with no other running."""
+
+
 class Unusable(Exception):
     """Raised by a backend's `__init__` when it cannot work on this machine or with these options."""
 
