@@ -28,6 +28,9 @@ if TYPE_CHECKING:
     from opvet.core.errors import Unusable as Unusable
     from opvet.core.errors import UsageError as UsageError
     from opvet.core.hooks import hookimpl as hookimpl
+    from opvet.core.importer import Entry as Entry
+    from opvet.core.importer import Importer as Importer
+    from opvet.core.importer import Reading as Reading
     from opvet.core.onnx_model import OnnxCase as OnnxCase
     from opvet.core.onnx_model import to_onnx as to_onnx
     from opvet.core.operator import Operator as Operator
@@ -47,6 +50,7 @@ _PUBLIC = {
     "core.case": "Case Tensor",
     "core.errors": "Fault InvalidCase OutOfMemory SuiteError Unsupported Unusable UsageError",
     "core.hooks": "hookimpl",
+    "core.importer": "Entry Importer Reading",
     "core.onnx_model": "OnnxCase to_onnx",
     "core.operator": "Operator",
     "core.result": "Result",

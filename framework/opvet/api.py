@@ -36,10 +36,10 @@ def run(
 ) -> list[Result]:
     """Runs suites as `opvet run` does, and returns the results by backend, then in the suites' order.
 
-    `options` are keyword, cases, dtypes, ops, seed, tolerance, reference, jobs, timeout, repeat and in_process.
+    `options` are keyword, cases, dtypes, ops, dims, seed, tolerance, reference, jobs, timeout, repeat and in_process.
     Raises UsageError, or its subclass SuiteError, where the command would exit with 2.
     """
-    options |= {key: _listed(options[key]) for key in ("cases", "dtypes", "ops") if key in options}
+    options |= {key: _listed(options[key]) for key in ("cases", "dtypes", "ops", "dims") if key in options}
     request = Request(_listed(backends), [os.fspath(file) for file in _listed(plugins)], **options)
     with Engine(request) as engine:
         engine.start_backends()

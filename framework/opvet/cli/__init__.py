@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import opvet
-from opvet.cli import catalogue, run
+from opvet.cli import catalogue, importing, run
 from opvet.core.errors import SuiteError, UsageError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app = typer.Typer(
 )
 app.command("run")(run.run)
 app.command("list")(catalogue.list_cases)
+app.command("import")(importing.import_files)
 app.command("backends")(catalogue.backends)
 
 

@@ -18,6 +18,7 @@ def list_cases(
     cases: shared.Cases = None,
     dtypes: shared.Dtypes = None,
     ops: shared.Ops = None,
+    dims: shared.Dims = None,
     plugins: shared.Plugins = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print each case's attributes and tensors.")] = False,
 ) -> None:
@@ -25,7 +26,9 @@ def list_cases(
     from opvet.report.failure_text import printable
     from opvet.runner.engine import Engine, Request
 
-    request = Request(plugins=plugins or (), keyword=keyword, cases=cases or (), dtypes=dtypes or (), ops=ops or ())
+    request = Request(
+        plugins=plugins or (), keyword=keyword, cases=cases or (), dtypes=dtypes or (), ops=ops or (), dims=dims or ()
+    )
     engine = Engine(request)
     count = 0
     for count, job in enumerate(engine.plan(targets, to_run=False), 1):
@@ -47,6 +50,7 @@ def _described(job: "Job") -> dict[str, Any]:
         for tensors in (case.inputs, case.outputs)
     )
     head = {"id": case.id, "test": job.origin.test, "op": case.op, "opset": case.opset}
+    head |= {"unsupported": job.unsupported} if job.unsupported else {}
     return {**head, "attrs": plain(case.attrs), "inputs": inputs, "outputs": outputs}
 
 

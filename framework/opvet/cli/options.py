@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 Targets = Annotated[
-    list[str], Argument(metavar="TARGET...", help="A suite file, a folder, or a built-in suite's name.")
+    list[str],
+    Argument(metavar="TARGET...", help="A suite file, a folder, a built-in suite's name, or an outside file."),
 ]
 Backends = Annotated[
     list[str] | None,
@@ -21,7 +22,10 @@ Plugins = Annotated[list[str] | None, Option("--plugin", metavar="FILE.py", help
 Keyword = Annotated[str | None, Option("-k", metavar="EXPR", help="Only cases whose id matches, as in pytest.")]
 Cases = Annotated[list[str] | None, Option("--case", metavar="ID", help="Only the case with this id.")]
 Dtypes = Annotated[list[str] | None, Option("--dtype", metavar="T", help="Use this dtype in place of each test's.")]
-Ops = Annotated[list[str] | None, Option("--op", metavar="NAME", help="Only this operator.")]
+Ops = Annotated[
+    list[str] | None, Option("--op", metavar="NAME", help="Only this operator; for an outside file, what it holds.")
+]
+Dims = Annotated[list[str] | None, Option("--dim", metavar="NAME=SIZE", help="The size of a model's symbolic axis.")]
 Seed = Annotated[int, Option("--seed", metavar="N", help="With a case's id, decides its data.")]
 ToleranceSpec = Annotated[
     str | None,

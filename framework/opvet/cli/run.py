@@ -21,6 +21,7 @@ def run(
     cases: shared.Cases = None,
     dtypes: shared.Dtypes = None,
     ops: shared.Ops = None,
+    dims: shared.Dims = None,
     seed: shared.Seed = 0,
     tolerance: shared.ToleranceSpec = None,
     reference: shared.Reference = None,
@@ -43,7 +44,7 @@ def run(
 
         request = Request(
             backends or (), plugins or (), keyword, cases or (), dtypes or (), ops or (), seed, tolerance, reference,
-            jobs, timeout, repeat, in_process,
+            jobs, timeout, repeat, in_process, dims=dims or (),
         )  # fmt: skip
         files = ReportFiles(json, junit)
         with Engine(request) as engine:

@@ -7,6 +7,7 @@ import pluggy
 
 if TYPE_CHECKING:
     from opvet.core.backend import Backend
+    from opvet.core.importer import Importer
     from opvet.core.operator import Operator
 
 hookimpl = pluggy.HookimplMarker("opvet")
@@ -22,4 +23,10 @@ def opvet_backends() -> "Iterable[type[Backend]]":
 @_hookspec
 def opvet_operators() -> "Iterable[Operator]":
     """The plugin's operators."""
+    return ()
+
+
+@_hookspec
+def opvet_importers() -> "Iterable[Importer]":
+    """The plugin's readers of outside formats."""
     return ()

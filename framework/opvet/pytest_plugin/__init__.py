@@ -33,6 +33,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="use this dtype in place of each test's",
     )
     add("--opvet-op", action="append", default=[], metavar="NAME", help="only this operator")
+    add("--opvet-dim", action="append", default=[], metavar="NAME=SIZE", help="the size of a model's symbolic axis")
     add("--opvet-seed", type=int, metavar="N", help="with a case's id, decides its data")
     add("--opvet-tolerance", metavar="SPEC", help="auto, exact, ulp=4, rtol=1e-3,atol=1e-5 or norm=1e-4")
     add("--opvet-reference", metavar="BACKEND", help="compare with this backend's outputs")
@@ -40,7 +41,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--opvet-timeout", type=float, metavar="SECONDS", help="for a backend to compute one case")
     add("--opvet-repeat", type=int, metavar="N", help="run and judge each case N times")
     add("--opvet-in-process", action="store_true", default=None, help="no workers, for a debugger")
-    add("--opvet-suite", action="append", default=[], metavar="TARGET", help="also collect a built-in suite")
+    add(
+        "--opvet-suite",
+        action="append",
+        default=[],
+        metavar="TARGET",
+        help="also collect a built-in suite or an outside file",
+    )
     add("--opvet-json", type=Path, metavar="FILE", help="write the results as opvet's JSON")
     add("--opvet-junit", type=Path, metavar="FILE", help="write the results as opvet's JUnit XML")
 

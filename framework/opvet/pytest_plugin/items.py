@@ -45,7 +45,7 @@ class Items:
             option.opvet_dtype,
             option.opvet_op,
         )
-        return Engine(Request(*lists, **given))
+        return Engine(Request(*lists, dims=option.opvet_dim, **given))
 
     @cached_property
     def backends(self) -> list[str]:

@@ -1,10 +1,12 @@
 """The one way from targets to results, which the CLI, the pytest plugin and the Python API all take."""
 
+import re
 import shlex
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 from opvet.core.backend import Backend
 from opvet.core.dtypes import parse_dtype
@@ -18,6 +20,7 @@ from opvet.runner.pool import InProcessPool, Pool
 from opvet.runner.process import DEFAULT_TIMEOUT, discard_spares
 from opvet.suite.expansion import Plan
 from opvet.suite.jobs import Settings
+from opvet.suite.outside import Importing
 from opvet.suite.schema import Invalid, parse_tolerance
 from opvet.suite.selection import Selection, keyword_matcher
 from opvet.suite.targets import read_targets
@@ -41,12 +44,14 @@ class Request:
     repeat: int = 1
     in_process: bool = False
     cores: int | None = None
+    dims: Sequence[str] = ()
 
     def rerun_options(self) -> list[str]:
         """Those that can change a case's result."""
         words = [word for file in self.plugins for word in ("--plugin", file)]
         words += [word for dtype in self.dtypes for word in ("--dtype", dtype)]
         words += [word for op in self.ops for word in ("--op", op)]
+        words += [word for dim in self.dims for word in ("--dim", dim)]
         for name in ("seed", "tolerance", "reference", "timeout", "repeat"):
             if getattr(self, name) != getattr(Request, name):
                 words += [f"--{name}", str(getattr(self, name))]
@@ -102,22 +107,44 @@ class Engine:
             dtypes = tuple(dict.fromkeys(parse_dtype(name) for names in request.dtypes for name in names.split(",")))
         except (InvalidCase, Invalid) as error:
             raise UsageError("; ".join(map(str, Invalid.of(error).errors))) from None
-        ops = {name.strip().lower() for names in request.ops for name in names.split(",")}
-        for name in ops - {known.lower() for known in self.registry.operators}:
-            if "." not in name:
-                raise UsageError(f"--op: unknown operator '{name}'{suggest(name, self.registry.operators)}")
+        importing = self._importing()
         keyword = keyword_matcher(request.keyword) if request.keyword else None
-        selection = Selection(keyword, set(request.cases) or None, ops, dtypes)
+        selection = Selection(keyword, set(request.cases) or None, importing.ops, dtypes)
         settings = Settings(
             self.registry.operators, request.seed, tolerance, request.reference is not None or not to_run
         )
-        tests, mistakes = read_targets(targets)
+        tests, mistakes = read_targets(targets, importing)
         plan = Plan(tests, settings, selection, mistakes)
         for case_id in set(request.cases) - {job.case.id for job in plan} if request.cases and is_whole_run else ():
             everything = Plan(tests, settings, selection._replace(ids=None), [])
             raise UsageError(f"no case has the id '{case_id}'{suggest(case_id, everything.early_ids())}")
-        self.notices += plan.notices
+        self.notices += [*dict.fromkeys(importing.notices), *plan.notices]
         return plan
+
+    def imported(self, targets: Sequence[str]) -> tuple[list[dict[str, Any]], int]:
+        """The tests of outside targets as YAML holds them, all checked, and how many cases they give."""
+        cases = Counter((job.origin.suite, job.origin.test) for job in self.plan(targets, to_run=False))
+        importing = self._importing()
+        tests: dict[tuple[str, str], dict[str, Any]] = {}
+        for target in targets:
+            if not (found := importing.find(target)):
+                raise UsageError(f"{target} is in none of the formats {', '.join(self.registry.importers)}")
+            tests |= {(keys["suite"], keys["name"]): keys for each in found for keys, _ in importing.gather(each)}
+        return [keys for name, keys in tests.items() if cases[name]], cases.total()
+
+    def _importing(self) -> Importing:
+        request, importers = self.request, self.registry.importers
+        ops = tuple(dict.fromkeys(name.strip().lower() for names in request.ops for name in names.split(",")))
+        known = [*(word for importer in importers.values() for word in importer.operations), *self.registry.operators]
+        for name in set(ops) - {word.lower() for word in known}:
+            if "." not in name:
+                raise UsageError(f"--op: unknown operator '{name}'{suggest(name, known)}")
+        dims = {}
+        for text in (text for texts in request.dims for text in texts.split(",")):
+            if not (match := re.fullmatch(r"\s*(\S.*?)\s*=\s*([0-9]{1,18})\s*", text)):
+                raise UsageError(f"--dim {text}: write a name and a size, such as batch=8")
+            dims[match[1]] = int(match[2])
+        return Importing(importers, ops, dims)
 
     def start_backends(self) -> None:
         """Starts a first worker for each backend, without waiting for it."""

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 import pluggy
 
+import opvet.importers
 import opvet.operators
 from opvet.core import hooks
 from opvet.core.backend import Backend
 from opvet.core.errors import UsageError, suggest
+from opvet.core.importer import Importer
 from opvet.core.operator import Operator
 
 
@@ -30,11 +32,13 @@ class Registry:
         self.files = [str(Path(file).absolute()) for file in files]
         self.backends: dict[str, type[Backend]] = {}
         self.operators: dict[str, Operator] = {}
+        self.importers: dict[str, Importer] = {}
         self.broken: list[BrokenPlugin] = []
         self._owners: dict[tuple[str, str], str] = {}
         self._register("opvet", lambda: opvet.operators)
+        self._register("opvet", lambda: opvet.importers)
         if self.broken:
-            raise RuntimeError(f"opvet's own operators do not load: {self.broken[0].reason}")
+            raise RuntimeError(f"opvet's own operators and importers do not load: {self.broken[0].reason}")
         _active[:] = [self]
         for entry in entry_points(group="opvet"):
             self._register(entry.name, entry.load)
@@ -62,6 +66,7 @@ class Registry:
                 raise TypeError("it has no function marked @opvet.hookimpl")
             backends = [each for found in manager.hook.opvet_backends() for each in found]
             operators = [each for found in manager.hook.opvet_operators() for each in found]
+            importers = [each for found in manager.hook.opvet_importers() for each in found]
             for backend in backends:
                 if not (isinstance(backend, type) and issubclass(backend, Backend) and hasattr(backend, "name")):
                     raise TypeError(
@@ -70,7 +75,11 @@ class Registry:
             for operator in operators:
                 if not isinstance(operator, Operator):
                     raise TypeError(f"opvet_operators must return opvet.Operator objects, not {operator!r}")
-            for key in [("backend", each.name) for each in backends] + [("operator", each.name) for each in operators]:
+            for importer in importers:
+                if not isinstance(importer, Importer):
+                    raise TypeError(f"opvet_importers must return opvet.Importer objects, not {importer!r}")
+            kinds = {"backend": backends, "operator": operators, "importer": importers}
+            for key in [(kind, each.name) for kind, found in kinds.items() for each in found]:
                 if key in self._owners and (not replaces or self._owners[key] == name):
                     raise ValueError(f"the {key[0]} '{key[1]}' is already registered by {self._owners[key]}")
                 self._owners[key] = name
@@ -79,6 +88,7 @@ class Registry:
             return
         self.backends |= {backend.name: backend for backend in backends}
         self.operators |= {operator.name: operator for operator in operators}
+        self.importers |= {importer.name: importer for importer in importers}
 
 
 _active: list[Registry] = []

@@ -14,6 +14,7 @@ from opvet.suite.jobs import Draft, JobBuilder, Settings
 from opvet.suite.schema import Invalid
 from opvet.suite.selection import Selection
 from opvet.suite.sweeps import Combination, id_text
+from opvet.suite.unsupported import UnsupportedDraft
 
 # This many cases are built before anything runs, to report mistakes early and start the longest first.
 _EARLY_PER_TEST = 2_500
@@ -89,6 +90,7 @@ class _Expansion:
         self.test, self._selection = test, selection
         self._builder = JobBuilder(test.keys, test.origin, test.document.folder, settings)
         self._prefix = f"{test.origin.suite}/{id_text(test.origin.test)}["
+        self._ops = selection.ops if test.ops is None else test.ops
         stated = test.keys.get("dtype")
         self.size = test.sweep.size * (len(selection.dtypes) or (len(stated) if isinstance(stated, list) else 1))
         self.visited = 0
@@ -122,16 +124,17 @@ class _Expansion:
                     if not draft.follows_dtype and not self._is_turn_of_fixed(draft, turn):
                         continue
                     case_id = self._unique_id(combination.label, draft.dtype, repeats)
-                    is_wanted = not selection.ops or draft.operator.name.lower() in selection.ops
+                    is_wanted = not self._ops or draft.operator.name.lower() in self._ops
                     if self.visited > resume_at and is_wanted and selection.wants(case_id):
-                        yield self._builder.build(draft, case_id)
+                        job = self._builder.build(draft, case_id)
+                        yield job._replace(origin=self.test.origin_of(combination.row)) if self.test.places else job
                 except (InvalidCase, Invalid) as error:
                     if dtype not in own_dtypes and self._is_sound(combination, own_dtypes[0]):
                         self.left_out += 1
                     else:
                         self._record(error, combination)
 
-    def _is_turn_of_fixed(self, draft: Draft, turn: int) -> bool:
+    def _is_turn_of_fixed(self, draft: Draft | UnsupportedDraft, turn: int) -> bool:
         """A case whose tensors state their own types is one case, however many dtypes are swept."""
         if turn == 0 and self._selection.dtypes and DTYPES[draft.dtype] not in self._selection.dtypes:
             self.left_out += 1
@@ -139,7 +142,7 @@ class _Expansion:
         return turn == 0
 
     def _unique_id(self, label: str, dtype: str, repeats: Counter[int]) -> str:
-        inner = f"{label}-{dtype}" if label else dtype
+        inner = "-".join(filter(None, (self.test.label, label, dtype)))
         repeats[hash(inner)] += 1
         count = repeats[hash(inner)]
         return f"{self._prefix}{inner}]" if count == 1 else f"{self._prefix}{inner}-{count}]"
@@ -156,5 +159,5 @@ class _Expansion:
         """Keeps one mistake for each place, with the first case that shows it."""
         self._mistaken_cases += 1
         for each in Invalid.of(error).errors:
-            if each.path not in self.mistakes:
-                (self.mistakes[each.path],) = self.test.mistakes(each, combination.label)
+            (mistake,) = self.test.mistakes(each, combination.label, combination.row)
+            self.mistakes.setdefault((each.path, mistake.location), mistake)

@@ -1,7 +1,7 @@
 """Reads a suite file and the files that it includes into tests that are ready to expand."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -9,6 +9,7 @@ from opvet.core.errors import InvalidCase, KeyPath, Mistake, SuiteError, require
 from opvet.core.job import Origin
 from opvet.suite import limits
 from opvet.suite.document import Document, read_document
+from opvet.suite.outside import Gathered, Importing, Outside, Place
 from opvet.suite.schema import FORMAT, Invalid, Strict, SuiteSpec, TestSpec, brief, validated
 from opvet.suite.sweeps import Choice, Sweep, axis, check_distinct, id_text, row_axes
 
@@ -28,10 +29,23 @@ class Test(NamedTuple):
     origin: Origin
     document: Document
     path: KeyPath  # to the test within its document
+    # Only for a test from an outside file:
+    places: Sequence[Place] = ()  # where each row was written there
+    own_keys: Collection[str] = ()  # those that a suite adds to it
+    label: str = ""  # tells it from the others that one `from:` gives
+    ops: Collection[str] | None = None  # the operators to keep, in place of the run's; empty keeps all
 
-    def mistakes(self, error: InvalidCase | Invalid, label: str = "") -> list[Mistake]:
+    def origin_of(self, row: int) -> Origin:
+        return Origin(*self.origin[:3], *self.places[min(row, len(self.places) - 1)])
+
+    def mistakes(self, error: InvalidCase | Invalid, label: str = "", row: int = 0) -> list[Mistake]:
         suffix = f" (in {self.origin.test}[{label}])" if label else ""
-        return [self.document.mistake(self._place(each.path), f"{each}{suffix}") for each in Invalid.of(error).errors]
+        return [
+            Mistake(self.origin_of(row).location, f"{each}{suffix}")
+            if self.places and not (each.path and each.path[0] in self.own_keys)
+            else self.document.mistake(self._place(each.path), f"{each}{suffix}")
+            for each in Invalid.of(error).errors
+        ]
 
     def _place(self, path: KeyPath) -> KeyPath:
         """Where a key was written: in the test, or else in the defaults."""
@@ -47,6 +61,7 @@ class Test(NamedTuple):
 
 
 _MERGED_BY_KEY = ("attrs", "matrix", "inputs", "outputs")
+_KEYS_FROM_OUTSIDE = ("inputs", "attrs", "outputs", "expect", "shapes", "steps")
 
 
 def _has(value: Any, path: KeyPath) -> bool:
@@ -60,30 +75,35 @@ def suite_name(path: Path) -> str:
 class SuiteReader:
     """Collects every mistake in `mistakes`, and goes on with whatever is still sound."""
 
-    def __init__(self) -> None:
+    def __init__(self, importing: Importing | None = None) -> None:
+        self.importing = importing or Importing()
         self.mistakes: list[Mistake] = []
 
     def tests(self, document: Document, target: str, name: str) -> list[Test]:
         spec = self._suite(document)
         shape_sets = self._shape_sets(document, spec, (Path(document.name).resolve(),))
         defaults, _ = self._lenient(TestSpec, document, spec.defaults or {}, "defaults")
-        suite, tests = id_text(spec.suite or name), []
-        lines_by_name: dict[str, int] = {}
+        tests: list[Test] = []
+        lines_by_name: dict[tuple[str, str], int] = {}
         for index, written in enumerate(spec.tests or ()):
             path = ("tests", index)
             own, is_sound = self._lenient(TestSpec, document, written, *path)
             keys = _merged(defaults, own)
             line = document.line_of(path)
             test_name = keys.pop("name", None) or str(keys.get("op", "test")).lstrip("$")
+            suite = id_text(keys.pop("suite", None) or spec.suite or name)
             test = Test(keys, Sweep([], []), Origin(target, suite, test_name, document.name, line), document, path)
             try:
-                first = lines_by_name.setdefault(id_text(test_name), -index - 1)
+                first = lines_by_name.setdefault((suite, id_text(test_name)), -index - 1)
                 if first != -index - 1:
                     earlier = document.line_of(("tests", -first - 1))
                     raise InvalidCase(
                         f"the test on line {earlier} is named '{test_name}' too; give each its own name",
                         "name",
                     )
+                if "from_" in keys:
+                    tests += self._tests_from(test, own)
+                    continue
                 test = test._replace(sweep=_sweep(keys, shape_sets))
             except (InvalidCase, Invalid) as error:
                 self.mistakes += test.mistakes(error)
@@ -92,6 +112,59 @@ class SuiteReader:
             if is_sound or ({"op", "inputs"} <= keys.keys() and not _misspelt(written, ("shapes", "matrix", "attrs"))):
                 tests.append(test)
         return tests
+
+    def outside_tests(self, outside: Outside, gathered: list[Gathered]) -> list[Test]:
+        """Those of a target in an outside format."""
+        importer, reading = outside
+        document, tests = Document(reading.target, None), []
+        for each in gathered:
+            origin = Origin(reading.target, each.keys["suite"], each.keys["name"], *each.places[0])
+            ops = set(reading.ops) - set(importer.operations)
+            tests += self._imported(Test({}, Sweep([], []), origin, document, (), each.places, ops=ops), each.keys)
+        return tests
+
+    def _tests_from(self, test: Test, own: TestSpec) -> list[Test]:
+        """Those of a `from:`, which all take this test's name and its other keys."""
+        for key in own.model_fields_set & set(_KEYS_FROM_OUTSIDE):
+            raise InvalidCase(f"`{key}` comes from the file that `from` names; remove one of them", key)
+        added = {key: value for key, value in test.keys.items() if key not in ("from_", "op", *_KEYS_FROM_OUTSIDE)}
+        try:
+            found = self.importing.find_from(test.keys["from_"], own.op, test.document.folder)
+        except InvalidCase as error:
+            raise Invalid.of(error, "from") from None
+        tests = []
+        for outside in found:
+            try:
+                gathered = self.importing.gather(outside)
+            except SuiteError as error:
+                self.mistakes += error.mistakes
+                continue
+            wanted = set(outside.reading.ops) - set(outside.importer.operations)
+            for keys, places in gathered:
+                if not wanted or str(keys.get("op")).lower() in wanted:
+                    label = f"{keys['suite']}-{keys['name']}" if len(found) > 1 else keys["name"]
+                    tests += self._imported(test._replace(keys=added, places=places, own_keys=added, label=label), keys)
+        if not tests:
+            self.importing.notices.append(f"{test.origin.location}: `from` gives {test.origin.test} no cases")
+        return tests
+
+    def _imported(self, test: Test, written: dict[str, Any]) -> list[Test]:
+        """`test.keys` beat those that the importer has `written`."""
+        try:
+            keys = _merged(TestSpec(), validated(TestSpec, written))
+            del keys["suite"], keys["name"]
+            if "dtype" in test.keys and isinstance(keys.get("shapes"), list):
+                keys["shapes"] = [_without("dtype", row) for row in keys["shapes"]]
+            if "data" in test.keys and isinstance(inputs := keys.get("inputs"), dict):
+                keys["inputs"] = {name: _without("data", tensor) for name, tensor in inputs.items()}
+            elif "data" in test.keys and isinstance(inputs, list):
+                keys["inputs"] = [_without("data", tensor) for tensor in inputs]
+            matrix = (keys.get("matrix") or {}) | (test.keys.get("matrix") or {})
+            keys |= test.keys | {"matrix": matrix}
+            return [test._replace(sweep=_sweep(keys, {}), keys=keys)]
+        except (InvalidCase, Invalid) as error:
+            self.mistakes += test.mistakes(error)
+            return []
 
     def _suite(self, document: Document) -> SuiteSpec:
         self.mistakes += document.mistakes
@@ -138,6 +211,10 @@ class SuiteReader:
             except (InvalidCase, Invalid) as error:
                 self.mistakes += [document.mistake(each.path, str(each)) for each in Invalid.of(error).errors]
         return sets
+
+
+def _without(key: str, value: Any) -> Any:
+    return {name: item for name, item in value.items() if name != key} if isinstance(value, dict) else value
 
 
 def _misspelt(written: Any, keys: tuple[str, ...]) -> bool:

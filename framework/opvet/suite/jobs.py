@@ -32,6 +32,7 @@ from opvet.suite.schema import (
     validated,
 )
 from opvet.suite.tensors import WrittenTensor, parse_shape, stated_dtype
+from opvet.suite.unsupported import KEYS_AS_WRITTEN, UnsupportedDraft, unsupported_draft
 
 T = TypeVar("T")
 Written = dict[int, tuple[Any, WrittenTensor]]  # by position, with the key as written
@@ -97,13 +98,17 @@ class JobBuilder:
         self._raise_errors()
         return dtypes
 
-    def draft(self, variables: Variables, dtype: DType | None) -> Draft | None:
+    def draft(self, variables: Variables, dtype: DType | None) -> Draft | UnsupportedDraft | None:
         """None if `where` excludes the combination."""
         if dtype is None:
             variables = ChainMap(variables, _FLOAT32)  # type: ignore[arg-type]
         for index, condition in enumerate(self._test.get("where", ())):
             if not _at(_holds, ("where", index), condition, variables):
                 return None
+        if "unsupported" in self._test and self._section("unsupported", variables, _as_written):
+            keys = {key: self._section(key, variables, _as_written) for key in KEYS_AS_WRITTEN}
+            self._raise_errors()
+            return unsupported_draft(keys, variables, dtype, self._folder)
         operator = self._section("op", variables, self._operator)
         data = self._section("data", variables, _shared_data)
         from_defaults = self._section("defaults", variables, _tolerances)
@@ -131,7 +136,9 @@ class JobBuilder:
             from_defaults + own, overrides,
         )  # fmt: skip
 
-    def build(self, draft: Draft, case_id: str) -> Job:
+    def build(self, draft: Draft | UnsupportedDraft, case_id: str) -> Job:
+        if isinstance(draft, UnsupportedDraft):
+            return draft.job(case_id, self._origin)
         operator, variables, expected = draft.operator, draft.variables, draft.expected
         inputs, sources = self._inputs(draft)
         opset, is_pinned = draft.pinned_opset or DEFAULT_OPSET, draft.pinned_opset is not None
@@ -269,6 +276,10 @@ def build_job(test: Mapping[str, Any], settings: Settings, case_id: str, origin:
     draft = builder.draft({}, dtype)
     assert draft is not None
     return builder.build(draft, case_id)
+
+
+def _as_written(written: Any) -> Any:
+    return written
 
 
 def _holds(condition: str | bool, variables: Variables) -> bool:

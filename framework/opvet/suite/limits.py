@@ -6,5 +6,6 @@ ALIAS_EXPANSION = 1_000_000  # values that a file may gain through aliases
 EXPRESSION_LENGTH = 500
 INTEGER_BITS = 128  # in expressions
 CASES = 20_000_000
+IMPORTED_ENTRIES = 1_000_000  # from one outside file
 RANK = 32
 TENSOR_BYTES = 1 << 44

@@ -79,6 +79,7 @@ class OverrideSpec(Strict):
 
 class TestSpec(Strict):
     name: str | None = None
+    suite: str | None = None
     description: str | None = None
     op: str | None = None
     opset: Any = None
@@ -93,6 +94,8 @@ class TestSpec(Strict):
     expect: Any = None
     tolerance: Any = None
     overrides: list[Any] | None = None
+    unsupported: str | None = None
+    from_: Any = Field(default=None, alias="from")
 
 
 class SuiteSpec(Strict):

@@ -90,20 +90,27 @@ def axis(name: str, written: Any, *path: str | int) -> Sequence[Choice]:
 
 def row_axes(row: Any, *path: str | int) -> list[Sequence[Choice]]:
     require(isinstance(row, dict), f"a row is a mapping such as {{m: 2, k: 3}}, not {brief(row)}", *path)
-    axes = [axis(name, written, *path) for name, written in row.items()]
     if "label" not in row:
-        return axes
+        return [axis(name, written, *path) for name, written in row.items()]
     # The row's label stands for its fixed values; those that sweep still tell its cases apart.
-    return [
-        each if name == "label" or len(each) > 1 else [each[0]._replace(label="")]
-        for name, each in zip(row, axes, strict=True)
-    ]
+    fixed: dict[str, Any] = {}
+    axes: list[Sequence[Choice]] = []
+    for name, written in row.items():
+        value = written[0] if isinstance(written, list) and len(written) == 1 else written
+        if name != "label" and not isinstance(value, dict) and (value is not written or not isinstance(value, list)):
+            _check_name(name, *path)
+            fixed[name] = value
+        else:
+            each = axis(name, written, *path)
+            axes.append(each if name == "label" or len(each) > 1 else [each[0]._replace(label="")])
+    return [*axes, [Choice(fixed, "")]]
 
 
 class Combination(NamedTuple):
     values: dict[str, Any]
     label: str
     has_derived: bool
+    row: int
 
     def variables(self, dtype: DType | None = None) -> Variables:
         values = self.values if dtype is None else {**self.values, "dtype": NAMES[dtype]}
@@ -118,14 +125,14 @@ class Sweep:
         self.size = sum(math.prod(map(len, grid)) for grid in self._grids)
 
     def __iter__(self) -> Iterator[Combination]:
-        for grid in self._grids:
+        for row, grid in enumerate(self._grids):
             derived = any(template(c.variables) for each in grid if isinstance(each, list) for c in each)
             for combination in _product(grid):
                 variables: dict[str, Any] = {}
                 for choice in combination:
                     variables |= choice.variables
                 label = "-".join([choice.label for choice in combination if choice.label])
-                yield Combination(variables, label, derived)
+                yield Combination(variables, label, derived, row)
 
 
 def _product(grid: list[Sequence[Choice]]) -> Iterator[tuple[Choice, ...]]:

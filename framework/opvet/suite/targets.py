@@ -7,6 +7,7 @@ from pathlib import Path
 from opvet.core.errors import Mistake, SuiteError, suggest
 from opvet.suite.document import Document, read_document
 from opvet.suite.files import BUILTIN_FOLDER, SuiteReader, Test, suite_name
+from opvet.suite.outside import Importing
 
 SUFFIXES = (".yaml", ".yml")
 
@@ -16,18 +17,41 @@ def builtin_suites() -> dict[str, Path]:
     return {path.stem: path for path in sorted(BUILTIN_FOLDER.iterdir()) if path.name != "shapes"}
 
 
-def read_targets(targets: Sequence[str]) -> tuple[list[Test], list[Mistake]]:
-    reader, tests = SuiteReader(), []
+def read_targets(targets: Sequence[str], importing: Importing | None = None) -> tuple[list[Test], list[Mistake]]:
+    reader = SuiteReader(importing)
+    tests: list[Test] = []
     seen: set[Path] = set()
+
+    def is_new(path: str | Path) -> bool:
+        known = len(seen)
+        seen.add(Path(os.path.realpath(path)))
+        return len(seen) > known
+
     for target in targets:
-        try:
-            for path, typed, is_named in _files(target):
-                if path.resolve() not in seen:
-                    seen.add(path.resolve())
-                    tests += _read(reader, path, typed, is_named)
-        except SuiteError as error:
-            reader.mistakes += error.mistakes
+        files = _files(target)
+        # A folder of suites may also hold the files that they name in `from:`, which are not run twice.
+        found = [] if _has_suite(files) else reader.importing.find(target)
+        if not found and not files:
+            reader.mistakes.append(_nothing_at(target))
+        for path, typed, is_named in () if found else files:
+            tests += _read(reader, path, typed, is_named) if is_new(path) else ()
+        for outside in found:
+            try:
+                if is_new(outside.reading.target):
+                    tests += reader.outside_tests(outside, reader.importing.gather(outside))
+            except SuiteError as error:
+                reader.mistakes += error.mistakes
     return tests, reader.mistakes + list(_clashes(tests))
+
+
+def _has_suite(files: list[tuple[Path, str, bool]]) -> bool:
+    try:
+        return any(
+            path.suffix.lower() in SUFFIXES and (is_named or not _is_something_else(path, read_document(path)))
+            for path, _, is_named in files
+        )
+    except SuiteError:
+        return True  # a broken one, which is reported along with the rest
 
 
 def _read(reader: SuiteReader, path: Path, typed: str, is_named: bool) -> list[Test]:
@@ -64,20 +88,16 @@ def _files(target: str) -> list[tuple[Path, str, bool]]:
             if file.suffix.lower() in SUFFIXES
             and not any(part.startswith(".") for part in file.relative_to(path).parts)
         )
-        if not files:
-            raise SuiteError([Mistake(target, "the folder holds no suites")])
         return [(file, target if path == builtin else str(file), False) for file in files]
-    if not os.path.exists(path):
-        nearby = [str(file) for file in path.parent.glob("*.y*ml")] if os.path.isdir(path.parent) else []
-        raise SuiteError(
-            [
-                Mistake(
-                    target,
-                    f"no such file, folder or built-in suite{suggest(target, [*builtin_suites(), *nearby])}",
-                )
-            ]
-        )
-    return [(path, target, True)]
+    return [(path, target, True)] if os.path.exists(path) else []
+
+
+def _nothing_at(target: str) -> Mistake:
+    if os.path.isdir(target):
+        return Mistake(target, "the folder holds no suites, and no files in a format that opvet imports")
+    parent = Path(target).parent
+    nearby = [str(file) for file in parent.glob("*.y*ml")] if os.path.isdir(parent) else []
+    return Mistake(target, f"no such file, folder or built-in suite{suggest(target, [*builtin_suites(), *nearby])}")
 
 
 def _clashes(tests: list[Test]) -> Iterator[Mistake]:
@@ -86,5 +106,6 @@ def _clashes(tests: list[Test]) -> Iterator[Mistake]:
     for test in tests:
         other = first.setdefault((test.origin.suite, test.origin.test), test)
         if other.document is not test.document:
-            message = f"{other.origin.location} has the same suite and test name; give this file its own `suite:`"
+            remedy = "give this file its own `suite:`" if test.path else "name each in a suite with `from:`"
+            message = f"{other.origin.location} has the same suite and test name; {remedy}"
             yield test.document.mistake(test.path, message)

@@ -1,5 +1,6 @@
 """A tensor as a suite writes it: a shape, literal values, or a file."""
 
+import json
 import math
 import re
 from pathlib import Path
@@ -11,10 +12,11 @@ from google.protobuf.message import DecodeError
 
 from opvet.core.data import Data
 from opvet.core.dtypes import BOOL, NAMES, Array, DType, Shape, convert, is_float, parse_dtype, value_range
-from opvet.core.errors import InvalidCase, require
+from opvet.core.errors import InvalidCase, SuiteError, require
 from opvet.suite import limits
 from opvet.suite.expressions import Variables, expression
 from opvet.suite.schema import InputSpec, ValuesSpec, brief, parse_data, validated
+from opvet.suite.texts import read_text
 
 _SIZES_WITH_X = re.compile(r"(?!0x)\d+(\s*[x×]\s*\d+)+")
 
@@ -138,10 +140,22 @@ def literal_array(values: Any, dtype: DType) -> Array:
     return result
 
 
+def _json_tensor(path: Path, stated: DType | None) -> Array:
+    """Its `type` is only how it was stored: int32 may stand for int8."""
+    written = json.loads(read_text(path))
+    require(isinstance(written, dict) and {"type", "data"} <= written.keys(), 'a tensor has a "type" and "data"')
+    dtype = parse_dtype(written["type"]) if stated is None else stated
+    values = np.array(written["data"])
+    is_exact = values.dtype.kind in ("if" if is_float(dtype) else "b" if dtype == BOOL else "i")
+    return literal_array(values if is_exact else written["data"], dtype)
+
+
 def read_tensor(path: Path, stated: DType | None) -> Array:
-    """A .npy file or an ONNX TensorProto."""
-    require(path.suffix.lower() in (".npy", ".pb"), f"'{path.name}' is not a .npy or .pb file", "file")
+    """A .npy file, an ONNX TensorProto or a TOSA JSON tensor."""
+    require(path.suffix.lower() in (".npy", ".pb", ".json"), f"'{path.name}' is not a .npy, .pb or .json file", "file")
     try:
+        if path.suffix.lower() == ".json":
+            return _json_tensor(path, stated)
         if path.suffix.lower() == ".pb":
             proto = onnx.load_tensor(path)
             require(not proto.external_data, "its data is in another file")
@@ -151,7 +165,7 @@ def read_tensor(path: Path, stated: DType | None) -> Array:
                 array = np.lib.format.read_array(file, allow_pickle=False)
     except OSError as error:
         raise InvalidCase(f"cannot read '{path}': {error.strerror}", "file") from None
-    except (ValueError, TypeError, KeyError, MemoryError, DecodeError) as error:
+    except (ValueError, TypeError, KeyError, MemoryError, RecursionError, DecodeError, SuiteError) as error:
         raise InvalidCase(f"cannot read '{path}': {error}", "file") from None
     if array.dtype.kind == "V" and array.dtype not in NAMES:
         # numpy saves bfloat16, float8 and int4 as plain bytes.
