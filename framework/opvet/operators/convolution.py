@@ -12,7 +12,7 @@ from opvet.core.approx import unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers
 from opvet.core.draw import Draw
-from opvet.core.dtypes import DTYPES, Array, Shape, kind_of
+from opvet.core.dtypes import Array, Shape
 from opvet.core.errors import require
 from opvet.core.operator import Operator, own_signature
 from opvet.core.precision import arithmetic, widen
@@ -21,6 +21,7 @@ from opvet.core.signature import Attribute
 from opvet.core.sums import dot
 from opvet.core.tiles import Tiles, boxes
 from opvet.operators.common import require_one_kind, require_shape, with_headroom
+from opvet.operators.matrix import BYTE_TYPES, require_short_integers, sample_byte_type
 from opvet.operators.windows import (
     AUTO_PAD,
     Axis,
@@ -119,6 +120,10 @@ def conv_integer_bias(
     yield from correlate(x, weights, start, axes, case.attrs["group"], None if x_zero is None else widen(x_zero))
 
 
+def conv_integer(case: Case, x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None) -> Tiles:
+    yield from conv_integer_bias(case, x, w, None, x_zero, w_zero)
+
+
 def conv_transpose(case: Case, x: Array, w: Array, bias: Array | None = None) -> Tiles:
     """Outputs that are a whole stride apart meet the same taps, so each such phase is a plain convolution."""
     groups, axes = case.attrs["group"], transposed_axes(case, x.shape[2:], w.shape[2:])
@@ -196,6 +201,7 @@ def conv_shape(case: Case, x: Tensor, w: Tensor, bias: Tensor | None = None) -> 
 def conv_integer_shape(
     case: Case, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None
 ) -> Shape:
+    require_short_integers(x, w)
     require_shape(x_zero, (), (1,))
     require_shape(w_zero, (), (1,), w.shape[:1])
     return conv_shape(case, x, w)
@@ -250,10 +256,18 @@ def sample_conv(draw: Draw, *, transposed: bool = False) -> dict[str, Any]:
     return {"inputs": inputs, "attrs": attrs}
 
 
+def sample_conv_integer(draw: Draw) -> dict[str, Any]:
+    test = sample_conv(draw)
+    x, w = test["inputs"][:2]
+    operands = [{"shape": x, "dtype": sample_byte_type(draw)}, {**w, "dtype": draw.pick(BYTE_TYPES)}]
+    return {**test, "inputs": [*operands, *([[], draw.pick(([], w["shape"][:1]))] if draw.chance(0.7) else [])]}
+
+
 def _sample_conv_integer_bias(draw: Draw) -> dict[str, Any]:
     test = sample_conv(draw)
     x, w = test["inputs"][:2]
-    is_narrow = kind_of(DTYPES[draw.dtype]) == "int" and DTYPES[draw.dtype].itemsize == 1
+    is_narrow = draw.dtype in BYTE_TYPES
+    x = {"shape": x, "dtype": draw.dtype if is_narrow else "int16"}
     bias = {"shape": w["shape"][:1], "dtype": "int32" if is_narrow else "int64"}
     return {**test, "inputs": [x, w, bias, *([[], []] if is_narrow and draw.chance() else [])]}
 
@@ -280,6 +294,17 @@ OPERATORS = [
         choices={"auto_pad": AUTO_PAD},
         products=lambda case: case.input(0).size * _length(case),
         sample=lambda draw: sample_conv(draw, transposed=True),
+    ),
+    Operator(
+        "ConvInteger",
+        conv_integer,
+        rounded,
+        shapes=conv_integer_shape,
+        dtype="uint8",
+        choices={"auto_pad": AUTO_PAD},
+        since=10,
+        products=conv_products,
+        sample=sample_conv_integer,
     ),
     Operator(
         "ConvIntegerBias",

@@ -23,6 +23,7 @@ from opvet.operators.common import (
     with_headroom,
 )
 
+BYTE_TYPES = ("int8", "uint8")
 _OPERAND_ELEMENTS = 1 << 21
 
 
@@ -104,9 +105,16 @@ def _require_same_length(a: Tensor, in_a: int, b: Tensor, in_b: int) -> None:
         require(False, message, "inputs", b.name)
 
 
+def require_short_integers(*operands: Tensor) -> None:
+    for operand in operands:
+        message = f"{operand.name} is quantised, so it has 32 bits at most"
+        require(operand.dtype.itemsize < 8, message, "inputs", operand.name)
+
+
 def matmul_integer_shape(
     case: Case, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Shape:
+    require_short_integers(a, b)
     require_shape(a_zero, (), (1,), a.shape[-2:-1], (*a.shape[:-1], 1))
     require_shape(b_zero, (), (1,), *([b.shape[-1:], (*b.shape[:-2], 1, b.shape[-1])] if b.ndim > 1 else []))
     return matmul_shape(case, a, b)
@@ -145,13 +153,17 @@ def sample_matmul(draw: Draw) -> dict[str, Any]:
     return {"inputs": [a, {"shape": b, "constant": draw.chance()}]}
 
 
-def _sample_matmul_integer(draw: Draw) -> dict[str, Any]:
+def sample_byte_type(draw: Draw) -> str:
+    return draw.dtype if draw.dtype in BYTE_TYPES else draw.pick(BYTE_TYPES)
+
+
+def sample_matmul_integer(draw: Draw) -> dict[str, Any]:
     a, b = sample_matmul(draw)["inputs"]
     per_column = b["shape"][-1:] if len(b["shape"]) == 2 and draw.chance() else []
     return {
         "inputs": [
-            a,
-            {**b, "dtype": draw.pick(("int8", "uint8"))},
+            {"shape": a, "dtype": sample_byte_type(draw)},
+            {**b, "dtype": draw.pick(BYTE_TYPES)},
             *([[], per_column] if draw.chance() else []),
         ]
     }
@@ -202,6 +214,7 @@ OPERATORS = [
         shapes=matmul_integer_shape,
         dtype="uint8",
         products=matmul_products,
-        sample=_sample_matmul_integer,
+        since=10,
+        sample=sample_matmul_integer,
     ),
 ]

@@ -1,28 +1,33 @@
-"""Normalisations."""
+"""Normalisations with a learnt scale."""
 
 import math
+from functools import partial
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opvet.core.allowance import rounded
-from opvet.core.approx import Approx, Operand, function, unspecified
+from opvet.core.approx import Approx, Operand, approx, factor, function, unspecified
 from opvet.core.case import Case, Tensor
-from opvet.core.data import uniform
+from opvet.core.data import log_uniform, uniform
 from opvet.core.draw import Draw
 from opvet.core.dtypes import FLOAT32, FLOAT64, Array, DType, Shape
+from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.core.precision import arithmetic, computing_with
+from opvet.core.precision import arithmetic, widen
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE, ONNX_TYPES
 from opvet.core.sums import mean
-from opvet.core.tiles import tiled
-from opvet.operators.common import checked_axis, require_broadcasts_to
+from opvet.core.tiles import TILE_ELEMENTS, Tiles, boxes, part_of, tiled
+from opvet.operators.common import checked_axis, require_broadcasts_to, require_shape
+from opvet.operators.intermediates import narrowed_to, stored_in_range
 
 
 class Standardised(NamedTuple):
     values: Approx
     mean: Approx
     inverse_deviation: Approx
+    variance: Approx
 
 
 def inverse_root(x: Operand) -> Approx:
@@ -40,7 +45,7 @@ def standardised(x: Array, axes: tuple[int, ...], epsilon: float) -> Standardise
     first_order = 2 * np.sqrt(variance.value) * centre.worst / math.sqrt(max(length, 1))
     variance = variance.loosened(centre.worst**2 + first_order + 3 * arithmetic().unit * variance.value)
     inverse = inverse_root(variance + epsilon)
-    return Standardised(deviations * inverse, centre, inverse)
+    return Standardised(deviations * inverse, centre, inverse, variance)
 
 
 def scaled_and_shifted(values: Approx, scale: Operand, bias: Operand | None) -> Approx:
@@ -49,7 +54,8 @@ def scaled_and_shifted(values: Approx, scale: Operand, bias: Operand | None) -> 
 
 
 def stash_type(case: Case) -> DType:
-    return DTYPE_OF_ONNX_TYPE[case.attrs["stash_type"]]
+    """The type of the statistics, even of a float64 input. An operator without the attribute loses nothing."""
+    return DTYPE_OF_ONNX_TYPE.get(case.attrs.get("stash_type", 0), FLOAT64)
 
 
 def _first_axis(case: Case) -> int:
@@ -59,12 +65,70 @@ def _first_axis(case: Case) -> int:
 @tiled(_first_axis)
 def layer_normalization(case: Case, x: Array, scale: Array, bias: Array | None = None) -> tuple[Approx, ...]:
     axes = tuple(range(_first_axis(case), x.ndim))
-    settings = arithmetic()
-    # The statistics of even a float64 input are in the stash type.
-    with computing_with(settings._replace(registers=FLOAT32) if stash_type(case) != FLOAT64 else settings):
+    with narrowed_to(stash_type(case)):
         rows = standardised(x, axes, case.attrs["epsilon"])
-    statistics = (unspecified(part, x.size == 0) for part in rows[1:])
+    statistics = (unspecified(part, x.size == 0) for part in (rows.mean, rows.inverse_deviation))
     return scaled_and_shifted(rows.values, scale, bias), *statistics
+
+
+@tiled(_first_axis)
+def rms_normalization(case: Case, x: Array, scale: Array) -> Approx:
+    axes = tuple(range(_first_axis(case), x.ndim))
+    with narrowed_to(stash_type(case)):
+        mean_square = mean(x * x, axes, keepdims=True)
+        mean_square = mean_square.loosened(3 * arithmetic().unit * mean_square.value)
+        values = x * inverse_root(mean_square + case.attrs["epsilon"])
+    return scaled_and_shifted(values, scale, None)
+
+
+def group_normalization(case: Case, x: Array, scale: Array, bias: Array) -> Tiles:
+    """InstanceNormalization is the case of one channel to a group."""
+    if not x.size:
+        yield (), widen(x)
+        return
+    groups = case.attrs.get("num_groups", x.shape[1])
+    width, pixels = x.shape[1] // groups, math.prod(x.shape[2:])
+    # Before opset 21 there is one scale and one bias to a group, not to a channel.
+    scale, bias = (widen(each).reshape(groups, -1, 1) for each in (scale, bias))
+    for batch, cut in boxes((len(x), groups), TILE_ELEMENTS // (width * pixels)):
+        box = batch, slice(cut.start * width, cut.stop * width)
+        part = widen(x[box])
+        with narrowed_to(stash_type(case)):
+            values = standardised(part.reshape(len(part), -1, width, pixels), (2, 3), case.attrs["epsilon"]).values
+        yield box, scaled_and_shifted(values, scale[cut], bias[cut]).moved(methodcaller("reshape", part.shape))
+
+
+def batch_normalization(case: Case, x: Array, *per_channel: Array) -> Tiles:
+    parameters = [widen(each).reshape(-1, *[1] * (x.ndim - 2)) for each in per_channel]
+    if not case.attrs.get("training_mode"):
+        yield from _with_given_statistics(x, *parameters, epsilon=case.attrs["epsilon"])
+        return
+    scale, bias, *running = parameters
+    axes = tuple(axis for axis in range(x.ndim) if axis != 1)
+    batch = standardised(widen(x), axes, case.attrs["epsilon"])
+    momentum = factor(case.attrs["momentum"])
+    updated = (
+        ((old * momentum).stored() + (stored_in_range(new) * (1 - momentum).stored()).stored()).moved(np.ravel)
+        for old, new in zip(running, (batch.mean, batch.variance), strict=True)
+    )
+    yield (), (scaled_and_shifted(batch.values, scale, bias), *(unspecified(each, not x.size) for each in updated))
+
+
+def _with_given_statistics(
+    x: Array, scale: Array, bias: Array, centre: Array, variance: Array, *, epsilon: float
+) -> Tiles:
+    """Most kernels fold the parameters into x·gain + offset, which errs by the size of x and of the mean."""
+    inverse = stored_in_range(inverse_root((approx(variance) + epsilon).stored()))
+    gain = stored_in_range(inverse * scale)
+    offset = stored_in_range(bias - stored_in_range(centre * gain))
+    for box in boxes(x.shape, TILE_ELEMENTS):
+        here = partial(part_of, box=box, rank=x.ndim)
+        values = widen(x[box])
+        bound = (stored_in_range(values * gain.moved(here)) + offset.moved(here)).bound
+        if arithmetic().thorough:
+            centred = stored_in_range(approx(values) - here(centre))
+            bound = np.fmax(bound, scaled_and_shifted(centred * inverse.moved(here), here(scale), here(bias)).bound)
+        yield box, Approx((values - here(centre)) * here(gain.value) + here(bias), bound)
 
 
 def _layer_shapes(case: Case, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Shape]:
@@ -73,6 +137,30 @@ def _layer_shapes(case: Case, x: Tensor, scale: Tensor, bias: Tensor | None = No
     require_broadcasts_to(bias, x.shape)
     per_row = (*x.shape[:axis], *[1] * (x.ndim - axis))
     return [x.shape, per_row, per_row]
+
+
+def _rms_shape(case: Case, x: Tensor, scale: Tensor) -> Shape:
+    return _layer_shapes(case, x, scale)[0]
+
+
+def _group_shape(case: Case, x: Tensor, scale: Tensor, bias: Tensor) -> Shape:
+    require(x.ndim > 1, f"{x.name} needs a batch axis and a channel axis", "inputs", x.name)
+    count = x.shape[1]
+    if (groups := case.attrs.get("num_groups")) is not None:
+        message = f"num_groups {groups} does not divide {count} channels"
+        require(groups > 0 and count % groups == 0, message, "attrs", "num_groups")
+        count = groups if case.opset < 21 else count
+    require_shape(scale, (count,))
+    require_shape(bias, (count,))
+    return x.shape
+
+
+def _batch_shapes(case: Case, x: Tensor, *per_channel: Tensor) -> list[Shape]:
+    require(x.ndim > 0, "X needs a batch axis", "inputs", "X")
+    channels = x.shape[1:2] or (1,)
+    for tensor in per_channel:
+        require_shape(tensor, channels)
+    return [x.shape, channels, channels] if case.attrs.get("training_mode") else [x.shape]
 
 
 def _sample_layer(draw: Draw) -> dict[str, Any]:
@@ -85,9 +173,42 @@ def _sample_layer(draw: Draw) -> dict[str, Any]:
     }
 
 
+def _sample_rms(draw: Draw) -> dict[str, Any]:
+    test = _sample_layer(draw)
+    return {"inputs": test["inputs"][:2], "attrs": test["attrs"]}
+
+
+def _sample_channels(draw: Draw, channels: int, parameters: list[int], **attrs: Any) -> dict[str, Any]:
+    shape = [draw.size(1, 3), channels, draw.size(2, 17), *draw.shape(0, 2, empty=False, most=17)]
+    constant = draw.chance()
+    return {
+        "inputs": [shape, *({"shape": [size], "constant": constant} for size in parameters)],
+        "attrs": {"epsilon": draw.pick((1e-5, 1e-3, 0.1)), **attrs},
+    }
+
+
+def _sample_instance(draw: Draw) -> dict[str, Any]:
+    channels = draw.size(1, 33)
+    return _sample_channels(draw, channels, [channels] * 2)
+
+
+def _sample_group(draw: Draw) -> dict[str, Any]:
+    groups, width = draw.size(1, 8), draw.size(1, 5)
+    return _sample_channels(draw, groups * width, [groups * (width if draw.opset >= 21 else 1)] * 2, num_groups=groups)
+
+
+def _sample_batch(draw: Draw) -> dict[str, Any]:
+    channels = draw.size(1, 33)
+    if draw.opset < 14 or draw.chance(0.7):
+        return _sample_channels(draw, channels, [channels] * 4)
+    test = _sample_channels(draw, channels, [channels] * 4, training_mode=1, momentum=draw.pick((0.9, 0.25)))
+    return {**test, "outputs": ["running_mean", "running_var"]}
+
+
 STASH_TYPES = (ONNX_TYPES[FLOAT32], ONNX_TYPES[FLOAT64])
 # Away from zero and one, so that a scale that is dropped or misplaced shows.
 SCALE_DATA = uniform(0.5, 2, signed=True)
+SHIFT_DATA = uniform(-1, 1)
 
 OPERATORS = [
     Operator(
@@ -96,8 +217,53 @@ OPERATORS = [
         rounded,
         shapes=_layer_shapes,
         types=lambda case: (case.input(0).dtype, stash_type(case), stash_type(case)),
-        data={"Scale": SCALE_DATA},
+        data={"Scale": SCALE_DATA, "B": SHIFT_DATA},
         choices={"stash_type": STASH_TYPES},
+        since=17,
         sample=_sample_layer,
+    ),
+    Operator(
+        "RMSNormalization",
+        rms_normalization,
+        rounded,
+        shapes=_rms_shape,
+        data={"scale": SCALE_DATA},
+        choices={"stash_type": STASH_TYPES},
+        since=23,
+        sample=_sample_rms,
+    ),
+    Operator(
+        "InstanceNormalization",
+        group_normalization,
+        rounded,
+        shapes=_group_shape,
+        data={"scale": SCALE_DATA, "B": SHIFT_DATA},
+        since=6,
+        sample=_sample_instance,
+    ),
+    Operator(
+        "GroupNormalization",
+        group_normalization,
+        rounded,
+        shapes=_group_shape,
+        data={"scale": SCALE_DATA, "bias": SHIFT_DATA},
+        choices={"stash_type": STASH_TYPES},
+        since=18,
+        sample=_sample_group,
+    ),
+    Operator(
+        "BatchNormalization",
+        batch_normalization,
+        rounded,
+        shapes=_batch_shapes,
+        # The names of the statistics changed in opset 14.
+        data={
+            "scale": SCALE_DATA,
+            **dict.fromkeys(("B", "mean", "input_mean"), SHIFT_DATA),
+            **dict.fromkeys(("var", "input_var"), log_uniform(0.01, 4)),
+        },
+        choices={"training_mode": (0, 1), "spatial": (1,)},
+        since=7,
+        sample=_sample_batch,
     ),
 ]

@@ -1,22 +1,24 @@
 """Pools."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from opvet.core.allowance import rounded
-from opvet.core.approx import Approx, either, unspecified
+from opvet.core.approx import Approx, either, function, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.draw import Draw
 from opvet.core.dtypes import Array, Shape, is_float, value_range
+from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.core.precision import widen
-from opvet.core.sums import Terms, accumulated
+from opvet.core.precision import arithmetic, widen
+from opvet.core.sums import Terms, accumulated, mean, total
 from opvet.core.tiles import TILE_ELEMENTS, Tiles, boxes, tiled
 from opvet.operators.common import with_headroom
+from opvet.operators.intermediates import stored_in_range
 from opvet.operators.windows import AUTO_PAD, Axis, reduce_windows, sample_window, window_axes, windows
 
 
@@ -88,6 +90,60 @@ def average_pool(case: Case, x: Array) -> Approx:
     return unspecified(reduce_windows(x, axes, np.add, 0).astype(np.longdouble) / counts, counts == 0)
 
 
+def lp_norm(x: Array, p: int, add_up: Callable[[Array], Approx]) -> Approx:
+    """The p-th root of the sums that `add_up` makes of |x|ᵖ."""
+    powers = stored_in_range(function(lambda values: np.abs(values) ** p, x))
+    sums = add_up(powers.value).loosened(add_up(powers.worst).value)
+    norm = function(lambda values: values ** (x.dtype.type(1) / p), stored_in_range(sums))
+    # The exponent 1/p is itself rounded.
+    return norm.loosened(np.nan_to_num(np.abs(norm.value * np.log(norm.value)), posinf=0) * arithmetic().unit)
+
+
+@tiled(lambda case: 2)
+def lp_pool(case: Case, x: Array) -> Approx:
+    return lp_norm(x, case.attrs["p"], lambda powers: window_sums(powers, pool_axes(case)))
+
+
+def _spatial(x: Array) -> tuple[int, ...]:
+    return tuple(range(2, x.ndim))
+
+
+@tiled(lambda case: 2)
+def global_average_pool(case: Case, x: Array) -> Approx:
+    return mean(x, _spatial(x), keepdims=True)
+
+
+@tiled(lambda case: 2)
+def global_max_pool(case: Case, x: Array) -> Approx:
+    largest = x.max(_spatial(x), keepdims=True)
+    return unspecified(largest, largest != largest)
+
+
+@tiled(lambda case: 2)
+def global_lp_pool(case: Case, x: Array) -> Approx:
+    return lp_norm(x, case.attrs["p"], lambda powers: total(powers, _spatial(x), keepdims=True))
+
+
+def _check_power(case: Case) -> None:
+    require(case.attrs.get("p", 1) > 0, "p must be 1 or more", "attrs", "p")
+
+
+def _lp_pool_shape(case: Case, x: Tensor) -> Shape:
+    _check_power(case)
+    return pool_shape(case, x)
+
+
+def _global_shape(case: Case, x: Tensor) -> Shape:
+    _check_power(case)
+    require(x.ndim > 2, "X needs a batch axis, a channel axis and at least one more", "inputs", "X")
+    require(all(x.shape[2:]), f"X {list(x.shape)} has no pixels to pool", "inputs", "X")
+    return (*x.shape[:2], *[1] * (x.ndim - 2))
+
+
+def _sample_global(draw: Draw, **attrs: Any) -> dict[str, Any]:
+    return {"inputs": [[draw.size(0, 3), draw.size(1, 33), *draw.shape(1, 3, empty=False, most=300)]], "attrs": attrs}
+
+
 def sample_pool(draw: Draw, **attrs: Any) -> dict[str, Any]:
     sizes, kernel, window = sample_window(draw, dilations=draw.opset >= 19)
     if "pads" in window and draw.opset >= 19:
@@ -127,5 +183,26 @@ OPERATORS = [
         },
         choices={"auto_pad": AUTO_PAD, "ceil_mode": (0, 1), "count_include_pad": (0, 1)},
         sample=lambda draw: sample_pool(draw, count_include_pad=draw.integer(0, 1)),
+    ),
+    Operator(
+        "LpPool",
+        lp_pool,
+        rounded,
+        shapes=_lp_pool_shape,
+        choices={"auto_pad": AUTO_PAD, "ceil_mode": (0, 1)},
+        since=2,
+        sample=lambda draw: sample_pool(draw, p=draw.integer(1, 3)),
+    ),
+    Operator("GlobalAveragePool", global_average_pool, rounded, shapes=_global_shape, sample=_sample_global),
+    Operator(
+        "GlobalMaxPool", global_max_pool, rounded, shapes=_global_shape, kinds=("float", "int"), sample=_sample_global
+    ),
+    Operator(
+        "GlobalLpPool",
+        global_lp_pool,
+        rounded,
+        shapes=_global_shape,
+        since=2,
+        sample=lambda draw: _sample_global(draw, p=draw.integer(1, 3)),
     ),
 ]

@@ -7,15 +7,18 @@ import numpy as np
 from opvet.core.allowance import rounded
 from opvet.core.approx import Approx, approx, either, unspecified
 from opvet.core.case import Case, Tensor
-from opvet.core.data import Data, integers, uniform
+from opvet.core.data import Data, integers, log_uniform, uniform
 from opvet.core.draw import Draw
-from opvet.core.dtypes import DTYPES, Array, DType, Shape, float_format, is_float, round_to, value_range
+from opvet.core.dtypes import DTYPES, FLOAT32, Array, DType, Shape, float_format, is_float, round_to, value_range
 from opvet.core.errors import require
 from opvet.core.operator import Operator
 from opvet.core.precision import arithmetic, computing_with, widen
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE
 from opvet.core.tiles import TILE_ELEMENTS, Box, Tiles, boxes, within
 from opvet.operators.common import checked_axis, require_shape
+from opvet.operators.intermediates import stored_in_range
+
+_NEWER_TYPES = ("int16", "uint16", "int4", "uint4", "float8_e4m3fn", "float8_e5m2")
 
 
 def is_per_tensor(case: Case, scale: Tensor | Array) -> bool:
@@ -61,11 +64,33 @@ def quantised(real: Approx, zero_point: Any, dtype: DType) -> Approx:
     return unspecified(result, np.isnan(real.value))
 
 
-def _quotient(x: Array, scale: Array) -> Approx:
-    quotient = approx(x) / scale
+def saturated(real: Approx, zero_point: Any, dtype: DType) -> Approx:
+    """As `quantised`, for a float8 type as well."""
+    if not is_float(dtype):
+        return quantised(real, zero_point, dtype)
+    largest = float_format(dtype).largest
+    return Approx(np.clip(real.value + zero_point, -largest, largest), _doubt_within(real, largest))
+
+
+def _doubt_within(real: Approx, limit: float) -> Array:
+    """The allowance, less the part of it that lies beyond the limit."""
+    return np.fmax(real.worst - np.maximum(np.abs(real.value) - limit, 0), 0)
+
+
+def is_power_of_two(values: Array) -> Array:
+    return np.abs(np.frexp(values)[0]) == 0.5
+
+
+def _quotient(x: Array, scale: Approx) -> Approx:
+    quotient = x / scale
     # Dividing by a power of two is exact however it is done, so those ties must go to even.
-    quotient.bound = np.where(np.abs(np.frexp(scale)[0]) == 0.5, 0, quotient.bound)
-    return quotient.stored()
+    quotient.bound = np.where(is_power_of_two(scale.value), 0, quotient.bound)
+    return stored_in_range(quotient)
+
+
+def _converted(values: Array, dtype: DType) -> Approx:
+    """Values that a kernel may first convert to `dtype`. Overflowing it earns no room."""
+    return Approx(values, np.nan_to_num(np.abs(round_to(values, dtype) - values), posinf=0))
 
 
 def quantize_linear(case: Case, x: Array, scale: Array, zero_point: Array | None = None) -> Tiles:
@@ -77,18 +102,46 @@ def quantize_linear(case: Case, x: Array, scale: Array, zero_point: Array | None
     for box in boxes(x.shape, TILE_ELEMENTS):
         with computing_with(settings):
             values = widen(within(x, box)).astype(settings.work, copy=False)
-            real = _quotient(values, spread_over(case, scale, box).astype(settings.work, copy=False))
-        if x.dtype != division and is_float(division):
-            # The input is converted to the type of the division first.
-            real = real.loosened(np.abs(real.value * np.nan_to_num(round_to(values, division) / values - 1)))
+            steps = spread_over(case, scale, box).astype(settings.work, copy=False)
+            real = _quotient(values, approx(steps))
+        for given, operand in ((x, values), (scale, steps)):
+            if given.dtype != division and is_float(division):
+                share = np.nan_to_num(_converted(operand, division).bound / operand)
+                real = real.loosened(np.nan_to_num(np.abs(real.value * share)))
         offset = 0 if zero_point is None else spread_over(case, zero_point, box)
-        if not is_float(dtype):
-            yield box, quantised(real, offset, dtype)
-            continue
-        real.value = real.value + offset
-        if case.attrs.get("saturate", 1):
-            real.value = np.clip(real.value, -float_format(dtype).largest, float_format(dtype).largest)
-        yield box, real
+        if is_float(dtype) and not case.attrs.get("saturate", 1):
+            yield box, Approx(real.value + offset, real.bound)
+        else:
+            yield box, saturated(real, offset, dtype)
+
+
+def dequantize_linear(case: Case, x: Array, scale: Array, zero_point: Array | None = None) -> Tiles:
+    """The product is taken in the output's type."""
+    work, storage = arithmetic().work, arithmetic().storage
+    for box in boxes(x.shape, TILE_ELEMENTS):
+        levels = within(x, box).astype(work)
+        if zero_point is not None:
+            levels = levels - spread_over(case, zero_point, box)
+        steps = spread_over(case, scale, box)
+        if arithmetic().thorough:
+            yield box, _converted(levels, storage) * _converted(steps, storage)
+        else:
+            yield box, levels * steps
+
+
+def dynamic_quantize_linear(case: Case, x: Array) -> tuple[Approx, ...]:
+    dtype = case.outputs[0].dtype
+    low, high = x.min(initial=0), x.max(initial=0)
+    scale = (approx(high) - low) / 255 if high != low else approx(np.ones((), x.dtype))
+    zero_point = quantised(_quotient(np.asarray(-low), scale), 0, dtype)
+    real = _quotient(x, scale)
+    y = quantised(real, zero_point.value, dtype)
+    # A zero point within its allowance of a tie may fall either way, and every value moves with it.
+    for other in zero_point.others:
+        if other != zero_point.value:
+            y = either(y, *quantised(real, other, dtype).others)
+    is_open = not high - low <= float_format(FLOAT32).largest
+    return tuple(unspecified(each, is_open) for each in (y, scale, zero_point))
 
 
 def _quantised_type(case: Case) -> DType:
@@ -101,12 +154,24 @@ def _quantised_type(case: Case) -> DType:
     return zero_point.dtype
 
 
-def zero_point_data(case: Case, zero_point: Tensor) -> Data:
-    """Near the middle of the range, so that values fall on both sides. Float types have none."""
-    if is_float(zero_point.dtype):
+def _dequantised_type(case: Case) -> DType:
+    dtype = DTYPE_OF_ONNX_TYPE.get(case.attrs.get("output_dtype", 0), case.input(1).dtype)
+    require(is_float(dtype), "output_dtype must be a float type", "attrs", "output_dtype")
+    return dtype
+
+
+def _levels_data(case: Case, x: Tensor) -> Data:
+    if is_float(x.dtype):
+        return log_uniform(2**-10, 448, signed=True)
+    return integers(*value_range(x.dtype))
+
+
+def zero_point_data(case: Case, zero_point: Tensor, *, share: int = 8) -> Data:
+    """Near the middle of the range, so that values fall on both sides. Floats and wide integers have none."""
+    if is_float(zero_point.dtype) or zero_point.dtype.itemsize > 2:
         return integers(0, 0)
     low, high = value_range(zero_point.dtype)
-    middle, reach = (low + high + 1) // 2, (high - low) // 8
+    middle, reach = (low + high + 1) // 2, (high - low) // share
     return integers(middle - reach, middle + reach)
 
 
@@ -132,13 +197,17 @@ def sample_scales(draw: Draw) -> tuple[list[int], list[int], dict[str, Any]]:
 
 def _sample_quantize(draw: Draw) -> dict[str, Any]:
     shape, scale, attrs = sample_scales(draw)
-    types = [
-        "uint8",
-        "int8",
-        *(["int16", "uint16", "int4", "uint4", "float8_e4m3fn"] if draw.opset >= 21 else []),
-    ]
+    types = ["uint8", "int8", *(_NEWER_TYPES if draw.opset >= 21 else [])]
     zero_point = {"shape": scale, "dtype": draw.pick(types)} if draw.chance(0.8) else None
     return {"inputs": [shape, scale, zero_point], "attrs": attrs}
+
+
+def _sample_dequantize(draw: Draw) -> dict[str, Any]:
+    shape, scale, attrs = sample_scales(draw)
+    types = ["uint8", "int8", "int32", *(_NEWER_TYPES if draw.opset >= 21 else [])]
+    x = {"shape": shape, "dtype": draw.dtype if draw.dtype in types else draw.pick(types)}
+    scale_type = "float16" if draw.opset >= 19 and x["dtype"] != "int32" and draw.chance(0.3) else "float32"
+    return {"inputs": [x, {"shape": scale, "dtype": scale_type}, scale if draw.chance(0.7) else None], "attrs": attrs}
 
 
 OPERATORS = [
@@ -150,6 +219,31 @@ OPERATORS = [
         types=_quantised_type,
         natural={"y_zero_point": "uint8"},
         data={"y_scale": _scale_data, "y_zero_point": zero_point_data},
+        choices={"saturate": (0, 1)},
+        since=10,
         sample=_sample_quantize,
+    ),
+    Operator(
+        "DequantizeLinear",
+        dequantize_linear,
+        rounded,
+        shapes=quantised_shape,
+        types=_dequantised_type,
+        dtype="uint8",
+        natural={"x_scale": "float32"},
+        data={"x": _levels_data, "x_scale": log_uniform(0.002, 0.5), "x_zero_point": zero_point_data},
+        since=10,
+        sample=_sample_dequantize,
+    ),
+    Operator(
+        "DynamicQuantizeLinear",
+        dynamic_quantize_linear,
+        rounded,
+        shapes=lambda case, x: [x.shape, (), ()],
+        types=lambda case: (DTYPES["uint8"], FLOAT32, DTYPES["uint8"]),
+        # Lopsided, so that the zero point is not at the tie of 127.5.
+        data={"x": uniform(-1, 2)},
+        since=11,
+        sample=lambda draw: {"inputs": [{"shape": draw.shape(empty=False), "dtype": "float32"}]},
     ),
 ]

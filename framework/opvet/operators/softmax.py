@@ -1,10 +1,11 @@
 """Softmax and its relatives."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import rounded
+from opvet.core.allowance import exact, rounded
 from opvet.core.approx import Approx, Operand, approx, either, function, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import normal
@@ -15,6 +16,7 @@ from opvet.core.precision import arithmetic
 from opvet.core.sums import total
 from opvet.core.tiles import tiled
 from opvet.operators.common import checked_axis
+from opvet.operators.intermediates import stored_in_range
 
 
 def row_axes(case: Case) -> tuple[int, ...]:
@@ -27,22 +29,44 @@ def row_axes(case: Case) -> tuple[int, ...]:
 def shifted(logits: Operand, axes: tuple[int, ...]) -> Approx:
     """The logits less their largest. Some kernels subtract the log-sum-exp instead, which is rounded."""
     largest = approx(logits).value.max(axes, keepdims=True, initial=-np.inf)
-    return (logits - Approx(largest, np.abs(largest) * arithmetic().unit)).stored()
+    return stored_in_range(logits - Approx(largest, np.abs(largest) * arithmetic().unit))
 
 
 def probabilities(logits: Operand, axes: tuple[int, ...]) -> Approx:
     weights = function(np.exp, shifted(logits, axes)).stored()
-    return weights / total(weights, axes, keepdims=True).stored()
+    return weights / stored_in_range(total(weights, axes, keepdims=True))
 
 
 @tiled(lambda case: row_axes(case)[0])
 def softmax(case: Case, x: Array) -> Approx:
     axes = row_axes(case)
-    result = probabilities(x, axes)
+    return _with_infinite_rows(probabilities(x, axes), x, axes, masked=0)
+
+
+@tiled(lambda case: row_axes(case)[0])
+def log_softmax(case: Case, x: Array) -> Approx:
+    axes = row_axes(case)
+    gaps = shifted(x, axes)
+    weights = function(np.exp, gaps).stored()
+    normaliser = function(np.log, stored_in_range(total(weights, axes, keepdims=True))).stored()
+    return _with_infinite_rows(gaps - normaliser, x, axes, masked=-np.inf)
+
+
+@tiled(lambda case: row_axes(case)[0])
+def hardmax(case: Case, x: Array) -> Approx:
+    axes = row_axes(case)
+    rows = x.reshape(*x.shape[: axes[0]], math.prod(x.shape[axis] for axis in axes), *x.shape[axes[-1] + 1 :])
+    result = np.zeros_like(rows)
+    if x.size:
+        np.put_along_axis(result, rows.argmax(axes[0], keepdims=True), 1, axes[0])
+    return unspecified(result.reshape(x.shape), np.isnan(x).any(axes, keepdims=True))
+
+
+def _with_infinite_rows(result: Approx, x: Array, axes: tuple[int, ...], *, masked: float) -> Approx:
     largest = x.max(axes, keepdims=True, initial=-np.inf)
     if np.isinf(largest).any():
-        # A fully masked row is NaN by the formula and zero in kernels that guard it.
-        result = either(result, np.where(largest == -np.inf, 0, result.value))
+        # A fully masked row is NaN by the formula and has probability zero in kernels that guard it.
+        result = either(result, np.where(largest == -np.inf, masked, result.value))
         # Beside +inf, the formula gives zeros and the usual shift by the largest gives NaN.
         result = unspecified(result, largest == np.inf)
     return result
@@ -60,4 +84,6 @@ def sample_rows(draw: Draw) -> dict[str, Any]:
 
 OPERATORS = [
     Operator("Softmax", softmax, rounded, shapes=row_shape, data={"*": normal(0, 3)}, sample=sample_rows),
+    Operator("LogSoftmax", log_softmax, rounded, shapes=row_shape, data={"*": normal(0, 3)}, sample=sample_rows),
+    Operator("Hardmax", hardmax, exact, shapes=row_shape, sample=sample_rows),
 ]

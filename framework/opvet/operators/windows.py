@@ -54,13 +54,19 @@ def stated_axes(case: Case, sizes: Shape, kernel: Sequence[int]) -> list[Axis]:
     require(len(kernel) == rank, f"the kernel has {len(kernel)} axes and the input {rank} spatial ones", "inputs")
     require(min(kernel) > 0, f"the kernel {list(kernel)} is empty", "inputs")
     pads = per_axis(case, "pads", 2 * rank, 0, 0)
-    require(case.attrs["auto_pad"] == "NOTSET" or not any(pads), "pads cannot go with auto_pad", "attrs", "pads")
+    require(
+        case.attrs.get("auto_pad", "NOTSET") == "NOTSET" or not any(pads),
+        "pads cannot go with auto_pad",
+        "attrs",
+        "pads",
+    )
     strides, dilations = per_axis(case, "strides", rank, 1, 1), per_axis(case, "dilations", rank, 1, 1)
     rows = zip(sizes, kernel, strides, dilations, pads[:rank], pads[rank:], strict=True)
     return [Axis._make((*row, 0)) for row in rows]
 
 
 def split_padding(total: int, auto_pad: str) -> tuple[int, int]:
+    """ONNX's formulas can give a negative total, yet its pads are never negative. That pads nothing here."""
     less = max(total, 0) // 2
     more = max(total, 0) - less
     return (less, more) if auto_pad == "SAME_UPPER" else (more, less)
@@ -149,6 +155,10 @@ def sample_window(draw: Draw, *, dilations: bool = True) -> tuple[list[int], lis
         attrs["dilations"] = gaps
     if draw.chance(0.3):
         attrs["auto_pad"] = draw.pick(AUTO_PAD[1:])
+        if attrs["auto_pad"] != "VALID":
+            # A stride beyond the window can make the padding negative, which ONNX leaves open.
+            extents = [(k - 1) * gap + 1 for k, gap in zip(kernel, gaps, strict=True)]
+            attrs["strides"] = list(map(min, attrs["strides"], extents))
     else:
         attrs["pads"] = [draw.integer(0, k - 1) for k in kernel * 2]
     return sizes, kernel, attrs
