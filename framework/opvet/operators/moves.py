@@ -1,0 +1,95 @@
+"""What the operators that only move values have in common."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opvet.core.allowance import exact
+from opvet.core.approx import Operand, approx
+from opvet.core.case import Case, Tensor
+from opvet.core.draw import Draw
+from opvet.core.dtypes import Array
+from opvet.core.errors import require
+from opvet.core.operator import Operator
+from opvet.core.signature import onnx_signature
+from opvet.core.tiles import TILE_ELEMENTS, Tiles, boxes, within
+
+Test = dict[str, Any]
+
+
+def movement(name: str, move: Callable[..., Operand], shapes: Callable[..., Any], **details: Any) -> Operator:
+    """An exact operator whose `move` works on the inputs in their own types, since nothing needs widening."""
+
+    def reference(case: Case, *inputs: Array | None) -> Tiles:
+        result = approx(move(case, *inputs))
+        for box in boxes(result.value.shape, 4 * TILE_ELEMENTS):
+            yield box, result.moved(partial(within, box=box))
+
+    return Operator(name, reference, exact, shapes=shapes, **{"kinds": ("float", "int", "bool"), **details})
+
+
+def listed(case: Case, name: str, given: Array | None) -> list[Any] | None:
+    """A list that is an input at newer opsets and an attribute at older ones."""
+    if given is None:
+        return case.attrs.get(name)
+    require(given.ndim == 1, f"{name} must be a list, not of shape {list(given.shape)}", "inputs", name)
+    return given.tolist()
+
+
+def place_of(case: Case, name: str) -> tuple[str, str]:
+    """Where a test writes such a list."""
+    return "attrs" if name in case.attrs else "inputs", name
+
+
+def sizes_in(case: Case, name: str, given: Array, least: int = 0) -> list[int]:
+    sizes = listed(case, name, given) or []
+    require(min(sizes, default=least) >= least, f"{name} must be at least {least}, not {sizes}", "inputs", name)
+    return sizes
+
+
+def require_rank(tensor: Tensor, least: int, most: int = 64) -> None:
+    wanted = f"{least}" if least == most else f"at least {least}"
+    message = f"{tensor.name} needs {wanted} axes, not shape {list(tensor.shape)}"
+    require(least <= tensor.ndim <= most, message, "inputs", tensor.name)
+
+
+def require_one_value(tensor: Tensor | Array | None, name: str) -> None:
+    require(tensor is None or (tensor.size == 1 and tensor.ndim < 2), f"{name} must be one value", "inputs", name)
+
+
+def require_one_type(*tensors: Tensor | None) -> None:
+    given = [tensor for tensor in tensors if tensor is not None]
+    names = " and ".join(tensor.name for tensor in given)
+    require(len({tensor.dtype for tensor in given}) == 1, f"{names} must have the same dtype", "inputs")
+
+
+def replaced(shape: Sequence[int], axis: int, *sizes: int) -> tuple[int, ...]:
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def along(values: Array, axis: int, rank: int) -> Array:
+    """A vector, shaped to broadcast along one axis."""
+    return np.reshape(values, replaced([1] * rank, axis, len(values)))
+
+
+def has_attribute(draw: Draw, op: str, name: str) -> bool:
+    return name in (onnx_signature(op, draw.opset).attrs or ())
+
+
+def signed(draw: Draw, axis: int, rank: int) -> int:
+    """The axis, counted from the back half of the time where the opset allows it."""
+    return axis - rank if draw.opset >= 11 and draw.chance() else axis
+
+
+def sampled(draw: Draw, op: str, tensors: list[Any], attrs: Test | None = None, **lists: Any) -> Test:
+    """A test with each of `lists` as the attribute or the input, fed or constant, that it is at the opset."""
+    names = [parameter.name for parameter in onnx_signature(op, draw.opset).inputs]
+    inputs, attrs, is_constant = dict(zip(names, tensors, strict=False)), dict(attrs or {}), draw.chance()
+    for name, values in lists.items():
+        if values is not None and name in names:
+            inputs[name] = {"values": values, "constant": is_constant}
+        elif values is not None:
+            attrs[name] = values
+    return {"inputs": inputs, "attrs": attrs}

@@ -1,0 +1,346 @@
+"""Operators that cut, join, repeat and pad."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opvet.core.allowance import exact
+from opvet.core.approx import Operand, either
+from opvet.core.case import Case, Tensor
+from opvet.core.data import Data, integers
+from opvet.core.draw import Draw
+from opvet.core.dtypes import Array, Shape, convert
+from opvet.core.errors import require
+from opvet.core.operator import Operator
+from opvet.core.tiles import TILE_ELEMENTS, Tiles, boxes, within
+from opvet.operators.common import broadcast, checked_axes, checked_axis, require_shape
+from opvet.operators.moves import (
+    Test,
+    has_attribute,
+    listed,
+    movement,
+    place_of,
+    replaced,
+    require_one_type,
+    require_one_value,
+    require_rank,
+    sampled,
+    signed,
+    sizes_in,
+)
+
+Margins = list[tuple[int, int]]  # what each axis gains at its start and its end; less than 0 crops
+
+
+def _concat_shape(case: Case, *inputs: Tensor) -> Shape:
+    require(None not in inputs, "Concat cannot omit an input", "inputs")
+    require_one_type(*inputs)
+    first, axis = inputs[0], checked_axis(case.attrs["axis"], inputs[0].ndim)
+    for tensor in inputs:
+        require_rank(tensor, first.ndim, first.ndim)
+        require_shape(tensor, replaced(first.shape, axis, tensor.shape[axis]))
+    return replaced(first.shape, axis, sum(tensor.shape[axis] for tensor in inputs))
+
+
+def _sample_concat(draw: Draw) -> Test:
+    shape = draw.shape(1, most=256)
+    axis = draw.integer(0, len(shape) - 1)
+    inputs = [list(replaced(shape, axis, draw.size(0, 33))) for _ in range(draw.pick((1, 2, 2, 3, 5, 9)))]
+    return {"inputs": inputs, "attrs": {"axis": signed(draw, axis, len(shape))}}
+
+
+def _split_shapes(case: Case, x: Tensor, given: Array | None = None) -> list[Shape]:
+    axis = checked_axis(case.attrs["axis"], x.ndim)
+    length, parts = x.shape[axis], listed(case, "split", given)
+    require(not parts or "num_outputs" not in case.attrs, "split cannot go with num_outputs", "attrs", "num_outputs")
+    if not parts:
+        count = case.attrs.get("num_outputs", 0) if case.opset >= 18 else len(case.outputs)
+        wanted = "num_outputs" if case.opset >= 18 else "a list of `outputs`"
+        require(0 < count <= 1 << 16, f"Split needs split or {wanted}, for 1 to 65,536 parts", "attrs")
+        most = -(-length // count)
+        parts = [most] * (count - 1) + [length - most * (count - 1)]
+        is_valid = parts[-1] == most or (case.opset >= 18 and parts[-1] >= 0)
+        require(is_valid, f"an axis of {length} does not split into {count} parts", "inputs")
+    message = f"split {parts} does not add up to an axis of {length}"
+    require(sum(parts) == length and min(parts) >= 0, message, *place_of(case, "split"))
+    return [replaced(x.shape, axis, part) for part in parts]
+
+
+def split(case: Case, x: Array, given: Array | None = None) -> Tiles:
+    axis = case.attrs["axis"] % x.ndim
+    cuts = np.cumsum([tensor.shape[axis] for tensor in case.outputs])[:-1]
+    for box in boxes(x.shape[:axis], 4 * TILE_ELEMENTS * int(np.prod(x.shape[:axis])) // max(x.size, 1)):
+        yield box, np.split(within(x, box), cuts, axis)
+
+
+def _sample_split(draw: Draw) -> Test:
+    shape, count = draw.shape(1, most=256), draw.integer(1, 5)
+    axis = draw.integer(0, len(shape) - 1)
+    attrs = {"axis": signed(draw, axis, len(shape))}
+    if has_attribute(draw, "Split", "num_outputs") and draw.chance():
+        most = draw.size(1, 33)
+        shape[axis] = most * count - draw.integer(0, min(count, most) - 1)
+        return {"inputs": [shape], "attrs": {**attrs, "num_outputs": count}}
+    parts = [draw.size(0, 33) for _ in range(count)]
+    return sampled(draw, "Split", [list(replaced(shape, axis, sum(parts)))], attrs, split=parts)
+
+
+_SLICE_LISTS = ("starts", "ends", "axes", "steps")
+
+
+def _kept_ranges(case: Case, shape: Shape, *given: Array | None) -> list[range]:
+    lists = [listed(case, name, values) for name, values in zip(_SLICE_LISTS, (*given, *[None] * 4), strict=False)]
+    starts, ends = lists[0] or [], lists[1] or []
+    axes = range(len(starts)) if lists[2] is None else lists[2]
+    steps = [1] * len(starts) if lists[3] is None else lists[3]
+    is_even = len(starts) == len(ends) == len(axes) == len(steps)
+    require(is_even, "starts, ends, axes and steps must be equally long", *place_of(case, "starts"))
+    require(all(steps), "a step cannot be 0", "inputs", "steps")
+    kept = [range(size) for size in shape]
+    counted = checked_axes(axes, len(shape), *place_of(case, "axes"))
+    for axis, start, end, step in zip(counted, starts, ends, steps, strict=True):
+        size, is_backward = shape[axis], step < 0
+        # Unlike numpy, ONNX moves a start that lies before the axis onto its first element, even going backward.
+        start = min(max(start + size * (start < 0), 0), size - is_backward)
+        end = min(max(end + size * (end < 0), -is_backward), size - is_backward)
+        kept[axis] = range(start, end, step)
+    return kept
+
+
+def slice_(case: Case, x: Array, *given: Array | None) -> Array:
+    kept = _kept_ranges(case, x.shape, *given)
+    return within(x, tuple(slice(each.start, each.stop if each.stop >= 0 else None, each.step) for each in kept))
+
+
+def _sample_slice(draw: Draw) -> Test:
+    shape = draw.shape(1)
+    axes = draw.subset(range(len(shape)), 1)
+    steps = [draw.pick((1, 1, 2, 3, -1, -2, 7)) if draw.opset >= 10 else 1 for _ in axes]
+    starts, ends = [], []
+    for axis, step in zip(axes, steps, strict=True):
+        size = shape[axis]
+        start, end = sorted((draw.integer(0, size), draw.integer(0, size + 1)), reverse=step < 0)
+        starts.append(start - size * draw.integer(0, 1))
+        ends.append(draw.pick((end, end - size, 2**63 - 1 if step > 0 else -(2**63))))
+    axes = [signed(draw, axis, len(shape)) for axis in axes]
+    return sampled(
+        draw, "Slice", [shape], starts=starts, ends=ends, axes=axes, steps=steps if steps != [1] * len(axes) else None
+    )
+
+
+def _sample_expand(draw: Draw) -> Test:
+    shape = draw.shape()
+    return sampled(draw, "Expand", [draw.broadcastable(shape)], shape=draw.broadcastable(shape))
+
+
+def _tiled_shape(case: Case, x: Tensor, given: Array) -> Shape:
+    repeats = sizes_in(case, "repeats", given)
+    require(len(repeats) == x.ndim, f"repeats needs {x.ndim} values, not {len(repeats)}", "inputs", "repeats")
+    return tuple(size * count for size, count in zip(x.shape, repeats, strict=True))
+
+
+def _sample_tile(draw: Draw) -> Test:
+    shape = draw.shape(1, most=256)
+    return sampled(draw, "Tile", [shape], repeats=[draw.size(0, 3) for _ in shape])
+
+
+def _pad_margins(case: Case, rank: int, given: Array | None, given_axes: Array | None) -> Margins:
+    pads, axes = listed(case, "pads", given) or [], listed(case, "axes", given_axes)
+    counted = range(rank) if axes is None else checked_axes(axes, rank, "inputs", "axes")
+    message = f"pads needs {2 * len(counted)} values, not {len(pads)}"
+    require(len(pads) == 2 * len(counted), message, *place_of(case, "pads"))
+    by_axis = {axis: (pads[i], pads[i + len(counted)]) for i, axis in enumerate(counted)}
+    return [by_axis.get(axis, (0, 0)) for axis in range(rank)]
+
+
+def _padded_shape(
+    case: Case, x: Tensor, pads: Array | None = None, value: Tensor | None = None, axes: Array | None = None
+) -> Shape:
+    mode, place = case.attrs["mode"], place_of(case, "pads")
+    require(mode != "wrap" or case.opset >= 19, "mode wrap needs opset 19", "attrs", "mode")
+    require_one_value(value, "constant_value")
+    require_one_type(x, value)
+    shape = []
+    for size, (before, after) in zip(x.shape, _pad_margins(case, x.ndim, pads, axes), strict=True):
+        shape.append(size + before + after)
+        require(shape[-1] >= 0, f"pads of {before} and {after} take more than an axis of {size} has", *place)
+        has_source = mode == "constant" or not shape[-1] or size + min(before, 0) + min(after, 0) > 0
+        require(has_source, f"mode {mode} has nothing to repeat in an empty axis", *place)
+    return tuple(shape)
+
+
+def _filled(x: Array, margins: Margins, value: Array) -> Array:
+    result = np.full([size + sum(margin) for size, margin in zip(x.shape, margins, strict=True)], value, x.dtype)
+    inside = _cropped(x, margins)
+    box = tuple(slice(max(b, 0), max(b, 0) + size) for size, (b, _) in zip(inside.shape, margins, strict=True))
+    within(result, box)[...] = inside
+    return result
+
+
+def _cropped(x: Array, margins: Margins) -> Array:
+    cuts = (slice(max(-b, 0), max(size + min(a, 0), 0)) for size, (b, a) in zip(x.shape, margins, strict=True))
+    return within(x, tuple(cuts))
+
+
+def _continued(x: Array, margins: Margins, mode: str) -> Array:
+    for axis, (before, after) in enumerate(margins):
+        if before or after:
+            size = x.shape[axis]
+            places = np.arange(-before, size + after)
+            if mode == "reflect":
+                places = size - 1 - np.abs(places % max(2 * size - 2, 1) - (size - 1))
+            x = np.take(x, places, axis, mode="wrap" if mode == "wrap" else "clip")
+    return x
+
+
+def pad(
+    case: Case, x: Array, pads: Array | None = None, value: Array | None = None, axes: Array | None = None
+) -> Operand:
+    mode, margins = case.attrs["mode"], _pad_margins(case, x.ndim, pads, axes)
+    if mode == "constant" or not case.outputs[0].size:
+        fill = convert(np.array(case.attrs.get("value", 0)), x.dtype) if value is None else value.reshape(())
+        return _filled(x, margins, fill)
+    result = _continued(_cropped(x, margins), [(max(b, 0), max(a, 0)) for b, a in margins], mode)
+    # ONNX does not say whether an axis that is cropped at one end is cropped before the other end is padded.
+    return either(result, _continued(x, margins, mode)) if any(b * a < 0 for b, a in margins) else result
+
+
+def _sample_pad(draw: Draw) -> Test:
+    mode = draw.pick(("constant", "constant", "edge", "reflect", "wrap")[: 4 + (draw.opset >= 19)])
+    shape = draw.shape(1, empty=mode == "constant", most=512)
+    axes = draw.subset(range(len(shape)), 1) if draw.opset >= 18 and draw.chance(0.3) else None
+    sizes = [shape[axis] for axis in axes or range(len(shape))]
+    # Most kernels reflect only once, and so not beyond what a crop at the other end leaves.
+    crops = [size // 3 if draw.chance(0.2) else 0 for size in sizes]
+    reach = [min(size - crop - 1, 3) if mode == "reflect" else 3 for size, crop in zip(sizes, crops, strict=True)]
+    pads = [draw.integer(-crop, most) for crop, most in zip(crops * 2, reach * 2, strict=True)]
+    axes = axes and [signed(draw, axis, len(shape)) for axis in axes]
+    test = sampled(draw, "Pad", [shape], {"mode": mode}, pads=pads, axes=axes)
+    if mode == "constant" and draw.opset >= 11 and draw.chance():
+        test["inputs"]["constant_value"] = []
+    return test
+
+
+def _centered_shape(case: Case, x: Tensor, given: Array) -> Shape:
+    sizes = sizes_in(case, "shape", given)
+    axes = checked_axes(case.attrs.get("axes", range(x.ndim)), x.ndim, "attrs", "axes")
+    require(len(sizes) == len(axes), f"shape needs {len(axes)} values, not {len(sizes)}", "inputs", "shape")
+    by_axis = dict(zip(axes, sizes, strict=True))
+    return tuple(by_axis.get(axis, size) for axis, size in enumerate(x.shape))
+
+
+def center_crop_pad(case: Case, x: Array, given: Array) -> Array:
+    gains = [new - old for new, old in zip(case.outputs[0].shape, x.shape, strict=True)]
+    return _filled(x, [(int(gain / 2), gain - int(gain / 2)) for gain in gains], np.zeros((), x.dtype))
+
+
+def _sample_center_crop_pad(draw: Draw) -> Test:
+    shape = draw.shape(1, empty=False, most=512)
+    axes = draw.subset(range(len(shape)), 1) if draw.chance() else None
+    sizes = [max(shape[axis] + draw.integer(-4, 4), 1) for axis in axes or range(len(shape))]
+    attrs = {"axes": [signed(draw, axis, len(shape)) for axis in axes]} if axes else {}
+    return sampled(draw, "CenterCropPad", [shape], attrs, shape=sizes)
+
+
+def _triangle_shape(case: Case, x: Tensor, k: Tensor | None = None) -> Shape:
+    require_rank(x, 2)
+    require_one_value(k, "k")
+    return x.shape
+
+
+def trilu(case: Case, x: Array, k: Array | None = None) -> Array:
+    rows, columns = x.shape[-2:]
+    diagonal = 0 if k is None else min(max(int(k.item()), -rows), columns)
+    kept = ~np.tri(rows, columns, diagonal - 1, bool) if case.attrs["upper"] else np.tri(rows, columns, diagonal, bool)
+    return np.where(kept, x, np.zeros((), x.dtype))
+
+
+def _diagonals(case: Case, tensor: Tensor) -> Data:
+    rows, columns = case.input(0).shape[-2:]
+    return integers(-(rows // 2), columns // 2)
+
+
+def _sample_trilu(draw: Draw) -> Test:
+    return {"inputs": [draw.shape(2), []][: draw.integer(1, 2)], "attrs": {"upper": draw.integer(0, 1)}}
+
+
+def _compressed_shape(case: Case, x: Tensor, given: Array) -> Shape:
+    require_rank(x, 1)
+    condition: Sequence[Any] = listed(case, "condition", given) or []
+    shape = x.shape if "axis" in case.attrs else (x.size,)
+    axis = checked_axis(case.attrs.get("axis", 0), len(shape))
+    require(len(condition) <= shape[axis], f"condition is longer than the axis of {shape[axis]}", "inputs", "condition")
+    return replaced(shape, axis, sum(condition))
+
+
+def _sample_compress(draw: Draw) -> Test:
+    shape = draw.shape(1, empty=False, most=512)
+    axis = draw.integer(0, len(shape) - 1)
+    attrs = {"axis": signed(draw, axis, len(shape))} if draw.chance(0.7) else {}
+    length = shape[axis] if draw.chance(0.7) else draw.integer(1, shape[axis])
+    return sampled(draw, "Compress", [shape], attrs, condition=[draw.chance(0.6) for _ in range(length)])
+
+
+OPERATORS = [
+    movement(
+        "Concat",
+        lambda case, *xs: np.concatenate(xs, case.attrs["axis"]),
+        _concat_shape,
+        since=4,
+        sample=_sample_concat,
+    ),
+    Operator("Split", split, exact, shapes=_split_shapes, static=("split",), since=2, sample=_sample_split),
+    movement(
+        "Slice",
+        slice_,
+        lambda case, x, *given: tuple(map(len, _kept_ranges(case, x.shape, *given))),
+        static=_SLICE_LISTS,
+        sample=_sample_slice,
+    ),
+    movement(
+        "Expand",
+        lambda case, x, given: np.broadcast_to(x, case.outputs[0].shape),
+        lambda case, x, given: broadcast(x.shape, tuple(sizes_in(case, "shape", given))),
+        static=("shape",),
+        since=8,
+        sample=_sample_expand,
+    ),
+    movement(
+        "Tile",
+        lambda case, x, repeats: np.tile(x, repeats.tolist()),
+        _tiled_shape,
+        static=("repeats",),
+        since=6,
+        sample=_sample_tile,
+    ),
+    movement(
+        "Pad",
+        pad,
+        _padded_shape,
+        static=("pads", "axes"),
+        choices={"mode": ("constant", "reflect", "edge", "wrap")},
+        since=2,
+        sample=_sample_pad,
+    ),
+    movement(
+        "CenterCropPad", center_crop_pad, _centered_shape, static=("shape",), since=18, sample=_sample_center_crop_pad
+    ),
+    movement(
+        "Trilu",
+        trilu,
+        _triangle_shape,
+        data={"k": _diagonals},
+        choices={"upper": (0, 1)},
+        since=14,
+        sample=_sample_trilu,
+    ),
+    movement(
+        "Compress",
+        lambda case, x, condition: np.compress(condition, x, case.attrs.get("axis")),
+        _compressed_shape,
+        static=("condition",),
+        since=9,
+        sample=_sample_compress,
+    ),
+]
