@@ -76,11 +76,20 @@ def matmul_integer(case: Case, a: Array, b: Array, a_zero: Array | None = None, 
 
 
 def gemm(case: Case, a: Array, b: Array, c: Array | None = None) -> Tiles:
+    b = b.T if case.attrs["transB"] else b
+    c = None if case.opset >= 29 and case.attrs["beta"] == 0 else c
+    if a.ndim > 1:
+        yield from _gemm_tiles(case, a.swapaxes(-1, -2) if case.attrs["transA"] else a, b, c)
+        return
+    for box, sums in _gemm_tiles(case, a[None], b, c):
+        yield box[1:], sums.moved(lambda array: array[0])
+
+
+def _gemm_tiles(case: Case, a: Array, b: Array, c: Array | None) -> Tiles:
     alpha, beta = case.attrs["alpha"], case.attrs["beta"]
-    a, b = (a.T if case.attrs["transA"] else a), (b.T if case.attrs["transB"] else b)
     for box in _blocks(a, b):
-        left, right = widen(a[box[0]]), widen(b[:, box[1]])
-        addend = None if c is None else widen(part_of(c, box, 2))
+        left, right = widen(a[box[:-1]]), widen(b[:, box[-1]])
+        addend = None if c is None else widen(part_of(c, box, a.ndim))
         if not is_float(a.dtype):
             yield box, dot(left * int(alpha), right, bias=None if addend is None else addend * int(beta))
         elif addend is None or beta == 1:
@@ -121,20 +130,21 @@ def matmul_integer_shape(
 
 
 def _gemm_shape(case: Case, a: Tensor, b: Tensor, c: Tensor | None = None) -> Shape:
-    require(a.ndim == b.ndim == 2, "Gemm takes two matrices; MatMul takes other ranks", "inputs")
+    is_matrix = b.ndim == 2 and (a.ndim > 0 if case.opset >= 29 else a.ndim == 2)
+    require(is_matrix, "Gemm takes two matrices; MatMul takes other ranks", "inputs")
     require_one_kind(a, b, c)
     for name in ("alpha", "beta"):
         is_whole = case.attrs[name].is_integer() and (case.attrs[name] >= 0 or a.dtype != np.uint64)
         require(is_float(a.dtype) or is_whole, f"an integer Gemm needs a whole {name}", "attrs", name)
-    rows, in_a = a.shape[::-1] if case.attrs["transA"] else a.shape
+    *rows, in_a = (*a.shape[:-2], *a.shape[:-3:-1]) if case.attrs["transA"] else a.shape
     in_b, columns = b.shape[::-1] if case.attrs["transB"] else b.shape
     _require_same_length(a, in_a, b, in_b)
-    require_broadcasts_to(c, (rows, columns))
-    return rows, columns
+    require_broadcasts_to(c, (*rows, columns))
+    return *rows, columns
 
 
 def _length(case: Case) -> int:
-    return case.input(0).shape[0 if case.attrs.get("transA") else -1]
+    return case.input(0).shape[-2:][0 if case.attrs.get("transA") else -1]
 
 
 def matmul_products(case: Case) -> int:

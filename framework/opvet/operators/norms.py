@@ -35,7 +35,7 @@ def mean_variance_normalization(case: Case, x: Array) -> Approx:
     mean_square = stored_in_range(mean(stored_in_range(approx(x) * x), axes, keepdims=True))
     variance = stored_in_range(mean_square - stored_in_range(centre * centre))
     variance.value = mean(deviations.value**2, axes, keepdims=True).value
-    result = deviations / (function(np.sqrt, variance).stored() + 1e-9)
+    result = deviations / (function(np.sqrt, variance).stored() + case.attrs.get("epsilon", 1e-9))
     return unspecified(result, variance.worst >= variance.value)
 
 
@@ -105,7 +105,6 @@ OPERATORS = [
         rounded,
         shapes=_mean_variance_shape,
         since=9,
-        until=28,
         sample=_sample_mean_variance,
     ),
     Operator("LpNormalization", lp_normalization, rounded, shapes=_lp_shape, choices={"p": (1, 2)}, sample=_sample_lp),

@@ -31,7 +31,7 @@ def pool_shape(case: Case, x: Tensor) -> Shape:
 
 
 def cell_counts(axes: Sequence[Axis], *, with_padding: bool = False) -> Array:
-    """How many cells each window holds. What `ceil_mode` adds beyond the padding never counts."""
+    """How many cells each window holds. What `ceil_mode` adds beyond the padding does not count."""
 
     def along(axis: Axis) -> Array:
         low, high = (-axis.before, axis.size + axis.after) if with_padding else (0, axis.size)
@@ -86,7 +86,11 @@ def average_pool(case: Case, x: Array) -> Approx:
     axes = pool_axes(case)
     counts = cell_counts(axes, with_padding=bool(case.attrs.get("count_include_pad")))
     if x.dtype.kind == "f":
-        return unspecified(window_sums(x, axes, x.dtype.type(1) / counts), counts == 0)
+        result = window_sums(x, axes, x.dtype.type(1) / counts)
+        if case.attrs.get("count_include_pad") and case.attrs.get("ceil_mode"):
+            # PyTorch does not count the overhang of the last window, and one of ONNX's own tests does.
+            result = either(result, result.value * counts / math.prod(axis.kernel for axis in axes))
+        return unspecified(result, counts == 0)
     return unspecified(reduce_windows(x, axes, np.add, 0).astype(np.longdouble) / counts, counts == 0)
 
 

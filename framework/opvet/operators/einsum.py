@@ -1,0 +1,212 @@
+"""Einsum, as a chain of matrix products."""
+
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opvet.core.allowance import rounded
+from opvet.core.approx import Approx, approx, integer_result
+from opvet.core.case import Case, Tensor
+from opvet.core.data import Data
+from opvet.core.draw import Draw
+from opvet.core.dtypes import Array, Shape, float_format, is_float
+from opvet.core.errors import require
+from opvet.core.operator import Operator
+from opvet.core.precision import arithmetic, widen
+from opvet.core.sums import dot, total
+from opvet.core.tiles import Tiles, boxes, within
+from opvet.operators.common import require_one_kind, with_headroom
+
+_TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
+_PATH = ("attrs", "equation")
+_OUTPUT_TILE = 1 << 18
+
+Labels = tuple[str, ...]  # a letter for each axis; those under an ellipsis are "...0", "...1" and so on
+
+
+class Equation(NamedTuple):
+    terms: list[Labels]
+    output: Labels
+    sizes: dict[str, int]
+
+
+class _Factor(NamedTuple):
+    labels: Labels
+    values: Approx
+
+
+def parse_equation(case: Case) -> Equation:
+    left, arrow, right = case.attrs["equation"].replace(" ", "").partition("->")
+    written, operands = left.split(","), [tensor for tensor in case.inputs if tensor is not None]
+    for term in (*written, right):
+        require(_TERM.fullmatch(term), f"'{term}' must be letters with at most one '...'", *_PATH)
+    message = f"the equation has {len(written)} term(s) for {len(operands)} input(s)"
+    require(len(written) == len(operands) == len(case.inputs), message, *_PATH)
+    hidden = set()
+    for term, tensor in zip(written, operands, strict=True):
+        spare = tensor.ndim - len(term.replace("...", ""))
+        require(spare >= 0 if "..." in term else spare == 0, f"'{term}' does not fit {list(tensor.shape)}", *_PATH)
+        hidden |= {spare} if "..." in term else set()
+    require(len(hidden) < 2, "every '...' must stand for the same number of axes", *_PATH)
+    ellipsis = tuple(f"...{i}" for i in range(max(hidden, default=0)))
+
+    def labels_of(term: str) -> Labels:
+        before, dots, after = term.partition("...")
+        return (*before, *(ellipsis if dots else ()), *after)
+
+    terms = list(map(labels_of, written))
+    sizes = _sizes(terms, operands)
+    once = sorted(letter for letter, count in Counter(left).items() if count == 1 and letter.isalpha())
+    output = labels_of(right) if arrow else (*ellipsis, *once)
+    is_valid = len(set(output)) == len(output) and set(output) <= set(sizes)
+    require(is_valid, f"'{right}' may name each of the inputs' letters once, and no others", *_PATH)
+    return Equation(terms, output, sizes)
+
+
+def _sizes(terms: list[Labels], operands: list[Tensor]) -> dict[str, int]:
+    """An axis of length 1 broadcasts between operands, but not along a diagonal."""
+    sizes: dict[str, int] = {}
+    for term, tensor in zip(terms, operands, strict=True):
+        own: dict[str, int] = {}
+        for label, size in zip(term, tensor.shape, strict=True):
+            known = sizes.get(label, 1)
+            fits = own.setdefault(label, size) == size and (1 in (size, known) or size == known)
+            require(fits, f"'{label[:3]}' has the lengths {known} and {size}", "inputs", tensor.name)
+            sizes[label] = size if known == 1 else known
+    return sizes
+
+
+def einsum(case: Case, *operands: Array) -> Tiles:
+    terms, output, sizes = parse_equation(case)
+    distinct = [tuple(dict.fromkeys(term)) for term in terms]
+    views = [
+        np.broadcast_to(_diagonal(x, term, labels), [sizes[label] for label in labels])
+        for x, term, labels in zip(operands, terms, distinct, strict=True)
+    ]
+    is_chain = _steps(distinct, output) > 1
+
+    def contracted(*arrays: Array) -> Approx:
+        return _contracted([_Factor(each, approx(x)) for each, x in zip(distinct, arrays, strict=True)], output)
+
+    for box in boxes(case.outputs[0].shape, _OUTPUT_TILE):
+        cuts = dict(zip(output, box, strict=True))
+        parts = [
+            widen(within(x, tuple(cuts.get(label, slice(None)) for label in labels)))
+            for x, labels in zip(views, distinct, strict=True)
+        ]
+        if is_chain and not is_float(operands[0].dtype):
+            yield box, integer_result(lambda *arrays: contracted(*arrays).value, *parts)
+            continue
+        result = contracted(*parts)
+        if is_chain and arithmetic().thorough:
+            # A kernel may take the steps in any order and store each, which costs a rounding of every term.
+            roundings = (_steps(distinct, output) - 1) * float_format(arithmetic().storage).unit
+            result = result.loosened(roundings * contracted(*map(np.abs, parts)).value)
+        yield box, result
+
+
+def _diagonal(x: Array, term: Labels, labels: Labels) -> Array:
+    strides = [sum(step for each, step in zip(term, x.strides, strict=True) if each == label) for label in labels]
+    if len(labels) == len(term):
+        return x
+    shape = [x.shape[term.index(label)] for label in labels]
+    return np.lib.stride_tricks.as_strided(x.view(f"u{x.itemsize}"), shape, strides, writeable=False).view(x.dtype)
+
+
+def _steps(terms: list[Labels], output: Labels) -> int:
+    """The products of pairs, and the sums over labels that one operand has to itself."""
+    counts = Counter(itertools.chain(output, *terms))
+    return len(terms) - 1 + sum(any(counts[label] == 1 for label in term) for term in terms)
+
+
+def _contracted(factors: list[_Factor], output: Labels) -> Approx:
+    def needed_beyond(*positions: int) -> set[str]:
+        return set(output).union(*(each.labels for i, each in enumerate(factors) if i not in positions))
+
+    def result_size(pair: tuple[int, int]) -> int:
+        sizes = {label: _extent(factors[i], (label,)) for i in pair for label in factors[i].labels}
+        return math.prod(sizes[label] for label in needed_beyond(*pair) & set(sizes))
+
+    factors = [_summed(each, needed_beyond(i)) for i, each in enumerate(factors)]
+    while len(factors) > 1:
+        i, j = min(itertools.combinations(range(len(factors)), 2), key=result_size)
+        product = _product(factors[i], factors[j], needed_beyond(i, j))
+        factors = [*factors[:i], *factors[i + 1 : j], *factors[j + 1 :], product]
+    return _grouped(factors[0], *((label,) for label in output))
+
+
+def _extent(factor: _Factor, labels: Sequence[str]) -> int:
+    return math.prod(factor.values.value.shape[factor.labels.index(label)] for label in labels)
+
+
+def _grouped(factor: _Factor, *groups: Labels) -> Approx:
+    """With one axis for each group of labels."""
+    order = [factor.labels.index(label) for group in groups for label in group]
+    shape = [_extent(factor, group) for group in groups]
+    return factor.values.moved(lambda array: array.transpose(order).reshape(shape))
+
+
+def _summed(factor: _Factor, kept: set[str]) -> _Factor:
+    axes = tuple(axis for axis, label in enumerate(factor.labels) if label not in kept)
+    labels = tuple(label for label in factor.labels if label in kept)
+    return _Factor(labels, total(factor.values, axes)) if axes else factor
+
+
+def _product(a: _Factor, b: _Factor, kept: set[str]) -> _Factor:
+    batch = tuple(label for label in a.labels if label in b.labels and label in kept)
+    inner = tuple(label for label in a.labels if label in b.labels and label not in kept)
+    rows = tuple(label for label in a.labels if label not in b.labels)
+    columns = tuple(label for label in b.labels if label not in a.labels)
+    shape = [_extent(b if label in columns else a, (label,)) for label in (*batch, *rows, *columns)]
+    sums = dot(_grouped(a, batch, rows, inner), _grouped(b, batch, inner, columns))
+    return _Factor((*batch, *rows, *columns), sums.moved(lambda array: array.reshape(shape)))
+
+
+def _shape(case: Case, *operands: Tensor) -> Shape:
+    require_one_kind(*operands)
+    message = "uint64 cannot be mixed with other integer types"
+    _, output, sizes = parse_equation(case)
+    require(len({tensor.dtype == np.uint64 for tensor in operands}) == 1, message, "inputs")
+    return tuple(sizes[label] for label in output)
+
+
+def _length(case: Case) -> int:
+    _, output, sizes = parse_equation(case)
+    return math.prod(size for label, size in sizes.items() if label not in output)
+
+
+def _data(case: Case, tensor: Tensor) -> Data:
+    return with_headroom(_length, factors=len(case.inputs))(case, tensor)
+
+
+def _sample(draw: Draw) -> dict[str, Any]:
+    count = draw.pick((1, 2, 2, 2, 3))
+    sizes = {letter: draw.size(1, 9 if count == 3 else 17) for letter in "ijkB"}
+    terms = [draw.subset("ijkB", 1)[:3] for _ in range(count)]
+    if draw.chance(0.15):
+        terms[0].append(terms[0][0])
+    batch = [draw.size(1, 3)] if draw.chance(0.25) else []
+    dots = "..." if batch else ""
+    equation = ",".join(dots + "".join(term) for term in terms)
+    if draw.chance(0.8):
+        equation += f"->{dots}{''.join(draw.subset(sorted(set().union(*terms))))}"
+    return {"inputs": [batch + [sizes[letter] for letter in term] for term in terms], "attrs": {"equation": equation}}
+
+
+OPERATORS = [
+    Operator(
+        "Einsum",
+        einsum,
+        rounded,
+        shapes=_shape,
+        data={"*": _data},
+        since=12,
+        products=lambda case: case.outputs[0].size * _length(case),
+        sample=_sample,
+    ),
+]

@@ -1,0 +1,94 @@
+"""Rotary position embeddings."""
+
+from typing import Any
+
+import numpy as np
+
+from opvet.core.allowance import rounded
+from opvet.core.approx import Approx, approx
+from opvet.core.case import Case, Tensor
+from opvet.core.data import Data, integers
+from opvet.core.draw import Draw
+from opvet.core.dtypes import Array, Shape
+from opvet.core.errors import require
+from opvet.core.operator import Operator
+from opvet.core.precision import widen
+from opvet.core.tiles import TILE_ELEMENTS, Tiles, boxes
+from opvet.operators.common import require_shape
+
+
+def _head_size(case: Case) -> int:
+    x = case.input(0)
+    return x.shape[3] if x.ndim == 4 else x.shape[2] // case.attrs["num_heads"]
+
+
+def rotary_embedding(case: Case, x: Array, cos: Array, sin: Array, positions: Array | None = None) -> Tiles:
+    if positions is not None:
+        is_inside = (positions >= 0) & (positions < len(cos))
+        require(is_inside.all(), f"position_ids must lie between 0 and {len(cos) - 1}", "inputs", "position_ids")
+    half, head_axis = cos.shape[-1], 1 if x.ndim == 4 else 2
+    if case.attrs["interleaved"]:
+        first, second = np.s_[..., 0 : 2 * half : 2], np.s_[..., 1 : 2 * half : 2]
+    else:
+        first, second = np.s_[..., :half], np.s_[..., half : 2 * half]
+    for box in boxes(x.shape[:-1], TILE_ELEMENTS // max(x.shape[-1], 1)):
+        tokens = (box[0], box[-1]) if positions is None else positions[box[0], box[-1]]
+        c, s = (np.expand_dims(widen(cache[tokens]), head_axis) for cache in (cos, sin))
+        part = widen(x[box])
+        heads = part if x.ndim == 4 else part.reshape(*part.shape[:2], case.attrs["num_heads"], _head_size(case))
+        a, b = approx(heads[first]), approx(heads[second])
+        real, imaginary = (a * c).stored() - (b * s).stored(), (a * s).stored() + (b * c).stored()
+        value, bound = heads.copy(), np.zeros_like(heads)
+        value[first], value[second] = real.value, imaginary.value
+        bound[first], bound[second] = real.bound, imaginary.bound
+        yield box, Approx(value.reshape(part.shape), bound.reshape(part.shape))
+
+
+def _shape(case: Case, x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor | None = None) -> Shape:
+    require(x.ndim in (3, 4), f"X must be 3-D or 4-D, not {list(x.shape)}", "inputs", "X")
+    if x.ndim == 3:
+        heads = case.attrs.get("num_heads", 0)
+        require(heads > 0 and x.shape[2] % heads == 0, f"a 3-D X needs a num_heads that divides {x.shape[2]}", "attrs")
+    size = _head_size(case)
+    rotated = case.attrs["rotary_embedding_dim"] or size
+    message = f"an even number of each head's {size} values must rotate, not {rotated}"
+    require(0 < rotated <= size and rotated % 2 == 0, message, "attrs", "rotary_embedding_dim")
+    tokens = (x.shape[0], x.shape[-2])
+    require_shape(positions, tokens)
+    rows = tokens if positions is None else (max(cos.shape[0], 1) if cos.ndim else 1,)
+    require_shape(cos, (*rows, rotated // 2))
+    require_shape(sin, cos.shape)
+    return x.shape
+
+
+def _positions_data(case: Case, positions: Tensor) -> Data:
+    return integers(0, case.input(1).shape[0] - 1)
+
+
+def _sample(draw: Draw) -> dict[str, Any]:
+    batch, heads, tokens, half = draw.size(1, 3), draw.size(1, 5), draw.size(1, 17), draw.size(1, 33)
+    attrs = {"interleaved": draw.integer(0, 1)}
+    size = 2 * half
+    if draw.chance(0.3):
+        size, attrs["rotary_embedding_dim"] = size + 2 * draw.size(1, 9), size
+    shape = [batch, heads, tokens, size]
+    if draw.chance():
+        shape, attrs["num_heads"] = [batch, tokens, heads * size], heads
+    if draw.chance():
+        return {"inputs": [shape, *[[batch, tokens, half]] * 2], "attrs": attrs}
+    cache = {"shape": [tokens + draw.size(0, 65), half], "constant": draw.chance()}
+    return {"inputs": [shape, cache, cache, [batch, tokens]], "attrs": attrs}
+
+
+OPERATORS = [
+    Operator(
+        "RotaryEmbedding",
+        rotary_embedding,
+        rounded,
+        shapes=_shape,
+        data={"position_ids": _positions_data},
+        choices={"interleaved": (0, 1)},
+        since=23,
+        sample=_sample,
+    ),
+]
