@@ -1,21 +1,31 @@
 """Elementwise arithmetic, with broadcasting."""
 
+import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from opvet.core.allowance import rounded
-from opvet.core.approx import Approx, approx, factor, integer_result, unspecified
+from opvet.core.approx import Approx, approx, either, factor, integer_result, unspecified
 from opvet.core.case import Case, Tensor
-from opvet.core.data import Data, integers, uniform
+from opvet.core.data import Data, integers, log_uniform, uniform
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array, Shape, is_float, value_range
+from opvet.core.dtypes import Array, Shape, float_format, is_float, value_range
 from opvet.core.errors import require
 from opvet.core.operator import Operator, own_signature
+from opvet.core.precision import arithmetic
 from opvet.core.signature import Attribute
 from opvet.core.tiles import elementwise
-from opvet.operators.common import broadcast_shape, require_one_kind, require_shape, with_headroom
+from opvet.operators.common import (
+    broadcast_shape,
+    require_broadcasts_to,
+    require_one_kind,
+    require_shape,
+    with_headroom,
+)
+from opvet.operators.functions import leaky
 
 
 def sample_broadcast(draw: Draw, count: int = 2) -> dict[str, Any]:
@@ -23,27 +33,122 @@ def sample_broadcast(draw: Draw, count: int = 2) -> dict[str, Any]:
     return {"inputs": [draw.broadcastable(shape) for _ in range(count)]}
 
 
-def _binary_shape(case: Case, a: Tensor, b: Tensor) -> Shape:
-    require_one_kind(a, b)
-    return broadcast_shape(case, a, b)
+def operands_shape(case: Case, *operands: Tensor | None) -> Shape:
+    require(None not in operands, f"{case.op} cannot omit an input", "inputs")
+    require_one_kind(*operands)
+    return broadcast_shape(case, *operands)
 
 
-def _correctly_rounded(name: str, compute: Callable[..., Array], data: Callable[[Case, Tensor], Data]) -> Operator:
-    @elementwise
+def broadcasting(name: str, reference: Callable[..., Any], **details: Any) -> Operator:
+    """An elementwise operator of several tensors. Before opset 7, ONNX broadcast by other rules."""
+    usual = {"allowance": rounded, "shapes": operands_shape, "since": 7, "sample": sample_broadcast}
+    return Operator(name, elementwise(reference), **{"kinds": ("float", "int"), **usual, **details})
+
+
+def _variadic(name: str, reference: Callable[..., Any], **details: Any) -> Operator:
+    def shape(case: Case, *operands: Tensor | None) -> Shape:
+        result = operands_shape(case, *operands)
+        for operand in operands if case.opset < 8 else ():
+            require_shape(operand, result)
+        return result
+
+    def sample(draw: Draw) -> dict[str, Any]:
+        count = draw.integer(1, 5)
+        return {"inputs": [draw.shape()] * count} if draw.opset < 8 else sample_broadcast(draw, count)
+
+    return broadcasting(name, reference, shapes=shape, since=6, sample=sample, **details)
+
+
+def _correctly_rounded(compute: Callable[..., Array]) -> Callable[..., Array | Approx]:
     def reference(case: Case, a: Array, b: Array) -> Array | Approx:
-        may_overflow = a.dtype.kind != "f" and case.outputs[0].dtype.itemsize >= 4
+        may_overflow = a.dtype.kind != "f" and max(case.input(0).dtype.itemsize, case.input(1).dtype.itemsize) >= 4
         return integer_result(compute, a, b) if may_overflow else compute(a, b)
 
-    return Operator(
-        name,
-        reference,
-        rounded,
-        shapes=_binary_shape,
-        kinds=("float", "int"),
-        since=7,
-        data={"*": data},
-        sample=sample_broadcast,
-    )
+    return reference
+
+
+def _difference_operand(case: Case, operand: Tensor) -> Data:
+    """An unsigned difference must not fall below zero."""
+    low, high = value_range(operand.dtype)
+    if low < 0:
+        return with_headroom(2)(case, operand)
+    return integers(high // 2, high) if operand.name == "A" else integers(0, high // 2)
+
+
+def divide(case: Case, a: Array, b: Array) -> Approx:
+    if a.dtype.kind == "f":
+        return approx(a) / b
+    overflows = (b == -1) & (a == value_range(case.outputs[0].dtype)[0]) & (a != 0)
+    return unspecified((a - np.fmod(a, b)) // b, (b == 0) | overflows)
+
+
+def modulo(case: Case, a: Array, b: Array) -> Approx:
+    return unspecified((np.fmod if case.attrs["fmod"] else np.mod)(a, b), a.dtype.kind != "f" and b == 0)
+
+
+def _divisor(case: Case, b: Tensor) -> Data:
+    """Never 0, nor the -1 that overflows the lowest integer."""
+    if is_float(b.dtype):
+        return log_uniform(0.05, 4, signed=True)
+    low, high = value_range(b.dtype)
+    return integers(2, math.isqrt(high) + 1, signed=low < 0)
+
+
+def _dividend(case: Case, a: Tensor) -> Data:
+    return uniform(-10, 10) if is_float(a.dtype) else integers(*value_range(a.dtype))
+
+
+def _sample_modulo(draw: Draw) -> dict[str, Any]:
+    return {**sample_broadcast(draw), "attrs": {"fmod": int("float" in draw.dtype or draw.chance())}}
+
+
+def _summed(*, averages: bool) -> Callable[..., Array | Approx]:
+    """In any order, and with each partial sum perhaps written in the tensors' type."""
+
+    def reference(case: Case, *terms: Array) -> Array | Approx:
+        count = len(terms)
+        divisor = count if averages else 1
+        value = reduce(np.add, terms) / divisor
+        if count <= 2 - averages:
+            return value
+        storage, registers = float_format(arithmetic().storage), float_format(arithmetic().registers)
+        size = reduce(np.add, (np.where(np.isfinite(term), np.abs(term), 0) for term in terms))
+        # A mean stores its last sum too, and rounds 1/count.
+        roundings = count - 2 + 2 * averages
+        underflow = count * max(storage.smallest_subnormal, registers.smallest_normal)
+        result = Approx(value, size * (roundings * (storage.unit + registers.unit) / divisor) + underflow)
+        if not (may_overflow := size > storage.largest).any():
+            return result
+        return either(result, *(np.where(may_overflow, end, value) for end in (np.inf, -np.inf, np.nan)))
+
+    return reference
+
+
+def _extreme(pick: np.ufunc) -> Callable[..., Array | Approx]:
+    def reference(case: Case, *operands: Array) -> Array | Approx:
+        result = np.asarray(reduce(pick, operands))
+        is_nan = result != result
+        # ONNX does not say how NaN compares, so beside one a kernel may pick any operand.
+        return either(result, *(np.where(is_nan, x, result) for x in operands)) if is_nan.any() else result
+
+    return reference
+
+
+def prelu(case: Case, x: Array, slope: Array) -> Approx:
+    if x.dtype.kind == "f":
+        return leaky(x, slope)
+    return integer_result(lambda values, slopes: np.where(values < 0, values * slopes, values), x, slope)
+
+
+def _prelu_shape(case: Case, x: Tensor, slope: Tensor) -> Shape:
+    require_one_kind(x, slope)
+    require_broadcasts_to(slope, x.shape)
+    return x.shape
+
+
+def _sample_prelu(draw: Draw) -> dict[str, Any]:
+    shape = draw.shape()
+    return {"inputs": [shape, draw.broadcastable(shape)]}
 
 
 @elementwise
@@ -102,8 +207,16 @@ def _sample_clip(draw: Draw) -> dict[str, Any]:
 
 
 OPERATORS = [
-    _correctly_rounded("Add", np.add, with_headroom(2)),
-    _correctly_rounded("Mul", np.multiply, with_headroom(1, factors=2)),
+    broadcasting("Add", _correctly_rounded(np.add), data={"*": with_headroom(2)}),
+    broadcasting("Sub", _correctly_rounded(np.subtract), data={"*": _difference_operand}),
+    broadcasting("Mul", _correctly_rounded(np.multiply), data={"*": with_headroom(1, factors=2)}),
+    broadcasting("Div", divide, data={"A": _dividend, "B": _divisor}),
+    broadcasting("Mod", modulo, data={"A": _dividend, "B": _divisor}, choices={"fmod": (0, 1)}, sample=_sample_modulo),
+    broadcasting("PRelu", prelu, shapes=_prelu_shape, data={"*": with_headroom(1, factors=2)}, sample=_sample_prelu),
+    _variadic("Sum", _summed(averages=False), kinds=("float",)),
+    _variadic("Mean", _summed(averages=True), kinds=("float",)),
+    _variadic("Max", _extreme(np.maximum)),
+    _variadic("Min", _extreme(np.minimum)),
     Operator(
         "Affine",
         affine,

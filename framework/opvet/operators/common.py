@@ -6,8 +6,14 @@ from typing import Any
 
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers, uniform
-from opvet.core.dtypes import Shape, kind_of, value_range
+from opvet.core.dtypes import DTYPES, Shape, float_format, kind_of, value_range
 from opvet.core.errors import InvalidCase, require
+from opvet.core.precision import arithmetic
+
+
+def storage_unit() -> float:
+    """The relative error of writing an intermediate in the tensors' own type."""
+    return float_format(arithmetic().storage).unit
 
 
 def same_shape(case: Case, x: Tensor, *others: Any) -> Shape:
@@ -51,8 +57,10 @@ def require_shape(tensor: Tensor | None, *shapes: Shape) -> None:
 
 
 def require_one_kind(*tensors: Tensor | None) -> None:
-    kinds = {kind_of(tensor.dtype) for tensor in tensors if tensor is not None}
-    require(len(kinds) == 1, "the operands must be all floats or all integers", "inputs")
+    dtypes = {tensor.dtype for tensor in tensors if tensor is not None}
+    require(len(set(map(kind_of, dtypes))) == 1, "the operands must be all floats or all integers", "inputs")
+    # numpy would combine them as floats.
+    require(DTYPES["uint64"] not in dtypes or len(dtypes) == 1, "uint64 does not mix with other types", "inputs")
 
 
 def checked_axis(axis: int, rank: int, *path: str) -> int:

@@ -7,20 +7,22 @@ from typing import Any
 import numpy as np
 
 from opvet.core.allowance import Allowance, rounded
-from opvet.core.approx import Approx, unspecified
+from opvet.core.approx import Approx, approx, either, function, unless_overflowed, unspecified
 from opvet.core.case import Case, Tensor
+from opvet.core.data import Data, integers, log_uniform, normal, uniform
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array, Shape
+from opvet.core.dtypes import FLOAT64, Array, DType, Shape, float_format, is_float, value_range
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.core.precision import widen
+from opvet.core.precision import arithmetic, widen
 from opvet.core.signature import onnx_signature
 from opvet.core.sums import mean, total
 from opvet.core.tiles import TILE_ELEMENTS, Tiles, boxes, within
-from opvet.operators.common import checked_axes, with_headroom
+from opvet.operators.common import checked_axes, storage_unit, with_headroom
 
-# Takes the values and the axes, and keeps the reduced axes at length 1.
-Reduce = Callable[[Array, tuple[int, ...]], Approx]
+Axes = tuple[int, ...]
+# Takes the values, the axes and the output's type, and keeps the reduced axes at length 1.
+Reduce = Callable[[Array, Axes, DType], Approx]
 
 
 def reduced_axes(case: Case, rank: int, given: Array | None) -> tuple[int, ...]:
@@ -41,20 +43,28 @@ def reduced_length(case: Case) -> int:
     return case.input(0).size // max(case.outputs[0].size, 1)
 
 
+def lanes(x: Array, axes: Axes) -> Tiles:
+    """Boxes that are whole along `axes`, each with its widened part of `x`."""
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    # Reducing a leading axis streams whole rows, which wants wider tiles.
+    least = 1 if x.ndim - 1 in axes else 64
+    for box in boxes(kept, max(TILE_ELEMENTS // max(_length(x, axes), 1), least)):
+        source = tuple(slice(0, x.shape[axis]) if axis in axes else cut for axis, cut in enumerate(box))
+        yield source, widen(within(x, source))
+
+
+def reduced_tiles(case: Case, x: Array, axes: Axes, reduce: Reduce) -> Tiles:
+    for box, part in lanes(x, axes):
+        result = reduce(part, axes, case.outputs[0].dtype)
+        if not case.attrs["keepdims"]:
+            result = result.moved(lambda array: array.squeeze(axes))
+            box = tuple(cut for axis, cut in enumerate(box) if axis not in axes)
+        yield box, result
+
+
 def reduction(name: str, reduce: Reduce, allowance: Allowance = rounded, **details: Any) -> Operator:
     def reference(case: Case, x: Array, given: Array | None = None) -> Tiles:
-        axes = reduced_axes(case, x.ndim, given)
-        kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-        length = math.prod(x.shape[axis] for axis in axes)
-        # Reducing a leading axis streams whole rows, which wants wider tiles.
-        least = 1 if x.ndim - 1 in axes else 64
-        for box in boxes(kept, max(TILE_ELEMENTS // max(length, 1), least)):
-            source = tuple(slice(None) if axis in axes else cut for axis, cut in enumerate(box))
-            result = reduce(widen(within(x, source)), axes)
-            if not case.attrs["keepdims"]:
-                result = result.moved(lambda array: array.squeeze(axes))
-                box = tuple(cut for axis, cut in enumerate(box) if axis not in axes)
-            yield box, result
+        yield from reduced_tiles(case, x, reduced_axes(case, x.ndim, given), reduce)
 
     def sample(draw: Draw) -> dict[str, Any]:
         shape = draw.shape()
@@ -71,17 +81,150 @@ def reduction(name: str, reduce: Reduce, allowance: Allowance = rounded, **detai
     )
 
 
-def _mean(x: Array, axes: tuple[int, ...]) -> Approx:
-    length = math.prod(x.shape[axis] for axis in axes)
-    if x.dtype.kind == "f":
-        result = mean(x, axes, keepdims=True)
-    else:
-        result = total(x, axes, keepdims=True)
-        result.value = result.value.astype(np.longdouble) / length
-    return unspecified(result, length == 0)
+def _length(x: Array, axes: Axes) -> int:
+    return math.prod(x.shape[axis] for axis in axes)
 
+
+def _overflows(estimate: Array, dtype: DType) -> Array:
+    """Whether a sum outgrows an integer accumulator, which has 32 bits at least."""
+    return np.abs(estimate) > max(value_range(dtype)[1], 2**31 - 1)
+
+
+def _sum(x: Array, axes: Axes, dtype: DType) -> Approx:
+    return total(x, axes, keepdims=True)
+
+
+def _mean(x: Array, axes: Axes, dtype: DType) -> Approx:
+    length = _length(x, axes)
+    if x.dtype.kind == "f":
+        return unspecified(mean(x, axes, keepdims=True), length == 0)
+    sums = total(x, axes, keepdims=True)
+    below, rest = np.divmod(sums.value, length)
+    above = below + (rest != 0)
+    result = either(Approx(np.where(below < 0, above, below), np.ceil(sums.worst / max(length, 1))), below, above)
+    return unspecified(result, _overflows(x.sum(axes, FLOAT64, keepdims=True), dtype) | (length == 0))
+
+
+def _sum_of(term: Callable[[Array], Array]) -> Reduce:
+    def reduce(x: Array, axes: Axes, dtype: DType) -> Approx:
+        result = total(term(x), axes, keepdims=True)
+        if x.dtype.kind == "f":
+            return result
+        return unspecified(result, _overflows(term(x.astype(FLOAT64)).sum(axes, keepdims=True), dtype))
+
+    return reduce
+
+
+def _sum_square(x: Array, axes: Axes, dtype: DType) -> Approx:
+    if x.dtype.kind != "f":
+        return _sum_of(np.square)(x, axes, dtype)
+    return total((approx(x) * x).stored(), axes, keepdims=True)
+
+
+def _l2(x: Array, axes: Axes, dtype: DType) -> Approx:
+    squares = _sum_square(x, axes, dtype).stored()
+    result = function(np.sqrt, squares, ulps=2)
+    return result if is_float(dtype) else unspecified(result, _overflows(squares.value, dtype))
+
+
+def _log_sum(x: Array, axes: Axes, dtype: DType) -> Approx:
+    sums = total(x, axes, keepdims=True).stored()
+    # A sum that is lost in its own error may come out zero or negative.
+    is_lost = (np.abs(sums.value) <= sums.worst) & np.isfinite(sums.value) & (x != 0).any(axes, keepdims=True)
+    return unspecified(function(np.log, sums), is_lost if is_float(dtype) else _overflows(sums.value, dtype))
+
+
+def log_sum_exp(x: Array, axes: Axes, dtype: DType | None = None) -> Approx:
+    largest = x.max(axes, keepdims=True, initial=-np.inf)
+    shift = np.where(np.isfinite(largest), largest, 0)
+    sums = total(function(np.exp, (approx(x) - shift).stored()).stored(), axes, keepdims=True)
+    result = function(np.log, sums).stored() + shift
+    # A kernel may shift by another amount, or by none, and so round other exponentials and another sum.
+    return result.loosened(np.abs(shift) * (4 * arithmetic().unit) + 2 * storage_unit())
+
+
+def _through_floats(reduce: Reduce) -> Reduce:
+    """For roots and logarithms, which ONNX takes in floats even of integers: in float32 for ReduceL2."""
+
+    def in_floats(x: Array, axes: Axes, dtype: DType) -> Approx:
+        if x.dtype.kind == "f":
+            return reduce(x, axes, dtype)
+        result = reduce(x.astype(FLOAT64), axes, dtype)
+        size = np.abs(result.value)
+        return unspecified(result.loosened(size * 2.0**-22), ~(size < float(value_range(dtype)[1])))
+
+    return in_floats
+
+
+def _product(x: Array, axes: Axes, dtype: DType) -> Approx:
+    value = np.asarray(x.prod(axes, keepdims=True))
+    if x.dtype.kind != "f":
+        estimate = x.prod(axes, FLOAT64, keepdims=True)
+        return unspecified(unless_overflowed(value, estimate), _overflows(estimate, dtype))
+    registers = float_format(arithmetic().registers)
+    # The largest and the smallest partial product that some order of the factors would reach.
+    sizes = np.where(np.isfinite(x) & (x != 0), np.abs(x), 1)
+    highest, lowest = (limit(sizes, 1).prod(axes, keepdims=True) for limit in (np.maximum, np.minimum))
+    may_overflow, may_vanish = highest > registers.largest, lowest < registers.smallest_normal
+    bound = np.abs(value) * (_length(x, axes) * registers.unit)
+    result = Approx(value, bound + np.where(may_vanish, highest * registers.smallest_normal, 0))
+    if not (may_overflow | may_vanish).any():
+        return result
+    meets_zero, meets_infinity = (mask.any(axes, keepdims=True) for mask in (x == 0, np.isinf(x)))
+    may_be_nan = (may_overflow | meets_infinity) & (may_vanish | meets_zero)
+    result = either(result, np.where(may_overflow, value * np.inf, value), np.where(may_be_nan, np.nan, value))
+    # There even the reference's range is too small.
+    return unspecified(result, (np.isinf(highest) | (lowest == 0)) & ~np.isnan(x).any(axes, keepdims=True))
+
+
+def _factors(case: Case, x: Tensor) -> Data:
+    """Their product stays in range, and is never zero."""
+    length = max(reduced_length(case), 1)
+    if is_float(x.dtype):
+        spread = math.exp(min(0.7, 20 / length))
+        return log_uniform(1 / spread, spread, signed=True)
+    low, high = value_range(x.dtype)
+    if (limit := int(high ** (1 / length) * 0.999)) > 1:
+        return integers(1, limit, signed=low < 0)
+    return integers(1, 1, signed=low < 0)._replace(special=(2, 3), special_share=high.bit_length() / (3 * length))
+
+
+def _extreme(pick: np.ufunc, skipping_nan: np.ufunc) -> Reduce:
+    def reduce(x: Array, axes: Axes, dtype: DType) -> Approx:
+        low, high = (-np.inf, np.inf) if is_float(dtype) else value_range(dtype)
+        start = low if pick is np.maximum else high
+        value = np.asarray(pick.reduce(x, axes, keepdims=True, initial=start))
+        if (value == value).all():
+            return Approx(value)
+        # ONNX does not say whether NaN wins or is skipped.
+        return either(value, skipping_nan.reduce(x, axes, keepdims=True, initial=start))
+
+    return reduce
+
+
+def _positive_terms(case: Case, x: Tensor) -> Data:
+    if is_float(x.dtype):
+        return uniform(0.1, 4)
+    return integers(1, max(value_range(x.dtype)[1] // max(reduced_length(case), 1), 1))
+
+
+def _logits(case: Case, x: Tensor) -> Data:
+    low, high = value_range(x.dtype)
+    return normal(0, 3) if is_float(x.dtype) else integers(max(low, -20), min(high // 2, 20))
+
+
+_TERMS = {"*": with_headroom(reduced_length)}
+_SQUARED_TERMS = {"*": with_headroom(reduced_length, factors=2)}
 
 OPERATORS = [
-    reduction("ReduceSum", lambda x, axes: total(x, axes, keepdims=True), data={"*": with_headroom(reduced_length)}),
-    reduction("ReduceMean", _mean, data={"*": with_headroom(reduced_length)}),
+    reduction("ReduceSum", _sum, data=_TERMS),
+    reduction("ReduceMean", _mean, data=_TERMS),
+    reduction("ReduceL1", _sum_of(np.abs), data=_TERMS),
+    reduction("ReduceSumSquare", _sum_square, data=_SQUARED_TERMS),
+    reduction("ReduceL2", _through_floats(_l2), data=_SQUARED_TERMS),
+    reduction("ReduceLogSum", _through_floats(_log_sum), data={"*": _positive_terms}),
+    reduction("ReduceLogSumExp", _through_floats(log_sum_exp), data={"*": _logits}),
+    reduction("ReduceProd", _product, data={"*": _factors}),
+    reduction("ReduceMax", _extreme(np.maximum, np.fmax)),
+    reduction("ReduceMin", _extreme(np.minimum, np.fmin)),
 ]

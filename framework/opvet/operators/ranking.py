@@ -1,0 +1,117 @@
+"""The positions of the largest or smallest values along an axis."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opvet.core.allowance import rounded
+from opvet.core.approx import Approx, either, unspecified
+from opvet.core.case import Case, Tensor
+from opvet.core.draw import Draw
+from opvet.core.dtypes import Array, DType, Shape
+from opvet.core.errors import require
+from opvet.core.operator import Operator
+from opvet.core.tiles import Tiles
+from opvet.operators.common import checked_axis, require_shape
+from opvet.operators.reduction import Axes, lanes, reduced_tiles
+
+_FLAG = (0, 1)
+
+
+def _axis(case: Case) -> int:
+    return checked_axis(case.attrs["axis"], case.input(0).ndim)
+
+
+def _arg_extreme(name: str, find: Callable[..., Any], skipping_nan: np.ufunc) -> Operator:
+    def reference(case: Case, x: Array) -> Tiles:
+        axis = _axis(case)
+
+        def position(values: Array, find: Callable[..., Any], last: bool) -> Array:
+            found = find(np.flip(values, axis) if last else values, axis, keepdims=True)
+            return values.shape[axis] - 1 - found if last else found
+
+        def reduce(values: Array, axes: Axes, dtype: DType) -> Approx:
+            last = case.attrs.get("select_last_index", 0)
+            result, is_nan = position(values, find, last), values != values
+            if not is_nan.any():
+                return Approx(result)
+            # ONNX does not say whether NaN wins or is skipped, and no NaN ties with another.
+            best = position(values == skipping_nan.reduce(values, axis, keepdims=True), np.argmax, last)
+            other_nan = np.where(is_nan.any(axis, keepdims=True), position(is_nan, np.argmax, not last), result)
+            return either(result, best, other_nan)
+
+        yield from reduced_tiles(case, x, (axis,), reduce)
+
+    choices = {"keepdims": _FLAG, "select_last_index": _FLAG}
+    return Operator(name, reference, rounded, shapes=_arg_shape, choices=choices, sample=_sample_arg)
+
+
+def _arg_shape(case: Case, x: Tensor) -> Shape:
+    axis = _axis(case)
+    require(x.shape[axis], f"{case.op} has no result along axis {axis}, which is empty", "inputs")
+    return (*x.shape[:axis], *(1,) * case.attrs["keepdims"], *x.shape[axis + 1 :])
+
+
+def _sample_lanes(draw: Draw) -> tuple[dict[str, Any], int]:
+    """An input, often with ties, and an axis of it that is not empty."""
+    shape = draw.shape(1)
+    axis = draw.axis(len(shape)) if draw.opset >= 11 else draw.integer(0, len(shape) - 1)
+    shape[axis] = shape[axis] or 1
+    return {"shape": shape, **({"data": {"integers": [0, 5]}} if draw.chance(0.4) else {})}, axis
+
+
+def _sample_arg(draw: Draw) -> dict[str, Any]:
+    x, axis = _sample_lanes(draw)
+    ties = {"select_last_index": draw.pick(_FLAG)} if draw.opset >= 12 else {}
+    return {"inputs": [x], "attrs": {"axis": axis, "keepdims": draw.pick(_FLAG), **ties}}
+
+
+def _ranks(case: Case, x: Array) -> Array:
+    """Positions from the best value to the worst. Of equal values, the first comes first."""
+    axis = _axis(case)
+    if not case.attrs.get("largest", 1):
+        return np.argsort(x, axis, kind="stable")
+    return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
+
+
+def top_k(case: Case, x: Array, k: Array | None = None) -> Tiles:
+    axis = _axis(case)
+    for box, part in lanes(x, (axis,)):
+        indices = _ranks(case, part).take(np.arange(case.outputs[0].shape[axis]), axis)
+        # NaN has no rank, and one is enough to upset a sort by comparisons.
+        has_nan = (part != part).any(axis, keepdims=True)
+        yield box, (unspecified(np.take_along_axis(part, indices, axis), has_nan), unspecified(indices, has_nan))
+
+
+def _top_k_shapes(case: Case, x: Tensor, given: Array | None = None) -> list[Shape]:
+    axis, path = _axis(case), ("attrs", "k") if given is None else ("inputs", "K")
+    if given is not None:
+        require_shape(case.input(1), (1,))
+    k = case.attrs["k"] if given is None else given.item()
+    require(0 <= k <= x.shape[axis], f"k must be from 0 to the axis's length, {x.shape[axis]}, not {k}", *path)
+    return [(*x.shape[:axis], k, *x.shape[axis + 1 :])] * 2
+
+
+def _sample_top_k(draw: Draw) -> dict[str, Any]:
+    x, axis = _sample_lanes(draw)
+    k = draw.size(1, x["shape"][axis])
+    if draw.opset < 10:
+        return {"inputs": [x], "attrs": {"axis": axis, "k": k}}
+    order = {"largest": draw.pick(_FLAG)} if draw.opset >= 11 else {}
+    return {"inputs": [x, {"values": [k]}], "attrs": {"axis": axis, **order}}
+
+
+OPERATORS = [
+    _arg_extreme("ArgMax", np.argmax, np.fmax),
+    _arg_extreme("ArgMin", np.argmin, np.fmin),
+    Operator(
+        "TopK",
+        top_k,
+        rounded,
+        shapes=_top_k_shapes,
+        static=("K",),
+        choices={"largest": _FLAG, "sorted": _FLAG},
+        sample=_sample_top_k,
+    ),
+]
