@@ -45,8 +45,10 @@ def _to_integer(x: Array, target: DType) -> Approx:
     def held(whole: Array) -> Array:
         return widen(convert(whole.astype(np.uint64 if high >= 2**63 else np.int64), target))
 
-    # ONNX's own reference has both truncated and rounded on the way to 4 bits.
-    readings = [np.trunc(x), np.rint(x)] if high < 16 else [np.trunc(x)]
+    readings = [np.trunc(x)]
+    if high < 16:
+        # C has no 4-bit cast to follow, and runtimes round to nearest there, with ties either way.
+        readings += [np.rint(x), np.trunc(x + np.copysign(0.5, x))]
     fits = np.all([(whole >= float(low)) & (whole < float(high + 1)) for whole in readings], axis=0)
     return unspecified(either(*map(held, readings)), ~fits)
 

@@ -11,7 +11,7 @@ from opvet.core.approx import Approx, approx, either, factor, function, integer_
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers, log_uniform, normal, uniform
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array, Shape, is_float, round_to, value_range
+from opvet.core.dtypes import FLOAT64, Array, Shape, is_float, round_to, value_range
 from opvet.core.errors import require
 from opvet.core.operator import Operator
 from opvet.core.precision import arithmetic
@@ -23,6 +23,7 @@ _ABSOLUTE_FLOOR = 32
 _LOGITS = normal(0, 3)
 _POSITIVE = log_uniform(1e-2, 1e2)
 _SLOPES = (0.01, 0.3, 1.0, 2.5, -1.5)
+_GELU_MODES = {"approximate": ("none", "tanh")}
 _NUMBERS = ("float", "int")
 
 Samples = Mapping[str, Sequence[Any]]
@@ -62,6 +63,8 @@ def _activation(
     evaluate: Callable[..., Array],
     samples: Samples | None = None,
     gain: Callable[..., Any] = lambda x, **attrs: 1.0,
+    *,
+    has_constants: bool = False,
     **details: Any,
 ) -> Operator:
     """A function composed of a few steps, of which one is only accurate beside 1 and then grows by `gain`."""
@@ -71,6 +74,9 @@ def _activation(
         settings = arithmetic()
         scale = np.maximum(np.abs(result.value), np.maximum(gain(x, **attrs), 1))
         result = result.loosened(scale * (_ABSOLUTE_FLOOR * settings.unit + 2 * storage_unit()))
+        if has_constants and settings.registers == FLOAT64:
+            # ONNX's own definition holds them in float32.
+            result = either(result, evaluate(x, **attrs, constant=np.float32))
         if np.isinf(x).any():
             # The formula may multiply infinity by zero, where a careful kernel gives the limit.
             limit = evaluate(np.clip(x, -1e100, 1e100), **attrs)
@@ -107,10 +113,14 @@ def softplus(x: Array) -> Array:
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
-def gelu(x: Array, approximate: str) -> Array:
+def gelu(x: Array, approximate: str, constant: Callable[[float], Any] = float) -> Array:
     if approximate == "tanh":
-        return x * sigmoid(np.sqrt(8 / np.pi) * x * (1 + 0.044715 * x * x))
+        return x * sigmoid(2 * math.sqrt(constant(2 / np.pi)) * x * (1 + constant(0.044715) * x * x))
     return x / 2 * _in_float64("erfc", x * -np.sqrt(0.5))
+
+
+def hard_swish(x: Array, constant: Callable[[float], Any] = float) -> Array:
+    return x * np.clip(x * constant(1 / 6) + 0.5, 0, 1)
 
 
 def elu(x: Array, alpha: float, gamma: float = 1) -> Array:
@@ -213,8 +223,8 @@ OPERATORS = [
     _activation("Elu", elu, {"alpha": _SLOPES}, lambda x, alpha: abs(alpha)),
     _activation("Selu", elu, {"alpha": _SLOPES, "gamma": (0.5, 3.0)}, lambda x, alpha, gamma: abs(alpha * gamma)),
     _activation("Celu", celu, {"alpha": (0.3, 2.5, -4.0)}, lambda x, alpha: abs(alpha), shapes=_celu_shape),
-    _activation("Gelu", gelu, {"approximate": ("none", "tanh")}, choices={"approximate": ("none", "tanh")}),
+    _activation("Gelu", gelu, _GELU_MODES, has_constants=True, choices=_GELU_MODES),
     _activation("Mish", lambda x: x * np.tanh(softplus(x))),
     _activation("Swish", lambda x, alpha: x * sigmoid(alpha * x), {"alpha": (0.5, 1.702)}, _swish_gain),
-    _activation("HardSwish", lambda x: x * np.clip(x / 6 + 0.5, 0, 1)),
+    _activation("HardSwish", hard_swish, has_constants=True),
 ]

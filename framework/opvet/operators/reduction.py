@@ -56,10 +56,13 @@ def lanes(x: Array, axes: Axes) -> Tiles:
 def reduced_tiles(case: Case, x: Array, axes: Axes, reduce: Reduce) -> Tiles:
     for box, part in lanes(x, axes):
         result = reduce(part, axes, case.outputs[0].dtype)
-        if not case.attrs["keepdims"]:
-            result = result.moved(lambda array: array.squeeze(axes))
-            box = tuple(cut for axis, cut in enumerate(box) if axis not in axes)
-        yield box, result
+        if case.attrs["keepdims"]:
+            yield tuple(slice(0, 1) if axis in axes else cut for axis, cut in enumerate(box)), result
+        else:
+            yield (
+                tuple(cut for axis, cut in enumerate(box) if axis not in axes),
+                result.moved(lambda y: y.squeeze(axes)),
+            )
 
 
 def reduction(name: str, reduce: Reduce, allowance: Allowance = rounded, **details: Any) -> Operator:
