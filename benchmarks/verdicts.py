@@ -82,7 +82,7 @@ def drawn_case(name, kernel):
     test = shaped_test(draw, op, *((131_072, 1) if kernel.is_sound else (4608, 4)))
     if "float" in dtype:
         choices = {**DATA, **(BEYOND_FLOAT16 if dtype != "float16" else {})} if kernel.is_sound else ZERO_MEAN
-        test["data"] = choices[draw.pick(list(choices))]
+        test["data"] = kernel.shown_by or choices[draw.pick(list(choices))]
     job = build_job({"op": op, "dtype": dtype, **test}, Settings(OPERATORS), name)
     return job, make_inputs(OPERATORS[op], job.case, job.sources, 0)
 

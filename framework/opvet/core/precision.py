@@ -72,6 +72,8 @@ def _arithmetic_for(dtypes: tuple[DType, ...], declared: Precision, thorough: bo
     storage = floats[0]
     if declared.tensors is not None and float_format(declared.tensors).unit > float_format(storage).unit:
         storage = declared.tensors
+    elif all(is_float(dtype) for dtype in dtypes[:1]):
+        declared = declared._replace(tensors=None)
     return Arithmetic(
         storage,
         registers=FLOAT64 if storage == FLOAT64 else FLOAT32,

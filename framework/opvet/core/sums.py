@@ -15,16 +15,19 @@ from opvet.core.products import largest_magnitude, matmul
 TRANSFORM_GAIN = 7.0
 # How many points along a sum are sampled for its largest partial sum.
 _CHECKPOINTS = 8
+# Below this length, errors that grow with the length are smaller than those that grow with its root.
+_LONG_SUM = 128
 
 
 class Terms(NamedTuple):
-    """What the allowance needs to know about the terms of each sum. The last two are costly, so lazy."""
+    """What the allowance needs to know about the terms of each sum. The last three are costly, so lazy."""
 
     total: Array
     length: Any
     squares: Array
     magnitudes: Callable[[], Array]
     partial_sums: Callable[[], Iterable[Array]]
+    likeness: Callable[[float], Any] = lambda unit: 1.0  # how far, from 0 to 1, they may all round alike
 
 
 def dot(a: Operand, b: Operand, *, scale: float = 1, bias: Array | None = None, spread: Any = None) -> Approx:
@@ -84,6 +87,7 @@ def total(x: Operand, axes: tuple[int, ...], *, keepdims: bool = False, scale: f
             yield from _running(add_up(values[(*leading, part)]) for part in _parts(values.shape[axis]))
 
     terms = Terms(add_up(values), length, add_up(values * values), lambda: add_up(np.abs(values)), partial_sums)
+    terms = terms._replace(likeness=lambda unit: _likeness(values, axes, unit).reshape(terms.total.shape))
     result = accumulated(terms, scale)
     if np.any(x.worst):
         result.bound = result.bound + abs(scale) * add_up(_errors(x))
@@ -105,7 +109,8 @@ def accumulated(
     accumulator = float_format(settings.registers if declared.accumulate is None else declared.accumulate)
     unit = max(accumulator.unit, settings.unit)
     partial_unit = 0.0 if declared.partial_sums is None else float_format(declared.partial_sums).unit
-    operand_unit = TF32_UNIT if declared.tf32 and of_products else 0.0
+    narrowed = 0.0 if declared.tensors is None else float_format(declared.tensors).unit
+    operand_unit = max(narrowed, TF32_UNIT if declared.tf32 and of_products else 0.0)
     is_scaled = isinstance(scale, np.ndarray) or scale != 1
 
     reach = _largest_partial_sum(terms) if settings.thorough else terms.total
@@ -119,7 +124,7 @@ def accumulated(
     size = np.sqrt(size)
     noise = size * (gain * unit * (terms.length + (bias is not None)) ** 0.5 + 1.5 * partial_unit)
     if operand_unit:
-        noise += 2 * operand_unit * np.abs(scale) * np.sqrt(terms.squares)
+        noise += 1.25 * operand_unit * np.abs(scale) * np.sqrt(terms.squares)
 
     result = Approx(terms.total, 0.0, noise)
     if settings.thorough:
@@ -128,6 +133,7 @@ def accumulated(
         # Like terms round the same way every time, and small ones vanish beside a large one: such errors
         # grow with the length itself. Even terms lose at most 3/8 of a rounding of the total per step.
         drift = reach_scaled * (0.4 + 0.6 * np.fmin(terms.squares / (reach * reach), 1))
+        drift *= terms.likeness(unit)
         if bias is not None:
             drift = drift + np.abs(bias)
         bound = one_sidedness * (drift * terms.length * unit + reach_scaled * partial_unit)
@@ -171,6 +177,23 @@ def _largest_partial_sum(terms: Terms) -> Array:
         size = np.abs(partial)
         reach = np.where(size > by_chance, np.fmax(reach, size), reach)
     return reach
+
+
+def _likeness(values: Array, axes: tuple[int, ...], unit: float) -> Array:
+    """How unevenly the terms fall between the numbers that a partial sum can hold. Smooth data gives little."""
+    rows = np.moveaxis(values, axes, range(-len(axes), 0))
+    rows = rows.reshape(*rows.shape[: values.ndim - len(axes)], math.prod(values.shape[axis] for axis in axes))
+    if rows.shape[-1] < _LONG_SUM:
+        return np.ones(rows.shape[:-1])
+    gap = np.ldexp(rows.dtype.type(unit), np.frexp(np.abs(rows).sum(-1, keepdims=True))[1])
+    steps = np.sort((rows / gap).astype(FLOAT64))
+    # The bias of rounding to the last few grids that the sum passes through.
+    bias = np.max([np.abs((np.rint(steps * finer) / finer - steps).mean(-1)) for finer in (0.5, 1, 2, 4, 8)], 0)
+    # Repeated values round alike however a kernel scales them first.
+    cells, places = np.rint(steps), np.arange(rows.shape[-1])
+    starts = np.maximum.accumulate(np.where(np.diff(cells, prepend=np.nan) != 0, places, 0), -1)
+    repeats = np.sqrt(2 * np.where(cells != 0, places - starts, 0).sum(-1)) / rows.shape[-1]
+    return np.fmin(6 * bias + 1.5 * repeats + 1 / 32, 1)
 
 
 def _parts(length: int) -> list[slice]:

@@ -8,7 +8,7 @@ import numpy as np
 from opvet.core.case import Case
 from opvet.core.dtypes import FLOAT32, FLOAT64, NAMES, Array
 from opvet.core.operator import check_shape
-from opvet.core.precision import FULL_PRECISION, Arithmetic, Precision, computing_with
+from opvet.core.precision import FULL_PRECISION, Arithmetic, Precision, arithmetic, computing_with
 from opvet.core.result import Mismatch
 from opvet.core.tiles import within
 from opvet.core.tolerance import Tolerance
@@ -84,7 +84,7 @@ def measure(
         tally, got = tallies[position], within(outputs[position], box)
         check_shape(expectation.operator, got, want)
         unchecked -= got.size
-        if not (tally.tolerance.kind == "auto" and tally.clears(got, want)):
+        if arithmetic().thorough or tally.tolerance.kind != "auto" or not tally.clears(got, want):
             tally.add(got, want)
             if tally.peak > stop_above:
                 return tallies, True

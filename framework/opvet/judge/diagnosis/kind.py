@@ -87,21 +87,23 @@ def _small_steps(got: Array, expected: Array, dtype: DType) -> Finding | None:
         is_one_off = (np.maximum(got, expected) - np.minimum(got, expected) == 1).all()
         return Finding("rounding", "Every error is 1: the rounding differs.") if is_one_off and got.size > 1 else None
     is_last_place = np.mean(np.abs(got - expected) <= 1.01 * ulp(expected, dtype)) >= 0.9
-    if is_last_place and got.size >= 2 * _FEWEST and np.mean(np.abs(got) < np.abs(expected)) >= 0.98:
+    if is_last_place and got.size >= _FEWEST and np.mean(np.abs(got) < np.abs(expected)) >= 0.98:
         return Finding("truncation", f"The values are cut towards zero, not rounded to the nearest {NAMES[dtype]}.")
     return None
 
 
 def _moved(evidence: Evidence) -> Finding | None:
     got, expected, allowed = evidence.got, evidence.expected, evidence.allowed
-    if evidence.wrong_in_box.mean() < 0.25:
+    if evidence.wrong_in_box.mean() < 0.1:
         return None
 
     def fits(mine: Any, theirs: Any, room: Any) -> bool:
         step = max(1, mine.size // 4096)
         mine, theirs, room = (array.flat[::step].astype(np.float64) for array in (mine, theirs, room))
-        return len(np.unique(theirs)) >= _FEWEST and np.mean(np.abs(mine - theirs) <= 2 * room) >= 0.98
+        return len(np.unique(theirs)) >= _FEWEST and np.mean(np.abs(mine - theirs) <= 2 * room) >= 0.9
 
+    if fits(got, expected, 4 * allowed):
+        return None
     for order, sentence in _axis_orders(got.ndim) if not evidence.box else ():
         if fits(got, expected.transpose(order), allowed.transpose(order)):
             return Finding("transposed", sentence)

@@ -59,7 +59,7 @@ def _along(hit: Array, size: int, name: str) -> Iterator[Candidate]:
         return
     # The tile that leaves the shortest remainder holding every error.
     tails = [(size % width, width) for width in _WIDTHS if width < size and size % width >= size - first]
-    if tails and 2 * len(hit) >= tails[0][0]:
+    if tails and tails[0][0] <= min(2 * len(hit), size // 2):
         tail = tails[0][0]
         widths = [str(width) for length, width in tails if length == tail]
         tiles = " or ".join(widths) if len(widths) < 3 else f"{widths[0]} to {widths[-1]}"
@@ -70,7 +70,7 @@ def _along(hit: Array, size: int, name: str) -> Iterator[Candidate]:
         yield 1 / size, Finding(f"one-{tag}", f"Only {name} {first} of {size} is wrong.")
     elif len(hit) == size - first and first == 1 and name in ("image", "axis-0 slice"):
         yield len(hit) / size, Finding("later-batches", f"Every {name} but the first is wrong.")
-    elif len(hit) == size - first:
+    elif len(hit) == size - first <= size // 2:
         yield len(hit) / size, Finding("tail", f"Only the last {len(hit)} {name}s of {size} are wrong.")
     if len(hit) > 1:
         period = int(np.gcd.reduce(np.diff(hit)))

@@ -20,6 +20,7 @@ class Kernel(NamedTuple):
     compute: Callable[..., Array | None]  # (case, *inputs) to the first output; None where it does not apply
     advice: str = ""  # for a fault, what a suite needs in order to see it
     symptoms: tuple[str, ...] = ()  # the diagnosis tags that are true of it
+    shown_by: dict[str, Any] | None = None  # the data it takes, for a fault that ordinary data cannot show
 
     @property
     def is_sound(self) -> bool:

@@ -35,7 +35,7 @@ def _reduction_without_tail(case: Case, x: Array, given: Array | None = None) ->
     x = x.copy()
     for axis in sorted(reduced_axes(case, x.ndim, given))[-1:]:
         np.moveaxis(x, axis, 0)[x.shape[axis] // 4 * 4 if x.shape[axis] > 4 else 4 :] = 0
-    return _reduction(lambda case, rows: rows.sum(-1))(case, x, given)
+    return _reduction(lambda case, rows: tree_sum(rows))(case, x, given)
 
 
 def _softmax(normalise: RowFunction) -> Callable[..., Array]:
@@ -159,7 +159,7 @@ KERNELS = [
         "mean divides by the padded length",
         _SUMS[1:],
         FLOATS,
-        _reduction(lambda case, rows: rows.sum(-1), lambda n: -(-n // 8) * 8),
+        _reduction(lambda case, rows: tree_sum(rows), lambda n: -(-n // 8) * 8),
         "a short row whose length is not a multiple of 8",
         ("gain",),
     ),
@@ -170,6 +170,7 @@ KERNELS = [
         _softmax(lambda case, rows: _normalised(np.exp(rows))),
         "large logits, such as {normal: [1000, 3]}",
         ("nan", "overflow", "zero", *_ROW),
+        {"normal": [0, 100]},
     ),
     Kernel(
         "softmax sum in 16 bits",
@@ -183,7 +184,7 @@ KERNELS = [
         "softmax sum leaves out the last values",
         _SOFTMAX,
         FLOATS,
-        _softmax(lambda case, rows: _normalised(_weights(rows), lambda w: _without_tail(w).sum(-1))),
+        _softmax(lambda case, rows: _normalised(_weights(rows), lambda w: tree_sum(_without_tail(w)))),
         _ODD_ROWS,
         _ROW,
     ),
@@ -194,6 +195,7 @@ KERNELS = [
         _layer_norm(_one_pass),
         "short rows with a large mean, such as {normal: [3000, 1]}",
         _ROW,
+        {"normal": [3000, 1]},
     ),
     Kernel(
         "variance divided by n − 1",
@@ -210,6 +212,7 @@ KERNELS = [
         _layer_norm(lambda case, rows, eps: (rows.mean(-1), rows.std(-1) + eps)),
         "a variance near epsilon, such as {normal: [0, 0.003]}",
         (*_ROW, "ignored-attribute"),
+        {"normal": [0, 0.003]},
     ),
     Kernel(
         "statistics in 16 bits",

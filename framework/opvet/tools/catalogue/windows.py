@@ -63,7 +63,7 @@ KERNELS = [
         "count_include_pad inverted",
         ("AveragePool",),
         FLOATS,
-        lambda case, x: _cells(case, x, 0).sum(-1) / _counts(case, x, flipped=True),
+        lambda case, x: running_sum(_cells(case, x, 0)) / _counts(case, x, flipped=True),
         "pads",
         ("ignored-attribute", "border"),
     ),
