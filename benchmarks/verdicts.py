@@ -8,21 +8,24 @@ import math
 import os
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from opvet.core.draw import Draw
 from opvet.core.dtypes import FLOAT64, float_format, is_float, ulp
+from opvet.core.job import Job
 from opvet.core.precision import arithmetic_for, computing_with
 from opvet.core.tiles import within
 from opvet.core.tolerance import AUTO
 from opvet.judge.expectation import Expectation
-from opvet.judge.verdict import judge
+from opvet.judge.verdict import Verdict, judge
 from opvet.runner.plugins import Registry
 from opvet.suite.inputs import make_inputs
 from opvet.suite.jobs import Settings, build_job
 from opvet.tools.catalogue import FAULTS, SOUND
+from opvet.tools.catalogue.kernel import Kernel
 
 OPERATORS = Registry().operators
 DTYPES = ("float32", "float16", "bfloat16", "int8", "uint8", "int32", "int64")
@@ -114,31 +117,42 @@ def _in_float64(operator, case, altered, inputs):
     return values
 
 
+class Trial(NamedTuple):
+    kernel: Kernel
+    job: Job
+    verdict: Verdict
+    rules: dict
+    is_worse: bool = False  # whether a faulty output is less accurate than that of every sound kernel
+
+
 def try_sound(index, seed=0):
-    """(kernel, job, verdict, fixed rules), or None where the kernel does not apply."""
+    """None where the kernel does not apply."""
     kernel = SOUND[index % len(SOUND)]
     job, inputs = drawn_case(f"sound-{seed}-{index}", kernel)
-    return _tried(kernel, job, inputs, kernel.output(job.case, inputs))
+    got = kernel.output(job.case, inputs)
+    return None if got is None else _tried(kernel, job, inputs, got)
 
 
 def try_fault(index, seed=0):
-    """As `try_sound`; also None where the fault gives just what some sound kernel gives."""
+    """None too where the fault gives, bit for bit, what some sound kernel gives."""
     kernel = FAULTS[index % len(FAULTS)]
     job, inputs = drawn_case(f"fault-{seed}-{index}", kernel)
-    got = kernel.output(job.case, inputs)
-    for sound in SOUND if got is not None else ():
-        other = sound.output(job.case, inputs) if job.case.op in sound.ops and job.dtype in sound.dtypes else None
-        if other is not None and np.array_equal(got.astype(FLOAT64), other.astype(FLOAT64), equal_nan=True):
-            return None
-    return _tried(kernel, job, inputs, got)
+    case = job.case
+    if (got := kernel.output(case, inputs)) is None:
+        return None
+    others = [sound.output(case, inputs) for sound in SOUND if case.op in sound.ops and job.dtype in sound.dtypes]
+    others = [other for other in others if other is not None]
+    if any(got.tobytes() == other.tobytes() or (got == other).all() for other in others):
+        return None
+    expected = _in_float64(OPERATORS[case.op], case, case, inputs)
+    errors = [np.linalg.norm(output.astype(FLOAT64) - expected) for output in (got, *others)]
+    return _tried(kernel, job, inputs, got)._replace(is_worse=not errors[0] <= max(errors[1:]))
 
 
 def _tried(kernel, job, inputs, got):
-    if got is None:
-        return None
     verdict = judge(Expectation(OPERATORS[job.case.op], job.case, inputs), [got], [AUTO])
     with np.errstate(all="ignore"):
-        return kernel, job, verdict, fixed_rules(job, inputs, got)
+        return Trial(kernel, job, verdict, fixed_rules(job, inputs, got))
 
 
 def diagnosis_of(kernel, verdict):
@@ -150,11 +164,14 @@ def diagnosis_of(kernel, verdict):
 def _count(task):
     attempt, indices, seed, is_verbose = task
     counts = Counter()
-    for kernel, job, verdict, rules in filter(None, (attempt(index, seed) for index in indices)):
+    for kernel, job, verdict, rules, is_worse in filter(None, (attempt(index, seed) for index in indices)):
         kind = "sound" if kernel.is_sound else "faulty"
         for rule, passed in {"auto": verdict.passed, **rules}.items():
             counts[kind, rule, "all"] += 1
             counts[kind, rule, "wrong"] += passed != kernel.is_sound
+        for part, is_in in (("dot products", job.case.op in ("MatMul", "Gemm", "Conv")), ("less accurate", is_worse)):
+            counts[kind, part, "all"] += is_in
+            counts[kind, part, "wrong"] += is_in and verdict.passed
         outcome = "passed" if verdict.passed else "failed" if kernel.is_sound else diagnosis_of(kernel, verdict)
         counts[kind, kernel.name, outcome] += 1
         if is_verbose and outcome in (("failed",) if kernel.is_sound else ("passed", "wrong", "silent")):
@@ -193,6 +210,8 @@ def main():
     for rule in ("auto", "ONNX", "torch.testing", "1e-2", "worst-case bound"):
         pairs = [(counts[kind, rule, "wrong"], counts[kind, rule, "all"]) for kind in ("sound", "faulty")]
         print(f"| {rule} |", *(f"{wrong:,} of {total:,} ({wrong / max(total, 1):.2%}) |" for wrong, total in pairs))
+    for part in ("dot products", "less accurate"):
+        print(f"auto passed {counts['faulty', part, 'wrong']:,} of the {counts['faulty', part, 'all']:,} faulty {part}")
     outcomes = ("right", "silent", "wrong")
     caught = {outcome: sum(counts["faulty", kernel.name, outcome] for kernel in FAULTS) for outcome in outcomes}
     print("\nDiagnosis:", ", ".join(f"{n / max(sum(caught.values()), 1):.1%} {name}" for name, n in caught.items()))

@@ -1,14 +1,15 @@
 """The command line. Commands import the engine only when they run, which keeps `--help` quick."""
 
+import importlib
 import io
 import os
+import pkgutil
 import sys
 from typing import Annotated
 
 import typer
 
 import opvet
-from opvet.cli import catalogue, importing, run
 from opvet.core.errors import SuiteError, UsageError
 
 app = typer.Typer(
@@ -19,10 +20,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("run")(run.run)
-app.command("list")(catalogue.list_cases)
-app.command("import")(importing.import_files)
-app.command("backends")(catalogue.backends)
+# Each module here lists its commands in COMMANDS.
+_modules = [importlib.import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)]
+_commands = {name: command for module in _modules for name, command in getattr(module, "COMMANDS", {}).items()}
+for _name in sorted(_commands, key=lambda name: (name not in ("run", "list"), name != "run", name)):
+    app.command(_name)(_commands[_name])
 
 
 def _print_version(is_asked: bool) -> None:

@@ -78,3 +78,6 @@ def backends(plugins: shared.Plugins = None) -> None:
                 Text(printable(f"the plugin did not load: {plugin.reason}")),
             )
     new_console().print(table)
+
+
+COMMANDS = {"list": list_cases, "backends": backends}

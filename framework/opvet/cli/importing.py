@@ -39,3 +39,6 @@ def import_files(
         return
     tensors = write_suite(tests, output)
     print(printable(f"wrote {count:,} case(s) to {output}" + (f", with {tensors:,} tensor file(s)" if tensors else "")))
+
+
+COMMANDS = {"import": import_files}

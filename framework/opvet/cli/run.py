@@ -30,6 +30,7 @@ def run(
     timeout: shared.Timeout = DEFAULT_TIMEOUT,
     repeat: Annotated[int, typer.Option(metavar="N", help="Run and judge each case N times.")] = 1,
     in_process: Annotated[bool, typer.Option("--in-process", help="No workers, for a debugger.")] = False,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
     json: shared.JsonFile = None,
     junit: shared.JunitFile = None,
 ) -> None:
@@ -37,14 +38,14 @@ def run(
     started = time.monotonic()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        if not in_process:
+        if not in_process and not scheduler:
             start_ahead(1, max(1, cores() // max(jobs or cores(), 1)))
         from opvet.report.outputs import ReportFiles
         from opvet.runner.engine import Engine, Request
 
         request = Request(
             backends or (), plugins or (), keyword, cases or (), dtypes or (), ops or (), seed, tolerance, reference,
-            jobs, timeout, repeat, in_process, dims=dims or (),
+            jobs, timeout, repeat, in_process, dims=dims or (), scheduler=scheduler,
         )  # fmt: skip
         files = ReportFiles(json, junit)
         with Engine(request) as engine:
@@ -85,3 +86,6 @@ def _run(engine: "Engine", targets: list[str], files: "ReportFiles", started: fl
     if isinstance(stop, SuiteError):
         raise stop
     return 130 if stop else code
+
+
+COMMANDS = {"run": run}

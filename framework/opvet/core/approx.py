@@ -69,7 +69,7 @@ class Approx:
         worst = self.worst
         below = self.value - round_to(self.value - worst, settings.storage)
         above = round_to(self.value + worst, settings.storage) - self.value
-        return self.loosened(np.fmax(np.fmax(below, above) - worst, 0))
+        return Approx(self.value, np.fmax(np.fmax(below, above), self.bound), self.noise)
 
     def __neg__(self) -> "Approx":
         return Approx(-self.value, self.bound, self.noise)

@@ -160,13 +160,12 @@ def _scaled(sums: Approx, scale: Any) -> Approx:
     if not settings.thorough:
         return Approx(value, sums.bound, sums.noise)
     size = np.abs(scale)
-    unscaled = Approx(sums.value, sums.worst / size)
-    stored = np.fmax(unscaled.stored().bound - unscaled.bound, 0) * size
+    stored = Approx(sums.value, sums.bound / size, sums.noise / size).stored().bound * size
     # The factor itself is rounded, perhaps to the tensors' type, and then the product is.
     exact_scale = np.asarray(scale, FLOAT64)
     scale_error = np.fmin(np.abs(round_to(exact_scale, settings.storage) / exact_scale - 1), 0.5)
     relative = np.where(exact_scale == 0, 0, scale_error) + 2 * settings.unit
-    return Approx(value, sums.bound + stored + np.abs(value) * relative, sums.noise)
+    return Approx(value, np.fmax(sums.bound, stored) + np.abs(value) * relative, sums.noise)
 
 
 def _largest_partial_sum(terms: Terms) -> Array:

@@ -119,9 +119,10 @@ class Tally:
         kind, limit, atol = self.tolerance
         rounding: Any = 0.0
         if kind == "auto":
-            # The reference is itself rounded, which could tip a tie.
-            rounding = ulp(value, self.dtype) * (0.5 + 2.0**-9 * (self.dtype.itemsize == 8) + 2.0**-26)
             room = np.fmax(want.worst, 0)
+            # What was rounded may lie in the next binade. The reference is rounded too, which could tip a tie.
+            largest = np.abs(value) + np.fmin(room, np.abs(value))
+            rounding = ulp(largest, self.dtype) * (0.5 + 2.0**-9 * (self.dtype.itemsize == 8) + 2.0**-26)
         elif kind == "close":
             room = atol + limit * np.abs(value)
         elif kind == "norm":

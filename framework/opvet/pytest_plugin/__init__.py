@@ -48,6 +48,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="TARGET",
         help="also collect a built-in suite or an outside file",
     )
+    add("--opvet-scheduler", metavar="ADDRESS", help="run on this Dask cluster")
     add("--opvet-json", type=Path, metavar="FILE", help="write the results as opvet's JSON")
     add("--opvet-junit", type=Path, metavar="FILE", help="write the results as opvet's JUnit XML")
 

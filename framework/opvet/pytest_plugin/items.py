@@ -32,7 +32,7 @@ class Items:
     @cached_property
     def engine(self) -> Engine:
         option = self._config.option
-        numbers = ("seed", "tolerance", "reference", "jobs", "timeout", "repeat", "in_process")
+        numbers = ("seed", "tolerance", "reference", "jobs", "timeout", "repeat", "in_process", "scheduler")
         given = {name: value for name in numbers if (value := getattr(option, f"opvet_{name}")) is not None}
         if self._is_xdist_worker:
             # xdist has shared the cores out already.

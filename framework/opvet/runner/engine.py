@@ -16,8 +16,8 @@ from opvet.core.result import BAD_STATUSES, Result
 from opvet.runner.execution import Outcome
 from opvet.runner.options import BackendSpec, RunOptions, parse_backend
 from opvet.runner.plugins import Registry
-from opvet.runner.pool import InProcessPool, Pool
 from opvet.runner.process import DEFAULT_TIMEOUT, discard_spares
+from opvet.runner.workers import Workers, start_workers
 from opvet.suite.expansion import Plan
 from opvet.suite.jobs import Settings
 from opvet.suite.outside import Importing
@@ -45,6 +45,7 @@ class Request:
     in_process: bool = False
     cores: int | None = None
     dims: Sequence[str] = ()
+    scheduler: str | None = None
 
     def rerun_options(self) -> list[str]:
         """Those that can change a case's result."""
@@ -76,8 +77,9 @@ class Engine:
             request.in_process,
             reference,
             request.cores,
+            request.scheduler,
         )
-        self._pools: dict[str, Pool | InProcessPool] = {}
+        self._pools: dict[str, Workers] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -211,10 +213,9 @@ class Engine:
 
         return BackendSpec(backend.name, backend.name, {}, cloudpickle.dumps(backend))
 
-    def _pool(self, spec: BackendSpec) -> Pool | InProcessPool:
+    def _pool(self, spec: BackendSpec) -> Workers:
         if spec.label not in self._pools:
-            kind = InProcessPool if self.request.in_process else Pool
-            self._pools[spec.label] = kind(spec, self.registry, self._options)
+            self._pools[spec.label] = start_workers(spec, self.registry, self._options)
         return self._pools[spec.label]
 
     def _result(self, label: str, job: Job, outcome: Outcome) -> Result:

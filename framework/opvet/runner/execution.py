@@ -39,6 +39,9 @@ class Outcome(NamedTuple):
     detail: str = ""
 
 
+Finished = tuple[Job, Outcome]
+
+
 class BackendInfo(NamedTuple):
     max_workers: int | None
     facts: dict[str, str]

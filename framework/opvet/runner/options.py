@@ -41,3 +41,4 @@ class RunOptions(NamedTuple):
     in_process: bool = False
     reference: BackendSpec | None = None
     cores: int | None = None  # to share among the workers; all by default
+    scheduler: str | None = None  # a Dask scheduler's address

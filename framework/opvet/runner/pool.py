@@ -11,12 +11,9 @@ from typing import Any
 
 from opvet.core.errors import Unusable
 from opvet.core.job import Job
-from opvet.runner.execution import BackendInfo, Executor, Outcome
+from opvet.runner.execution import BackendInfo, Finished, Outcome
 from opvet.runner.options import BackendSpec, RunOptions
-from opvet.runner.plugins import Registry
 from opvet.runner.process import DEFAULT_TIMEOUT, ENDED, Events, WorkerProcess, cores, new_worker
-
-Finished = tuple[Job, Outcome]
 
 # Small jobs travel in batches. Results still come back one by one, so a crash is charged to the right job.
 _BATCH_JOBS = 64
@@ -40,8 +37,8 @@ class _Worker:
 class Pool:
     """Starts one worker at once, which shows whether the backend is usable, and more when there is work."""
 
-    def __init__(self, spec: BackendSpec, registry: Registry, options: RunOptions) -> None:
-        self.spec, self._files, self._options = spec, registry.files, options
+    def __init__(self, spec: BackendSpec, files: list[str], options: RunOptions) -> None:
+        self.spec, self._files, self._options = spec, files, options
         self._cores = options.cores or cores()
         self._size = options.jobs or self._cores
         self._events: Events = queue.SimpleQueue()
@@ -210,34 +207,3 @@ class Pool:
 def _drained(jobs: deque[Job]) -> Iterator[Job]:
     while jobs:
         yield jobs.popleft()
-
-
-class InProcessPool:
-    """Runs the backend in this process, where a debugger can reach it and a crash ends the run."""
-
-    def __init__(self, spec: BackendSpec, registry: Registry, options: RunOptions) -> None:
-        self.spec, self._registry, self._options = spec, registry, options
-        self._executor: Executor | None = None
-
-    def _started(self) -> Executor:
-        if self._executor is None:
-            self._executor = Executor(self.spec, self._registry, self._options, cores())
-        return self._executor
-
-    def info(self) -> BackendInfo:
-        return self._started().info
-
-    def run(self, jobs: Iterable[Job]) -> Iterator[Finished]:
-        return ((job, self._started().run(job)) for job in jobs)
-
-    def close(self) -> str | None:
-        executor, self._executor = self._executor, None
-        try:
-            if executor is not None:
-                executor.backend.close()
-        except Exception as error:
-            return f"{type(error).__name__}: {error}"
-        return None
-
-    def kill(self) -> None:
-        self.close()

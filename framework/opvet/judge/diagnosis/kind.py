@@ -134,7 +134,7 @@ def _fitted(evidence: Evidence, mask: Array) -> Finding | None:
         )
         if len(np.unique(expected)) < _FEWEST:
             continue
-        wide = np.longdouble if got.dtype != np.float64 else np.float64
+        wide: Any = np.longdouble if got.dtype != np.float64 else np.float64
         error = got.astype(wide) - expected.astype(wide)
         weights = 1 / np.where(allowed > 0, allowed, 1)
         weights = np.where(np.isfinite(allowed), weights, 1)

@@ -26,7 +26,7 @@ def find_place(case: Case, evidence: Evidence) -> Finding | None:
         return Finding("single-element", "Only that one element is wrong.") if wrong.size >= 8 else None
     candidates = [*_border(case, wrong)]
     for axis in range(wrong.ndim):
-        hit = wrong.any(tuple(other for other in range(wrong.ndim) if other != axis))
+        hit = np.asarray(wrong.any(tuple(other for other in range(wrong.ndim) if other != axis)))
         candidates += _along(np.flatnonzero(hit), len(hit), _axis_name(case, axis, wrong.ndim))
     if wrong.ndim > 1 and count < wrong.size // 2:
         # Elementwise kernels see the tensor as one long row.
@@ -89,7 +89,7 @@ def _border(case: Case, wrong: Array) -> Iterator[Candidate]:
         return
     axes = window_axes(case, case.input(0).shape[2:], kernel)
     inside = [np.flatnonzero(((axis.positions() >= 0) & (axis.positions() < axis.size)).all(-1)) for axis in axes]
-    if not wrong.any((0, 1))[np.ix_(*inside)].any():
+    if not np.asarray(wrong.any((0, 1)))[np.ix_(*inside)].any():
         share = 1 - math.prod(map(len, inside)) / math.prod(wrong.shape[2:])
         # It explains more than a last row that happens to be the only padded one.
         yield (

@@ -1,7 +1,7 @@
 """Recognises an output that is right for a lower precision than the case asks for."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -22,7 +22,7 @@ def with_bits(x: Array, bits: int, rounding: Literal["even", "away", "down"] = "
     dropped = 24 - bits
     raw = np.array(x, FLOAT32).view(np.uint32)
     half = np.uint32(1 << (dropped - 1))
-    nudge = {"even": half - 1 + ((raw >> dropped) & 1), "away": half, "down": 0}[rounding]
+    nudge: Any = {"even": half - 1 + ((raw >> dropped) & 1), "away": half, "down": 0}[rounding]
     return np.where(np.isfinite(x), np.asarray((raw + nudge) >> dropped << dropped).view(FLOAT32), x)
 
 
@@ -134,7 +134,7 @@ def _has_structure(sample: Sample) -> bool:
 def _tally(sample: Sample, declaration: str) -> Tally:
     """The sample, judged as if the backend had declared this too."""
     declared, more = arithmetic().declared, parse_precision(declaration)
-    merged = type(more)(*(old if new is None or new is False else new for new, old in zip(more, declared, strict=True)))
+    merged = more._make(old if new is None or new is False else new for new, old in zip(more, declared, strict=True))
     tally = Tally(AUTO, sample.output.dtype)
     with computing_with(sample.expectation.arithmetic(merged)):
         for box, want in sample.tiles(sample.expectation):

@@ -68,6 +68,17 @@ def _base_two(case: Case, rows: Array) -> Array:
     return _normalised(stored(case, np.exp2((rows - rows.max(-1, keepdims=True)) * math.log2(math.e))), running_sum)
 
 
+def _stored_between_steps(case: Case, rows: Array) -> Array:
+    weights = stored(case, np.exp(stored(case, rows - rows.max(-1, keepdims=True))))
+    return weights / stored(case, tree_sum(weights))[:, None]
+
+
+def _as_onnx_defines(case: Case, x: Array, scale: Array, bias: Array | None = None) -> Array:
+    """The statistics in float32, and the scale and the bias in the tensors' own type."""
+    scaled = stored(case, stored(case, _layer_norm(_two_pass)(case, x, np.ones((), x.dtype))) * scale)
+    return scaled if bias is None else scaled + bias
+
+
 def _layer_norm(
     statistics: Callable[[Case, Array, float], tuple[Array, Array]], *, adds_bias: bool = True
 ) -> Callable[..., Array]:
@@ -127,8 +138,10 @@ KERNELS = [
     Kernel("integer sum", _SUMS[:1], ("int32", "int64"), _reduction(lambda case, rows: rows.sum(-1))),
     Kernel("three-pass softmax", _SOFTMAX, FLOATS, _softmax(lambda case, rows: _normalised(_weights(rows)))),
     Kernel("online softmax", _SOFTMAX, FLOATS, _softmax(_online)),
-    Kernel("softmax through exp2, stored between passes", _SOFTMAX, FLOATS, _softmax(_base_two)),
+    Kernel("softmax through exp2", _SOFTMAX, FLOATS, _softmax(_base_two)),
     Kernel("two-pass variance", _NORM, FLOATS, _layer_norm(_two_pass)),
+    Kernel("softmax stored between steps", _SOFTMAX, FLOATS, _softmax(_stored_between_steps)),
+    Kernel("normalisation stored between steps", _NORM, FLOATS, _as_onnx_defines),
     Kernel("Welford", _NORM, FLOATS, _layer_norm(_welford)),
     Kernel(
         "16-bit running sum",

@@ -1,0 +1,61 @@
+"""The three places where a backend can run: worker processes, a cluster, or this process."""
+
+from collections.abc import Iterable, Iterator
+from typing import Protocol
+
+from opvet.core.job import Job
+from opvet.runner.execution import BackendInfo, Executor, Finished
+from opvet.runner.options import BackendSpec, RunOptions
+from opvet.runner.plugins import Registry
+from opvet.runner.pool import Pool
+from opvet.runner.process import cores
+
+
+class Workers(Protocol):
+    def info(self) -> BackendInfo:
+        """Waits for the backend to start. Raises Unusable, with the reason, if it does not."""
+
+    def run(self, jobs: Iterable[Job]) -> Iterator[Finished]:
+        """Yields every job once, as it finishes."""
+
+    def close(self) -> str | None:
+        """Lets the backend close. Returns what went wrong, if anything."""
+
+    def kill(self) -> None: ...
+
+
+def start_workers(spec: BackendSpec, registry: Registry, options: RunOptions) -> Workers:
+    if options.in_process:
+        return InProcess(spec, registry, options)
+    return Pool(spec, registry.files, options)
+
+
+class InProcess:
+    """Here a debugger can reach the backend, and a crash ends the run."""
+
+    def __init__(self, spec: BackendSpec, registry: Registry, options: RunOptions) -> None:
+        self._spec, self._registry, self._options = spec, registry, options
+        self._executor: Executor | None = None
+
+    def _started(self) -> Executor:
+        if self._executor is None:
+            self._executor = Executor(self._spec, self._registry, self._options, cores())
+        return self._executor
+
+    def info(self) -> BackendInfo:
+        return self._started().info
+
+    def run(self, jobs: Iterable[Job]) -> Iterator[Finished]:
+        return ((job, self._started().run(job)) for job in jobs)
+
+    def close(self) -> str | None:
+        executor, self._executor = self._executor, None
+        try:
+            if executor is not None:
+                executor.backend.close()
+        except Exception as error:
+            return f"{type(error).__name__}: {error}"
+        return None
+
+    def kill(self) -> None:
+        self.close()
