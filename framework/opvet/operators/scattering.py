@@ -90,7 +90,7 @@ def scatter_nd(case: Case, x: Array, indices: Array, updates: Array) -> Operand:
     if not updates.size:
         return x
     sizes = indexed_sizes(case)
-    targets = np.ravel_multi_index(tuple(from_the_front(case, indices).reshape(-1, len(sizes)).T), sizes)
+    targets: Any = np.ravel_multi_index(tuple(from_the_front(case, indices).reshape(-1, len(sizes)).T), sizes)
     rows, new_rows = x.reshape(math.prod(sizes), -1), updates.reshape(len(targets), -1)
     return _shaped_like(scattered(rows, targets, new_rows, _reduction(case)), x.shape)
 

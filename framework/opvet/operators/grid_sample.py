@@ -1,0 +1,133 @@
+"""GridSample: interpolation at given points."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opvet.core.allowance import rounded
+from opvet.core.approx import Approx, either, unspecified
+from opvet.core.case import Case, Tensor
+from opvet.core.data import uniform
+from opvet.core.draw import Draw
+from opvet.core.dtypes import Array, Shape, float_format
+from opvet.core.errors import require
+from opvet.core.operator import Operator
+from opvet.core.precision import arithmetic, widen
+from opvet.core.tiles import TILE_ELEMENTS, Tiles, boxes
+from opvet.operators.common import require_shape
+from opvet.operators.moves import Test, require_rank
+from opvet.operators.resampling import UNIT, filter_weights, weight_error
+
+_CUBIC_COEFFICIENT = -0.75
+Taps = list[tuple[Array, Any]]  # along one axis: each tap's places, and its weights
+
+
+def _modes(opset: int) -> tuple[str, ...]:
+    return ("nearest", "linear", "cubic") if opset >= 20 else ("nearest", "bilinear", "bicubic")
+
+
+def _shape(case: Case, x: Tensor, grid: Tensor) -> Shape:
+    modes = _modes(case.opset)
+    require(case.attrs["mode"] in modes, f"at opset {case.opset}, mode is one of {', '.join(modes)}", "attrs", "mode")
+    require_rank(x, *((3,) if case.opset >= 20 else (4, 4)))
+    require_rank(grid, x.ndim, x.ndim)
+    require_shape(grid, (x.shape[0], *grid.shape[1:-1], x.ndim - 2))
+    require(all(x.shape[2:]), "an empty image cannot be sampled", "inputs", "X")
+    return (*x.shape[:2], *grid.shape[1:-1])
+
+
+def _folded(case: Case, places: Array, size: int) -> Array:
+    """Coordinates brought into the image, as padding_mode says."""
+    if case.attrs["padding_mode"] == "reflection":
+        low, span = (0, size - 1) if case.attrs["align_corners"] else (-0.5, size)
+        places = low + span - np.abs((places - low) % (2 * span or 1) - span)
+    return places if case.attrs["padding_mode"] == "zeros" else np.clip(places, 0, size - 1)
+
+
+def _taps(case: Case, centres: Array, size: int) -> Taps:
+    mode = case.attrs["mode"].removeprefix("bi")
+    if mode == "cubic":
+        places = [np.floor(centres) + offset for offset in (-1, 0, 1, 2)]
+        weights = [filter_weights(each - centres, _CUBIC_COEFFICIENT) for each in places]
+        places = [_folded(case, each, size) for each in places]
+    else:
+        centres = _folded(case, centres, size)
+        places = [np.rint(centres)] if mode == "nearest" else [np.floor(centres), np.floor(centres) + 1]
+        weights = [np.ones(1) if mode == "nearest" else filter_weights(each - centres, None) for each in places]
+    # The image has been given a border of zeros.
+    return [(np.clip(each, -1, size).astype(np.intp) + 1, w) for each, w in zip(places, weights, strict=True)]
+
+
+def _sampled(bordered: Array, axes: Sequence[Taps]) -> Array:
+    total: Any = 0
+    for taps in itertools.product(*axes):
+        places, weights = zip(*taps, strict=True)
+        total += bordered[(slice(None), *places)] * math.prod(weights)
+    return total
+
+
+def _at_points(case: Case, bordered: Array, points: Array) -> Approx:
+    sizes, is_aligned = case.input(0).shape[2:], case.attrs["align_corners"]
+    is_open: Any = ~np.isfinite(points).all(-1)
+    exact, lower, higher = [], [], []
+    for size, normalised in zip(sizes, np.where(is_open[:, None], 0, points).T[::-1], strict=True):
+        centres = ((normalised + 1) * (size - is_aligned) - (not is_aligned)) / 2
+        # Finding a coordinate and reflecting it round a few times. With so few digits, neither rounds at all.
+        errors = 3 * UNIT * (np.abs(normalised) + 1) * size * ((normalised * 256 % 1 != 0) | (np.abs(centres) > 2**13))
+        exact.append(_taps(case, centres, size))
+        lower.append(_taps(case, centres - errors, size))
+        higher.append(_taps(case, centres + errors, size))
+    value = _sampled(bordered, exact)
+    if case.attrs["mode"] == "nearest":
+        others = (_sampled(bordered, axes) for axes in itertools.product(*zip(lower, higher, strict=True)))
+        return unspecified(either(value, *others), is_open)
+    error = weight_error(_CUBIC_COEFFICIENT if case.attrs["mode"].endswith("cubic") else None)
+    magnitudes = np.abs(bordered)
+    weight = _sampled(magnitudes, [[(places, np.abs(weights)) for places, weights in taps] for taps in exact])
+    most = _sampled(magnitudes, [[(places, np.abs(weights) + error) for places, weights in taps] for taps in exact])
+    bound = most - weight + weight * UNIT * math.prod(len(taps) + 1 for taps in exact)
+    for axis in range(len(sizes)):
+        moved = (_sampled(bordered, [*exact[:axis], side[axis], *exact[axis + 1 :]]) for side in (lower, higher))
+        bound += np.maximum(*(np.abs(each - value) for each in moved))
+    # ONNX does not say whether a NaN or an infinity spreads through a weight of 0.
+    result = Approx(value, bound + 16 * float_format(arithmetic().registers).smallest_normal)
+    return unspecified(result, is_open | ~np.isfinite(bound))
+
+
+def grid_sample(case: Case, x: Array, grid: Array) -> Tiles:
+    channels = x.shape[1]
+    for n in range(len(x)):
+        bordered = np.pad(widen(x[n]), [(0, 0), *[(1, 1)] * (x.ndim - 2)])
+        for box in boxes(grid.shape[1:-1], TILE_ELEMENTS // max(channels, 1)):
+            points = widen(grid[n][box])
+            result = _at_points(case, bordered, points.reshape(-1, x.ndim - 2))
+            shape = (1, channels, *points.shape[:-1])
+            yield (slice(n, n + 1), slice(0, channels), *box), result.moved(lambda part: part.reshape(shape))  # noqa: B023
+
+
+def _sample(draw: Draw) -> Test:
+    mode = draw.pick(_modes(draw.opset))
+    rank = 3 if draw.opset >= 20 and mode != "cubic" and draw.chance(0.2) else 2
+    image, points = ([draw.size(1, 33 if rank == 2 else 7) for _ in range(rank)] for _ in range(2))
+    batch = draw.size(1, 2)
+    padding = draw.pick(("zeros", "border", "reflection"))
+    attrs = {"mode": mode, "padding_mode": padding, "align_corners": draw.integer(0, 1)}
+    return {"inputs": [[batch, draw.size(1, 5), *image], [batch, *points, rank]], "attrs": attrs}
+
+
+OPERATORS = [
+    Operator(
+        "GridSample",
+        grid_sample,
+        rounded,
+        shapes=_shape,
+        kinds=("float",),
+        data={"grid": uniform(-1.25, 1.25)},
+        choices={"padding_mode": ("zeros", "border", "reflection"), "align_corners": (0, 1)},
+        since=16,
+        sample=_sample,
+    )
+]

@@ -1,0 +1,292 @@
+"""Resize: nearest, linear and cubic, one axis after another."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opvet.core.allowance import exact, rounded
+from opvet.core.approx import Approx, either, unspecified
+from opvet.core.case import Case, Tensor
+from opvet.core.data import Data, integers, uniform
+from opvet.core.draw import Draw
+from opvet.core.dtypes import Array, DType, Shape, convert, float_format, is_float, kind_of, value_range
+from opvet.core.errors import require
+from opvet.core.operator import Operator
+from opvet.core.precision import arithmetic
+from opvet.core.tiles import TILE_ELEMENTS, Tiles, boxes, within
+from opvet.operators.common import require_shape
+from opvet.operators.moves import Test, along, require_rank, sampled
+from opvet.operators.resampling import (
+    TRANSFORMS,
+    UNIT,
+    Line,
+    extremes,
+    filter_weights,
+    lines,
+    resized_axes,
+    stretches,
+    transform_of,
+    weight_error,
+)
+
+_NEAREST: dict[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda places: np.ceil(places - 0.5),
+    "round_prefer_ceil": lambda places: np.floor(places + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+class Taps(NamedTuple):
+    """How one axis is interpolated. Each array ends in [output, tap]."""
+
+    places: Array
+    weights: Array
+    drifts: Array  # how the weights change if the coordinate errs down, or up
+    errors: Array  # of the weights themselves, and of adding the products up
+
+
+def _arguments(case: Case, given: Sequence[Any]) -> tuple[Any, Any, Any]:
+    """roi, scales and sizes. Opset 10 has only the scales."""
+    roi, scales, sizes = [*[None] * (case.opset < 11), *given, None, None, None][:3]
+    return roi, scales, sizes
+
+
+def _shape(case: Case, x: Tensor, *given: Any) -> Shape:
+    require_rank(x, 1)
+    (roi, scales, sizes), transform, mode = _arguments(case, given), transform_of(case), case.attrs["mode"]
+    if case.opset >= 11:
+        place = ("attrs", "coordinate_transformation_mode")
+        require(case.opset in TRANSFORMS[transform], f"opset {case.opset} has no {transform}", *place)
+    require(mode != "cubic" or case.opset >= 11, "mode cubic needs opset 11", "attrs", "mode")
+    require(mode == "nearest" or kind_of(x.dtype) != "bool", "bool can only be resized to the nearest", "attrs", "mode")
+    if transform == "tf_crop_and_resize":
+        require(roi is not None, "tf_crop_and_resize needs the input roi", "inputs")
+        require_shape(roi, (2 * len(resized_axes(case, x.ndim)),))
+    return tuple(each.output for each in stretches(case, x.shape, scales, sizes))
+
+
+def _nearest_places(case: Case, line: Line) -> list[Array]:
+    """The element that each output takes, and then the others that it may take."""
+    mode, places = case.attrs.get("nearest_mode", "floor"), line.coordinates()
+    candidates = (places, *extremes(line, ties_are_settled=mode.startswith("round")))
+    picks = [_NEAREST[mode](each) for each in candidates]
+    if case.opset < 11 and line.stretch.scale < 1:
+        # Opset 10 names no rounding. Shrinking, ONNX Runtime rounds up and PyTorch down.
+        picks += [np.ceil(each) for each in candidates]
+    clipped = np.clip(picks, 0, line.stretch.size - 1).astype(np.intp)
+    return list({each.tobytes(): each for each in clipped}.values())
+
+
+def _nearest(x: Array, choices: dict[int, list[Array]]) -> Approx:
+    def taken(picks: tuple[Array, ...]) -> Array:
+        return reduce(lambda y, step: np.take(y, step[1], step[0]), zip(choices, picks, strict=True), x)
+
+    return either(*map(taken, itertools.product(*choices.values())))
+
+
+def _taps(case: Case, line: Line) -> Taps:
+    coefficient = case.attrs["cubic_coeff_a"] if case.attrs["mode"] == "cubic" else None
+    size, _, scale = line.stretch
+    centres, errors = line.coordinates()[:, None], line.errors()[:, None]
+    squeeze = min(float(scale), 1) if case.attrs.get("antialias") else 1.0
+    radius = (1 if coefficient is None else 2) / squeeze
+    first, last = np.ceil(centres - errors - radius), np.floor(centres + errors + radius)
+    places = first + np.arange(int((last - first).max()) + 1)
+    is_counted = (places <= last) & (((places >= 0) & (places < size)) | (not case.attrs.get("exclude_outside")))
+    raw = np.array([filter_weights((places - centres - e) * squeeze, coefficient) for e in (0, -errors, errors)])
+    sums = (raw * is_counted).sum(-1, keepdims=True)
+    sums[sums == 0] = 1
+    weights = raw * is_counted / sums
+    own_errors = is_counted * weight_error(coefficient) / np.abs(sums[0])
+    # An error in the weights' sum reaches each of them, and every addition rounds.
+    is_normalised = case.attrs.get("antialias") or case.attrs.get("exclude_outside")
+    shared = (places.shape[1] + 1) * UNIT + (own_errors.sum(-1, keepdims=True) if is_normalised else 0)
+    # A tap beyond the last that counts has no weight, but must not bring in a NaN either.
+    places = np.clip(np.minimum(places, last), 0, size - 1).astype(np.intp)
+    return Taps(places, weights[0], weights[1:] - weights[0], own_errors + shared * np.abs(weights[0]))
+
+
+def _weighted(x: Array, axis: int, places: Array, *weights: Array) -> list[Array]:
+    sums: list[Any] = [0] * len(weights)
+    for tap in range(places.shape[1]):
+        taken = np.take(x, places[:, tap], axis)
+        for i, each in enumerate(weights):
+            sums[i] += taken * along(each[:, tap], axis, x.ndim)
+    return sums
+
+
+def _interpolated(x: Array, taps: dict[int, Taps]) -> tuple[Approx, Array]:
+    """For finite values. Also the weighted sum of their magnitudes, which no intermediate exceeds."""
+    size, bound = np.abs(x), None
+    for axis, (places, weights, drifts, errors) in taps.items():
+        x, lower, higher = _weighted(x, axis, places, weights, *drifts)
+        size, own = _weighted(size, axis, places, np.abs(weights), errors)
+        own += np.maximum(np.abs(lower), np.abs(higher))
+        bound = (
+            own if bound is None else own + _weighted(bound, axis, places, np.abs(weights) + np.abs(drifts).max(0))[0]
+        )
+    return Approx(x, 0.0 if bound is None else bound), size
+
+
+def _blended(x: Array, taps: dict[int, Taps], dtype: DType) -> Approx:
+    settings = arithmetic()
+    values = x.astype(settings.work)
+    is_finite = np.isfinite(values)
+    result, size = _interpolated(np.where(is_finite, values, 0), taps)
+    # Kernels that go axis by axis, in any order, store what they have between two passes.
+    stores = max(len(taps) - 1, 0)
+    if not is_float(dtype):
+        low, high = value_range(dtype)
+        # One that overshoots the type may saturate or wrap.
+        overshoots = (result.value + result.bound >= high + 1) | (result.value - result.bound <= low - 1)
+        top = high if high < 2**53 else np.nextafter(high, 0)
+        inside = Approx(np.clip(result.value, low, top), result.bound + 0.5 * stores)
+        return unspecified(rounded(inside, dtype), overshoots)
+    registers = float_format(settings.registers)
+    room = size * (stores * float_format(settings.storage).unit) + 4 * len(taps) * registers.smallest_normal
+    result = unspecified(result.loosened(room), size > registers.largest / 2)
+    return result if is_finite.all() else _with_non_finite(result, np.where(is_finite, 0, values), taps)
+
+
+def _with_non_finite(result: Approx, specials: Array, taps: dict[int, Taps]) -> Approx:
+    """NaN and infinities spread to the outputs that weigh them, and may to those that give them a weight of 0."""
+    near = weight = (specials != 0).astype(specials.dtype)
+    for axis in range(specials.ndim):
+        if axis in taps:
+            places, weights = taps[axis][:2]
+            (weight,) = _weighted(weight, axis, places, np.abs(weights))
+            (specials,) = _weighted(specials, axis, places, weights)
+        else:
+            # Kernels interpolate along an image's axes even where these keep their size.
+            around = np.arange(-2, 3) if axis >= min(2, specials.ndim - 2) else np.zeros(1, int)
+            places = np.clip(np.arange(near.shape[axis])[:, None] + around, 0, near.shape[axis] - 1)
+        (near,) = _weighted(near, axis, places, np.ones(places.shape))
+    is_reached = weight > 1e-3
+    result.value = np.where(is_reached, specials, result.value)
+    readings = (np.where(is_reached, special, result.value) for special in (np.nan, np.inf, -np.inf))
+    return unspecified(either(result, *readings), (near > 0) & ~is_reached)
+
+
+def _outside(axes: Sequence[Line]) -> list[Array]:
+    """Where tf_crop_and_resize leaves the input: exactly, by every kernel's arithmetic, and by some kernel's."""
+    masks: list[Any] = [False] * 3
+    for axis, line in enumerate(axes):
+        if not line.is_identity:
+            places, (lowest, highest), last = line.coordinates(), extremes(line), line.stretch.size - 1
+            for i, (below, above) in enumerate(((places, places), (highest, lowest), (lowest, highest))):
+                masks[i] = masks[i] | along((below < 0) | (above > last), axis, len(axes))
+    return masks
+
+
+def _extrapolated(result: Approx, masks: Sequence[Array], value: float, dtype: DType) -> Approx:
+    is_outside, must, may = masks
+    fill = convert(np.array(value), dtype).astype(result.value.dtype)
+    filled = Approx(np.where(is_outside, fill, result.value), np.where(must, 0, np.fmax(result.bound, 0)))
+    others = (np.where(must, fill, reading) for reading in (result.value, *result.others))
+    filled = either(filled, np.where(may, fill, result.value), *others)
+    low, high = value_range(dtype)
+    is_open = may & (not is_float(dtype) and not low <= value <= high)
+    return unspecified(filled, is_open if result.free is None else is_open | (result.free & ~must))
+
+
+def resize(case: Case, x: Array, *given: Array | None) -> Tiles:
+    (roi, scales, sizes), output = _arguments(case, given), case.outputs[0]
+    if not output.size:
+        yield (), np.empty(output.shape, x.dtype)
+        return
+    axes = lines(case, stretches(case, x.shape, scales, sizes), roi)
+    moving = {axis: line for axis, line in enumerate(axes) if not line.is_identity}
+    is_nearest = case.attrs["mode"] == "nearest" or not moving
+    plans: dict[int, Any] = {
+        axis: (_nearest_places if is_nearest else _taps)(case, line) for axis, line in moving.items()
+    }
+    masks = _outside(axes) if transform_of(case) == "tf_crop_and_resize" else []
+    leading = x.shape[: min([*moving, 2, max(x.ndim - 2, 0)])]
+    for box in boxes(leading, TILE_ELEMENTS * math.prod(leading) // max(output.size, x.size)):
+        part = within(x, box)
+        result = _nearest(part, plans) if is_nearest else _blended(part, plans, x.dtype)
+        if masks and np.any(masks[-1]):
+            result = _extrapolated(result, masks, case.attrs["extrapolation_value"], x.dtype)
+        yield box, result
+
+
+def _image_values(case: Case, tensor: Tensor) -> Data:
+    if is_float(tensor.dtype):
+        return uniform(-1, 1)
+    low, high = value_range(tensor.dtype)
+    if case.attrs["mode"] == "nearest":
+        return integers(low, high)
+    # Within what float32 weights can tell apart, and with room for a cubic's overshoot.
+    low, high = max(low, -(2**15)), min(high, 2**15)
+    margin = (high - low) // 4 if case.attrs["mode"] == "cubic" else 0
+    return integers(low + margin, high - margin)
+
+
+def _region(case: Case, tensor: Tensor) -> Array:
+    """The middle of the last two axes, and the whole of the others."""
+    is_cut = np.arange(tensor.size // 2) >= tensor.size // 2 - 2
+    return np.resize([0.125 * is_cut, 1 - 0.25 * is_cut], tensor.shape)
+
+
+def _sample(draw: Draw) -> Test:
+    modes = ("nearest", "linear", "cubic")[: 1 if draw.dtype == "bool" else 2 if draw.opset < 11 else 3]
+    attrs: Test = {"mode": draw.pick(modes)}
+    image = [draw.size(1, 33) for _ in range(2 if attrs["mode"] == "cubic" else draw.pick((2, 2, 2, 3)))]
+    shape = [draw.size(1, 2), draw.size(1, 3), *(image if len(image) == 2 else [min(size, 9) for size in image])]
+    transform = draw.pick([name for name, opsets in TRANSFORMS.items() if draw.opset in opsets] or [""])
+    if transform:
+        attrs["coordinate_transformation_mode"] = transform
+        attrs |= _sample_filter(draw, attrs["mode"])
+    kept = [] if draw.opset >= 18 and draw.chance(0.3) else shape[:2]
+    if not kept:
+        attrs["axes"] = [axis - len(shape) * draw.integer(0, 1) for axis in range(2, len(shape))]
+    lists: Test = {"roi": [], "scales": []} if 11 <= draw.opset < 13 else {}
+    if transform == "tf_crop_and_resize":
+        starts, ends = ([draw.pick(options) for _ in image] for options in ((0, 0.25, 0.1, -0.3), (1, 0.75, 0.9, 1.2)))
+        lists["roi"] = [0] * len(kept) + starts + [1] * len(kept) + ends
+        attrs["extrapolation_value"] = draw.pick((0, 1))
+    if draw.opset < 11 or (transform != "tf_crop_and_resize" and draw.chance()):
+        scales = (0.25, 0.5, 0.6, 0.75, 1, 1.5, 1.7, 2, 2, 3)
+        # Where float32 and exact arithmetic differ on the output's length, so do runtimes.
+        usable = [[s for s in scales if 0 < int(n * float(np.float32(s))) == int(n * s + 1e-6)] for n in shape[2:]]
+        lists["scales"] = [1] * len(kept) + [draw.pick(options) for options in usable]
+    else:
+        lists["sizes"] = kept + [draw.size(1, min(3 * size, 65)) for size in shape[2:]]
+        if not kept and draw.chance(0.3):
+            attrs["keep_aspect_ratio_policy"] = "not_larger"
+    return sampled(draw, "Resize", [shape], attrs, **lists)
+
+
+def _sample_filter(draw: Draw, mode: str) -> Test:
+    if mode == "nearest":
+        return {"nearest_mode": draw.pick(tuple(_NEAREST))}
+    cubic = {"cubic_coeff_a": draw.pick((-0.75, -0.5)), "exclude_outside": draw.integer(0, 1)}
+    return (cubic if mode == "cubic" else {}) | ({"antialias": 1} if draw.opset >= 18 and draw.chance(0.3) else {})
+
+
+OPERATORS = [
+    Operator(
+        "Resize",
+        resize,
+        exact,  # interpolation brings its own room, and the nearest element is only moved
+        shapes=_shape,
+        static=("scales", "sizes"),
+        natural={"roi": "float32"},
+        data={"*": _image_values, "roi": _region},
+        choices={
+            "mode": ("nearest", "linear", "cubic"),
+            "coordinate_transformation_mode": tuple(TRANSFORMS),
+            "nearest_mode": tuple(_NEAREST),
+            "keep_aspect_ratio_policy": ("stretch", "not_larger", "not_smaller"),
+            "antialias": (0, 1),
+            "exclude_outside": (0, 1),
+        },
+        since=10,
+        sample=_sample,
+    )
+]
