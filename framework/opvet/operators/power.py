@@ -34,16 +34,16 @@ def _real_power(x: Array, y: Array) -> Approx:
 
 
 def _integer_power(x: Array, y: Array, low: int, high: int) -> Approx:
-    """Exact for a whole exponent from 0 up. Any other leaves a fraction, which may be rounded either way."""
+    """Exact for a whole exponent from 0 up. Any other may leave a fraction, which may be rounded either way."""
     real = _real_power(x.astype(FLOAT64), y)
     is_whole = (y >= 0) & (y % 1 == 0) & (y < 2**64)
     exact = np.power(x.astype(np.uint64), np.where(is_whole, y, 0).astype(np.uint64)).astype(x.dtype)
-    is_exact = is_whole | (np.abs(x) == 1)
 
     def reading(fraction: Array) -> Array:
         return np.where(is_whole, exact, fraction.astype(x.dtype))
 
-    slack = np.where(is_exact | (y < 0), 0, real.bound)
+    # A float exponent invites a float power, whose error shows once the result outgrows its digits.
+    slack = np.where((np.abs(x) > 1) & (y > 0), real.bound, 0) if y.dtype.kind == "f" else 0.0
     result = unless_overflowed(reading(real.value), real.value).loosened(np.floor(slack))
     result = either(result, reading(np.floor(real.value - slack)), reading(np.ceil(real.value)))
     return unspecified(result, ~((real.value >= float(low)) & (real.value <= float(high))))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opvet.core.allowance import rounded
-from opvet.core.approx import Approx, either, unspecified
+from opvet.core.approx import Approx, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.draw import Draw
 from opvet.core.dtypes import Array, DType, Shape
@@ -23,23 +23,19 @@ def _axis(case: Case) -> int:
     return checked_axis(case.attrs["axis"], case.input(0).ndim)
 
 
-def _arg_extreme(name: str, find: Callable[..., Any], skipping_nan: np.ufunc) -> Operator:
+def _unless_nan(result: Array, x: Array, axis: int) -> Approx:
+    """ONNX gives NaN no rank, and one is enough to upset a search or a sort by comparisons."""
+    return unspecified(result, (x != x).any(axis, keepdims=True))
+
+
+def _arg_extreme(name: str, find: Callable[..., Any]) -> Operator:
     def reference(case: Case, x: Array) -> Tiles:
         axis = _axis(case)
 
-        def position(values: Array, find: Callable[..., Any], last: bool) -> Array:
-            found = find(np.flip(values, axis) if last else values, axis, keepdims=True)
-            return values.shape[axis] - 1 - found if last else found
-
-        def reduce(values: Array, axes: Axes, dtype: DType) -> Approx:
-            last = case.attrs.get("select_last_index", 0)
-            result, is_nan = position(values, find, last), values != values
-            if not is_nan.any():
-                return Approx(result)
-            # ONNX does not say whether NaN wins or is skipped, and no NaN ties with another.
-            best = position(values == skipping_nan.reduce(values, axis, keepdims=True), np.argmax, last)
-            other_nan = np.where(is_nan.any(axis, keepdims=True), position(is_nan, np.argmax, not last), result)
-            return either(result, best, other_nan)
+        def reduce(part: Array, axes: Axes, dtype: DType) -> Approx:
+            if case.attrs.get("select_last_index"):
+                return _unless_nan(x.shape[axis] - 1 - find(np.flip(part, axis), axis, keepdims=True), part, axis)
+            return _unless_nan(find(part, axis, keepdims=True), part, axis)
 
         yield from reduced_tiles(case, x, (axis,), reduce)
 
@@ -79,9 +75,7 @@ def top_k(case: Case, x: Array, k: Array | None = None) -> Tiles:
     axis = _axis(case)
     for box, part in lanes(x, (axis,)):
         indices = _ranks(case, part).take(np.arange(case.outputs[0].shape[axis]), axis)
-        # NaN has no rank, and one is enough to upset a sort by comparisons.
-        has_nan = (part != part).any(axis, keepdims=True)
-        yield box, (unspecified(np.take_along_axis(part, indices, axis), has_nan), unspecified(indices, has_nan))
+        yield box, [_unless_nan(result, part, axis) for result in (np.take_along_axis(part, indices, axis), indices)]
 
 
 def _top_k_shapes(case: Case, x: Tensor, given: Array | None = None) -> list[Shape]:
@@ -103,8 +97,8 @@ def _sample_top_k(draw: Draw) -> dict[str, Any]:
 
 
 OPERATORS = [
-    _arg_extreme("ArgMax", np.argmax, np.fmax),
-    _arg_extreme("ArgMin", np.argmin, np.fmin),
+    _arg_extreme("ArgMax", np.argmax),
+    _arg_extreme("ArgMin", np.argmin),
     Operator(
         "TopK",
         top_k,

@@ -192,15 +192,13 @@ def _factors(case: Case, x: Tensor) -> Data:
     return integers(1, 1, signed=low < 0)._replace(special=(2, 3), special_share=high.bit_length() / (3 * length))
 
 
-def _extreme(pick: np.ufunc, skipping_nan: np.ufunc) -> Reduce:
+def _extreme(pick: np.ufunc) -> Reduce:
     def reduce(x: Array, axes: Axes, dtype: DType) -> Approx:
         low, high = (-np.inf, np.inf) if is_float(dtype) else value_range(dtype)
         start = low if pick is np.maximum else high
         value = np.asarray(pick.reduce(x, axes, keepdims=True, initial=start))
-        if (value == value).all():
-            return Approx(value)
-        # ONNX does not say whether NaN wins or is skipped.
-        return either(value, skipping_nan.reduce(x, axes, keepdims=True, initial=start))
+        # ONNX says nothing of NaN, and a kernel's answer depends on the order of its comparisons.
+        return unspecified(value, value != value)
 
     return reduce
 
@@ -228,6 +226,6 @@ OPERATORS = [
     reduction("ReduceLogSum", _through_floats(_log_sum), data={"*": _positive_terms}),
     reduction("ReduceLogSumExp", _through_floats(log_sum_exp), data={"*": _logits}),
     reduction("ReduceProd", _product, data={"*": _factors}),
-    reduction("ReduceMax", _extreme(np.maximum, np.fmax)),
-    reduction("ReduceMin", _extreme(np.minimum, np.fmin)),
+    reduction("ReduceMax", _extreme(np.maximum)),
+    reduction("ReduceMin", _extreme(np.minimum)),
 ]

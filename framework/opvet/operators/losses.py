@@ -1,0 +1,91 @@
+"""Classification losses. The classes lie along axis 1."""
+
+from typing import Any
+
+import numpy as np
+
+from opvet.core.allowance import rounded
+from opvet.core.approx import Approx, approx, unspecified
+from opvet.core.case import Case, Tensor
+from opvet.core.data import Data, integers, normal, uniform
+from opvet.core.draw import Draw
+from opvet.core.dtypes import Array, Shape, value_range
+from opvet.core.errors import require
+from opvet.core.operator import Operator
+from opvet.core.sums import total
+from opvet.operators.common import require_shape
+from opvet.operators.reduction import log_sum_exp
+
+_REDUCTIONS = ("none", "sum", "mean")
+
+
+def negative_log_likelihood(case: Case, log_probabilities: Any, labels: Array, weights: Array | None = None) -> Approx:
+    x = approx(log_probabilities)
+    counts = labels != case.attrs.get("ignore_index", np.nan)
+    classes = np.clip(labels, 0, x.value.shape[1] - 1).astype(np.intp)
+    losses = -x.moved(lambda array: np.take_along_axis(array, classes[:, None], 1)[:, 0]).stored()
+    if weights is not None:
+        losses = losses * weights[classes]
+    losses = Approx(np.where(counts, losses.value, 0), np.where(counts, losses.worst, 0))
+    is_invalid = counts & (classes != labels)
+    if case.attrs["reduction"] == "none":
+        return unspecified(losses, is_invalid)
+    axes = tuple(range(labels.ndim))
+    result = total(losses.stored(), axes)
+    if case.attrs["reduction"] == "sum":
+        return unspecified(result, is_invalid.any())
+    weight = total(np.where(counts, 1.0 if weights is None else weights[classes], 0), axes)
+    return unspecified(result.stored() / weight.stored(), is_invalid.any() or weight.value == 0)
+
+
+def softmax_cross_entropy(case: Case, x: Array, labels: Array, weights: Array | None = None) -> tuple[Approx, Approx]:
+    log_probabilities = x - log_sum_exp(x, (1,)).stored()
+    loss = negative_log_likelihood(case, log_probabilities, labels, weights)
+    # A row with no finite largest score has no probabilities.
+    is_open = ~np.isfinite(x.max(1, keepdims=True))
+    is_loss_open = is_open[:, 0] if case.attrs["reduction"] == "none" else is_open.any()
+    return unspecified(loss, is_loss_open), unspecified(log_probabilities, is_open)
+
+
+def _shapes(case: Case, x: Tensor, labels: Tensor, weights: Tensor | None = None) -> list[Shape]:
+    require(x.ndim >= 2 and x.shape[1], f"{x.name} must have shape [N, C, ...], with a class or more", "inputs", x.name)
+    require_shape(labels, x.shape[:1] + x.shape[2:])
+    require_shape(weights, x.shape[1:2])
+    return [labels.shape if case.attrs["reduction"] == "none" else (), x.shape]
+
+
+def _labels(case: Case, labels: Tensor) -> Data:
+    low, high = value_range(labels.dtype)
+    valid, ignored = integers(0, min(case.input(0).shape[1] - 1, high)), case.attrs.get("ignore_index")
+    if ignored is None or not low <= ignored <= high or labels.size == 1:
+        return valid
+    return valid._replace(special=(ignored,))
+
+
+def _sample(draw: Draw) -> dict[str, Any]:
+    batch, classes, rest = draw.size(1, 17), draw.size(2, 65), draw.shape(0, 2, empty=False, most=16)
+    inputs = [[batch, classes, *rest], {"shape": [batch, *rest], "dtype": draw.pick(("int32", "int64"))}, [classes]]
+    attrs = {"reduction": draw.pick(_REDUCTIONS), "ignore_index": draw.pick((None, -100, classes))}
+    return {"inputs": inputs[: draw.integer(2, 3)], "attrs": attrs}
+
+
+def _loss(name: str, reference: Any, data: dict[str, Any]) -> Operator:
+    return Operator(
+        name, reference, rounded, shapes=_shapes, data=data, choices={"reduction": _REDUCTIONS}, sample=_sample
+    )
+
+
+_WEIGHTS = uniform(0.1, 2)
+
+OPERATORS = [
+    _loss(
+        "NegativeLogLikelihoodLoss",
+        negative_log_likelihood,
+        {"input": uniform(-8, 0), "target": _labels, "weight": _WEIGHTS},
+    ),
+    _loss(
+        "SoftmaxCrossEntropyLoss",
+        softmax_cross_entropy,
+        {"scores": normal(0, 3), "labels": _labels, "weights": _WEIGHTS},
+    ),
+]
