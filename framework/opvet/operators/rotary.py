@@ -27,10 +27,8 @@ def rotary_embedding(case: Case, x: Array, cos: Array, sin: Array, positions: Ar
         is_inside = (positions >= 0) & (positions < len(cos))
         require(is_inside.all(), f"position_ids must lie between 0 and {len(cos) - 1}", "inputs", "position_ids")
     half, head_axis = cos.shape[-1], 1 if x.ndim == 4 else 2
-    if case.attrs["interleaved"]:
-        first, second = np.s_[..., 0 : 2 * half : 2], np.s_[..., 1 : 2 * half : 2]
-    else:
-        first, second = np.s_[..., :half], np.s_[..., half : 2 * half]
+    step, partner = (2, 1) if case.attrs["interleaved"] else (1, half)
+    first, second = ((..., slice(start, start + step * half, step)) for start in (0, partner))
     for box in boxes(x.shape[:-1], TILE_ELEMENTS // max(x.shape[-1], 1)):
         tokens = (box[0], box[-1]) if positions is None else positions[box[0], box[-1]]
         c, s = (np.expand_dims(widen(cache[tokens]), head_axis) for cache in (cos, sin))

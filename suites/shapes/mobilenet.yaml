@@ -1,0 +1,51 @@
+# The distinct layers at 224×224 of MobileNet V1 (Howard et al., 2017, table 1) and then of MobileNetV2
+# (Sandler et al., 2018, table 2). c channels of side×side pixels; k filters.
+shape_sets:
+  mobilenet-depthwise:
+    - {c: 32, side: 112, stride: 1}
+    - {c: 64, side: 112, stride: 2}
+    - {c: 128, side: 56, stride: 1}
+    - {c: 128, side: 56, stride: 2}
+    - {c: 256, side: 28, stride: 1}
+    - {c: 256, side: 28, stride: 2}
+    - {c: 512, side: 14, stride: 1}
+    - {c: 512, side: 14, stride: 2}
+    - {c: 1024, side: 7, stride: 1}
+    - {c: 96, side: 112, stride: 2}
+    - {c: 144, side: 56, stride: 1}
+    - {c: 144, side: 56, stride: 2}
+    - {c: 192, side: 28, stride: 1}
+    - {c: 192, side: 28, stride: 2}
+    - {c: 384, side: 14, stride: 1}
+    - {c: 576, side: 14, stride: 1}
+    - {c: 576, side: 14, stride: 2}
+    - {c: 960, side: 7, stride: 1}
+  mobilenet-pointwise:
+    - {c: 32, side: 112, k: 64}
+    - {c: 64, side: 56, k: 128}
+    - {c: 128, side: 56, k: 128}
+    - {c: 128, side: 28, k: 256}
+    - {c: 256, side: 28, k: 256}
+    - {c: 256, side: 14, k: 512}
+    - {c: 512, side: 14, k: 512}
+    - {c: 512, side: 7, k: 1024}
+    - {c: 1024, side: 7, k: 1024}
+    - {c: 32, side: 112, k: 16}
+    - {c: 16, side: 112, k: 96}
+    - {c: 96, side: 56, k: 24}
+    - {c: 24, side: 56, k: 144}
+    - {c: 144, side: 56, k: 24}
+    - {c: 144, side: 28, k: 32}
+    - {c: 32, side: 28, k: 192}
+    - {c: 192, side: 28, k: 32}
+    - {c: 192, side: 14, k: 64}
+    - {c: 64, side: 14, k: 384}
+    - {c: 384, side: 14, k: 64}
+    - {c: 384, side: 14, k: 96}
+    - {c: 96, side: 14, k: 576}
+    - {c: 576, side: 14, k: 96}
+    - {c: 576, side: 7, k: 160}
+    - {c: 160, side: 7, k: 960}
+    - {c: 960, side: 7, k: 160}
+    - {c: 960, side: 7, k: 320}
+    - {c: 320, side: 7, k: 1280}
