@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opvet.core.allowance import rounded
-from opvet.core.approx import Approx, function, unspecified
+from opvet.core.approx import Approx, factor, function, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, choice, integers, normal, uniform
 from opvet.core.draw import Draw
@@ -210,8 +210,9 @@ def _attend(case: Case, q: Array, k: Array, v: Array, bias: Array | None, repeat
         return array.reshape(*stacked, array.shape[-1])
 
     scores = _scores(by_key_head(q), k.swapaxes(-1, -2), case.attrs.get("scale", q.shape[-1] ** -0.5)).moved(by_head)
-    cap = case.attrs["softcap"]
-    capped = (function(np.tanh, (scores / cap).stored(), floor=4).stored() * cap).stored() if cap else scores
+    capped, cap = scores, factor(case.attrs["softcap"])
+    if cap.value:
+        capped = (function(np.tanh, (scores / cap).stored(), floor=4).stored() * cap).stored()
     logits = capped if bias is None else stored_in_range(capped + bias)
     precision = DTYPE_OF_ONNX_TYPE.get(case.attrs.get("softmax_precision", 0), FLOAT64)
     with narrowed_to(precision, case.input(2).dtype):
