@@ -40,6 +40,13 @@ class Backend:
         """Facts for the reports, such as `version` and `device`."""
         return {}
 
+    def standalone(self, case: Case, inputs: list[Array | None]) -> str | None:
+        """Python source that computes this case without opvet, for the repro.py of `opvet shrink`.
+
+        It defines `run(inputs)`, which takes and returns what `run` does here. numpy is already imported as `np`.
+        """
+        return None
+
     def survives(self, error: BaseException) -> bool:
         """Whether the process can go on after this error. A CUDA fault leaves its context dead."""
         return "cuda" not in f"{type(error).__name__} {error}".lower()
