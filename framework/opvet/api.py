@@ -36,7 +36,8 @@ def run(
 ) -> list[Result]:
     """Runs suites as `opvet run` does, and returns the results by backend, then in the suites' order.
 
-    `options` are keyword, cases, dtypes, ops, dims, seed, tolerance, reference, jobs, timeout, repeat and in_process.
+    `options` are keyword, cases, dtypes, ops, dims, seed, tolerance, reference, jobs, timeout, repeat, in_process,
+    known, update_known, last_failed, maxfail and shard.
     Raises UsageError, or its subclass SuiteError, where the command would exit with 2.
     """
     options |= {key: _listed(options[key]) for key in ("cases", "dtypes", "ops", "dims") if key in options}

@@ -1,5 +1,6 @@
 """`opvet run`."""
 
+import contextlib
 import signal
 import time
 from typing import TYPE_CHECKING, Annotated
@@ -31,6 +32,17 @@ def run(
     repeat: Annotated[int, typer.Option(metavar="N", help="Run and judge each case N times.")] = 1,
     in_process: Annotated[bool, typer.Option("--in-process", help="No workers, for a debugger.")] = False,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+    known: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Expected failures: a file, or opvet:onnxruntime.")
+    ] = None,
+    update_known: Annotated[
+        bool, typer.Option("--update-known", help="Make the --known file agree with this run.")
+    ] = False,
+    last_failed: Annotated[
+        bool, typer.Option("--last-failed", "--lf", help="Only the cases that were bad when last run here.")
+    ] = False,
+    maxfail: Annotated[int, typer.Option(metavar="N", help="Stop after N bad results.")] = 0,
+    shard: Annotated[str | None, typer.Option(metavar="I/N", help="Only the I-th of N parts of like cost.")] = None,
     json: shared.JsonFile = None,
     junit: shared.JunitFile = None,
 ) -> None:
@@ -45,7 +57,8 @@ def run(
 
         request = Request(
             backends or (), plugins or (), keyword, cases or (), dtypes or (), ops or (), seed, tolerance, reference,
-            jobs, timeout, repeat, in_process, dims=dims or (), scheduler=scheduler,
+            jobs, timeout, repeat, in_process, dims=dims or (), scheduler=scheduler, known=known,
+            update_known=update_known, last_failed=last_failed, maxfail=maxfail, shard=shard,
         )  # fmt: skip
         files = ReportFiles(json, junit)
         with Engine(request) as engine:
@@ -69,8 +82,11 @@ def _run(engine: "Engine", targets: list[str], files: "ReportFiles", started: fl
     summary = Summary()
     stop: BaseException | None = None
     try:
-        with progress(plan.size * len(labels), summary, is_wanted=not engine.request.in_process) as advance:
-            for result in engine.run(plan):
+        with (
+            progress(plan.size * len(labels), summary, is_wanted=not engine.request.in_process) as advance,
+            contextlib.closing(engine.run(plan)) as results,
+        ):
+            for result in results:
                 files.add(result)
                 summary.add(result)
                 advance()
@@ -78,10 +94,10 @@ def _run(engine: "Engine", targets: list[str], files: "ReportFiles", started: fl
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         stop = error
         engine.kill()
-    files.finish(is_complete=stop is None)
+    files.finish(is_complete=stop is None and not engine.is_cut_short)
 
     code = exit_code(summary.counts)
-    ending = "; stopped early" if stop else "; nothing was checked" if code == 5 else ""
+    ending = "; stopped early" if stop or engine.is_cut_short else "; nothing was checked" if code == 5 else ""
     print_summary(new_console(), summary, engine.notices, time.monotonic() - started, ending)
     if isinstance(stop, SuiteError):
         raise stop

@@ -49,11 +49,18 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="also collect a built-in suite or an outside file",
     )
     add("--opvet-scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+    add("--opvet-known", metavar="FILE", help="expected failures: a file, or opvet:onnxruntime")
+    add("--opvet-update-known", action="store_true", help="make that file agree with this run")
+    add("--opvet-last-failed", action="store_true", help="only the cases that were bad when last run here")
+    add("--opvet-maxfail", type=int, metavar="N", help="the same as --maxfail")
+    add("--opvet-shard", metavar="I/N", help="only the I-th of N parts of like cost")
     add("--opvet-json", type=Path, metavar="FILE", help="write the results as opvet's JSON")
     add("--opvet-junit", type=Path, metavar="FILE", help="write the results as opvet's JUnit XML")
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    if config.option.opvet_maxfail is not None:
+        config.option.maxfail = config.option.opvet_maxfail
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Reports(config), "opvet-reports")
     if config.option.opvet_suite:

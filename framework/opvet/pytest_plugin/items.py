@@ -12,10 +12,11 @@ import pytest
 from opvet.core.errors import UsageError
 from opvet.core.job import Job
 from opvet.core.result import Result
-from opvet.pytest_plugin.reports import wants_files
+from opvet.pytest_plugin.reports import wants_results
 from opvet.report.failure_text import failure_text, printable
 from opvet.report.json_report import to_json
 from opvet.runner.engine import Engine, Request
+from opvet.runner.last_failed import NONE_FAILED
 from opvet.runner.process import cores
 
 
@@ -33,7 +34,10 @@ class Items:
     def engine(self) -> Engine:
         option = self._config.option
         numbers = ("seed", "tolerance", "reference", "jobs", "timeout", "repeat", "in_process", "scheduler")
-        given = {name: value for name in numbers if (value := getattr(option, f"opvet_{name}")) is not None}
+        records = ("known", "update_known", "last_failed", "shard")
+        given = {
+            name: value for name in (*numbers, *records) if (value := getattr(option, f"opvet_{name}")) is not None
+        }
         if self._is_xdist_worker:
             # xdist has shared the cores out already.
             given |= {"jobs": 1, "cores": max(1, cores() // self._config.workerinput["workercount"])}  # type: ignore[attr-defined]
@@ -63,6 +67,24 @@ class Items:
                 for target in self._config.option.opvet_suite
             ]
         return report
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        ours = wanted = [item for item in items if isinstance(item, CaseItem)]
+        if ours and self.engine.request.last_failed:
+            failed = self.engine.records.last_failed.of(self.backends)
+            if not (wanted := [item for item in ours if item.job.case.id in failed.get(item.backend, ())]):
+                wanted = ours
+                self.engine.notices.append(NONE_FAILED)
+        if ours and self.engine.shard is not None:
+            # In an order of its own, since plugins may shuffle the items differently on each machine.
+            jobs = {item.job.case.id: item.job for item in wanted}.values()
+            ids = {job.case.id for job in self.engine.shard.of(sorted(jobs, key=lambda job: (-job.cost, job.case.id)))}
+            wanted = [item for item in wanted if item.job.case.id in ids]
+        if len(wanted) < len(ours):
+            dropped = set(ours) - set(wanted)
+            self._config.hook.pytest_deselected(items=[item for item in ours if item in dropped])
+            items[:] = [item for item in items if item not in dropped]
 
     def result(self, item: "CaseItem") -> Result:
         key = (item.backend, item.job.case.id)
@@ -101,9 +123,10 @@ class Items:
                 report.longrepr = (
                     item.job.origin.file,
                     item.job.origin.line,
-                    f"Skipped: unsupported: {result.message}",
+                    printable(f"Skipped: unsupported: {result.message}"),
                 )
-            if wants_files(self._config):
+            report.opvet_case = result.backend, result.id
+            if wants_results(self._config):
                 report.opvet_result, report.opvet_facts = to_json(result), self.engine.facts[result.backend]
             item.result = None
         return report
@@ -151,7 +174,7 @@ class CaseItem(pytest.Item):
         if result.status == "unsupported":
             pytest.skip(result.message)
         if result.status == "xfail":
-            pytest.xfail(result.message)
+            pytest.xfail(printable(result.message).partition("\n")[0])
         if result.is_bad:
             # The first line is what pytest's short summary shows.
             raise BadResult(f"{printable(result.message).partition(chr(10))[0][:120]}\n\n{failure_text(result)}")

@@ -8,10 +8,19 @@ import pytest
 
 if TYPE_CHECKING:
     from opvet.report.outputs import ReportFiles
+    from opvet.runner.records import Records
+
+# pytest's options and opvet's that may leave some of a suite's cases out.
+_SELECTING = (
+    *("keyword", "markexpr", "deselect", "lf", "stepwise"),
+    *(f"opvet_{name}" for name in ("case", "dtype", "op", "last_failed", "shard")),
+)
 
 
-def wants_files(config: pytest.Config) -> bool:
-    return bool(config.option.opvet_json or config.option.opvet_junit)
+def wants_results(config: pytest.Config) -> bool:
+    """Whether a status is not enough."""
+    option = config.option
+    return bool(option.opvet_json or option.opvet_junit or option.opvet_known or option.opvet_update_known)
 
 
 class Reports:
@@ -20,19 +29,24 @@ class Reports:
         self._counts: Counter[str] = Counter()
         self._has_other_tests = False
         self._files: ReportFiles | None = None
+        self._records: Records | None = None
         self._facts: dict[str, dict[str, str]] = {}
+        self._notices: list[str] = []
 
     def pytest_sessionstart(self) -> None:
-        if wants_files(self._config) and not self._config.option.collectonly:
+        if wants_results(self._config) and not self._config.option.collectonly:
             from opvet.core.errors import UsageError
             from opvet.report.environment import environment
+            from opvet.report.failure_text import printable
             from opvet.report.outputs import ReportFiles
+            from opvet.runner.records import Records
 
             option = self._config.option
             try:
+                self._records = Records(option.opvet_known, option.opvet_update_known)
                 self._files = ReportFiles(option.opvet_json, option.opvet_junit)
             except UsageError as error:
-                raise pytest.UsageError(str(error)) from None
+                raise pytest.UsageError(printable(str(error))) from None
             self._files.start({**environment(option.opvet_seed or 0, {}), "backends": self._facts})
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -41,21 +55,37 @@ class Reports:
             self._has_other_tests |= report.when == "call"
             return
         self._counts[status] += 1
-        if self._files is not None:
-            from opvet.report.json_report import from_record
+        if self._records is None:
+            from opvet.runner.records import Records
 
-            result = from_record(json.loads(report.opvet_result))
-            self._facts[result.backend] = report.opvet_facts
-            self._files.add(result)
+            self._records = Records()
+        if self._files is None:
+            backend, case_id = report.opvet_case
+            self._records.last_failed.add(backend, case_id, status)
+            return
+        from opvet.report.json_report import from_record
+
+        result = from_record(json.loads(report.opvet_result))
+        self._facts[result.backend] = report.opvet_facts
+        self._records.add(result, report.opvet_facts)
+        self._files.add(result)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        is_stopped = session.exitstatus == pytest.ExitCode.INTERRUPTED or session.shouldfail or session.shouldstop
         if self._files is not None:
-            is_stopped = session.exitstatus == pytest.ExitCode.INTERRUPTED or session.shouldfail or session.shouldstop
             self._files.finish(is_complete=not is_stopped)
+        if self._counts and self._records is not None:
+            is_partial = any(getattr(self._config.option, name, None) for name in _SELECTING)
+            is_partial |= any("::" in argument for argument in self._config.args)
+            self._notices = self._records.finish(is_complete=not is_stopped, is_partial=is_partial)
         if self._checked_nothing and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        for notice in self._notices:
+            from opvet.report.failure_text import printable
+
+            terminalreporter.line(printable(f"opvet: {notice}"))
         if self._checked_nothing:
             terminalreporter.line("opvet: every case is unsupported, so nothing was checked", red=True)
 

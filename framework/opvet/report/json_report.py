@@ -12,7 +12,7 @@ import numpy as np
 
 from opvet.core.dtypes import NAMES, is_float
 from opvet.core.result import STATUSES, Mismatch, Result, Status
-from opvet.report.files import is_special, replacing
+from opvet.runner.files import is_special, replacing
 
 FORMAT = 1
 

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from opvet.core.result import Result, Status
 from opvet.report.failure_text import failure_text
-from opvet.report.files import replacing
+from opvet.runner.files import replacing
 
 _ELEMENTS: dict[Status, str] = {
     **dict.fromkeys(("fail", "xpass"), "failure"),

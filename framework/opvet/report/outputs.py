@@ -6,8 +6,8 @@ from typing import Any
 
 from opvet.core.errors import UsageError
 from opvet.core.result import Result
-from opvet.report.files import check_writable
 from opvet.report.json_report import Journal, write_json
+from opvet.runner.files import check_writable
 
 
 class ReportFiles:

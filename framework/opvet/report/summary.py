@@ -37,7 +37,7 @@ class Summary:
         row.seconds += result.seconds
         if result.status == "pass" and result.used is not None:
             row.used = max(row.used or 0, result.used)
-        for remark in (f"unsupported: {result.message}",) if result.status == "unsupported" else result.notes:
+        for remark in _remarks(result):
             if len(self.remarks) < _DISTINCT_TEXTS or (result.backend, remark) in self.remarks:
                 self.remarks[result.backend, remark] += 1
         if result.is_bad:
@@ -52,6 +52,12 @@ class Summary:
 
     def first_failures(self) -> list[Result]:
         return (self.failures + self._spare_failures)[: self._kept_failures]
+
+
+def _remarks(result: Result) -> tuple[str, ...]:
+    if result.status == "unsupported":
+        return (f"unsupported: {result.message}",)
+    return (result.message.partition("\n")[0],) if result.status == "xfail" else result.notes
 
 
 def _kind(result: Result) -> tuple[object, ...]:

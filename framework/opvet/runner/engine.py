@@ -1,10 +1,10 @@
 """The one way from targets to results, which the CLI, the pytest plugin and the Python API all take."""
 
+import itertools
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from types import TracebackType
 from typing import Any, Self
 
@@ -12,11 +12,15 @@ from opvet.core.backend import Backend
 from opvet.core.dtypes import parse_dtype
 from opvet.core.errors import InvalidCase, Unusable, UsageError, suggest
 from opvet.core.job import Job
-from opvet.core.result import BAD_STATUSES, Result
+from opvet.core.result import Result
 from opvet.runner.execution import Outcome
+from opvet.runner.last_failed import NONE_FAILED
 from opvet.runner.options import BackendSpec, RunOptions, parse_backend
 from opvet.runner.plugins import Registry
-from opvet.runner.process import DEFAULT_TIMEOUT, discard_spares
+from opvet.runner.process import discard_spares
+from opvet.runner.records import Records
+from opvet.runner.request import Request
+from opvet.runner.shards import parse_shard, weight
 from opvet.runner.workers import Workers, start_workers
 from opvet.suite.expansion import Plan
 from opvet.suite.jobs import Settings
@@ -25,46 +29,22 @@ from opvet.suite.schema import Invalid, parse_tolerance
 from opvet.suite.selection import Selection, keyword_matcher
 from opvet.suite.targets import read_targets
 
+__all__ = ["Engine", "Request"]
 
-@dataclass(frozen=True)
-class Request:
-    """The command line's options, as typed."""
-
-    backends: Sequence[str | type[Backend]] = ()
-    plugins: Sequence[str] = ()
-    keyword: str | None = None
-    cases: Sequence[str] = ()
-    dtypes: Sequence[str] = ()
-    ops: Sequence[str] = ()
-    seed: int = 0
-    tolerance: str | None = None
-    reference: str | None = None
-    jobs: int | None = None
-    timeout: float = DEFAULT_TIMEOUT
-    repeat: int = 1
-    in_process: bool = False
-    cores: int | None = None
-    dims: Sequence[str] = ()
-    scheduler: str | None = None
-
-    def rerun_options(self) -> list[str]:
-        """Those that can change a case's result."""
-        words = [word for file in self.plugins for word in ("--plugin", file)]
-        words += [word for dtype in self.dtypes for word in ("--dtype", dtype)]
-        words += [word for op in self.ops for word in ("--op", op)]
-        words += [word for dim in self.dims for word in ("--dim", dim)]
-        for name in ("seed", "tolerance", "reference", "timeout", "repeat"):
-            if getattr(self, name) != getattr(Request, name):
-                words += [f"--{name}", str(getattr(self, name))]
-        return words
+_WEIGHED = 2_500
 
 
 class Engine:
     """Owns the workers; use it in a `with` statement."""
 
     def __init__(self, request: Request) -> None:
-        _check_numbers(request)
+        request.check()
         self.request = request
+        self.shard = parse_shard(request.shard)
+        self.records = Records(request.known, request.update_known)
+        self.is_cut_short = False  # by `maxfail`
+        self.weight_done = 0
+        self._only: dict[str, set[str]] | None = None  # by backend, the ids that `last_failed` leaves
         self.registry = Registry(request.plugins)
         self.notices = [f"the plugin {plugin.name} did not load: {plugin.reason}" for plugin in self.registry.broken]
         self.facts: dict[str, dict[str, str]] = {}  # what each backend that was started says of itself
@@ -120,6 +100,13 @@ class Engine:
         for case_id in set(request.cases) - {job.case.id for job in plan} if request.cases and is_whole_run else ():
             everything = Plan(tests, settings, selection._replace(ids=None), [])
             raise UsageError(f"no case has the id '{case_id}'{suggest(case_id, everything.early_ids())}")
+        if request.last_failed and is_whole_run:
+            failed = self.records.last_failed.of([self._spec(backend).label for backend in request.backends])
+            ids = {case_id for ids in failed.values() for case_id in ids if selection.wants(case_id)}
+            if (narrowed := Plan(tests, settings, selection._replace(ids=ids), [])).size:
+                plan, self._only = narrowed, failed
+            else:
+                self.notices.append(NONE_FAILED)
         self.notices += [*dict.fromkeys(importing.notices), *plan.notices]
         return plan
 
@@ -192,10 +179,38 @@ class Engine:
         for job, outcome in self._pools[label].run(jobs):
             yield self._result(label, job, outcome)
 
-    def run(self, plan: Plan) -> Iterator[Result]:
-        for label in self.backends():
-            yield from self.results(label, plan.longest_first())
-            self.release(label)
+    def run(self, plan: Plan) -> Generator[Result, None, None]:
+        """The run's results. When it ends or is closed, the records are brought up to date."""
+        bad, is_complete = 0, False
+        try:
+            for label in self.backends():
+                for result in self.results(label, self._share(label, plan.longest_first())):
+                    self.records.add(result, self.facts[label])
+                    yield result
+                    bad += result.is_bad
+                    if bad == self.request.maxfail > 0:
+                        self.is_cut_short = True
+                        self.kill()
+                        return
+                self.release(label)
+            is_complete = True
+        finally:
+            self.notices += self.records.finish(is_complete=is_complete, is_partial=self.request.is_partial)
+
+    def extent(self, plan: Plan) -> tuple[int, int]:
+        """How many results `run` will give, and their weight. Beyond the plan's early jobs, both are estimates."""
+        early = list(itertools.islice(plan.longest_first(), _WEIGHED))
+        weights = [weight(job) for label in self.backends() for job in self._share(label, early)]
+        if len(early) < _WEIGHED:
+            return len(weights), sum(weights)
+        more = max(plan.size - len(early), 0) * len(weights) // len(early)
+        return len(weights) + more, sum(weights) + more * weight(early[-1])
+
+    def _share(self, label: str, jobs: Iterable[Job]) -> Iterable[Job]:
+        if self._only is not None:
+            ids = self._only.get(label, set())
+            jobs = (job for job in jobs if job.case.id in ids)
+        return jobs if self.shard is None else self.shard.of(jobs)
 
     def release(self, label: str) -> None:
         if problem := self._pools[label].close():
@@ -220,30 +235,15 @@ class Engine:
 
     def _result(self, label: str, job: Job, outcome: Outcome) -> Result:
         case, origin = job.case, job.origin
-        rerun = ""
-        if outcome.status in BAD_STATUSES:
-            words = [
-                "opvet",
-                "run",
-                origin.target,
-                "--case",
-                case.id,
-                "-b",
-                label,
-                *self.request.rerun_options(),
-            ]
-            rerun = shlex.join(words)
+        self.weight_done += weight(job)
         tolerance = str(job.rule_for(label, case.outputs[0].name).tolerance) if case.outputs else ""
-        return Result(
+        result = Result(
             case.id, origin.suite, origin.test, case.op, job.dtype, label, outcome.status, outcome.message,
-            origin.location, case.attrs, tolerance, *outcome[2:], rerun,
+            origin.location, case.attrs, tolerance, *outcome[2:],
         )  # fmt: skip
-
-
-def _check_numbers(request: Request) -> None:
-    if request.jobs is not None and request.jobs < 1:
-        raise UsageError("the number of jobs must be at least 1")
-    if request.repeat < 1:
-        raise UsageError("repeat must be at least 1")
-    if not request.timeout >= 0:
-        raise UsageError("the timeout is a number of seconds, or 0 for none")
+        if self.records.known is not None:
+            result = self.records.known.judged(result, self.facts[label], accepts_all=self.request.update_known)
+        if result.status in ("pass", "unsupported"):
+            return result
+        words = ["opvet", "run", origin.target, "--case", case.id, "-b", label, *self.request.rerun_options()]
+        return result._replace(rerun=shlex.join(words))

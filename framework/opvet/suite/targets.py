@@ -13,8 +13,8 @@ SUFFIXES = (".yaml", ".yml")
 
 
 def builtin_suites() -> dict[str, Path]:
-    """Each is a file, or a folder of files, among which `shapes` holds only shape sets."""
-    return {path.stem: path for path in sorted(BUILTIN_FOLDER.iterdir()) if path.name != "shapes"}
+    """Each is a file, or a folder of files, but `shapes` holds shape sets and `known` known failures."""
+    return {path.stem: path for path in sorted(BUILTIN_FOLDER.iterdir()) if path.name not in ("shapes", "known")}
 
 
 def read_targets(targets: Sequence[str], importing: Importing | None = None) -> tuple[list[Test], list[Mistake]]:

@@ -1,7 +1,8 @@
-"""Writing reports so that no earlier one is damaged, whatever happens to the run."""
+"""Writing files so that no earlier one is damaged, whatever happens to the run."""
 
 import contextlib
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -30,14 +31,25 @@ def is_special(path: Path) -> bool:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[str]]:
-    """A file that takes the place of `path` only once it is whole."""
+    """A file that takes the place of `path` only once it is whole. An OSError names `path`."""
     target = path if is_special(path) else path.resolve()
-    draft = target if is_special(path) else target.with_name(f".{target.name}.{os.getpid()}.tmp")
+    draft = target if is_special(path) else target.with_name(f".{target.name[:100]}.{os.getpid()}.tmp")
     try:
-        with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        # Appending, because /dev/stdout may lead to a log that already holds something.
+        with draft.open(
+            "a" if draft == target else "w", encoding="utf-8", errors="backslashreplace", newline=""
+        ) as file:
             yield file
+            if draft != target:
+                file.flush()
+                os.fsync(file.fileno())
         if draft != target:
+            if target.exists():
+                shutil.copymode(target, draft)
             draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         if draft != target:
-            draft.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                draft.unlink()

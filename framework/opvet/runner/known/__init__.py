@@ -1,0 +1,1 @@
+"""Known failures: those that a backend's owner expects, each with a reason."""

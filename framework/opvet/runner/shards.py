@@ -1,0 +1,42 @@
+"""Splits a run into parts of like cost, for machines that do not talk to each other."""
+
+import heapq
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from opvet.core.errors import UsageError
+from opvet.core.job import Job
+
+_OVERHEAD = 1 << 20  # what even the smallest case takes, in the units of a job's cost
+
+
+def weight(job: Job) -> int:
+    """Proportional to the time that a job is expected to take."""
+    return job.cost + _OVERHEAD
+
+
+class Shard(NamedTuple):
+    number: int  # from 1
+    total: int
+
+    def of(self, jobs: Iterable[Job]) -> Iterator[Job]:
+        """Deals each job to the part that has least so far. Every machine deals alike, and keeps its own."""
+        loads = [(0, number) for number in range(1, self.total + 1)]
+        for job in jobs:
+            load, number = loads[0]
+            heapq.heapreplace(loads, (load + weight(job), number))
+            if number == self.number:
+                yield job
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.total}"
+
+
+def parse_shard(text: str | None) -> Shard | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"\s*([0-9]{1,5})\s*/\s*([0-9]{1,5})\s*", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise UsageError(f"--shard {text}: write I/N with I from 1 to N, such as 1/4")
+    return Shard(int(match[1]), int(match[2]))
