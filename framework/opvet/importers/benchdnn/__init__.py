@@ -1,0 +1,38 @@
+"""oneDNN's benchdnn: shape lists, batch files and bare descriptors."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from opvet.core.importer import Entry, Importer, Reading
+from opvet.importers.benchdnn.descriptors import DRIVERS, LOOKS_LIKE_DESCRIPTOR
+from opvet.importers.benchdnn.script import begins_entry, words_of
+from opvet.suite.texts import first_text
+
+
+def _read(reading: Reading) -> Iterator[Entry]:
+    from opvet.importers.benchdnn.reader import read
+
+    return read(reading)
+
+
+def _recognises(path: Path) -> bool:
+    """Its files have no suffix of their own, so they are known by benchdnn's names or by most of their lines."""
+    is_so_named = re.match(r"(shapes|set|option_set|harness|test)_", path.name) or (
+        path.absolute().parent.name in DRIVERS and path.name.islower()
+    )
+    if is_so_named and not path.suffix and path.is_file():
+        return True
+    lines = [words for line in first_text(path, 1 << 14).split("\n") if (words := words_of(line))]
+    entries = sum(begins_entry(words) and not words[0].isdecimal() for words in lines)
+    return 0 < len(lines) <= 2 * entries + 2 and entries > 0
+
+
+def _is_descriptor(target: str) -> bool:
+    """A name may hold anything, but what comes before it has no part of a path."""
+    return bool(LOOKS_LIKE_DESCRIPTOR.match(target)) and not re.search(r"[/\\]|\.[a-z]", target.partition("n")[0])
+
+
+IMPORTERS = [
+    Importer("benchdnn", _read, _recognises, knows_name=_is_descriptor, operations=DRIVERS, options=("driver",))
+]

@@ -1,0 +1,156 @@
+"""benchdnn's files as a list of descriptors, each with the options that are in force for it."""
+
+import itertools
+import math
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from opvet.core.errors import InvalidCase, Mistake, SuiteError, require, suggest
+from opvet.core.importer import Reading
+from opvet.importers.benchdnn.descriptors import DRIVERS, LOOKS_LIKE_DESCRIPTOR
+from opvet.suite import limits
+from opvet.suite.texts import read_text
+
+_MOST_TOKENS = 500_000
+_LONGEST_TOKEN = 100_000
+_MOST_TITLES = 10
+_LAYOUTS = "tag stag wtag dtag stat-tag strides inplace allow-enum-tags-only encoding"
+_HARNESS = """
+    attr-deterministic attr-same-pd-check attr-scratchpad buffer-prefix canonical check-ref-impl cold-cache
+    cpu-isa-hints ctx-exe ctx-init debug-check-ws engine execution-mode fast-ref fast-ref-gpu fix-times-per-prb
+    global-impl global-skip-impl impl max-ms-per-prb mem-check memory-kind mode mode-modifier num-streams
+    perf-template repeats-per-prb runtime-dims-masks skip-impl start stream-kind summary verbose"""
+_LISTS = "alg alpha axis beta bia-dt bia-mask cfg ddt dir dt eps flags grouped mb p sdt ss-dt"
+_OTHER_DRIVERS = "brgemm concat gnorm graph lrn prelu reorder resampling rnn sdpa shuffle sum zeropad"
+_KINDS = {name: names for names in (_LAYOUTS, _HARNESS, _LISTS, _OTHER_DRIVERS) for name in names.split()}
+
+
+class Token(NamedTuple):
+    text: str
+    file: Path
+    line: int
+
+
+class Options(NamedTuple):
+    lists: dict[str, tuple[str, ...]]  # an empty value is the default
+    match: re.Pattern[str] | None = None
+    driver: str | None = None  # from a switch such as --conv
+    combinations: int = 1
+
+
+class Script:
+    """`problems` is the whole of a file and of the files that it names with `--batch`."""
+
+    def __init__(self, reading: Reading, driver: str | None) -> None:
+        self.problems: list[tuple[Token, Options]] = []
+        self._reading, self._driver = reading, driver
+        self._options = Options({})
+        self._tokens: dict[Path, list[Token]] = {}
+        self._located: dict[tuple[Path, str], tuple[Path, Path]] = {}
+        self._steps = self._cases = 0
+        if reading.path.is_file():
+            self._run(reading.path, (reading.path.resolve(),))
+        else:
+            self.problems.append((Token(reading.target, reading.path, 1), self._options))
+
+    def _run(self, file: Path, chain: tuple[Path, ...]) -> None:
+        if file not in self._tokens:
+            self._tokens[file] = self._read(file)
+        for token in self._tokens[file]:
+            self._steps += 1
+            try:
+                if token.text.startswith("--batch="):
+                    self._batch(token, chain)
+                elif token.text.startswith("-"):
+                    self._set(token.text)
+                else:
+                    self.problems.append((token, self._options))
+                    self._cases += self._options.combinations
+            except InvalidCase as error:
+                self._reading.mistake(token.file, token.line, str(error), token.text)
+                self._steps += 1000
+            if self._steps > _MOST_TOKENS or self._cases > limits.IMPORTED_ENTRIES:
+                message = f"the batch grows past {_MOST_TOKENS:,} words or {limits.IMPORTED_ENTRIES:,} cases here"
+                raise SuiteError([Mistake(f"{token.file}:{token.line}", message)])
+
+    def _batch(self, token: Token, chain: tuple[Path, ...]) -> None:
+        name = token.text.removeprefix("--batch=")
+        if (token.file, name) not in self._located:
+            driver = self._options.driver or self._driver or "."
+            earlier = [file.parent for file in self._tokens]
+            folders = [token.file.parent, Path(), *earlier, token.file.parent / ".." / driver, Path("inputs", driver)]
+            file = next((folder / name for folder in folders if os.path.isfile(folder / name)), None)
+            if file is None:
+                raise InvalidCase(f"there is no file '{name}' beside this one or in the working folder")
+            self._located[token.file, name] = file, file.resolve()
+        file, resolved = self._located[token.file, name]
+        if resolved in chain or len(chain) >= limits.NESTING:
+            cause = "includes this file in turn, which makes a cycle" if resolved in chain else "is nested too deep"
+            raise SuiteError([Mistake(f"{token.file}:{token.line}", f"'{name}' {cause}", token.text)])
+        self._steps += 3
+        self._run(file, (*chain, resolved))
+
+    def _set(self, text: str) -> None:
+        written, equals, value = text.partition("=")
+        name, options = written.removeprefix("--").replace("_", "-"), self._options
+        kind = _KINDS.get(name)
+        if name == "reset" or name in DRIVERS:
+            self._options = Options({}, driver=name if name in DRIVERS else options.driver)
+        elif kind is _LAYOUTS:
+            self._reading.notice(f"benchdnn's {written} only picks a memory layout, and is ignored")
+        elif kind is _HARNESS or re.fullmatch(r"-v\d+", name):
+            self._reading.notice(f"benchdnn's {written} changes no result, and is ignored")
+        elif name == "match":
+            try:
+                self._options = options._replace(match=re.compile(value) if value else None)
+            except (re.error, OverflowError, RecursionError, FutureWarning) as error:
+                raise InvalidCase(f"--match takes a regular expression: {error}") from None
+        else:
+            require(kind is not _OTHER_DRIVERS, f"opvet imports {', '.join(DRIVERS)}, but not {name}")
+            if kind is not _LISTS and not name.startswith("attr-"):
+                known = (f"--{each}" for each in (*_KINDS, "batch", "match", "reset"))
+                raise InvalidCase(f"unknown option {written}{suggest(written, known)}")
+            require(equals, f"{written} takes its value after =, with no space")
+            lists = {**options.lists, name: tuple(value.split(","))}
+            self._options = options._replace(lists=lists, combinations=math.prod(map(len, lists.values())))
+            self._steps += len(lists)
+
+    def _read(self, file: Path) -> list[Token]:
+        tokens: list[Token] = []
+        titles: list[Token] = []
+        is_continued = False
+        for number, line in enumerate(read_text(file).split("\n"), 1):
+            words = words_of(line)
+            if words and not tokens and not begins_entry(words):
+                titles.append(Token(line.strip(), file, number))
+                continue
+            for word in words:
+                text = word.removesuffix("\\")
+                if is_continued and tokens:
+                    tokens[-1] = tokens[-1]._replace(text=tokens[-1].text + text)
+                elif text:
+                    tokens.append(Token(text, file, number))
+                is_continued = text != word
+            if len(tokens) + len(titles) > _MOST_TOKENS or len(tokens[-1].text if tokens else "") > _LONGEST_TOKEN:
+                message = f"a file may hold {_MOST_TOKENS:,} words, of {_LONGEST_TOKEN:,} characters each"
+                raise SuiteError([Mistake(f"{file}:{number}", message)])
+        if len(titles) > (_MOST_TITLES if tokens else 0):
+            self._reading.mistake(file, titles[0].line, "this is neither a descriptor nor an option", titles[0].text)
+        for title in titles:
+            self._reading.notice(f"{file}:{title.line}: passed over as a title: {title.text[:80]}")
+        return tokens
+
+
+def words_of(line: str) -> list[str]:
+    """Without a comment, and without the lone `|` that a web page leaves between lines."""
+    words = line.split()
+    if "#" in line:
+        words = list(itertools.takewhile(lambda word: not word.startswith("#"), words))
+    return [word for word in words if word != "|"]
+
+
+def begins_entry(words: list[str]) -> bool:
+    is_heading = words[0][0].isdigit() and len(words) > 1 and words[1].isalpha()  # such as "3x3 convolutions"
+    return bool(re.match("--[a-z]", words[0]) or (LOOKS_LIKE_DESCRIPTOR.match(words[0]) and not is_heading))
