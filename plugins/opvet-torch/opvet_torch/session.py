@@ -1,0 +1,130 @@
+"""Sets PyTorch up for full precision, and runs cases on one device, eagerly or compiled."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+import opvet
+from opvet_torch.operators import KERNELS
+from opvet_torch.operators.table import notes
+from opvet_torch.tensors import Array, to_array, to_tensor
+
+_NO_KERNEL = re.compile(
+    r"not implemented for|Promotion for .* is not supported|(does not|doesn't) support (bool|integer|dtype)"
+    r"|not supported (for|on) (bool|integ)|(bool|Boolean) (tensors?|inputs?) (is |are )?not supported",
+    re.IGNORECASE,
+)
+_WITH_PRODUCTS = frozenset({"Attention", "Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"})
+
+
+class Session:
+    def __init__(self, device: str, compiler: bool | str, tf32: bool, partial_sums: bool) -> None:
+        self.device = _usable_device(device)
+        if (tf32 or partial_sums) and self.device.type != "cuda":
+            raise opvet.Unusable("tf32 and partial_sums are options of device=cuda")
+        self._compiler = compiler if isinstance(compiler, str) else "inductor" if compiler else None
+        if self._compiler and self._compiler not in (known := torch.compiler.list_backends(exclude_tags=())):
+            raise opvet.Unusable(f"torch.compile has no backend '{compiler}'; choose from {', '.join(known)}")
+        self._tf32, self._partial_sums = tf32, partial_sums
+        matmul = torch.backends.cuda.matmul
+        matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
+        matmul.allow_fp16_reduced_precision_reduction = matmul.allow_bf16_reduced_precision_reduction = partial_sums
+
+    def facts(self) -> dict[str, str]:
+        device = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else str(self.device)
+        return {"version": torch.__version__, "device": device} | (
+            {"compile": self._compiler} if self._compiler else {}
+        )
+
+    def precision(self, case: opvet.Case) -> str | None:
+        if not any(step.op in _WITH_PRODUCTS for step in case.steps or (case,)):
+            return None
+        dtype = case.outputs[0].dtype.name
+        if self._tf32 and dtype == "float32":
+            return "tf32"
+        return f"{dtype}-partial-sums" if self._partial_sums and dtype in ("float16", "bfloat16") else None
+
+    def prepare(
+        self, case: opvet.Case, inputs: list[Array | None], threads: int, note: Callable[[str], None]
+    ) -> Callable[[], Sequence[Array]]:
+        steps = case.steps or (case,)
+        for step in steps:
+            if step.op not in KERNELS:
+                raise opvet.Unsupported(f"opvet-torch has no mapping for {step.op}")
+        if torch.get_num_threads() != threads:
+            torch.set_num_threads(threads)
+        arrays = {tensor.name: x for tensor, x in zip(case.inputs, inputs, strict=True) if tensor and x is not None}
+
+        def compute(*tensors: torch.Tensor) -> list[torch.Tensor]:
+            known = dict(zip(arrays, tensors, strict=True))
+            for step in steps:
+                known |= _apply(step, known, arrays)
+            return [known[tensor.name] for tensor in case.outputs]
+
+        with _translated(case, note):
+            tensors = [to_tensor(x).to(self.device) for x in arrays.values()]
+            function = self._compiled(compute, tensors) if self._compiler else compute
+
+        def call() -> list[Array]:
+            with _translated(case, note):
+                return [to_array(y) for y in function(*tensors)]
+
+        return call
+
+    def _compiled(self, function: Callable[..., Any], tensors: list[torch.Tensor]) -> Callable[..., Any]:
+        """One whole graph and an empty cache: a graph break or the recompile limit would run eagerly, in silence."""
+        from torch.fx.experimental.proxy_tensor import make_fx
+
+        torch.compiler.reset()
+        compiled = torch.compile(make_fx(function)(*tensors), backend=self._compiler, fullgraph=True, dynamic=False)
+        compiled(*tensors)
+        return compiled
+
+
+def _apply(step: opvet.Case, known: dict[str, torch.Tensor], arrays: dict[str, Array]) -> dict[str, torch.Tensor]:
+    kernel = KERNELS[step.op]
+    arguments: list[Any] = [tensor and known[tensor.name] for tensor in step.inputs]
+    for position, tensor in enumerate(step.inputs):
+        if tensor and position in kernel.plain:
+            arguments[position] = arrays.get(tensor.name, known[tensor.name]).tolist()
+    results = kernel.function(step, *arguments)
+    results = [results] if isinstance(results, torch.Tensor) else results
+    if isinstance(results, dict):
+        return {tensor.name: results[tensor.name] for tensor in step.outputs}
+    if len(results) < len(step.outputs):
+        raise opvet.Unsupported(f"PyTorch's {step.op} has no output {step.outputs[len(results)].name}")
+    return {tensor.name: y for tensor, y in zip(step.outputs, results, strict=False)}
+
+
+@contextmanager
+def _translated(case: opvet.Case, note: Callable[[str], None]) -> Iterator[None]:
+    """Turns PyTorch's refusals into opvet's, and hands over the mappings' notes."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        torch.cuda.empty_cache()
+        raise opvet.OutOfMemory(str(error)) from None
+    except RuntimeError as error:
+        if not _NO_KERNEL.search(str(error)):
+            raise
+        raise opvet.Unsupported(f"PyTorch has no kernel for this {case.op}: {str(error).splitlines()[0]}") from None
+    finally:
+        while notes:
+            note(notes.pop(0))
+
+
+def _usable_device(name: str) -> torch.device:
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise opvet.Unusable(f"'{name}' is not a PyTorch device; write cpu, cuda or cuda:1") from None
+    if device.type == "cuda":
+        if not torch.backends.cuda.is_built():
+            raise opvet.Unusable(f"PyTorch {torch.__version__} was built without CUDA")
+        if (device.index or 0) >= torch.cuda.device_count():
+            raise opvet.Unusable(f"PyTorch sees {torch.cuda.device_count()} GPU(s), so there is no {name}")
+    torch.zeros(1, device=device).cpu()
+    return device
