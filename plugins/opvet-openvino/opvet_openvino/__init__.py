@@ -1,0 +1,84 @@
+"""OpenVINO as an opvet backend."""
+
+import importlib.util
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+import opvet
+
+Array = npt.NDArray[Any]
+
+_PRECISIONS = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
+_NO_KERNEL = re.compile(
+    r".*(No conversion rule found|[Uu]nsupported|not supported|doesn't support|[Nn]ot implemented).*"
+)
+
+
+class OpenVino(opvet.Backend):
+    """`precision` is OpenVINO's inference precision. Left to itself, it picks a 16-bit one on many devices."""
+
+    name = "openvino"
+
+    def __init__(self, device: str = "CPU", precision: str = "f32") -> None:
+        # OpenVINO imports its model converter if it can, and that import sends a telemetry event.
+        sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
+        import openvino
+
+        self._ov, self._core, self._device, self._precision = openvino, openvino.Core(), str(device).upper(), precision
+        if self._device not in self._core.available_devices:
+            raise opvet.Unusable(f"OpenVINO has no device {device}, only {', '.join(self._core.available_devices)}")
+        if precision not in _PRECISIONS:
+            raise opvet.Unusable(f"unknown precision '{precision}'; choose from {', '.join(_PRECISIONS)}")
+        self.max_workers = None if self._device == "CPU" else 1
+
+    @classmethod
+    def unusable(cls) -> str | None:
+        return None if importlib.util.find_spec("openvino") else "OpenVINO is not installed; `pip install openvino`"
+
+    def describe(self) -> Mapping[str, str]:
+        return {"version": self._ov.__version__, "device": self._core.get_property(self._device, "FULL_DEVICE_NAME")}
+
+    def precision(self, case: opvet.Case) -> str | None:
+        is_reduced = self._precision != "f32" or any(x and x.dtype == np.float64 for x in (*case.inputs, *case.outputs))
+        return _PRECISIONS[self._precision] if is_reduced else None
+
+    def prepare(self, case: opvet.Case, inputs: list[Array | None]) -> Callable[[], Sequence[Array]]:
+        if any(x and x.dtype.name.endswith("int4") for x in (*case.inputs, *case.outputs)):
+            raise opvet.Unsupported("opvet-openvino does not pack 4-bit tensors")
+        built = opvet.to_onnx(case, inputs)
+        settings: dict[str, Any] = {"INFERENCE_PRECISION_HINT": self._precision}
+        if self._device == "CPU":
+            settings |= {"INFERENCE_NUM_THREADS": self.threads, "ENABLE_CPU_PINNING": False}
+        try:
+            model = self._core.read_model(built.model.SerializeToString())
+            request = self._core.compile_model(model, self._device, settings).create_infer_request()
+        except RuntimeError as error:
+            if refusal := _NO_KERNEL.search(str(error)):
+                raise opvet.Unsupported(f"OpenVINO: {refusal[0].strip()}") from None
+            raise
+        for note in built.notes:
+            self.note(note)
+        for port in request.model_inputs:
+            x = next(built.feeds[name] for name in port.names if name in built.feeds)
+            request.get_tensor(port).data.view(x.dtype)[...] = x
+
+        def call() -> list[Array]:
+            request.infer()
+            return [self._fetched(request.get_output_tensor(i), y.dtype) for i, y in enumerate(case.outputs)]
+
+        return call
+
+    def _fetched(self, tensor: Any, dtype: np.dtype[Any]) -> Array:
+        # bfloat16 and float8 come back as numpy types of the same width.
+        is_disguised = tensor.element_type.get_type_name() in ("bf16", "f8e4m3", "f8e5m2")
+        return np.array(tensor.data).view(dtype if is_disguised else tensor.data.dtype)
+
+
+@opvet.hookimpl
+def opvet_backends() -> list[type[opvet.Backend]]:
+    return [OpenVino]
