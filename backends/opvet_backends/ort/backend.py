@@ -11,6 +11,8 @@ import numpy as np
 import onnx
 
 import opvet
+from opvet_backends.ort import cuda
+from opvet_backends.ort.opsets import older_opsets
 from opvet_backends.ort.values import Array, from_ort_value, is_native, to_ort_value
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -19,9 +21,17 @@ CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _SELECTING = frozenset({"MaxPool", "GlobalMaxPool", "Relu", "Clip"})
 _WIDER = {"int8": "float32", "uint8": "float32", "int16": "float32", "uint16": "float32", "int32": "float64"}
 _NO_KERNEL = re.compile(
-    r"NOT_IMPLEMENTED|Type Error|fallback to CPU EP has been explicitly disabled|is not a registered function/op"
-    r"|No Op registered|is under development and support for this is limited|only \*guarantees\* support"
+    r"Could not find an implementation for (?P<op>\w+)|Failed to find kernel for (?:[\w.]+\.)?(?P<inner>\w+)"
+    r"|Type Error|fallback to CPU EP has been explicitly disabled|is not a registered function/op|No Op registered"
+    r"|is deprecated in domain_version|is under development and support for this is limited|only \*guarantees\* support"
 )
+_NO_MEMORY = re.compile(r"Failed to allocate memory|Available memory of|out of memory|_STATUS_\w*ALLOC\w*_FAILED")
+_CUDA_DEFAULTS = {
+    "use_tf32": 0,
+    "cudnn_conv_algo_search": "HEURISTIC",  # the exhaustive search takes long, and may choose differently each run
+    "arena_extend_strategy": "kSameAsRequested",  # several workers share the GPU
+}
+_WORKERS_PER_GPU = 4
 
 
 class OnnxRuntime(opvet.Backend):
@@ -46,11 +56,15 @@ class OnnxRuntime(opvet.Backend):
             )
         if self.provider == CUDA:
             ort.preload_dlls()
-            options = {"use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC", **options}
+            options = _CUDA_DEFAULTS | options
+            self.max_workers = _WORKERS_PER_GPU
         self._options = {key: str(int(value) if isinstance(value, bool) else value) for key, value in options.items()}
-        self._settings: dict[int, Any] = {}
+        self._settings: dict[tuple[int, bool], Any] = {}
         self._has_casts: dict[Any, bool] = {}
-        if self.provider != CPU:
+        self._device = "cpu" if self.provider == CPU else self._options.get("device_id", "0")
+        if self.provider == CUDA:
+            self._start_cuda()
+        elif self.provider != CPU:
             self._check_provider_loads()
 
     @classmethod
@@ -60,28 +74,28 @@ class OnnxRuntime(opvet.Backend):
         return None
 
     def describe(self) -> Mapping[str, str]:
-        device = "cpu" if self.provider == CPU else self._options.get("device_id", "0")
-        return {"version": self._ort.__version__, "provider": self.provider, "device": device}
+        return {"version": self._ort.__version__, "provider": self.provider, "device": self._device}
 
     def precision(self, case: opvet.Case) -> str | None:
         uses_tf32 = self._options.get("use_tf32", "0") != "0" and case.outputs[0].dtype == np.float32
         return "tf32" if uses_tf32 else None
 
     def survives(self, error: BaseException) -> bool:
-        return self.provider == CPU or super().survives(error)
+        # cuDNN and cuBLAS report a dead context in words of their own.
+        return self.provider == CPU or (self.provider != CUDA and super().survives(error))
 
     def prepare(self, case: opvet.Case, inputs: list[Array | None]) -> Callable[[], Sequence[Array]]:
         refusals = []
         for built in self._models(case, inputs):
             model = built.model.SerializeToString()
             try:
-                session = self._session(model, self._usual_options())
+                session = self._assigned_session(model)
             except Exception as error:
-                if not _NO_KERNEL.search(str(error)):
+                self._check_memory(error)
+                if not self._lacks_kernel(error, built.model):
                     raise
                 refusals.append(error)
                 continue
-            self._check_assignment(session)
             for note in (*built.notes, *self._inserted_casts(case, model)):
                 self.note(note)
             return self._call(session, built.feeds, case)
@@ -92,21 +106,41 @@ class OnnxRuntime(opvet.Backend):
 
     def _models(self, case: opvet.Case, inputs: list[Array | None]) -> Iterator[opvet.OnnxCase]:
         """The case as written, and then the exact stand-ins for it."""
-        yield opvet.to_onnx(case, inputs)
         wider = _WIDER.get(str(case.input(0).dtype)) if case.op in _SELECTING else None
-        if wider is not None:
-            yield opvet.to_onnx(case, inputs, through=np.dtype(wider))
+        for through in (None, np.dtype(wider)) if wider else (None,):
+            built = opvet.to_onnx(case, inputs, through=through)
+            yield built
+            for opset in older_opsets(built.model, case):
+                built.model.opset_import[0].version = opset
+                yield built._replace(notes=[*built.notes, f"run at opset {opset}, in which it means the same"])
+
+    def _lacks_kernel(self, error: Exception, model: onnx.ModelProto) -> bool:
+        refusal = _NO_KERNEL.search(str(error))
+        op = refusal and (refusal["op"] or refusal["inner"])
+        if not op or any(node.op_type == op for node in model.graph.node):
+            return refusal is not None
+        # If the model loads unoptimised, the optimiser broke it by bringing in a node that has no kernel.
+        try:
+            self._session(model.SerializeToString(), self._usual_options(optimize=False))
+        except Exception:
+            return True
+        return False
+
+    def _check_memory(self, error: Exception) -> None:
+        if self.provider != CPU and _NO_MEMORY.search(str(error)):
+            raise opvet.OutOfMemory(str(error)) from None
 
     def _session(self, model: bytes, options: Any) -> Any:
         providers = {} if self._devices else {"providers": [self.provider], "provider_options": [self._options]}
         return self._ort.InferenceSession(model, options, enable_fallback=0, **providers)
 
-    def _usual_options(self) -> Any:
-        if self.threads not in self._settings:
-            self._settings[self.threads] = self._new_options()
-        return self._settings[self.threads]
+    def _usual_options(self, *, optimize: bool = True) -> Any:
+        key = (self.threads, optimize)
+        if key not in self._settings:
+            self._settings[key] = self._new_options(optimize=optimize)
+        return self._settings[key]
 
-    def _new_options(self, *, forbids_cpu: bool = True) -> Any:
+    def _new_options(self, *, forbids_cpu: bool = True, optimize: bool = True) -> Any:
         options = self._ort.SessionOptions()
         options.intra_op_num_threads = self.threads
         options.log_severity_level = 4
@@ -114,17 +148,27 @@ class OnnxRuntime(opvet.Backend):
         if self.provider != CPU and forbids_cpu:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        if not self._optimize:
+        if not (optimize and self._optimize):
             options.graph_optimization_level = self._ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         if self._devices:
             options.add_provider_for_devices(self._devices, self._options)
         return options
 
-    def _check_assignment(self, session: Any) -> None:
-        for part in session.get_provider_graph_assignment_info() if self.provider != CPU else ():
-            if part.ep_name != self.provider:
-                nodes = ", ".join(node.op_type for node in part.get_nodes())
-                raise opvet.Unsupported(f"ONNX Runtime gave {nodes} to {part.ep_name}, not to {self.provider}")
+    def _assigned_session(self, model: bytes) -> Any:
+        """A session in which the provider has all the nodes, and at least one."""
+        if self.provider == CPU:
+            return self._session(model, self._usual_options())
+        # The optimiser folds some nodes away, such as the Shape of a fixed shape, and does so on the CPU.
+        for optimize in (True, False):
+            session = self._session(model, self._usual_options(optimize=optimize))
+            parts = session.get_provider_graph_assignment_info()
+            for part in parts:
+                if part.ep_name != self.provider:
+                    nodes = ", ".join(node.op_type for node in part.get_nodes())
+                    raise opvet.Unsupported(f"ONNX Runtime gave {nodes} to {part.ep_name}, not to {self.provider}")
+            if parts:
+                return session
+        raise opvet.Unsupported(f"ONNX Runtime left no node for {self.provider} to compute")
 
     def _inserted_casts(self, case: opvet.Case, model: bytes) -> list[str]:
         """Only the saved graph shows them. They depend on the operator and its types, so each is asked once."""
@@ -142,17 +186,42 @@ class OnnxRuntime(opvet.Backend):
         return ["ONNX Runtime inserted casts, so float16 is computed in float32"] if self._has_casts[key] else []
 
     def _call(self, session: Any, feeds: dict[str, Array], case: opvet.Case) -> Callable[[], Sequence[Array]]:
-        if all(is_native(tensor.dtype) for tensor in (*case.inputs, *case.outputs) if tensor):
-            return lambda: session.run(None, feeds)
-        values = {name: to_ort_value(self._ort, array) for name, array in feeds.items()}
-        return lambda: [from_ort_value(value) for value in session.run_with_ort_values(None, values)]
+        is_plain = all(is_native(tensor.dtype) for tensor in (*case.inputs, *case.outputs) if tensor)
+        values = {} if is_plain else {name: to_ort_value(self._ort, array) for name, array in feeds.items()}
+
+        def call() -> Sequence[Array]:
+            try:
+                if is_plain:
+                    return session.run(None, feeds)
+                return [from_ort_value(value) for value in session.run_with_ort_values(None, values)]
+            except Exception as error:
+                self._check_memory(error)
+                raise
+
+        return call
+
+    def _start_cuda(self) -> None:
+        try:
+            if not self._device.isdecimal():
+                raise opvet.Unusable(f"device must be a GPU's number, not '{self._device}'")
+            self._device = cuda.device_name(int(self._device))
+            self._check_provider_loads()
+        except opvet.Unusable as error:
+            missing = cuda.missing_libraries(getattr(self._ort, "cuda_version", ""))
+            raise opvet.Unusable("; and ".join(filter(None, (str(error), missing)))) from None
 
     def _check_provider_loads(self) -> None:
         """ONNX Runtime lists a provider even when its libraries are missing, and then only warns."""
-        x = opvet.Tensor("X", np.dtype(np.float32), (1,))
-        built = opvet.to_onnx(opvet.Case("probe", "Relu", 13, {}, (x,), (x._replace(name="Y"),)), [np.ones(1, x.dtype)])
+        x = opvet.Tensor("X", np.dtype(np.float32), (1, 1, 2, 2))
+        # cuDNN loads only when a kernel needs it, so CUDA is tried with a convolution.
+        op, tensors = ("Conv", (x, x._replace(name="W"))) if self.provider == CUDA else ("Relu", (x,))
+        y = opvet.Tensor("Y", x.dtype, (1, 1, 1, 1) if op == "Conv" else x.shape)
+        built = opvet.to_onnx(
+            opvet.Case("probe", op, 13, {}, tensors, (y,)), [np.ones(x.shape, x.dtype)] * len(tensors)
+        )
         try:
             session = self._session(built.model.SerializeToString(), self._new_options(forbids_cpu=False))
+            session.run(None, built.feeds)
         except Exception as error:
             raise opvet.Unusable(f"{self.provider} does not load: {error}") from None
         if self.provider not in session.get_providers():
@@ -161,7 +230,6 @@ class OnnxRuntime(opvet.Backend):
 
 class OnnxRuntimeCuda(OnnxRuntime):
     name = "onnxruntime-cuda"
-    max_workers = 4
 
     def __init__(self, device: int = 0, **options: Any) -> None:
         super().__init__(CUDA, **{"device_id": device, **options})
@@ -175,5 +243,6 @@ def _full_name(provider: str, available: list[str]) -> str:
     for name in available:
         if provider.lower() in (name.lower(), name.lower().removesuffix("executionprovider")):
             return name
-    cure = "; install onnxruntime-gpu in place of onnxruntime" if provider.lower().startswith("cuda") else ""
-    raise opvet.Unusable(f"this build of ONNX Runtime has no provider {provider}, only {', '.join(available)}{cure}")
+    if provider.lower() in ("cuda", CUDA.lower()):
+        raise opvet.Unusable(cuda.why_not_in_build())
+    raise opvet.Unusable(f"this build of ONNX Runtime has no provider {provider}, only {', '.join(available)}")
