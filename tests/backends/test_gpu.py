@@ -1,9 +1,9 @@
 """The headline suites on a GPU. `make gpu-check` runs these; without a GPU they are skipped."""
 
 import pytest
-from support import write
 
 import opvet
+from support import write
 
 BACKENDS = [
     pytest.param(name, marks=pytest.mark.gpu(name)) for name in ("cuda", "onnxruntime-cuda", "torch:device=cuda")

@@ -3,11 +3,11 @@ import sys
 
 import numpy as np
 import pytest
-from support import cli, executor, inputs_of, job_of, write
 
 import opvet
 from opvet_backends.ort import OnnxRuntime, cuda
 from opvet_backends.ort.opsets import older_opsets
+from support import cli, executor, inputs_of, job_of, write
 
 POOL = {"op": "MaxPool", "inputs": [[1, 2, 5, 5]], "attrs": {"kernel_shape": [2, 2]}}
 

@@ -44,7 +44,7 @@ class OnnxRuntime(opvet.Backend):
         import onnxruntime
 
         self._ort = ort = onnxruntime
-        self._optimize = optimize
+        self._optimize, self._library = optimize, library
         self._devices: list[Any] = []
         if library is not None:
             ort.register_execution_provider_library(provider, library)
@@ -104,6 +104,20 @@ class OnnxRuntime(opvet.Backend):
             raise opvet.Unsupported(f"ONNX does not define {case.op} for {types} into {case.outputs[0].dtype}")
         raise opvet.Unsupported(f"{self.provider} has no {case.op} kernel for {types} at opset {case.opset}")
 
+    def standalone(self, case: opvet.Case, inputs: list[Array | None]) -> str:
+        from opvet_backends.ort.standalone import Setup, source
+
+        *others, built = self._models(case, inputs)  # a lone model is not loaded, since loading may be what crashes
+        for other in others:
+            try:
+                self._session(other.model.SerializeToString(), self._usual_options())
+            except Exception as error:
+                if self._lacks_kernel(error, other.model):
+                    continue
+            built = other
+            break
+        return source(built, case, Setup(self.provider, self._options, self._library, self._optimize, self.threads))
+
     def _models(self, case: opvet.Case, inputs: list[Array | None]) -> Iterator[opvet.OnnxCase]:
         """The case as written, and then the exact stand-ins for it."""
         wider = _WIDER.get(str(case.input(0).dtype)) if case.op in _SELECTING else None
@@ -111,8 +125,8 @@ class OnnxRuntime(opvet.Backend):
             built = opvet.to_onnx(case, inputs, through=through)
             yield built
             for opset in older_opsets(built.model, case):
-                built.model.opset_import[0].version = opset
-                yield built._replace(notes=[*built.notes, f"run at opset {opset}, in which it means the same"])
+                older = opvet.to_onnx(case, inputs, opset=opset, through=through)
+                yield older._replace(notes=[*older.notes, f"run at opset {opset}, in which it means the same"])
 
     def _lacks_kernel(self, error: Exception, model: onnx.ModelProto) -> bool:
         refusal = _NO_KERNEL.search(str(error))

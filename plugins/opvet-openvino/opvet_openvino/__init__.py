@@ -63,8 +63,9 @@ class OpenVino(opvet.Backend):
             raise
         for note in built.notes:
             self.note(note)
-        for port in request.model_inputs:
-            x = next(built.feeds[name] for name in port.names if name in built.feeds)
+        for port, in_order in zip(request.model_inputs, built.feeds, strict=False):
+            # OpenVINO drops an unused input, and renames one that is also the output.
+            x = built.feeds[min(port.names & built.feeds.keys(), default=in_order)]
             request.get_tensor(port).data.view(x.dtype)[...] = x
 
         def call() -> list[Array]:

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import opvet
@@ -30,9 +31,15 @@ def test_float64_is_declared_as_float32(tmp_path):
     assert (result.status, result.notes) == ("pass", ("judged at the declared precision float32",))
 
 
-def test_an_operator_that_it_lacks_is_unsupported(tmp_path):
-    (result,) = run(tmp_path, "op: TensorScatter, inputs: [[1, 4, 2], [1, 1, 2]]")
-    assert result.status == "unsupported"
+def test_an_operator_that_it_lacks_is_unsupported():
+    x = opvet.Tensor("X", np.dtype(np.float32), (2,))
+    case = opvet.Case("case", "com.example.Unheard", 24, {}, (x,), (x._replace(name="Y"),))
+    with pytest.raises(opvet.Unsupported, match="Unheard"):
+        OpenVino().prepare(case, [np.ones(2, np.float32)])
+
+
+def test_an_input_that_is_also_the_output_is_fed(tmp_path):
+    assert [result.status for result in run(tmp_path, "op: Dropout, inputs: [[5]]")] == ["pass"]
 
 
 @pytest.mark.parametrize(("options", "message"), [({"device": "abacus"}, "no device"), ({"precision": "f8"}, "f32")])

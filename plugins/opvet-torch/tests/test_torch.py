@@ -9,13 +9,6 @@ import opvet
 from opvet_torch import Torch
 from opvet_torch.operators import KERNELS
 
-FUSED = """
-tests:
-  - name: dense
-    inputs: {A: [5, 9], B: [9, 7], C: [7]}
-    steps: [{op: MatMul, inputs: [A, B], outputs: [P]}, {op: Add, inputs: [P, C], outputs: [S]}, {op: Relu, inputs: [S]}]
-"""
-
 
 def run(targets, backend="torch", **options):
     return opvet.run(targets, backend, in_process=True, **options)
@@ -80,8 +73,10 @@ def test_compile_compiles_every_case():
 def test_reduced_precision_is_off():
     Torch()
     matmul = torch.backends.cuda.matmul
-    assert not (torch.backends.cudnn.allow_tf32 or matmul.allow_tf32)
-    assert not (matmul.allow_fp16_reduced_precision_reduction or matmul.allow_bf16_reduced_precision_reduction)
+    assert not torch.backends.cudnn.allow_tf32
+    assert not matmul.allow_tf32
+    assert not matmul.allow_fp16_reduced_precision_reduction
+    assert not matmul.allow_bf16_reduced_precision_reduction
 
 
 @pytest.mark.parametrize(
