@@ -37,7 +37,7 @@ class Line(NamedTuple):
     shift: Fraction
     step: Fraction
     offset: Fraction
-    reach: Fraction = Fraction(0)  # the size of terms that cancel in `offset` or `step`
+    reach: Fraction = Fraction(0)  # the size of rounded terms that cancel in `offset` or `step`
 
     @property
     def is_identity(self) -> bool:
@@ -108,10 +108,16 @@ def lines(case: Case, axes: list[Stretch], roi: Array | None) -> list[Line]:
     ]
 
 
+def _are_short(*numbers: Fraction) -> bool:
+    """With so few binary digits that float32 arithmetic on them is exact."""
+    return all(256 * number % 1 == 0 for number in numbers)
+
+
 def _line(transform: str, stretch: Stretch, start: Fraction, end: Fraction) -> Line:
     (size, output, scale), zero, half = stretch, Fraction(0), Fraction(1, 2)
     if transform == "tf_crop_and_resize":
-        reach = (abs(start) + abs(end)) * (size - 1) if start else zero
+        is_exact = _are_short(start, end, (end - start) * (size - 1) / max(output - 1, 1))
+        reach = zero if is_exact or not start else (abs(start) + abs(end)) * (size - 1)
         if output == 1:
             return Line(stretch, zero, zero, (start + end) * (size - 1) / 2, reach)
         return Line(stretch, zero, (end - start) * (size - 1) / (output - 1), start * (size - 1), reach)
@@ -123,7 +129,8 @@ def _line(transform: str, stretch: Stretch, start: Fraction, end: Fraction) -> L
         # Read literally, the second would shift even the batch and the channels.
         return Line(stretch, zero if transform == "asymmetric" or scale == 1 else half, 1 / scale, zero)
     if transform == "half_pixel_symmetric":
-        return Line(stretch, half, 1 / scale, (size - output / scale) / 2 - half, Fraction(size, 2))
+        reach = zero if output == size * scale and _are_short(scale) else Fraction(size, 2)
+        return Line(stretch, half, 1 / scale, (size - output / scale) / 2 - half, reach)
     return Line(stretch, half, 1 / scale, -half)
 
 
@@ -135,7 +142,7 @@ def extremes(line: Line, *, ties_are_settled: bool = False) -> tuple[Array, Arra
     """
     places, errors = line.coordinates(), line.errors()
     # Where rounded terms cancel, there are too many ways of working a coordinate out to try them all.
-    is_tie = (places % 0.5 == 0) & (not line.reach or (256 * line.step % 1 == 0 == 256 * line.offset % 1))
+    is_tie = (places % 0.5 == 0) & (not line.reach)
     computed = [places] if ties_are_settled else [places, *line.as_computed(np.float32), *line.as_computed(np.float64)]
     lowest, highest = np.min(computed, 0), np.max(computed, 0)
     return np.where(is_tie, lowest, places - errors), np.where(is_tie, highest, places + errors)

@@ -191,6 +191,8 @@ def _extrapolated(result: Approx, masks: Sequence[Array], value: float, dtype: D
     filled = either(filled, np.where(may, fill, result.value), *others)
     low, high = value_range(dtype)
     is_open = may & (not is_float(dtype) and not low <= value <= high)
+    if not is_float(dtype) and result.value.dtype.kind == "f":
+        is_open |= is_outside & ~must  # the judge measures an integer's room from one reading only
     return unspecified(filled, is_open if result.free is None else is_open | (result.free & ~must))
 
 
