@@ -1,0 +1,168 @@
+"""ONNX models, test-data folders, and the node tests of the installed onnx package."""
+
+import json
+import re
+import shlex
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from opvet.core.errors import InvalidCase, Mistake, SuiteError, require
+from opvet.core.importer import Entry, Importer, Reading
+from opvet.core.operator import Operator
+from opvet.importers.onnx_graph import ONNX_TOLERANCE, Layer, Stored, Walk
+from opvet.importers.onnx_values import Unknown, UnreadableData, Value, of_array, of_tensor, open_sizes
+from opvet.operators import opvet_operators
+
+NODE_TESTS = "onnx-node"
+_DATA_SET = re.compile(r"test_data_set_\d+")
+# Node tests whose outputs are written to fewer digits than opvet's allowance asks for.
+_ROUNDED_NODE_TESTS = frozenset({"test_averagepool_2d_ceil_last_window_starts_on_pad"})
+
+
+def _data_sets(folder: Path) -> list[Path]:
+    found = [each for each in folder.iterdir() if _DATA_SET.fullmatch(each.name) and each.is_dir()]
+    return sorted(found, key=lambda each: int(each.name.rpartition("_")[2]))
+
+
+def _model_in(folder: Path) -> Path | None:
+    """The model zoo names it after the network."""
+    models = [folder / "model.onnx"] if (folder / "model.onnx").is_file() else list(folder.glob("*.onnx"))
+    return models[0] if len(models) == 1 else None
+
+
+def recognises(path: Path) -> bool:
+    return bool(_model_in(path) and _data_sets(path)) if path.is_dir() else path.suffix.lower() == ".onnx"
+
+
+def read(reading: Reading) -> Iterator[Entry]:
+    operators = {operator.name: operator for operator in opvet_operators()}
+    try:
+        if reading.path.is_dir():
+            yield from _folder_entries(reading.path, operators)
+        elif reading.path.exists():
+            yield from _model_entries(reading, operators)
+        else:
+            yield from _node_test_entries(operators)
+    except UnreadableData as error:
+        raise InvalidCase(str(error)) from None
+
+
+def _load(path: Path) -> onnx.ModelProto:
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+        is_model = model.HasField("graph") and model.opset_import
+    except DecodeError:
+        is_model = False
+    if not is_model:
+        raise SuiteError([Mistake(str(path), "is not an ONNX model, or is cut short")])
+    if not model.functions:
+        return model
+    from onnx.inliner import inline_local_functions
+
+    try:
+        return inline_local_functions(model)
+    except (RuntimeError, onnx.checker.ValidationError) as error:
+        raise SuiteError([Mistake(str(path), f"its functions cannot be inlined: {error}")]) from None
+
+
+def _fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    weights = {tensor.name for tensor in graph.initializer}
+    return [info for info in graph.input if info.name not in weights]
+
+
+def _layer_name(layer: Layer) -> str:
+    op, node = layer.test["op"], layer.nodes[0].strip("/")
+    return node if op.lower() in node.lower() else f"{op}-{node}"
+
+
+def _model_entries(reading: Reading, operators: Mapping[str, Operator]) -> Iterator[Entry]:
+    model = _load(reading.path)
+    missing = open_sizes(_fed_inputs(model.graph), reading.dims)
+    options = " ".join(f"--dim {shlex.quote(f'{name}=N')}" for name in missing)
+    require(not missing, f"the model leaves sizes open; give each a number with {options}")
+    layers = Walk(model, reading.path.parent, operators, reading.dims).layers()
+    require(layers, "the model has no operators")
+    for layer in layers:
+        others = f" and {len(layer.nodes) - 1} more" if layer.nodes[1:] else ""
+        keys = {"name": _layer_name(layer), "description": f"node {layer.nodes[0]}{others}", **layer.test}
+        yield Entry(keys, reading.target)
+
+
+def _stored_entries(layers: Sequence[Layer], name: str, file: str | Path, **keys: str) -> Iterator[Entry]:
+    for layer in layers:
+        yield Entry({**keys, "name": f"{name}-{_layer_name(layer)}" if layers[1:] else name, **layer.test}, file)
+
+
+def _folder_entries(folder: Path, operators: Mapping[str, Operator]) -> Iterator[Entry]:
+    path, data_sets = _model_in(folder), _data_sets(folder)
+    assert path is not None
+    model = _load(path)
+    for data_set in data_sets:
+        layers = Walk(model, folder, operators, {}, _stored_run(model, data_set, _stated_tolerance(folder))).layers()
+        yield from _stored_entries(layers, data_set.name, path)
+
+
+def _stored_run(model: onnx.ModelProto, data_set: Path, tolerance: Mapping[str, float] | None) -> Stored:
+    inputs, outputs = _fed_inputs(model.graph), list(model.graph.output)
+    return Stored(_stored_tensors(data_set, "input", inputs), _stored_tensors(data_set, "output", outputs), tolerance)
+
+
+def _stored_tensors(data_set: Path, kind: str, declared: list[onnx.ValueInfoProto]) -> dict[str, Value | Unknown]:
+    values: dict[str, Value | Unknown] = {}
+    names = [info.name for info in declared]
+    for position, info in enumerate(declared):
+        path = data_set / f"{kind}_{position}.pb"
+        if not info.type.HasField("tensor_type"):
+            values[info.name] = Unknown("is not a tensor")
+            continue
+        try:
+            proto = onnx.load_tensor(path)
+        except DecodeError:
+            proto = onnx.TensorProto()
+        if not proto.data_type:
+            raise SuiteError([Mistake(str(path), "is not an ONNX tensor")])
+        values[proto.name if proto.name in names else info.name] = of_tensor(proto, data_set, constant=False)
+    if len(values) < len(declared):
+        raise SuiteError([Mistake(str(data_set), f"two {kind} files hold the same tensor")])
+    return values
+
+
+def _stated_tolerance(folder: Path) -> dict[str, float] | None:
+    path = folder / "data.json"
+    if not path.is_file():
+        return None
+    try:
+        stated = json.loads(path.read_bytes())
+        limits = {name: float(stated[name]) for name in ONNX_TOLERANCE if name in stated}
+    except (ValueError, TypeError) as error:
+        raise SuiteError([Mistake(f"{path}:{getattr(error, 'lineno', 1)}", str(error))]) from None
+    return {**ONNX_TOLERANCE, **limits} if limits else None
+
+
+def _node_test_entries(operators: Mapping[str, Operator]) -> Iterator[Entry]:
+    from onnx.backend.test.loader import load_model_tests
+
+    with warnings.catch_warnings(action="ignore"):
+        tests = load_model_tests(kind="node")
+    for test in sorted(tests, key=lambda test: test.name):
+        # Older onnx packages ship folders, and newer ones make the tests in memory.
+        folder = Path(test.model_dir or "")
+        model = test.model or _load(folder / "model.onnx")
+        if len(model.graph.node) != 1 or "_expanded" in test.name:
+            continue
+        tolerance = {"rtol": test.rtol, "atol": test.atol} if test.name in _ROUNDED_NODE_TESTS else None
+        runs = [_stored_run(model, data_set, tolerance) for data_set in (_data_sets(folder) if test.model_dir else ())]
+        for inputs, outputs in () if runs else test.data_sets or ():
+            fed = {info.name: of_array(x) for info, x in zip(model.graph.input, inputs, strict=False)}
+            given = {info.name: of_array(y) for info, y in zip(model.graph.output, outputs, strict=False)}
+            runs.append(Stored(fed, given, tolerance))
+        for run in runs:
+            layers = Walk(model, folder, operators, {}, run).layers()
+            yield from _stored_entries(layers, test.name, NODE_TESTS, suite=NODE_TESTS)
+
+
+IMPORTERS = [Importer("onnx", read, recognises, knows_name=lambda target: target == NODE_TESTS)]

@@ -1,0 +1,111 @@
+"""What is known of an ONNX graph's tensors without running it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from opvet.core.dtypes import Array, DType, Shape
+from opvet.core.errors import InvalidCase, require
+from opvet.core.signature import DTYPE_OF_ONNX_TYPE
+from opvet.suite.expressions import expression
+
+
+class Value(NamedTuple):
+    dtype: DType
+    shape: Shape
+    load: Callable[[], Array] | None = None  # lazy, as few weights are ever needed; None if only a run can tell
+    constant: bool = False  # a weight, or computed from weights alone
+    is_computed: bool = False  # by the reference, from other values
+
+
+class Unknown(NamedTuple):
+    """A tensor that no case can describe."""
+
+    reason: str  # follows "its input NAME"
+
+
+class UnreadableData(Exception):
+    """The file is at fault, not the node that needed the data."""
+
+
+def of_tensor(proto: onnx.TensorProto, folder: Path, *, constant: bool) -> Value | Unknown:
+    if proto.data_type not in DTYPE_OF_ONNX_TYPE:
+        return foreign_type(proto.data_type)
+
+    @cache
+    def load() -> Array:
+        try:
+            return numpy_helper.to_array(proto, str(folder))
+        except (OSError, ValueError, TypeError, onnx.checker.ValidationError) as error:
+            raise UnreadableData(f"cannot read the tensor '{proto.name}': {error}") from None
+
+    return Value(DTYPE_OF_ONNX_TYPE[proto.data_type], tuple(proto.dims), load, constant)
+
+
+def of_array(array: Any, *, constant: bool = False) -> Value | Unknown:
+    if isinstance(array, onnx.TensorProto):
+        return of_tensor(array, Path(), constant=constant)
+    if not isinstance(array, np.ndarray | np.generic):
+        return Unknown("is not a tensor")
+    if array.dtype not in DTYPE_OF_ONNX_TYPE.values():
+        return Unknown(f"is {array.dtype}, a type that opvet lacks")
+    return Value(array.dtype, array.shape, lambda: np.asarray(array), constant)
+
+
+def foreign_type(code: int) -> Unknown:
+    names = {number: name.lower() for name, number in onnx.TensorProto.DataType.items()}
+    return Unknown(f"is {names.get(code, f'of type {code}')}, a type that opvet lacks")
+
+
+def of_constant(node: onnx.NodeProto, folder: Path) -> Value | Unknown:
+    require(len(node.attribute) == 1, f"the Constant '{node.name}' needs exactly one attribute")
+    (attribute,) = node.attribute
+    if attribute.name == "value":
+        return of_tensor(attribute.t, folder, constant=True)
+    dtype = {"value_int": np.int64, "value_float": np.float32}.get(attribute.name.removesuffix("s"))
+    if dtype is None:
+        return Unknown(f"is a {attribute.name}, which opvet cannot hold")
+    return of_array(np.array(onnx.helper.get_attribute_value(attribute), dtype), constant=True)
+
+
+def of_declaration(name: str, declared: onnx.TypeProto, dims: Mapping[str, int]) -> Value | Unknown | None:
+    """None if the declaration leaves the shape open."""
+    if declared.WhichOneof("value") not in (None, "tensor_type"):
+        return Unknown("is not a tensor")
+    tensor = declared.tensor_type
+    if tensor.elem_type and tensor.elem_type not in DTYPE_OF_ONNX_TYPE:
+        return foreign_type(tensor.elem_type)
+    sizes = _sizes(name, declared, dims)
+    if not tensor.elem_type or not tensor.HasField("shape") or any(isinstance(size, str) for size in sizes):
+        return None
+    return Value(DTYPE_OF_ONNX_TYPE[tensor.elem_type], tuple(map(int, sizes)))
+
+
+def open_sizes(inputs: Iterable[onnx.ValueInfoProto], dims: Mapping[str, int]) -> list[str]:
+    """The names of the sizes that `dims` must still give."""
+    sizes = (size for info in inputs for size in _sizes(info.name, info.type, dims))
+    return list(dict.fromkeys(size for size in sizes if isinstance(size, str)))
+
+
+def _sizes(name: str, declared: onnx.TypeProto, dims: Mapping[str, int]) -> list[int | str]:
+    """A size with neither a number nor a name is called after its tensor and its axis."""
+    return [
+        dim.dim_value
+        if dim.HasField("dim_value") and dim.dim_value >= 0
+        else _size(dim.dim_param or f"{name}.{axis}", dims)
+        for axis, dim in enumerate(declared.tensor_type.shape.dim)
+    ]
+
+
+def _size(text: str, dims: Mapping[str, int]) -> int | str:
+    """Exporters also write sizes such as `past + 1`."""
+    try:
+        size = dims[text] if text in dims else expression(text)(dims)
+    except InvalidCase:
+        return text
+    return size if type(size) is int and size >= 0 else text
