@@ -13,14 +13,21 @@ from google.protobuf.message import DecodeError
 from opvet.core.errors import InvalidCase, Mistake, SuiteError, require
 from opvet.core.importer import Entry, Importer, Reading
 from opvet.core.operator import Operator
-from opvet.importers.onnx_graph import ONNX_TOLERANCE, Layer, Stored, Walk
+from opvet.importers.onnx_graph import Layer, Stored, Walk
 from opvet.importers.onnx_values import Unknown, UnreadableData, Value, of_array, of_tensor, open_sizes
 from opvet.operators import opvet_operators
 
 NODE_TESTS = "onnx-node"
+_ONNX_TOLERANCE = {"rtol": 1e-3, "atol": 1e-7}
 _DATA_SET = re.compile(r"test_data_set_\d+")
-# Node tests whose outputs are written to fewer digits than opvet's allowance asks for.
-_ROUNDED_NODE_TESTS = frozenset({"test_averagepool_2d_ceil_last_window_starts_on_pad"})
+# Node tests whose stored outputs would fail a right kernel, and why. opvet's reference judges them instead.
+MISLEADING_OUTPUTS = {
+    r"averagepool_2d_ceil_last_window_starts_on_pad|gridsample_bicubic": "they are written to four digits",
+    r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "they count cells beyond the padding",
+    r"cast(like)?_FLOAT(16)?_to_U?INT4": "they fix casts out of range, which ONNX leaves undefined",
+    r"dynamicquantizelinear": "one lies on a rounding tie",
+    r"training_dropout(_default)?(_mask)?": "they follow numpy's random numbers",
+}
 
 
 def _data_sets(folder: Path) -> list[Path]:
@@ -86,9 +93,11 @@ def _model_entries(reading: Reading, operators: Mapping[str, Operator]) -> Itera
     require(not missing, f"the model leaves sizes open; give each a number with {options}")
     layers = Walk(model, reading.path.parent, operators, reading.dims).layers()
     require(layers, "the model has no operators")
+    # In a tree of models, every file may be called model.onnx.
+    suite = {"suite": f"{reading.path.parent.name}-{reading.path.stem}"} if reading.in_tree else {}
     for layer in layers:
         others = f" and {len(layer.nodes) - 1} more" if layer.nodes[1:] else ""
-        keys = {"name": _layer_name(layer), "description": f"node {layer.nodes[0]}{others}", **layer.test}
+        keys = {"name": _layer_name(layer), "description": f"node {layer.nodes[0]}{others}", **suite, **layer.test}
         yield Entry(keys, reading.target)
 
 
@@ -137,10 +146,10 @@ def _stated_tolerance(folder: Path) -> dict[str, float] | None:
         return None
     try:
         stated = json.loads(path.read_bytes())
-        limits = {name: float(stated[name]) for name in ONNX_TOLERANCE if name in stated}
+        limits = {name: float(stated[name]) for name in _ONNX_TOLERANCE if name in stated}
     except (ValueError, TypeError) as error:
         raise SuiteError([Mistake(f"{path}:{getattr(error, 'lineno', 1)}", str(error))]) from None
-    return {**ONNX_TOLERANCE, **limits} if limits else None
+    return {**_ONNX_TOLERANCE, **limits} if limits else None
 
 
 def _node_test_entries(operators: Mapping[str, Operator]) -> Iterator[Entry]:
@@ -154,15 +163,16 @@ def _node_test_entries(operators: Mapping[str, Operator]) -> Iterator[Entry]:
         model = test.model or _load(folder / "model.onnx")
         if len(model.graph.node) != 1 or "_expanded" in test.name:
             continue
-        tolerance = {"rtol": test.rtol, "atol": test.atol} if test.name in _ROUNDED_NODE_TESTS else None
-        runs = [_stored_run(model, data_set, tolerance) for data_set in (_data_sets(folder) if test.model_dir else ())]
+        runs = [_stored_run(model, data_set, None) for data_set in (_data_sets(folder) if test.model_dir else ())]
         for inputs, outputs in () if runs else test.data_sets or ():
             fed = {info.name: of_array(x) for info, x in zip(model.graph.input, inputs, strict=False)}
             given = {info.name: of_array(y) for info, y in zip(model.graph.output, outputs, strict=False)}
-            runs.append(Stored(fed, given, tolerance))
+            runs.append(Stored(fed, given))
+        reasons = [why for names, why in MISLEADING_OUTPUTS.items() if re.fullmatch(f"test_({names})", test.name)]
+        keys = {"description": f"Its stored outputs are not used, as {why}." for why in reasons}
         for run in runs:
-            layers = Walk(model, folder, operators, {}, run).layers()
-            yield from _stored_entries(layers, test.name, NODE_TESTS, suite=NODE_TESTS)
+            layers = Walk(model, folder, operators, {}, run._replace(outputs={}) if reasons else run).layers()
+            yield from _stored_entries(layers, test.name, NODE_TESTS, suite=NODE_TESTS, **keys)
 
 
 IMPORTERS = [Importer("onnx", read, recognises, knows_name=lambda target: target == NODE_TESTS)]

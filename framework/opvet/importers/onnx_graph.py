@@ -23,7 +23,6 @@ from opvet.suite.schema import Invalid
 
 Scope = MutableMapping[str, Value | Unknown]
 
-ONNX_TOLERANCE = {"rtol": 1e-3, "atol": 1e-7}
 _RANDOM = frozenset({"Bernoulli", "Multinomial", "RandomNormalLike", "RandomUniformLike"})
 
 
@@ -102,7 +101,7 @@ class Walk:
             reason = "; ".join(map(str, Invalid.of(error).errors))
             self._add(label, {**described(node, inputs), "unsupported": reason.replace("$", "_")})
             self._unchecked -= set(node.output)
-        if branch_outputs := self._subgraphs(node, scope):
+        if self._stored is None and (branch_outputs := self._subgraphs(node, scope)):
             return branch_outputs
         lost = next((value for value in inputs if isinstance(value, Unknown) and "unknown shape" in value.reason), None)
         return [] if lost else self._inferred(node, inputs)
@@ -115,7 +114,7 @@ class Walk:
         operator = find_operator(name, self._settings.operators)
         test, settings = node_test(node, operator, self._opsets, inputs, self._stored is not None)
         if expected:
-            test |= self._expectation(expected, operator, inputs)
+            test |= self._expectation(node, expected, operator, inputs)
         case = build_job(test, self._settings, label).case
         self._add(label, test, settings)
         self._unchecked -= set(node.output if expected else ())
@@ -141,23 +140,26 @@ class Walk:
             expected.append(value)
         return expected if any(expected) else []
 
-    def _expectation(self, expected: list[Value | None], operator: Operator, inputs: list[Value | None]) -> Test:
+    def _expectation(
+        self, node: onnx.NodeProto, expected: list[Value | None], operator: Operator, inputs: list[Value | None]
+    ) -> Test:
         arrays = [value.load() if value and value.load else None for value in expected]
         keys: Test = {
             "expect": [
                 x if x is None else {"dtype": NAMES[x.dtype], "shape": list(x.shape), "values": x} for x in arrays
             ]
         }
-        floats = [x.astype(np.float64) for x in arrays if x is not None and is_float(x.dtype)]
-        tolerance = self._stored and self._stored.tolerance
-        if not tolerance and any(value and value.is_computed for value in inputs):
-            # The stored run rounded differently in every earlier node, by amounts that no one node can bound.
-            largest = max((float(np.abs(x[np.isfinite(x)]).max(initial=0)) for x in floats), default=0)
-            share = 1e-4 if all(x is None or x.itemsize > 2 for x in arrays) else 1e-2
-            tolerance = {"rtol": 10 * share, "atol": share * largest}
-        if floats and (tolerance or operator.allowance is None):
-            limit = {"tolerance": dict(tolerance or ONNX_TOLERANCE)}
-            keys["outputs"] = [x if x is None else limit if is_float(x.dtype) else {} for x in arrays]
+        stated = self._stored and self._stored.tolerance
+        follows_others = any(value and value.is_computed for value in inputs)
+        if stated or follows_others or operator.allowance is None:
+            keys["outputs"] = [
+                {"tolerance": stated or _rough_tolerance(x, follows_others)}
+                if x is not None and is_float(x.dtype)
+                else {}
+                if name
+                else None
+                for x, name in zip(arrays, node.output, strict=True)
+            ]
         return keys
 
     def _add(self, label: str, test: Test, settings: Sequence[bytes] = ()) -> None:
@@ -206,6 +208,13 @@ class Walk:
         except (onnx.defs.SchemaError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
             return []
         return [of_declaration(name, found[name], {}) if name in found else None for name in node.output if name]
+
+
+def _rough_tolerance(expected: Array, follows_others: bool) -> dict[str, float]:
+    """Where no allowance applies: the operator has none, or the stored run also carries earlier nodes' errors."""
+    share = 1e-2 if expected.itemsize <= 2 else 1e-4 if follows_others else 1e-6
+    largest = np.abs(expected.astype(np.float64)).max(initial=0, where=np.isfinite(expected))
+    return {"rtol": max(share, 1e-3), "atol": max(share * float(largest), 1e-7)}
 
 
 def _evaluated(operator: Operator, case: Case, inputs: Sequence[Value | None]) -> list[Array]:

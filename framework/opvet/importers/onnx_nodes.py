@@ -11,7 +11,7 @@ from opvet.core.case import DEFAULT_OPSET
 from opvet.core.dtypes import BOOL, DTYPES, NAMES, is_float, value_range
 from opvet.core.errors import InvalidCase, require
 from opvet.core.operator import Operator
-from opvet.core.signature import attribute_value, is_onnx_operator, onnx_signature, parameter_at
+from opvet.core.signature import attribute_value, is_onnx_operator, onnx_schema, onnx_signature, parameter_at
 from opvet.importers.onnx_values import Unknown, Value
 from opvet.suite.binding import main_position
 from opvet.suite.inputs import is_main_input
@@ -22,6 +22,9 @@ Test = dict[str, Any]
 _SMALL, _LARGE = 1 << 12, 1 << 20
 # Inputs, by position, that say what the operator does, although they may hold several floats.
 _SETTINGS = frozenset({("Pow", 1), ("Div", 1), ("Mod", 1), ("Resize", 1), ("OneHot", 2)})
+# Up to this opset, the revisions after opvet's default only add types and attributes, bar those listed.
+_REVIEWED_OPSET = 29
+_NEW_MEANINGS = {"BitShift": 28, "Mod": 28, "HammingWindow": 29}
 _INDEX_TYPES = (DTYPES["int32"], DTYPES["int64"], BOOL)
 _GRAPHS = (onnx.AttributeProto.GRAPH, onnx.AttributeProto.GRAPHS)
 
@@ -50,7 +53,10 @@ def _opset_to_run(op: str, opset: int, attrs: Test, inputs: Sequence[Value | Non
     if opset <= DEFAULT_OPSET or not is_onnx_operator(op):
         return min(opset, DEFAULT_OPSET)
     require(opset <= onnx.defs.onnx_opset_version(), f"opset {opset} is newer than the installed onnx package")
-    return next((older for older in range(DEFAULT_OPSET, opset) if _can_express(op, older, attrs, inputs)), opset)
+    since = onnx_schema(op, opset).since_version
+    oldest = since if since > _REVIEWED_OPSET else _NEW_MEANINGS.get(op, 0)
+    candidates = range(max(oldest, DEFAULT_OPSET) if oldest <= opset else DEFAULT_OPSET, opset)
+    return next((older for older in candidates if _can_express(op, older, attrs, inputs)), opset)
 
 
 def _can_express(op: str, opset: int, attrs: Test, inputs: Sequence[Value | None]) -> bool:
@@ -59,8 +65,6 @@ def _can_express(op: str, opset: int, attrs: Test, inputs: Sequence[Value | None
     signature = onnx_signature(op, opset)
     if len(inputs) > len(signature.inputs) and not signature.inputs[-1].variadic:
         return False
-    if opset < 28 and (op == "BitShift" or (op == "Mod" and inputs[0] and is_float(inputs[0].dtype))):
-        return False  # opset 28 defines shifts by the whole width, and Mod of floats without fmod
     has_types = all(x is None or x.dtype in parameter_at(signature.inputs, i).dtypes for i, x in enumerate(inputs))
     return has_types and attrs.keys() <= (signature.attrs or {}).keys()
 
@@ -87,9 +91,11 @@ def node_test(
     tensors: list[Test | None] = []
     settings = []
     for position, value in enumerate(inputs):
-        tensors.append(tensor := value and {"dtype": NAMES[value.dtype], "shape": list(value.shape)})
-        if value is None or tensor is None:
+        if value is None:
+            tensors.append(None)
             continue
+        tensor: Test = {"dtype": NAMES[value.dtype], "shape": list(value.shape)}
+        tensors.append(tensor)
         name, size = parameter_at(formal.inputs, position).name, math.prod(value.shape)
         is_static = name in operator.static
         message = f"its output's shape depends on the values of '{node.input[position]}', which only a run can tell"

@@ -53,7 +53,7 @@ def of_array(array: Any, *, constant: bool = False) -> Value | Unknown:
     if not isinstance(array, np.ndarray | np.generic):
         return Unknown("is not a tensor")
     if array.dtype not in DTYPE_OF_ONNX_TYPE.values():
-        return Unknown(f"is {array.dtype}, a type that opvet lacks")
+        return Unknown(f"is {'string' if array.dtype == object else array.dtype}, a type that opvet lacks")
     return Value(array.dtype, array.shape, lambda: np.asarray(array), constant)
 
 
