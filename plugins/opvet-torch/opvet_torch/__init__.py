@@ -35,6 +35,10 @@ class Torch(opvet.Backend):
     def precision(self, case: opvet.Case) -> str | None:
         return self._session.precision(case)
 
+    def survives(self, error: BaseException) -> bool:
+        # cuDNN and cuBLAS report a dead context in words of their own.
+        return self._session.device.type == "cpu"
+
     def prepare(self, case: opvet.Case, inputs: list[Array | None]) -> Callable[[], Sequence[Array]]:
         return self._session.prepare(case, inputs, self.threads, self.note)
 
