@@ -169,7 +169,7 @@ def _node_test_entries(operators: Mapping[str, Operator]) -> Iterator[Entry]:
             given = {info.name: of_array(y) for info, y in zip(model.graph.output, outputs, strict=False)}
             runs.append(Stored(fed, given))
         reasons = [why for names, why in MISLEADING_OUTPUTS.items() if re.fullmatch(f"test_({names})", test.name)]
-        keys = {"description": f"Its stored outputs are not used, as {why}." for why in reasons}
+        keys = {"description": f"Its stored outputs are not used, as {reasons[0]}."} if reasons else {}
         for run in runs:
             layers = Walk(model, folder, operators, {}, run._replace(outputs={}) if reasons else run).layers()
             yield from _stored_entries(layers, test.name, NODE_TESTS, suite=NODE_TESTS, **keys)

@@ -214,6 +214,9 @@ def resize(case: Case, x: Array, *given: Array | None) -> Tiles:
         result = _nearest(part, plans) if is_nearest else _blended(part, plans, x.dtype)
         if masks and np.any(masks[-1]):
             result = _extrapolated(result, masks, case.attrs["extrapolation_value"], x.dtype)
+        if moving and not masks and output.shape == x.shape:
+            # Scales just above 1 change no length, and ONNX's text then also defines the scale as 1.
+            result = either(result, part)
         yield box, result
 
 
