@@ -16,6 +16,7 @@ class Layer(NamedTuple):
     attrs: dict[str, Any]
     output: dict[str, Any]
     unsupported: str = ""
+    more_outputs: int = 0  # optional ones that are asked for too
 
     def refused(self, reason: str) -> "Layer":
         """The first reason stands."""
@@ -41,7 +42,7 @@ class Layer(NamedTuple):
                 name: keys["shape"] if len(keys) == 1 and "shape" in keys else keys for name, keys in inputs.items()
             },
             "attrs": {name: variable(name, value) for name, value in self.attrs.items()},
-            "outputs": [tensor("out", self.output)],
+            "outputs": [tensor("out", self.output), *[{}] * self.more_outputs],
         }
         if self.unsupported:
             test["unsupported"] = variable("reason", self.unsupported.replace("$", ""))

@@ -101,7 +101,8 @@ def _fits(operation: str, spec: Any) -> bool:
 def _numbers(written: Any, defaults: dict[str, Any], what: str) -> dict[str, Any]:
     require(isinstance(written, dict), f"{what} is an object, not {brief(written)}")
     for key, value in written.items():
-        require(key in defaults, unknown_key(key, list(defaults)))
+        if key not in defaults:
+            raise InvalidCase(unknown_key(key, list(defaults)))
         is_number = type(value) in (int, float) and abs(value) < 1e38 and math.isfinite(value)
         require(is_number or defaults[key] is None, f"{key} is a number, not {brief(value)}")
     return defaults | written

@@ -118,6 +118,8 @@ def _bnorm(problem: Problem) -> Typed:
     inputs = {"X": x, "scale": scale, "B": shift, "input_mean": shaped(channels), "input_var": shaped(channels)}
     attrs = {"epsilon": 1 / 16 if descriptor.eps is None else descriptor.eps, "training_mode": int("G" not in flags)}
     layer = Layer("bnorm", "BatchNormalization", inputs, attrs, x)
+    if "G" not in flags:
+        layer = layer._replace(name="bnorm-training", more_outputs=2)
     if set(flags) & set("RA"):
         layer = layer.refused("BatchNormalization has no fused ReLU (--flags=R or A)")
     return problem.of_one_type(_forward_only(problem, layer), problem.types("dt"))

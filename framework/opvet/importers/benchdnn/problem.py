@@ -29,7 +29,8 @@ class Problem(NamedTuple):
 
     def direction(self, default: str = "FWD_D") -> str:
         direction = self.options.get("dir", default).upper()
-        require(direction in _DIRECTIONS, f"unknown --dir={direction}{suggest(direction, _DIRECTIONS)}")
+        if direction not in _DIRECTIONS:
+            raise InvalidCase(f"unknown --dir={direction}{suggest(direction, _DIRECTIONS)}")
         return direction
 
     def number(self, name: str, default: float) -> float:
@@ -51,7 +52,7 @@ class Problem(NamedTuple):
         return flags
 
     def algorithm(self, known: Any, default: str, prefix: str = "") -> str:
-        name = self.options.get("alg", default).lower().removeprefix(prefix)
+        name = self.options.get("alg", default).lower().removeprefix(prefix).removesuffix("_use_dst_for_bwd")
         if name not in known:
             raise InvalidCase(f"unknown --alg={self.options.get('alg')}{suggest(name, known)}")
         return name

@@ -114,8 +114,8 @@ class Script:
                 raise InvalidCase(f"unknown option {written}{suggest(written, known)}")
             require(equals, f"{written} takes its value after =, with no space")
             lists = {**options.lists, name: tuple(value.split(","))}
+            require(len(lists) < 50, "too many different options are set")
             self._options = options._replace(lists=lists, combinations=math.prod(map(len, lists.values())))
-            self._steps += len(lists)
 
     def _read(self, file: Path) -> list[Token]:
         tokens: list[Token] = []
