@@ -51,6 +51,10 @@ def test_a_kernel_that_refuses_valid_attributes_is_an_error():
     assert outcome.status == "error"
 
 
+def test_a_float_mod_that_onnx_does_not_define_is_unsupported():
+    assert run(op="Mod", inputs=[[3], [3]]).status == "unsupported"
+
+
 def test_int16_max_pool_says_that_it_went_through_float32():
     outcome = run(**POOL, dtype="int16")
     assert (outcome.status, outcome.notes) == ("pass", ("int16 is computed through float32, which holds it exactly",))

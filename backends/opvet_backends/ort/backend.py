@@ -210,6 +210,10 @@ class OnnxRuntime(opvet.Backend):
                 return [from_ort_value(value) for value in session.run_with_ort_values(None, values)]
             except Exception as error:
                 self._check_memory(error)
+                if "fmod attribute must be true" in str(error):
+                    raise opvet.Unsupported(
+                        f"ONNX does not define float Mod with fmod=0 in opset {case.opset}"
+                    ) from None
                 raise
 
         return call
