@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from opvet.core.approx import unspecified as unspecified
     from opvet.core.backend import Backend as Backend
     from opvet.core.case import Case as Case
+    from opvet.core.case import Step as Step
     from opvet.core.case import Tensor as Tensor
     from opvet.core.errors import Fault as Fault
     from opvet.core.errors import InvalidCase as InvalidCase
@@ -47,7 +48,7 @@ _PUBLIC = {
     "core.allowance": "exact rounded ulps",
     "core.approx": "Approx either function unspecified",
     "core.backend": "Backend",
-    "core.case": "Case Tensor",
+    "core.case": "Case Step Tensor",
     "core.errors": "Fault InvalidCase OutOfMemory SuiteError Unsupported Unusable UsageError",
     "core.hooks": "hookimpl",
     "core.importer": "Entry Importer Reading",

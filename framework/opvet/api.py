@@ -20,7 +20,7 @@ from opvet.judge.verdict import judge
 from opvet.report.error_map import error_map_lines
 from opvet.runner.engine import Engine, Request
 from opvet.runner.plugins import Registry, active_registry
-from opvet.suite.binding import find_operator
+from opvet.suite.binding import operator_of
 from opvet.suite.jobs import Settings, build_job
 from opvet.suite.schema import Invalid
 
@@ -56,8 +56,8 @@ def _listed(value: Any) -> list[Any]:
 
 def reference(case: Case, inputs: Sequence[Array | None]) -> list[Array]:
     """The case's outputs by opvet's reference, rounded to their types."""
-    operator = (active_registry() or _installed()).operators.get(case.op)
-    if operator is None:
+    operator = operator_of(case, (active_registry() or _installed()).operators)
+    if operator.reference is None:
         raise Unsupported(f"opvet has no reference for {case.op}")
     return operator.evaluate(case, inputs)
 
@@ -99,7 +99,7 @@ def assert_correct(
     except (InvalidCase, Invalid) as error:
         raise UsageError("; ".join(map(str, Invalid.of(error).errors))) from None
 
-    case, operator = job.case, find_operator(job.case.op, operators)
+    case, operator = job.case, operator_of(job.case, operators)
     if isinstance(produced, dict):
         by_name = {name.lower(): y for name, y in produced.items()}
         arrays = [by_name[t.name.lower()] for t in case.outputs if t.name.lower() in by_name]

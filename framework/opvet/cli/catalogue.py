@@ -49,6 +49,8 @@ def _described(job: "Job") -> dict[str, Any]:
         [tensor and {"name": tensor.name, "dtype": NAMES[tensor.dtype], "shape": tensor.shape} for tensor in tensors]
         for tensors in (case.inputs, case.outputs)
     )
+    for output in outputs if job.has_open_shapes else ():
+        output["shape"] = None  # type: ignore[index, assignment]
     head = {"id": case.id, "test": job.origin.test, "op": case.op, "opset": case.opset}
     head |= {"unsupported": job.unsupported} if job.unsupported else {}
     return {**head, "attrs": plain(case.attrs), "inputs": inputs, "outputs": outputs}

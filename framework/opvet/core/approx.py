@@ -69,7 +69,10 @@ class Approx:
         worst = self.worst
         below = self.value - round_to(self.value - worst, settings.storage)
         above = round_to(self.value + worst, settings.storage) - self.value
-        return Approx(self.value, np.fmax(np.fmax(below, above), self.bound), self.noise)
+        room = np.fmax(below, above)
+        # Overflowing an intermediate when the result fits is a fault, so it earns no more than a rounding.
+        room = np.where(np.isinf(room), worst + np.abs(self.value) * float_format(settings.storage).unit, room)
+        return Approx(self.value, np.fmax(room, self.bound), self.noise)
 
     def __neg__(self) -> "Approx":
         return Approx(-self.value, self.bound, self.noise)

@@ -42,7 +42,7 @@ class Case(NamedTuple):
     inputs: tuple[Tensor | None, ...]  # in ONNX order; None is an omitted optional input
     outputs: tuple[Tensor, ...]  # those asked for, in ONNX order
     opset_pinned: bool = False  # False lets a backend use any opset with the same meaning
-    steps: tuple["Case", ...] = ()  # for a fused kernel, the chain that defines it; tensors link by name
+    steps: tuple["Step", ...] = ()  # for a fused kernel, the chain that defines it
 
     def input(self, position: int) -> Tensor:
         """An input that the operator cannot do without."""
@@ -54,3 +54,11 @@ class Case(NamedTuple):
     @property
     def nbytes(self) -> int:
         return sum(tensor.nbytes for tensor in (*self.inputs, *self.outputs) if tensor is not None)
+
+
+class Step(NamedTuple):
+    """One link of a fused kernel. Names are those of the fused case's tensors, or of earlier steps' results."""
+
+    case: Case
+    inputs: tuple[str | None, ...]
+    output: str

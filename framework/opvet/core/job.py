@@ -30,6 +30,7 @@ class Job(NamedTuple):
     rules: tuple[Rule, ...] = ()
     expect: tuple[Array | None, ...] = ()  # one for each output; None leaves it to the reference
     unsupported: str = ""  # why no backend can be asked
+    has_open_shapes: bool = False  # whether the reference backend is to tell its outputs' shapes
     cost: int = 0  # roughly, element operations
 
     def rule_for(self, backend: str, output: str) -> Rule:

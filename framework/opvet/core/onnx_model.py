@@ -46,6 +46,9 @@ def to_onnx(
             feeds[tensor.name] = x
     for tensor in case.outputs:
         _declare(model.graph.output.add(), tensor)
+        if "." in case.op:
+            # Its shape may be known only once it has run.
+            model.graph.output[-1].type.tensor_type.ClearField("shape")
 
     if through is not None:
         builder.add_through(case, through)
@@ -76,7 +79,9 @@ class _Builder:
 
     def add(self, case: Case) -> None:
         inputs = [tensor.name if tensor else "" for tensor in case.inputs]
-        if is_onnx_operator(case.op):
+        if case.steps and "." not in case.op:
+            self.chain(case)
+        elif is_onnx_operator(case.op):
             self.standard(case, inputs, [tensor.name for tensor in case.outputs])
         elif "." in case.op:
             domain, _, op = case.op.rpartition(".")
@@ -88,6 +93,14 @@ class _Builder:
             self.conv_integer_bias(case)
         else:
             raise Unsupported(f"ONNX has no {case.op}")
+
+    def chain(self, case: Case) -> None:
+        for step, inputs, output in case.steps:
+            operands = tuple(
+                t._replace(name=name) if t and name else None for t, name in zip(step.inputs, inputs, strict=True)
+            )
+            self.add(step._replace(inputs=operands, outputs=(step.outputs[0]._replace(name=output),)))
+        self.notes.append("the steps are separate nodes, for the runtime to fuse")
 
     def standard(self, case: Case, inputs: list[str], outputs: list[str]) -> None:
         signature = onnx_signature(case.op, self.opset)

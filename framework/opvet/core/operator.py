@@ -37,6 +37,8 @@ class Operator:
     # case. Inputs are Tensors, or arrays where `static` names them. Without it the reference is run to see.
     shapes: Callable[..., Any] | None = None
     static: tuple[str, ...] = ()  # inputs whose values decide the output's shape
+    check: Callable[..., None] | None = None  # `check(case, *literals)` refuses given values; others are None
+    reorder: Callable[[Case, list[Array]], list[Array]] | None = None  # into the reference's order, if that is open
     types: Callable[[Case], DType | Sequence[DType]] | None = None  # of the outputs, where ONNX leaves a choice
     main: str | None = None  # the input that a test's `dtype` binds; the first by default
     kinds: tuple[Kind, ...] | None = None  # what the main input may be; by default, the kinds ONNX allows

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opvet.core.approx import Approx, Operand, approx, unless_overflowed
+from opvet.core.approx import Approx, Operand, approx, either, unless_overflowed
 from opvet.core.dtypes import FLOAT32, FLOAT64, Array, float_format, round_to
 from opvet.core.precision import TF32_UNIT, arithmetic
 from opvet.core.products import largest_magnitude, matmul
@@ -145,11 +145,18 @@ def accumulated(
         # Whether a sum overflows on the way depends on its order.
         may_overflow = np.fmax(reach, np.sqrt(terms.squares)) > accumulator.largest
         result.bound = np.where(may_overflow, np.inf, bound)
+    unscaled = result
     if is_scaled:
         result = _scaled(result, scale)
+    before_bias = result
     if bias is not None:
-        result = result.stored()
-        result.value = result.value + bias
+        stored = result.stored()
+        result = Approx(stored.value + bias, stored.bound, stored.noise)
+    if of_products and settings.thorough and settings.storage != settings.registers and result is not unscaled:
+        # A library that rounds its product before the epilogue overflows where that product does.
+        largest = np.fmax(np.abs(unscaled.value), np.abs(before_bias.value)) + result.worst / np.fmin(np.abs(scale), 1)
+        if (overflows := np.isinf(round_to(largest, settings.storage)) & (scale != 0)).any():
+            result = either(result, np.where(overflows, np.copysign(np.inf, before_bias.value), result.value))
     return result
 
 

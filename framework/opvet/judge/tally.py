@@ -105,7 +105,9 @@ class Tally:
             for other in want.others:
                 other = np.asarray(other, work)
                 other_share, other_allowed, _ = self._float_share(got, other, want)
-                share = np.fmin(share, self._special_share(got, other, other_allowed, other_share))
+                other_share = self._special_share(got, other, other_allowed, other_share)
+                excess = np.where(other_share < share, 0, excess)
+                share = np.fmin(share, other_share)
         if want.free is not None:
             share = np.where(want.free, 0, share)
         if self.tolerance.kind == "norm":
@@ -121,7 +123,7 @@ class Tally:
         if kind == "auto":
             room = np.fmax(want.worst, 0)
             # What was rounded may lie in the next binade. The reference is rounded too, which could tip a tie.
-            largest = np.abs(value) + np.fmin(room, np.abs(value))
+            largest = np.fmin(np.abs(value) + np.fmin(room, np.abs(value)), np.abs(got))
             rounding = ulp(largest, self.dtype) * (0.5 + 2.0**-9 * (self.dtype.itemsize == 8) + 2.0**-26)
         elif kind == "close":
             room = atol + limit * np.abs(value)
@@ -131,7 +133,11 @@ class Tally:
             value = round_to(value, self.dtype)
             room = limit * ulp(value, self.dtype) if limit else 0.0
         excess = np.maximum(np.abs(got - value) - rounding, 0)
-        return np.where(excess == 0, 0, excess / room), rounding + room, excess
+        return (
+            np.where(excess == 0, 0, excess / room),
+            (ulp(value, self.dtype) / 2 if kind == "auto" else 0) + room,
+            excess,
+        )
 
     def _special_share(self, got: Array, value: Array, allowed: Any, share: Array) -> Array:
         """Settles NaN, infinities, overflow and flushed subnormals."""

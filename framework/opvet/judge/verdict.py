@@ -40,6 +40,10 @@ def judge(
     if problem := check_form(expectation.case, outputs):
         return Verdict(False, message=problem)
     outputs = [np.asarray(output) for output in outputs]
+    if (reorder := expectation.operator.reorder) is not None:
+        outputs = reorder(expectation.case, outputs)
+        if len(given := [values for values in expectation.given if values is not None]) == len(outputs):
+            expectation = expectation._replace(given=reorder(expectation.case, given))
     thorough = expectation.arithmetic(declared)
     for settings, limit in _passes(expectation, thorough, tolerances):
         with computing_with(settings):

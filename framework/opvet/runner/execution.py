@@ -19,9 +19,10 @@ from opvet.core.precision import parse_precision
 from opvet.core.result import Mismatch, Status
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import Verdict, check_form, judge
+from opvet.runner import memory
 from opvet.runner.options import BackendSpec, RunOptions
 from opvet.runner.plugins import Registry
-from opvet.suite.binding import find_operator
+from opvet.suite.binding import operator_of
 from opvet.suite.inputs import make_inputs
 
 
@@ -37,9 +38,18 @@ class Outcome(NamedTuple):
     tags: tuple[str, ...] = ()
     mismatch: Mismatch | None = None
     detail: str = ""
+    extra: Any = None  # for the runner itself: a Computed, or OUT_OF_MEMORY
 
 
+OUT_OF_MEMORY = "out of memory"
 Finished = tuple[Job, Outcome]
+
+
+class Computed(NamedTuple):
+    """What a reference backend gives in place of an Outcome."""
+
+    outputs: list[Array]
+    precision: str | None
 
 
 class BackendInfo(NamedTuple):
@@ -71,7 +81,10 @@ def start_backend(spec: BackendSpec, registry: Registry, threads: int) -> Backen
 
 
 class Executor:
-    """`on_backend(is_running)` is told when the backend's part of a job starts and ends."""
+    """`on_backend(is_running)` is told when the backend's part of a job starts and ends.
+
+    `reference(job)` asks the backend of --reference, whose outputs come back in a Computed.
+    """
 
     def __init__(
         self,
@@ -80,9 +93,10 @@ class Executor:
         options: RunOptions,
         threads: int,
         on_backend: Callable[[bool], None] = lambda is_running: None,
+        reference: Callable[[Job], Outcome] | None = None,
     ) -> None:
         self._label, self._operators, self._options = spec.label, registry.operators, options
-        self._on_backend = on_backend
+        self._on_backend, self._reference = on_backend, reference
         self.backend = start_backend(spec, registry, threads)
         facts = {key: str(value) for key, value in self.backend.describe().items()}
         self.info = BackendInfo(self.backend.max_workers, facts)
@@ -97,7 +111,7 @@ class Executor:
         except _Stop as stop:
             outcome = stop.outcome
         except MemoryError:
-            outcome = Outcome("error", "opvet ran out of memory while making or judging this case")
+            outcome = Outcome("error", "opvet ran out of memory while making or judging this case", extra=OUT_OF_MEMORY)
         except Exception as error:
             message = f"the reference, not the backend, raised {type(error).__name__}: {error}"
             outcome = Outcome("error", message, detail=_trace(error))
@@ -109,9 +123,17 @@ class Executor:
         if job.unsupported:
             return Outcome("unsupported", job.unsupported)
         case, repeat = job.case, self._options.repeat
-        operator = find_operator(case.op, self._operators)
+        if reason := memory.refusal(job):
+            return Outcome("error", reason)
+        operator = operator_of(case, self._operators)
         inputs = make_inputs(operator, case, job.sources, self._options.seed)
         expectation = Expectation(operator, case, inputs, job.expect)
+        if self._options.is_reference:
+            return self._as_reference(job, inputs)
+        theirs = None
+        if self._reference is not None and not (job.expect and all(values is not None for values in job.expect)):
+            expectation, theirs = self._compared_with(self._reference(job), expectation, job)
+            case = expectation.case
         rules = [job.rule_for(self._label, tensor.name) for tensor in case.outputs]
         tolerances = [rule.tolerance for rule in rules]
         notes = tuple(f"tolerance {rule.tolerance}: {rule.reason}" for rule in rules if rule.reason)
@@ -125,7 +147,9 @@ class Executor:
                 if not (difference := _difference(case, first, outputs)):
                     continue
                 differing.append(difference)
-            verdict = judge(expectation, outputs, tolerances, parse_precision(declared))
+            verdict = judge(
+                expectation, outputs, tolerances, parse_precision("+".join(filter(None, (declared, theirs))))
+            )
             if not verdict.passed:
                 worst = verdict._replace(message=f"Run {turn + 1} of {repeat}: {verdict.message}") if turn else verdict
                 break
@@ -143,6 +167,26 @@ class Executor:
             notes += (f"{len(differing)} of {turn} repeats differ from the first run; {differing[0]}",)
         status: Status = "pass" if worst.passed else "fail"
         return Outcome(status, worst.message, worst.used, notes=notes, tags=tags, mismatch=worst.mismatch)
+
+    def _as_reference(self, job: Job, inputs: Sequence[Array | None]) -> Outcome:
+        outputs, declared = self._compute(job.case, inputs)
+        case = _with_shapes_of(outputs, job.case) if job.has_open_shapes else job.case
+        if problem := check_form(case, outputs):
+            return Outcome("fail", problem)
+        return Outcome("pass", extra=Computed([np.asarray(output) for output in outputs], declared))
+
+    def _compared_with(self, theirs: Outcome, expectation: Expectation, job: Job) -> tuple[Expectation, str | None]:
+        assert self._options.reference is not None
+        who = f"the reference backend {self._options.reference.label}"
+        if theirs.status != "pass":
+            status: Status = "unsupported" if theirs.status == "unsupported" else "error"
+            raise _Stop(Outcome(status, f"{who} gave no output: {theirs.message}", detail=theirs.detail))
+        outputs, declared = theirs.extra
+        self.backend.note(f"compared with {who}" + (f", which declares {declared}" if declared else ""))
+        stated = job.expect or [None] * len(outputs)
+        given = [output if values is None else values for output, values in zip(outputs, stated, strict=True)]
+        case = _with_shapes_of(outputs, job.case) if job.has_open_shapes else job.case
+        return expectation._replace(case=case, given=given, given_by_kernel=True), declared
 
     def _compute(self, case: Case, inputs: Sequence[Array | None]) -> tuple[Any, str | None]:
         """The backend's outputs and declared precision. It gets its own views of everything it could change."""
@@ -170,13 +214,24 @@ class Executor:
             if isinstance(error, KeyboardInterrupt) and self._options.in_process:
                 raise
             self.is_spoilt = not self.backend.survives(error)
-            raise _Stop(Outcome("error", f"{type(error).__name__}: {error}", detail=_trace(error))) from None
+            extra = OUT_OF_MEMORY if isinstance(error, MemoryError) else None
+            raise _Stop(
+                Outcome("error", f"{type(error).__name__}: {error}", detail=_trace(error), extra=extra)
+            ) from None
         finally:
             self._on_backend(False)
         for tensor, x, fingerprint in zip(case.inputs, inputs, before, strict=True):
             if tensor is not None and _fingerprint(x) != fingerprint:
                 raise _Stop(Outcome("fail", f"the backend wrote to its input {tensor.name}", tags=("input-changed",)))
         return outputs, declared
+
+
+def _with_shapes_of(outputs: Any, case: Case) -> Case:
+    if not isinstance(outputs, list | tuple) or len(outputs) != len(case.outputs):
+        return case
+    return case._replace(
+        outputs=tuple(t._replace(shape=np.shape(y)) for t, y in zip(case.outputs, outputs, strict=True))
+    )
 
 
 def _fingerprint(array: Array | None) -> int:

@@ -42,3 +42,4 @@ class RunOptions(NamedTuple):
     reference: BackendSpec | None = None
     cores: int | None = None  # to share among the workers; all by default
     scheduler: str | None = None  # a Dask scheduler's address
+    is_reference: bool = False  # whether the outputs are wanted, rather than a verdict

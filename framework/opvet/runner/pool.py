@@ -11,7 +11,8 @@ from typing import Any
 
 from opvet.core.errors import Unusable
 from opvet.core.job import Job
-from opvet.runner.execution import BackendInfo, Finished, Outcome
+from opvet.runner import memory
+from opvet.runner.execution import OUT_OF_MEMORY, BackendInfo, Finished, Outcome
 from opvet.runner.options import BackendSpec, RunOptions
 from opvet.runner.process import DEFAULT_TIMEOUT, ENDED, Events, WorkerProcess, cores, new_worker
 
@@ -39,14 +40,15 @@ class Pool:
 
     def __init__(self, spec: BackendSpec, files: list[str], options: RunOptions) -> None:
         self.spec, self._files, self._options = spec, files, options
-        self._cores = options.cores or cores()
-        self._size = options.jobs or self._cores
+        self.cores = options.cores or cores()
+        self._size = options.jobs or self.cores
         self._events: Events = queue.SimpleQueue()
         self._workers: dict[WorkerProcess, _Worker] = {}
         self._waiting: deque[Job] = deque()
         self._info: BackendInfo | None = None
         self._start_failures: list[str] = []
-        self._threads = max(1, self._cores // self._size)
+        self._threads = max(1, self.cores // self._size)
+        self._is_aborted = False
         self._add_worker()
 
     def info(self) -> BackendInfo:
@@ -59,13 +61,27 @@ class Pool:
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Finished]:
         """Yields every job once, as it finishes."""
-        source = iter(jobs)
-        most = self._options.jobs or self._cores
+        most = self._options.jobs or self.cores
         most = min(most, self.info().max_workers or most)
+        crowded_out = []
+        for job, outcome in self._run(iter(jobs), most):
+            if outcome.extra == OUT_OF_MEMORY and self._size > 1:
+                crowded_out.append(job)
+            else:
+                yield job, outcome
+        if crowded_out:
+            # Other workers may have taken the memory, and idle ones may still hold it.
+            self.close()
+            yield from self._run(iter(crowded_out), 1)
+
+    def _run(self, source: Iterator[Job], most: int) -> Iterator[Finished]:
         self._waiting.extend(itertools.islice(source, 2 * most * _BATCH_JOBS))
-        self._size = max(1, min(most, len(self._waiting)))
+        self._size = max(1, min(most, max(len(self._waiting), len(self._workers))))
         self._share_cores()
         while self._waiting or any(worker.jobs for worker in self._workers.values()):
+            if self._is_aborted:
+                self.kill()
+                raise InterruptedError("the run was stopped")
             if len(self._start_failures) >= _FAILED_STARTS and not self._workers:
                 outcome = Outcome("error", "the backend no longer starts", detail=self._start_failures[-1])
                 yield from ((job, outcome) for job in itertools.chain(_drained(self._waiting), source))
@@ -76,6 +92,12 @@ class Pool:
                 self._feed(worker)
             self._waiting.extend(itertools.islice(source, max(2 * self._size * _BATCH_JOBS - len(self._waiting), 0)))
             yield from self._attend()
+
+    def abort(self) -> None:
+        """As `kill`, but from another thread than that of `run`."""
+        self._is_aborted = True
+        for process in list(self._workers):
+            process.kill()
 
     def close(self) -> str | None:
         """Lets idle workers close their backends, and ends the rest. Returns what went wrong, if anything."""
@@ -103,7 +125,7 @@ class Pool:
 
     def _share_cores(self) -> None:
         """Where the backend or the work allows few workers, each gets more threads."""
-        threads = max(1, self._cores // self._size)
+        threads = max(1, self.cores // self._size)
         if threads != self._threads:
             self._threads = threads
             for process in self._workers:
@@ -121,6 +143,8 @@ class Pool:
         """Keeps small jobs queued at the worker. A large one waits for whichever worker is free first."""
         if not worker.is_ready or not self._waiting or len(worker.jobs) > _BATCH_JOBS // 2:
             return
+        if self._waiting[0].cost >= memory.LARGE and not self._has_memory_for(self._waiting[0]):
+            return
         room = _BATCH_COST - sum(job.cost for job in worker.jobs)
         batch: list[Job] = []
         # A fair share, so that a few slow or hanging cases are spread over the workers.
@@ -135,6 +159,11 @@ class Pool:
                 worker.busy_since = time.monotonic()
             worker.jobs.extend(batch)
             worker.process.send("jobs", batch)
+
+    def _has_memory_for(self, job: Job) -> bool:
+        """Alone, a job always goes ahead: its worker refuses it if it cannot fit."""
+        in_use = sum(memory.needed(worker.jobs[0]) for worker in self._workers.values() if worker.jobs)
+        return not in_use or in_use + memory.needed(job) <= 0.8 * memory.limit()
 
     def _attend(self) -> Iterator[Finished]:
         """Handles what the workers have said, waiting briefly for the first word, and then looks at the clock."""

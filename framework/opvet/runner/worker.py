@@ -55,8 +55,10 @@ def main() -> None:
     from threadpoolctl import threadpool_limits
 
     from opvet.core.errors import Unusable
+    from opvet.runner import memory
     from opvet.runner.execution import Executor
     from opvet.runner.plugins import Registry
+    from opvet.runner.reference import reference_for
 
     is_timed_apart = False
 
@@ -66,25 +68,31 @@ def main() -> None:
 
     _, spec, files, options, threads = channel.receive()
     try:
-        executor = Executor(spec, Registry(files), options, threads, on_backend)
+        reference = reference_for(options, files, threads)
+        executor = Executor(spec, Registry(files), options, threads, on_backend, reference)
     except Unusable as error:
         channel.send("unusable", str(error))
         return
     channel.send("ready", executor.info)
 
+    leaks = memory.LeakWatch()
     while not executor.is_spoilt:
         kind, *content = channel.receive()
         if kind == "close":
             executor.backend.close()
+            if reference is not None:
+                reference.close()
             break
         if kind == "threads":
             type(executor.backend).threads = content[0]
             threadpool_limits(content[0])
             continue
         for job in content[0]:
-            if is_timed_apart := job.cost >= TIMED_APART or options.repeat > 1:
+            if is_timed_apart := job.cost >= TIMED_APART or options.repeat > 1 or reference is not None:
                 channel.send("backend", False)
-            channel.send("done", tuple(executor.run(job)), executor.is_spoilt)
+            outcome = executor.run(job)
+            executor.is_spoilt |= leaks.is_too_large()
+            channel.send("done", tuple(outcome), executor.is_spoilt)
             if executor.is_spoilt:
                 break
     channel.send("closed")

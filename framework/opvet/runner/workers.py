@@ -9,6 +9,7 @@ from opvet.runner.options import BackendSpec, RunOptions
 from opvet.runner.plugins import Registry
 from opvet.runner.pool import Pool
 from opvet.runner.process import cores
+from opvet.runner.reference import ReferenceBackend, reference_for
 
 
 class Workers(Protocol):
@@ -27,6 +28,10 @@ class Workers(Protocol):
 def start_workers(spec: BackendSpec, registry: Registry, options: RunOptions) -> Workers:
     if options.in_process:
         return InProcess(spec, registry, options)
+    if options.scheduler is not None:
+        from opvet.runner.cluster import Cluster
+
+        return Cluster(spec, registry.files, options)
     return Pool(spec, registry.files, options)
 
 
@@ -36,10 +41,12 @@ class InProcess:
     def __init__(self, spec: BackendSpec, registry: Registry, options: RunOptions) -> None:
         self._spec, self._registry, self._options = spec, registry, options
         self._executor: Executor | None = None
+        self._reference: ReferenceBackend | None = None
 
     def _started(self) -> Executor:
         if self._executor is None:
-            self._executor = Executor(self._spec, self._registry, self._options, cores())
+            self._reference = reference_for(self._options, self._registry.files, cores())
+            self._executor = Executor(self._spec, self._registry, self._options, cores(), reference=self._reference)
         return self._executor
 
     def info(self) -> BackendInfo:
@@ -51,6 +58,8 @@ class InProcess:
     def close(self) -> str | None:
         executor, self._executor = self._executor, None
         try:
+            if self._reference is not None:
+                self._reference.close()
             if executor is not None:
                 executor.backend.close()
         except Exception as error:

@@ -14,6 +14,7 @@ from opvet.core.errors import InvalidCase, require, suggest
 from opvet.core.operator import Operator
 from opvet.core.precision import arithmetic_for, computing_with
 from opvet.core.signature import Parameter, parameter_at
+from opvet.operators.fused import fused_operator
 from opvet.suite import limits
 from opvet.suite.schema import Invalid, brief, unknown_key
 
@@ -30,6 +31,10 @@ def find_operator(name: Any, operators: Mapping[str, Operator]) -> Operator:
     if "." in name or onnx.defs.has(name):
         return _without_reference(name)
     raise InvalidCase(f"unknown operator '{name}'{suggest(name, operators)}")
+
+
+def operator_of(case: Case, operators: Mapping[str, Operator]) -> Operator:
+    return fused_operator(case, operators) if case.steps else find_operator(case.op, operators)
 
 
 @lru_cache
@@ -137,7 +142,9 @@ def bind_outputs(
     shapes: Sequence[Shape | None]
     computed: list[DType] = []
     if operator.shapes is not None:
-        shapes = _inferred_shapes(operator, case, literals)
+        # An old Split takes its number of parts from how many outputs are asked for.
+        asked = (Tensor("", FLOAT32, ()),) * (max(wanted, default=-1) + 1)
+        shapes = _inferred_shapes(operator, case._replace(outputs=asked) if asked else case, literals)
     elif operator.reference is not None:
         shapes, computed = _shapes_by_running(operator, case, make_inputs)
     else:
@@ -155,10 +162,7 @@ def bind_outputs(
         if parameter.optional and position not in wanted:
             continue
         dtype, stated_shape = wanted.get(position, (None, None))
-        if shape is None:
-            message = f"opvet has no reference for {operator.name}, so state its output's shape under `outputs`"
-            require(stated_shape is not None, message, "op")
-        elif stated_shape not in (None, shape):
+        if shape is not None and stated_shape not in (None, shape):
             message = f"{parameter.name} has shape {list(shape)} here, not {list(stated_shape or ())}"
             raise InvalidCase(message, "outputs", parameter.name)
         if isinstance(types, np.dtype) or types:
@@ -173,6 +177,8 @@ def bind_outputs(
         positions.append(position)
     case = case._replace(outputs=tuple(outputs))
     check_sizes(case.outputs)
+    if operator.check is not None:
+        operator.check(case, *literals)
     return case, positions
 
 

@@ -170,6 +170,13 @@ def _arithmetic(apply: Callable[..., Any], operands: list[Evaluate]) -> Evaluate
     return evaluate
 
 
+def holds(condition: str | bool, variables: Variables) -> bool:
+    result = condition if isinstance(condition, bool) else expression(condition)(variables)
+    if not isinstance(result, bool):
+        raise InvalidCase(f"'{condition}' gives {result!r}, not true or false; compare it with something")
+    return result
+
+
 def template(value: Any, path: KeyPath = ()) -> Evaluate | None:
     """What fills in every text with a `$` inside `value`, or None if it has none."""
     if isinstance(value, str) and "$" in value:

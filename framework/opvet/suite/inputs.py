@@ -38,8 +38,7 @@ def make_inputs(operator: Operator, case: Case, sources: Sequence[Source | None]
         if tensor is None or source is None:
             arrays.append(None)
             continue
-        if isinstance(source, Data) and source.distribution is None:
-            source = _with_default(source, default_data(operator, case, position))
+        source = resolved_source(operator, case, position, source)
         array = (
             _draw(source, tensor, generator) if isinstance(source, Data) else np.array(source, tensor.dtype, order="C")
         )
@@ -72,6 +71,17 @@ def default_data(operator: Operator, case: Case, position: int) -> Source:
         # Zero-mean data shows lost precision best.
         return uniform(-1, 1) if is_float(tensor.dtype) else integers(*value_range(tensor.dtype))
     return default(case, tensor) if callable(default) else default
+
+
+def resolved_source(operator: Operator, case: Case, position: int, source: Source | None) -> Source:
+    """With the operator's default filled in."""
+    assert source is not None
+    is_open = isinstance(source, Data) and source.distribution is None
+    return (
+        _with_default(source, default_data(operator, case, position))
+        if isinstance(source, Data) and is_open
+        else source
+    )
 
 
 def _with_default(asked: Data, default: Source) -> Source:

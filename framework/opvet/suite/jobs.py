@@ -11,32 +11,37 @@ import onnx
 from opvet.core.case import DEFAULT_OPSET, Case, Tensor
 from opvet.core.data import Data
 from opvet.core.dtypes import FLOAT64, NAMES, Array, DType, Shape, parse_dtype
-from opvet.core.errors import InvalidCase, require, suggest
+from opvet.core.errors import InvalidCase, require
 from opvet.core.job import Job, Origin, Source
 from opvet.core.operator import Operator
 from opvet.core.signature import Parameter, parameter_at
 from opvet.core.tolerance import Rule, Tolerance
 from opvet.suite.attributes import checked_attributes
 from opvet.suite.binding import bind_outputs, by_position, check_sizes, find_operator, input_types
-from opvet.suite.expressions import Variables, expression, template
+from opvet.suite.expressions import Variables, holds, template
 from opvet.suite.inputs import check_data, is_main_input, make_inputs
+from opvet.suite.rules import Override, inherited_tolerances, parse_overrides, plain_tolerance, rules_for
 from opvet.suite.schema import (
     InputSpec,
     Invalid,
     OutputSpec,
-    OverrideSpec,
     ValuesSpec,
+    at,
     brief,
     parse_data,
     parse_tolerance,
     validated,
 )
+from opvet.suite.steps import Outline, link_steps, outline
 from opvet.suite.tensors import WrittenTensor, parse_shape, stated_dtype
 from opvet.suite.unsupported import KEYS_AS_WRITTEN, UnsupportedDraft, unsupported_draft
 
 T = TypeVar("T")
 Written = dict[int, tuple[Any, WrittenTensor]]  # by position, with the key as written
 
+_Built = tuple[Case, tuple[Source | None, ...], list[int], int]  # with the outputs' positions, and the cost
+
+_UNUSED = Tolerance("exact")  # a step is never judged alone
 _DEFAULT_DATA = Data()
 _FLOAT32 = {"dtype": "float32"}
 
@@ -56,12 +61,6 @@ class _Output(NamedTuple):
     tolerance: Tolerance | None
 
 
-class _Override(NamedTuple):
-    rule: Rule
-    dtypes: list[DType]
-    where: str | bool | None
-
-
 class Draft(NamedTuple):
     """A test's keys, parsed for one combination of variables: enough to name the case, and cheap."""
 
@@ -76,8 +75,14 @@ class Draft(NamedTuple):
     attrs: dict[str, Any]
     outputs: dict[int, _Output]
     expected: Written
-    inherited: list[_Override]  # the defaults' tolerances, then the test's
-    overrides: list[_Override]
+    inherited: list[Override]  # the defaults' tolerances, then the test's
+    overrides: list[Override]
+    asked_dtype: DType | None
+    outline: Outline | None  # for a test with steps
+
+    @property
+    def opset(self) -> int:
+        return self.pinned_opset or DEFAULT_OPSET
 
 
 class JobBuilder:
@@ -93,7 +98,7 @@ class JobBuilder:
     def dtypes(self, variables: Variables) -> list[DType | None]:
         """Those that the test sweeps; None leaves the choice to the operator."""
         if "dtype" in variables:
-            return _at(_dtypes, ("matrix", "dtype"), variables["dtype"])
+            return at(_dtypes, ("matrix", "dtype"), variables["dtype"])
         dtypes = self._section("dtype", variables, _dtypes)
         self._raise_errors()
         return dtypes
@@ -103,17 +108,18 @@ class JobBuilder:
         if dtype is None:
             variables = ChainMap(variables, _FLOAT32)  # type: ignore[arg-type]
         for index, condition in enumerate(self._test.get("where", ())):
-            if not _at(_holds, ("where", index), condition, variables):
+            if not at(holds, ("where", index), condition, variables):
                 return None
         if "unsupported" in self._test and self._section("unsupported", variables, _as_written):
             keys = {key: self._section(key, variables, _as_written) for key in KEYS_AS_WRITTEN}
             self._raise_errors()
             return unsupported_draft(keys, variables, dtype, self._folder)
-        operator = self._section("op", variables, self._operator)
+        chain = self._outline(variables) if self._test.get("steps") is not None else None
+        operator = chain.operator if chain else self._section("op", variables, self._operator)
         data = self._section("data", variables, _shared_data)
-        from_defaults = self._section("defaults", variables, _tolerances)
-        own = self._section("tolerance", variables, _tolerance)
-        overrides = self._section("overrides", variables, _overrides)
+        from_defaults = self._section("defaults", variables, inherited_tolerances)
+        own = self._section("tolerance", variables, plain_tolerance)
+        overrides = self._section("overrides", variables, parse_overrides)
         known = len(self._errors)
         pinned = self._section("opset", variables, _checked_opset, operator) if operator else None
         if operator is None or len(self._errors) > known:
@@ -133,36 +139,63 @@ class JobBuilder:
         name = NAMES[dtype if follows and dtype is not None else main]
         return Draft(
             operator, pinned, variables, name, follows, inputs, types, data, attrs, outputs, expected,
-            from_defaults + own, overrides,
+            from_defaults + own, overrides, dtype, chain,
         )  # fmt: skip
 
     def build(self, draft: Draft | UnsupportedDraft, case_id: str) -> Job:
         if isinstance(draft, UnsupportedDraft):
             return draft.job(case_id, self._origin)
-        operator, variables, expected = draft.operator, draft.variables, draft.expected
-        inputs, sources = self._inputs(draft)
-        opset, is_pinned = draft.pinned_opset or DEFAULT_OPSET, draft.pinned_opset is not None
-        case = Case(case_id, operator.name, opset, draft.attrs, inputs, (), is_pinned)
+        variables, expected = draft.variables, draft.expected
+        case = Case(case_id, draft.operator.name, draft.opset, draft.attrs, (), (), draft.pinned_opset is not None)
+        case, sources, positions, cost = self._plain(draft, case) if draft.outline is None else self._fused(draft, case)
+        outputs = list(zip(positions, case.outputs, strict=True))
+        expect = tuple(_expected(expected.get(i), tensor, variables) for i, tensor in outputs) if expected else ()
+        per_output = [
+            Override(Rule(tolerance, output=tensor.name))
+            for position, tensor in outputs
+            if position in draft.outputs and (tolerance := draft.outputs[position].tolerance) is not None
+        ]
+        rules = rules_for([*draft.inherited, *per_output, *draft.overrides], case, draft.dtype, variables)
+        if self._settings.tolerance is not None:
+            rules = (Rule(self._settings.tolerance),)
+        job = Job(case, self._origin, draft.dtype, sources, rules, expect, cost=cost)
+        return job if draft.operator.allowance is not None else self._judgeable(draft, job)
+
+    def _plain(self, draft: Draft, case: Case) -> _Built:
+        operator, (inputs, sources) = draft.operator, self._inputs(draft)
         case, positions = bind_outputs(
             operator,
-            case,
+            case._replace(inputs=inputs),
             [source if isinstance(source, np.ndarray) else None for source in sources],
             _wanted_outputs(draft),
             lambda case: make_inputs(operator, case, sources, self._settings.seed),
         )
-        outputs = list(zip(positions, case.outputs, strict=True))
-        expect = tuple(_expected(expected.get(i), tensor, variables) for i, tensor in outputs) if expected else ()
-        per_output = [
-            _Override(Rule(tolerance, output=tensor.name), [], None)
-            for position, tensor in outputs
-            if position in draft.outputs and (tolerance := draft.outputs[position].tolerance) is not None
-        ]
-        rules = self._rules([*draft.inherited, *per_output, *draft.overrides], case, draft.dtype, variables)
-        cost = case.nbytes + (operator.products(case) // 16 if operator.products else 0)
-        job = Job(case, self._origin, draft.dtype, sources, rules, expect, cost=cost)
-        if operator.allowance is None:
-            self._check_judgeable(operator, job)
-        return job
+        return case, sources, positions, case.nbytes + (operator.products(case) // 16 if operator.products else 0)
+
+    def _fused(self, draft: Draft, case: Case) -> _Built:
+        assert draft.outline is not None
+
+        def build_step(test: dict[str, Any], follows_dtype: bool) -> Job:
+            test |= {"opset": draft.pinned_opset, "data": draft.data}
+            builder = JobBuilder(test, self._origin, self._folder, self._settings._replace(tolerance=_UNUSED))
+            step = builder.draft(draft.variables, draft.asked_dtype if follows_dtype else None)
+            assert step is not None
+            return builder.build(step, case.id)
+
+        inputs = dict(draft.inputs.values())
+        chain = link_steps(draft.outline, inputs, self._settings.operators, draft.opset, build_step)
+        formal = draft.operator.signature_at(draft.opset).outputs
+        wanted = {0: (None, None), **_wanted_outputs(draft)}
+        outputs = [chain.tensors[formal[position].name] for position in sorted(wanted)]
+        for tensor, (dtype, _) in zip(outputs, (wanted[position] for position in sorted(wanted)), strict=True):
+            is_same = dtype is None or dtype == tensor.dtype
+            require(
+                is_same, f"{tensor.name} is {NAMES[tensor.dtype]}; set `dtype` on its step to change that", "outputs"
+            )
+        case = case._replace(
+            inputs=tuple(chain.tensors[name] for name in inputs), outputs=tuple(outputs), steps=chain.steps
+        )
+        return case, tuple(chain.sources[name] for name in inputs), sorted(wanted), chain.cost
 
     def _section(self, key: str, variables: Variables, parse: Callable[..., T], *context: Any) -> T:
         """Parses a key of the test: once if it has no variables. On a mistake the other keys are still checked."""
@@ -182,6 +215,16 @@ class JobBuilder:
         if self._errors:
             errors, self._errors = self._errors, []
             raise Invalid(errors)
+
+    def _outline(self, variables: Variables) -> Outline:
+        name, inputs = (self._section(key, variables, _as_written) for key in ("op", "inputs"))
+        names = tuple(inputs) if isinstance(inputs, dict) else ()
+        chain = self._section("steps", variables, self._parse_steps, name, names)
+        self._raise_errors()
+        return chain
+
+    def _parse_steps(self, written: Any, name: str | None, inputs: tuple[str, ...]) -> Outline:
+        return outline(written, name, inputs, self._settings.operators)
 
     def _operator(self, name: Any) -> Operator:
         require(name is not None, "the test needs an `op`")
@@ -204,7 +247,8 @@ class JobBuilder:
         for position, key, value in by_position([] if written is None else written, parameters, what):
             try:
                 if value is not None:
-                    tensors[position] = key, WrittenTensor(value, self._folder, model)
+                    is_parsed = isinstance(value, WrittenTensor)
+                    tensors[position] = key, value if is_parsed else WrittenTensor(value, self._folder, model)
             except (InvalidCase, Invalid) as error:
                 errors += Invalid.of(error, key).errors
         if errors:
@@ -242,31 +286,20 @@ class JobBuilder:
         check_sizes(tensors)
         return tuple(tensors), tuple(sources)
 
-    def _rules(self, overrides: list[_Override], case: Case, dtype: str, variables: Variables) -> tuple[Rule, ...]:
-        if self._settings.tolerance is not None:
-            return (Rule(self._settings.tolerance),)
-        rules = []
-        for rule, dtypes, where in overrides:
-            names = [tensor.name for tensor in case.outputs]
-            if rule.output not in (None, *names):
-                raise InvalidCase(f"no output is named '{rule.output}'{suggest(rule.output, names)}", "overrides")
-            if (not dtypes or parse_dtype(dtype) in dtypes) and (
-                where is None or _at(_holds, ("overrides",), where, variables)
-            ):
-                rules.append(rule)
-        return tuple(rules)
-
-    def _check_judgeable(self, operator: Operator, job: Job) -> None:
-        is_expected = bool(job.expect) and all(array is not None for array in job.expect)
-        if operator.reference is None and not is_expected and not self._settings.has_reference_backend:
+    def _judgeable(self, draft: Draft, job: Job) -> Job:
+        operator = draft.operator
+        if operator.reference is None and draft.outline is None and len(draft.expected) < len(job.case.outputs):
             message = (
-                f"opvet has no reference for {operator.name}: give `expect` or `steps`, or run with --reference BACKEND"
+                f"opvet has no reference for {operator.name}: give `expect` or `steps`, or use --reference BACKEND"
             )
-            raise InvalidCase(message, "op")
+            require(self._settings.has_reference_backend, message, "op")
+            stated = [shape for _, shape in _wanted_outputs(draft).values() if shape is not None]
+            job = job._replace(has_open_shapes=len(stated) < len(job.case.outputs))
         for tensor in job.case.outputs:
             if job.rule_for("", tensor.name).tolerance.kind == "auto" and not operator.can_judge(tensor.dtype):
                 message = f"{operator.name} states no allowance, so the test needs a tolerance, such as {{ulp: 4}}"
                 raise InvalidCase(message, "op")
+        return job
 
 
 def build_job(test: Mapping[str, Any], settings: Settings, case_id: str, origin: Origin | None = None) -> Job:
@@ -282,26 +315,10 @@ def _as_written(written: Any) -> Any:
     return written
 
 
-def _holds(condition: str | bool, variables: Variables) -> bool:
-    result = condition if isinstance(condition, bool) else expression(condition)(variables)
-    require(
-        isinstance(result, bool),
-        f"'{condition}' gives {brief(result)}, not true or false; compare it with something",
-    )
-    return bool(result)
-
-
-def _at(parse: Callable[..., T], path: tuple[Any, ...], *arguments: Any) -> T:
-    try:
-        return parse(*arguments)
-    except (InvalidCase, Invalid) as error:
-        raise Invalid.of(error, *path) from None
-
-
 def _dtypes(written: Any) -> list[DType | None]:
     require(written != [], "dtype sweeps over nothing")
     names = written if isinstance(written, list) else [written]
-    return [None if written is None else _at(parse_dtype, (index,), name) for index, name in enumerate(names)]
+    return [None if written is None else at(parse_dtype, (index,), name) for index, name in enumerate(names)]
 
 
 def _checked_opset(opset: Any, operator: Operator) -> int | None:
@@ -318,14 +335,14 @@ def _checked_opset(opset: Any, operator: Operator) -> int | None:
 
 
 def _shared_data(written: Any) -> Data:
-    return _DEFAULT_DATA if written is None else parse_data(written)
+    return _DEFAULT_DATA if written is None else written if isinstance(written, Data) else parse_data(written)
 
 
 def _data_of_test(draft: Draft, position: int, name: str) -> Data:
     """The test's `data` is for its main inputs, bar those that need data of their own, such as Clip's limits."""
     if draft.data is _DEFAULT_DATA or (name in draft.operator.data and position > 0):
         return _DEFAULT_DATA
-    return draft.data if is_main_input(draft.operator, draft.pinned_opset or DEFAULT_OPSET, position) else _DEFAULT_DATA
+    return draft.data if is_main_input(draft.operator, draft.opset, position) else _DEFAULT_DATA
 
 
 def _outputs(written: Any, operator: Operator, opset: int) -> dict[int, _Output]:
@@ -346,13 +363,13 @@ def _wanted_outputs(draft: Draft) -> dict[int, tuple[DType | None, Shape | None]
     wanted: dict[int, tuple[DType | None, Shape | None]] = {}
     for position, (key, tensor) in draft.expected.items():
         shape = None
-        if draft.operator.reference is None:
-            shape = _at(tensor.array, ("expect", key), tensor.dtype or FLOAT64, draft.variables).shape
+        if draft.operator.reference is None and draft.outline is None:
+            shape = at(tensor.array, ("expect", key), tensor.dtype or FLOAT64, draft.variables).shape
         wanted[position] = tensor.dtype, shape
     for position, output in draft.outputs.items():
         dtype, shape = wanted.get(position, (None, None))
         if output.shape is not None:
-            shape = _at(parse_shape, ("outputs",), output.shape, draft.variables)
+            shape = at(parse_shape, ("outputs",), output.shape, draft.variables)
         wanted[position] = output.dtype or dtype, shape
     return wanted
 
@@ -361,33 +378,9 @@ def _expected(written: tuple[Any, WrittenTensor] | None, output: Tensor, variabl
     if written is None:
         return None
     key, tensor = written
-    values = _at(tensor.array, ("expect", key), output.dtype, variables)
+    values = at(tensor.array, ("expect", key), output.dtype, variables)
     if tensor.shape is None and values.ndim < 2 and values.size == output.size:
         return values.reshape(output.shape)
     message = f"{output.name} has shape {list(output.shape)} by ONNX's rules, but {list(values.shape)} is expected"
     require(values.shape == output.shape, message, "expect", key)
     return values
-
-
-def _tolerances(defaults: Mapping[str, Any] | None) -> list[_Override]:
-    defaults = defaults or {}
-    first = _at(_tolerance, ("tolerance",), defaults.get("tolerance"))
-    return first + _at(_overrides, ("overrides",), defaults.get("overrides"))
-
-
-def _tolerance(written: Any) -> list[_Override]:
-    return [] if written is None else [_Override(Rule(parse_tolerance(written)), [], None)]
-
-
-def _overrides(written: list[Any] | None) -> list[_Override]:
-    overrides, errors = [], []
-    for index, value in enumerate(written or ()):
-        try:
-            spec = validated(OverrideSpec, value)
-            rule = Rule(parse_tolerance(spec.tolerance, "tolerance"), tuple(spec.backend), spec.output, spec.reason)
-            overrides.append(_Override(rule, [_at(parse_dtype, ("dtype",), name) for name in spec.dtype], spec.where))
-        except (InvalidCase, Invalid) as error:
-            errors += Invalid.of(error, index).errors
-    if errors:
-        raise Invalid(errors)
-    return overrides

@@ -1,6 +1,7 @@
 """The keys of a suite file. Parts that may hold `$variables` are checked once those are filled in."""
 
 import math
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -77,6 +78,14 @@ class OverrideSpec(Strict):
     reason: str = ""
 
 
+class StepSpec(Strict):
+    op: str
+    inputs: Any = None
+    attrs: Any = None
+    output: str | None = None
+    dtype: str | None = None
+
+
 class TestSpec(Strict):
     name: str | None = None
     suite: str | None = None
@@ -90,6 +99,7 @@ class TestSpec(Strict):
     inputs: Any = None
     data: Any = None
     attrs: Any = None
+    steps: Any = None
     outputs: Any = None
     expect: Any = None
     tolerance: Any = None
@@ -118,6 +128,14 @@ class Invalid(Exception):
     def of(cls, error: "InvalidCase | Invalid", *prefix: str | int) -> "Invalid":
         errors = error.errors if isinstance(error, Invalid) else [error]
         return cls([InvalidCase(str(each), *prefix, *each.path) for each in errors])
+
+
+def at(parse: Callable[..., T], path: KeyPath, *arguments: Any) -> T:
+    """Calls `parse`, and places its mistakes under `path`."""
+    try:
+        return parse(*arguments)
+    except (InvalidCase, Invalid) as error:
+        raise Invalid.of(error, *path) from None
 
 
 def validated(model: type[Model], value: Any, *path: str | int) -> Model:

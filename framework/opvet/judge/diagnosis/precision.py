@@ -134,7 +134,9 @@ def _has_structure(sample: Sample) -> bool:
 def _tally(sample: Sample, declaration: str) -> Tally:
     """The sample, judged as if the backend had declared this too."""
     declared, more = arithmetic().declared, parse_precision(declaration)
-    merged = more._make(old if new is None or new is False else new for new, old in zip(more, declared, strict=True))
+    merged = declared._replace(
+        **{key: new for key, new in more._asdict().items() if new is not None and new is not False}
+    )
     tally = Tally(AUTO, sample.output.dtype)
     with computing_with(sample.expectation.arithmetic(merged)):
         for box, want in sample.tiles(sample.expectation):

@@ -1,0 +1,166 @@
+"""The reference of a chain of steps, with each step's allowance carried through those after it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opvet.core.allowance import exact, rounded
+from opvet.core.approx import PEAK_NOISE, Approx, either, unspecified
+from opvet.core.case import Case, Step
+from opvet.core.dtypes import Array, convert, is_float, value_range
+from opvet.core.operator import Operator
+from opvet.core.precision import arithmetic, arithmetic_for, computing_with
+from opvet.core.signature import Parameter, Signature
+from opvet.core.tiles import within
+
+# With this many random patterns of error, the spread between them bounds what any other could do.
+_PATTERNS = 12
+_SPREADS = 10
+
+
+def fused_operator(case: Case, operators: Mapping[str, Operator]) -> Operator:
+    links = [operators[step.case.op] for step in case.steps]
+    is_judged = all(link.allowance is not None for link in links)
+    allowance = exact if all(link.allowance is exact for link in links) else rounded
+    inputs, outputs = (
+        [Parameter(tensor.name) for tensor in tensors if tensor] for tensors in (case.inputs, case.outputs)
+    )
+    signature = Signature(tuple(inputs), tuple(outputs), None)
+    return Operator(case.op, partial(_chain, links), allowance if is_judged else None, signature=signature)
+
+
+class _Range(NamedTuple):
+    """Where an intermediate may lie in a sound kernel."""
+
+    low: Array
+    high: Array
+    stored: Array  # as it would be if written in its own type
+    noise_share: Any  # how much of the range is noise
+    free: Array | None
+
+
+def _chain(links: Sequence[Operator], case: Case, *inputs: Array) -> list[Approx]:
+    values = {tensor.name: x for tensor, x in zip(case.inputs, inputs, strict=True) if tensor}
+    ranges: dict[str, _Range] = {}
+    results: dict[str, Approx] = {}
+    outer = arithmetic()
+    for operator, step in zip(links, case.steps, strict=True):
+        own = arithmetic_for(step.case, outer.declared, thorough=outer.thorough, may_flush=outer.may_flush)
+        with computing_with(own._replace(work=np.promote_types(own.work, outer.work))):
+            operands = [None if name is None else values[name] for name in step.inputs]
+            result = _whole(operator, step.case, operands)
+            if uncertain := {name: ranges[name] for name in step.inputs if name in ranges}:
+                result = _carried(operator, step, operands, uncertain, result)
+            dtype = step.case.outputs[0].dtype
+            results[step.output] = result
+            values[step.output] = result.value if is_float(dtype) else convert(result.value, dtype)
+            if outer.thorough and step is not case.steps[-1]:
+                ranges[step.output] = _range(result, dtype, is_rounded=operator.allowance is not exact)
+    return [results[tensor.name] for tensor in case.outputs]
+
+
+def _whole(operator: Operator, case: Case, operands: Sequence[Array | None]) -> Approx:
+    tiles = [(box, results[0]) for box, results in operator.tiles(case, operands)]
+    if len(tiles) == 1:
+        return tiles[0][1]
+
+    def joined(parts: list[Any]) -> Array:
+        whole = np.empty(case.outputs[0].shape, np.result_type(*parts) if parts else arithmetic().work)
+        for (box, _), part in zip(tiles, parts, strict=True):
+            within(whole, box)[...] = part
+        return whole
+
+    parts = [part for _, part in tiles]
+    has_noise = any(part.noise is not None for part in parts)
+    noise = joined([0.0 if part.noise is None else part.noise for part in parts]) if has_noise else None
+    result = Approx(joined([part.value for part in parts]), joined([part.bound for part in parts]), noise)
+    for i in range(max((len(part.others) for part in parts), default=0)):
+        result = either(result, joined([part.others[i] if i < len(part.others) else part.value for part in parts]))
+    return unspecified(result, joined([False if part.free is None else part.free for part in parts]) != 0)
+
+
+def _range(result: Approx, dtype: Any, *, is_rounded: bool) -> _Range:
+    value = result.value
+    if not is_float(dtype):
+        low, high = value_range(dtype)
+        room = np.floor(np.fmin(np.fmax(result.worst, 0), 2.0**31)).astype(np.int64)
+        readings = [convert(reading, dtype) for reading in (value, *result.others)]
+        if room.any():
+            readings += [
+                convert(np.clip(readings[0].astype(np.int64) + step, low, high), dtype) for step in (-room, room)
+            ]
+        return _Range(np.min(readings, 0), np.max(readings, 0), readings[0], 0.0, None)
+    held = result.loosened(np.abs(value) * arithmetic().unit * is_rounded).stored()
+    stored = convert(value, dtype).astype(value.dtype)
+    room = np.where(
+        np.isfinite(value), np.fmax(held.worst, np.where(np.isfinite(stored), np.abs(stored - value), 0)), 0
+    )
+    low, high = value - room, value + room
+    free = result.free
+    for other in result.others:
+        is_usable = np.isfinite(other) & np.isfinite(value)
+        low, high = np.where(is_usable, np.fmin(low, other), low), np.where(is_usable, np.fmax(high, other), high)
+        is_open = ~is_usable & (other != value) & ~(np.isnan(other) & np.isnan(value))
+        free = is_open if free is None else free | is_open
+    share = 0.0 if held.noise is None else np.nan_to_num(PEAK_NOISE * held.noise / room, posinf=0).clip(0, 1)
+    return _Range(low, high, np.where(np.isfinite(stored), stored, value), share, free)
+
+
+def _carried(
+    operator: Operator, step: Step, operands: Sequence[Array | None], ranges: Mapping[str, _Range], own: Approx
+) -> Approx:
+    """Runs the step again with its operands moved about their ranges, and adds what that does to its result."""
+
+    def rerun(moved: Mapping[str, Array]) -> Array:
+        altered = [moved.get(name, x) if name else x for name, x in zip(step.inputs, operands, strict=True)]
+        with computing_with(arithmetic()._replace(thorough=False)):
+            return _whole(operator, step.case, altered).value
+
+    def patterns() -> Iterator[Array]:
+        generator = np.random.default_rng(0)
+        while True:
+            yield rerun({n: np.where(generator.random(r.low.shape) < 0.5, r.low, r.high) for n, r in ranges.items()})
+
+    def change(trial: Array) -> Array:
+        size = np.abs(trial.astype(np.longdouble if trial.dtype.kind != "f" else trial.dtype) - own.value)
+        return np.where(np.isfinite(size), size, 0)
+
+    ends = [rerun({name: getattr(r, end) for name, r in ranges.items()}) for end in ("low", "high", "stored")]
+    random = patterns()
+    trials = [next(random)]
+    # Where each result depends on one uncertain value, the two ends say everything.
+    is_elementwise = bool(((trials[0] == ends[0]) | (trials[0] == ends[1]) | (trials[0] != trials[0])).all())
+    is_elementwise = is_elementwise and (
+        own.value.size > 32 or all(r.low.size == own.value.size for r in ranges.values())
+    )
+    trials += [] if is_elementwise else [next(random) for _ in range(_PATTERNS - 1)]
+
+    result = (
+        either(own, *ends, *trials)
+        if own.value.dtype.kind != "f"
+        else either(own, *(np.where(np.isfinite(e), own.value, e) for e in ends))
+    )
+    if own.value.dtype != bool:
+        changes = [change(trial) for trial in trials]
+        room = np.max([*map(change, ends), *changes], 0)
+        if own.value.dtype.kind == "f" and not is_elementwise:
+            room = room + _SPREADS * np.std(changes, 0)
+        share = next(iter(ranges.values())).noise_share
+        if (
+            is_elementwise
+            and len(ranges) == 1
+            and np.shape(share) == room.shape
+            and own.noise is None
+            and own.value.dtype.kind == "f"
+        ):
+            # Noise stays noise, so that its rms and its mean are still judged.
+            result.noise, room = room * share / PEAK_NOISE, room * (1 - share)
+        result = result.loosened(room)
+    if unknown := {
+        n: np.where(r.free, np.nan, r.stored) for n, r in ranges.items() if r.free is not None and r.free.any()
+    }:
+        spoilt = rerun(unknown)
+        result = unspecified(result, (spoilt != spoilt) if spoilt.dtype.kind == "f" else spoilt != ends[2])
+    return result

@@ -1,0 +1,55 @@
+"""How much memory there is, and how much a job needs."""
+
+import contextlib
+import math
+import time
+from functools import cache
+from pathlib import Path
+
+from opvet.core.job import Job
+
+# Smaller jobs always fit, and are not worth asking the system about.
+LARGE = 64 << 20
+
+
+def needed(job: Job) -> int:
+    """Its tensors, and as much again for the backend's own copies and the reference's tiles."""
+    return 2 * job.case.nbytes
+
+
+@cache
+def limit() -> int:
+    """What was free when first asked, within any limit on the container or the process."""
+    import psutil
+
+    limits = [psutil.virtual_memory().available]
+    for file in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(file).read_text(encoding="ascii")))
+    if hasattr(psutil, "RLIMIT_AS"):
+        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
+    return min(each for each in limits if each > 0)
+
+
+class LeakWatch:
+    """Tells when a worker has grown so much between jobs that it should be replaced."""
+
+    def __init__(self) -> None:
+        self._last_look = time.monotonic()
+        self._least = math.inf
+
+    def is_too_large(self) -> bool:
+        if time.monotonic() - self._last_look < 0.2:
+            return False
+        import psutil
+
+        self._last_look, resident = time.monotonic(), psutil.Process().memory_info().rss
+        self._least = min(self._least, resident)
+        return resident - self._least > min(limit() // 8, 2 << 30)
+
+
+def refusal(job: Job) -> str | None:
+    if job.cost < LARGE or needed(job) <= limit():
+        return None
+    sizes = (f"{size / 2**30:,.1f} GiB" for size in (job.case.nbytes, needed(job), limit()))
+    return "not run: its tensors take {} and it needs about {}, but {} of memory is free".format(*sizes)

@@ -1,0 +1,30 @@
+"""The backend of --reference, in a worker of its own so that the one under test cannot corrupt it."""
+
+from opvet.core.errors import Unusable
+from opvet.core.job import Job
+from opvet.runner.execution import Outcome
+from opvet.runner.options import BackendSpec, RunOptions
+from opvet.runner.pool import Pool
+
+
+class ReferenceBackend:
+    def __init__(self, spec: BackendSpec, files: list[str], options: RunOptions) -> None:
+        self._pool = Pool(spec, files, options)
+        try:
+            self._pool.info()
+        except Unusable as error:
+            raise Unusable(f"the reference backend {spec.label} is not usable: {error}") from None
+
+    def __call__(self, job: Job) -> Outcome:
+        ((_, outcome),) = self._pool.run([job])
+        return outcome
+
+    def close(self) -> None:
+        self._pool.close()
+
+
+def reference_for(options: RunOptions, files: list[str], threads: int) -> ReferenceBackend | None:
+    if options.reference is None:
+        return None
+    own = RunOptions(options.seed, jobs=1, timeout=options.timeout, cores=threads, is_reference=True)
+    return ReferenceBackend(options.reference, files, own)

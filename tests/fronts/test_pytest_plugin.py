@@ -1,0 +1,73 @@
+import json
+
+import pytest
+
+import unruly
+from support import UNRULY
+
+OPTIONS = ("--opvet-backend=unruly", f"--opvet-plugin={UNRULY}", "--opvet-timeout=5")
+MIXED = ["right", "wrong", "segfault", "refuse", "right"]
+
+
+@pytest.fixture
+def project(pytester):
+    def make(acts, name="k.opvet.yaml"):
+        (pytester.path / name).write_text(unruly.suite(acts))
+        return pytester
+
+    return make
+
+
+def test_a_wrong_backend_fails_and_a_crashing_one_is_survived(project):
+    done = project(MIXED).runpytest_subprocess(*OPTIONS, "-rs")
+    done.assert_outcomes(passed=2, failed=2, skipped=1)
+    done.stdout.fnmatch_lines(
+        ["k.opvet.yaml:2: fail on unruly*", "*1 of 12 elements is wrong*", "rerun: opvet run k.opvet.yaml --case*"]
+    )
+    done.stdout.fnmatch_lines(["*SIGSEGV*", "SKIPPED*k.opvet.yaml:2: unsupported: not today"])
+    assert "items.py" not in done.stdout.str()
+
+
+def test_selection_last_failed_and_stopping_early(project):
+    pytester = project(MIXED)
+    listed = pytester.runpytest_subprocess(*OPTIONS, "--collect-only", "-q")
+    assert listed.outlines[0] == "k.opvet.yaml::k/t[i0-act_right-float32]-unruly"
+    pytester.runpytest_subprocess(*OPTIONS, listed.outlines[0]).assert_outcomes(passed=1)
+    pytester.runpytest_subprocess(*OPTIONS, "-k", "act_right and not i0").assert_outcomes(passed=1, deselected=4)
+    pytester.runpytest_subprocess(*OPTIONS, "-x").assert_outcomes(passed=1, failed=1)
+    pytester.runpytest_subprocess(*OPTIONS, "--lf").assert_outcomes(failed=1)
+
+
+def test_xdist_gives_the_same_results_in_one_report(project):
+    pytester = project(MIXED * 2)
+    pytester.runpytest_subprocess(*OPTIONS, "-n2", "--opvet-json=r.json").assert_outcomes(passed=4, failed=4, skipped=2)
+    results = json.loads((pytester.path / "r.json").read_text())["results"]
+    assert sorted(result["status"] for result in results) == sorted(unruly.STATUS_OF[act] for act in MIXED * 2)
+
+
+def test_other_yaml_is_collected_only_when_named(project):
+    pytester = project(["right"], "other.yaml")
+    assert pytester.runpytest_subprocess(*OPTIONS).ret == 5
+    pytester.runpytest_subprocess(*OPTIONS, "other.yaml").assert_outcomes(passed=1)
+
+
+def test_built_in_suites_can_be_added(pytester):
+    done = pytester.runpytest_subprocess("--opvet-suite=weblas-sscal", "--opvet-backend=onnxruntime")
+    done.assert_outcomes(passed=48)
+
+
+def test_a_run_that_checked_nothing_fails(project):
+    assert project(["refuse"]).runpytest_subprocess(*OPTIONS).ret == 5
+
+
+def test_a_mistake_is_a_collection_error_without_a_traceback(pytester):
+    (pytester.path / "k.opvet.yaml").write_text("tests:\n  - {op: Matmull, inputs: []}\n")
+    done = pytester.runpytest_subprocess("--opvet-backend=numpy")
+    assert done.ret == 2
+    done.stdout.fnmatch_lines(["k.opvet.yaml:2: unknown operator 'Matmull'; did you mean 'MatMul'?"])
+    assert "Traceback" not in done.stdout.str()
+
+
+def test_a_project_without_suites_imports_nothing_heavy(pytester):
+    pytester.makepyfile("import sys\ndef test(): assert not {'numpy', 'onnx', 'pydantic', 'rich'} & set(sys.modules)")
+    pytester.runpytest_subprocess("-p", "no:hypothesispytest").assert_outcomes(passed=1)

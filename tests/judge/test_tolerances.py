@@ -1,0 +1,148 @@
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import opvet
+from opvet.core.dtypes import DTYPES
+from support import executor, job_of
+
+INF, NAN = np.inf, np.nan
+
+
+def passes(op, inputs, got, tolerance=None, dtype=np.float32, **options):
+    arrays = [np.array(x, dtype) for x in inputs]
+    try:
+        opvet.assert_correct(op, arrays, np.array(got, dtype), tolerance=tolerance, **options)
+    except AssertionError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize(
+    ("tolerance", "error", "verdict"),
+    [
+        ("exact", 0, True),
+        ("exact", 2**-23, False),
+        ("auto", 2**-23, False),
+        ("auto", -(2**-24), False),
+        ({"ulp": 2}, 2 * 2**-23, True),
+        ({"ulp": 2}, 3 * 2**-23, False),
+        ({"rtol": 1e-3}, 0.9e-3, True),
+        ({"rtol": 1e-3}, 1.1e-3, False),
+        ({"rtol": 1e-3, "atol": 1e-3}, 1.9e-3, True),
+        ({"rtol": 1e-3, "atol": 1e-3}, 2.1e-3, False),
+        ({"norm": 1e-3}, 1.9e-3, True),
+        ({"norm": 1e-3}, 2.1e-3, False),
+    ],
+)
+def test_each_kind_at_its_limit(tolerance, error, verdict):
+    assert passes("Add", [[0.5] * 4, [0.5] * 4], [1, 1, 1, 1 + error], tolerance) == verdict
+
+
+@pytest.mark.parametrize("tolerance", ["auto", "exact", {"ulp": 1e9}, {"rtol": 1e9, "atol": 1e9}, {"norm": 1e9}])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16, ml_dtypes.bfloat16])
+def test_nan_and_infinities_must_meet_their_like(tolerance, dtype):
+    values = [NAN, INF, -INF, 1]
+    for right in values:
+        for got in values:
+            for op, other in (("Add", [0, 0]), ("MatMul", [[1]])):
+                inputs = [[right, 1], other] if op == "Add" else [[[right], [1]], other]
+                output = [got, 1] if op == "Add" else [[got], [1]]
+                assert passes(op, inputs, output, tolerance, dtype) == (got is right), (op, right, got)
+
+
+@pytest.mark.parametrize("tolerance", ["auto", "exact", {"ulp": 0}, {"rtol": 0}, {"norm": 0}])
+@pytest.mark.parametrize(("dtype", "large"), [(np.int64, 2**62 + 1), (np.uint64, 2**64 - 2)])
+def test_integers_are_never_compared_through_floats(tolerance, dtype, large):
+    assert passes("Add", [[large], [0]], [large], tolerance, dtype)
+    assert not passes("Add", [[large], [0]], [large + 1], tolerance, dtype)
+
+
+def test_integer_overflow_may_wrap_or_saturate_and_nothing_else():
+    assert [passes("Add", [[100], [100]], [got], dtype=np.int8) for got in (-56, 127, 0)] == [True, True, False]
+
+
+def test_the_edge_of_overflow():
+    row, ones = [[32768, 32752 - 2**-4 * 256]], [[1], [1]]
+    assert not passes("MatMul", [[[30000, 30000]], ones], [[INF]], dtype=np.float16)
+    assert passes("MatMul", [[[40000, 40000]], ones], [[INF]], dtype=np.float16)
+    assert not passes("MatMul", [[[40000, 40000]], ones], [[65504]], dtype=np.float16)
+    assert passes("MatMul", [row, ones], [[65504]], dtype=np.float16)
+
+
+def test_an_overflowing_intermediate_excuses_nothing_else():
+    hundreds = [np.full(1000, 100)]
+    assert [passes("ReduceMean", hundreds, [got], dtype=np.float16) for got in (100, 0, 7, INF)] == [
+        True,
+        False,
+        False,
+        False,
+    ]
+
+
+def test_subnormals_may_be_flushed_by_arithmetic_but_not_by_moves():
+    assert passes("Mul", [[1e-30], [1e-10]], [0])
+    assert passes("Mul", [[1e-40], [1e30]], [0])
+    assert not passes("Mul", [[1e-20], [1e-10]], [0])
+    assert not passes("Identity", [[1e-40]], [0])
+
+
+@pytest.mark.parametrize("scale", [1e-18, 1, 1e18])
+def test_huge_and_tiny_data_are_judged_alike(scale):
+    a = (np.random.default_rng(0).uniform(-1, 1, (200, 200)) * scale).astype(np.float32)
+    right = a.astype(np.float64) @ np.ones((200, 200))
+    assert passes("MatMul", [a, np.ones((200, 200))], right)
+    right[7, 9] += 1e-3 * scale
+    assert not passes("MatMul", [a, np.ones((200, 200))], right)
+
+
+@pytest.mark.parametrize(
+    "terms", [np.linspace(-1, 1, 100_000), np.full(100_000, 0.1), np.r_[1e4, np.full(30_000, 1e-4)]]
+)
+def test_ordered_constant_and_lopsided_sums_pass_in_sequence(terms):
+    terms = terms.astype(np.float32)
+    in_sequence = np.cumsum(terms)[-1:]
+    assert passes("ReduceSum", [terms], in_sequence)
+    assert passes("MatMul", [terms[None], np.ones(len(terms))], in_sequence)
+
+
+@pytest.mark.parametrize(("op", "others"), [("Softmax", []), ("LayerNormalization", [np.ones(4608)])])
+def test_a_small_gain_fails_on_long_rows(op, others):
+    x = np.random.default_rng(0).uniform(-1, 1, (4, 4608)).astype(np.float32).astype(np.float64)
+    right = np.exp(x) / np.exp(x).sum(1, keepdims=True)
+    if others:
+        right = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
+    assert passes(op, [x, *others], right)
+    assert not passes(op, [x, *others], right * (1 + 5e-5))
+
+
+@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@given(
+    dtype=st.sampled_from(["float32", "float16", "bfloat16", "float64"]),
+    pairs=st.lists(st.tuples(st.floats(), st.floats()), min_size=1, max_size=8),
+    op=st.sampled_from(["Add", "Mul"]),
+)
+def test_correctly_rounded_arithmetic_always_passes(dtype, pairs, op):
+    with np.errstate(all="ignore"):
+        a, b = np.array(pairs).T.astype(DTYPES[dtype])
+        assert passes(op, [a, b], a + b if op == "Add" else a * b, dtype=DTYPES[dtype])
+
+
+def test_a_case_that_zeros_would_pass_is_weak():
+    def tags(**test):
+        return executor("numpy").run(job_of(op="Relu", inputs=[[50]], **test)).tags
+
+    assert tags() == ()
+    assert tags(data={"uniform": [-2, -1]}) == ("weak",)
+    assert tags(tolerance={"atol": 1}) == ("weak",)
+
+
+def test_expect_replaces_the_reference():
+    def status(values):
+        return (
+            executor("numpy").run(job_of(op="Relu", inputs=[{"values": [-1, 2]}], expect=[{"values": values}])).status
+        )
+
+    assert (status([0, 2]), status([0, 2.001])) == ("pass", "fail")

@@ -1,0 +1,85 @@
+"""On a real scheduler and real workers, over loopback."""
+
+import os
+import subprocess
+import sys
+import threading
+
+import pytest
+
+import opvet
+import unruly
+from support import UNRULY, survivors, wait_until, write
+
+distributed = pytest.importorskip("distributed")
+
+PICKY = """
+    import os
+    import opvet
+
+    class Picky(opvet.Backend):
+        name = "picky"
+        @classmethod
+        def unusable(cls): return None if os.environ.get("HAS_BOARD") else "no board here"
+        def run(self, case, inputs): return [inputs[0] @ inputs[1]]
+
+    @opvet.hookimpl
+    def opvet_backends(): return [Picky]
+"""
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    options = {"n_workers": 0, "host": "127.0.0.1", "dashboard_address": None, "processes": False, "protocol": "tcp"}
+    with distributed.LocalCluster(
+        **options, scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    ) as local:
+        address = local.scheduler_address
+        (elsewhere := tmp_path / "elsewhere").mkdir()
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", address, "--nthreads", "1", "--no-nanny"]
+        command += ["--no-dashboard", "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
+        environment = {**os.environ, "UNRULY_LOG": str(tmp_path)}
+        workers = [
+            subprocess.Popen(command, cwd=elsewhere, env=environment | extra, stderr=subprocess.DEVNULL)
+            for extra in ({"HAS_BOARD": "1"}, {})
+        ]
+        try:
+            assert wait_until(lambda: len(local.scheduler.workers) == 2)
+            yield address, workers
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.wait()
+
+
+def test_verdicts_equal_a_local_run_s_and_a_crash_is_charged_to_its_own_case(tmp_path, cluster):
+    address, _ = cluster
+    suite = write(tmp_path, "s.yaml", unruly.suite((["right", "wrong", "refuse", "raise"] * 20 + ["segfault"]) * 2))
+    local, remote = (
+        [(r.id, r.status, r.message, r.used) for r in opvet.run(suite, "unruly", plugins=UNRULY, scheduler=where)]
+        for where in (None, address)
+    )
+    assert remote == local
+    assert [status for case_id, status, *_ in remote] == [unruly.STATUS_OF[unruly.act_of(r[0])] for r in remote]
+    assert survivors(tmp_path) == []
+
+    picky = opvet.run(suite, "picky", plugins=write(tmp_path, "picky.py", PICKY), scheduler=address)
+    assert [result.status for result in picky] == ["pass"] * len(local)
+
+
+def test_killing_a_worker_loses_and_repeats_no_result(tmp_path, cluster):
+    address, workers = cluster
+    suite = write(tmp_path, "s.yaml", unruly.suite(["slow"] * 100))
+
+    def kill_one_at_work():
+        wait_until(lambda: (tmp_path / "slow").exists() and len(set((tmp_path / "slow").read_text().split())) == 2)
+        workers[0].kill()
+
+    killer = threading.Thread(target=kill_one_at_work)
+    killer.start()
+    results = opvet.run(suite, "unruly", plugins=UNRULY, scheduler=address)
+    killer.join()
+    assert workers[0].wait() == -9
+    assert [result.status for result in results] == ["pass"] * 100
+    assert len({result.id for result in results}) == 100
+    assert survivors(tmp_path) == []

@@ -1,0 +1,183 @@
+"""Users' operators, fused kernels, other domains and layouts."""
+
+import numpy as np
+import pytest
+
+import opvet
+from opvet.core.dtypes import round_to
+from opvet.core.tolerance import AUTO
+from opvet.judge.diagnosis.precision import with_bits
+from opvet.judge.expectation import Expectation
+from opvet.judge.verdict import judge
+from opvet.suite.binding import operator_of
+from opvet.suite.inputs import make_inputs
+from support import OPERATORS, UNRULY, inputs_of, job_of, write
+
+PLUGIN = """
+    import numpy as np
+    import opvet
+
+    def swiglu(case, gate, up):
+        return gate / (1 + np.exp(-case.attrs.get("beta", 1) * gate)) * up
+
+    class Mine(opvet.Backend):
+        name = "mine"
+        def __init__(self, beta=None): self.beta = beta
+        def run(self, case, inputs):
+            gate, up = inputs
+            return [gate * up / (1 + np.exp(-(self.beta or case.attrs.get("beta", 1)) * gate))]
+
+    @opvet.hookimpl
+    def opvet_operators():
+        return [opvet.Operator("SwiGLU", swiglu, opvet.ulps(8)), opvet.Operator("Bare", swiglu)]
+
+    @opvet.hookimpl
+    def opvet_backends():
+        return [Mine]
+"""
+
+
+def test_a_reference_function_gets_suites_and_verdicts(tmp_path):
+    plugin = write(tmp_path, "mine.py", PLUGIN)
+    suite = write(tmp_path, "s.yaml", "tests: [{op: SwiGLU, inputs: {gate: [4, 9], up: [9]}, attrs: {beta: 1.7}}]")
+    results = opvet.run(suite, ["mine", "mine:beta=1.701", "numpy", "onnxruntime"], plugins=plugin)
+    assert [result.status for result in results] == ["pass", "fail", "pass", "unsupported"]
+
+
+def test_without_an_allowance_a_test_must_state_a_tolerance(tmp_path):
+    plugin = write(tmp_path, "mine.py", PLUGIN)
+    suite = write(tmp_path, "s.yaml", "tests: [{op: Bare, inputs: [[4], [4]]}]")
+    with pytest.raises(opvet.SuiteError, match="s.yaml:1: Bare states no allowance"):
+        opvet.run(suite, "mine", plugins=plugin)
+    assert opvet.run(suite, "mine", plugins=plugin, tolerance="ulp=8")[0].status == "pass"
+
+
+FUSED = """
+    defaults: {dtype: [float32, float16]}
+    tests:
+      - name: conv-relu
+        inputs: {X: [2, 16, 9, 9], W: {shape: [8, 16, 3, 3], constant: true}, B: [8]}
+        steps: [{op: Conv, attrs: {pads: [1, 1, 1, 1]}}, Relu]
+      - name: mlp
+        inputs: {X: [33, 96], W1: [96, 200], W2: [200, 96], Scale: [96]}
+        steps:
+          - {op: MatMul, inputs: [X, W1]}
+          - Sigmoid
+          - {op: MatMul, inputs: [_, W2]}
+          - {op: Add, inputs: [_, X], output: residual}
+          - {op: LayerNormalization, inputs: [residual, Scale]}
+        outputs: [Y, residual]
+      - name: requantise
+        inputs: {A: [40, 30], B: [30, 50], scale: {values: 0.05}, zero: {values: 3, dtype: int8}}
+        steps: [{op: MatMul, inputs: [A, B]}, {op: QuantizeLinear, inputs: [_, scale, zero]}]
+      - name: pool-softmax
+        inputs: {X: [1, 2, 300, 300]}
+        steps: [Exp, {op: MaxPool, attrs: {kernel_shape: [2, 2]}}, Softmax]
+"""
+
+
+def test_fused_kernels_pass_on_a_runtime_that_runs_their_steps(tmp_path):
+    results = opvet.run(write(tmp_path, "s.yaml", FUSED), ["onnxruntime", "numpy"], in_process=True)
+    assert [(result.id, result.message) for result in results if result.status != "pass"] == []
+    assert {result.op for result in results} >= {"Conv+Relu"}
+    assert len(results) == 16
+
+
+def two_layers(dtype, compute, length=256):
+    steps = [{"op": "MatMul", "inputs": ["X", "V"]}, "Relu", {"op": "MatMul", "inputs": ["_", "W"]}]
+    job = job_of(dtype=dtype, inputs={"X": [64, length], "V": [length, 128], "W": [128, 64]}, steps=steps)
+    operator = operator_of(job.case, OPERATORS)
+    inputs = make_inputs(operator, job.case, job.sources, 0)
+    got = compute(*(x.astype(np.float32) for x in inputs)).astype(inputs[0].dtype)
+    return judge(Expectation(operator, job.case, inputs), [got], [AUTO]).passed
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_allowances_carry_forward(dtype):
+    def stored(x):
+        return round_to(x, np.dtype(dtype))
+
+    assert two_layers(dtype, lambda x, v, w: np.maximum(x @ v, 0) @ w)
+    assert two_layers(dtype, lambda x, v, w: np.maximum(stored(x @ v), 0) @ w)
+    assert not two_layers(dtype, lambda x, v, w: np.maximum(x[:, 1:] @ v[1:], 0) @ w)
+    assert not two_layers(dtype, lambda x, v, w: np.maximum(x @ v, -0.2) @ w)
+
+
+def test_tf32_in_a_first_step_is_seen_through_the_later_ones():
+    assert not two_layers("float32", lambda x, v, w: np.maximum(with_bits(x, 11) @ with_bits(v, 11), 0) @ w)
+
+
+def test_a_small_gain_is_seen_through_an_activation():
+    job = job_of(inputs={"X": [1, 512, 8, 8], "W": [8, 512, 3, 3]}, steps=["Conv", "Relu"])
+    operator = operator_of(job.case, OPERATORS)
+    inputs = make_inputs(operator, job.case, job.sources, 0)
+    (right,) = operator.evaluate(job.case, inputs)
+    assert not judge(Expectation(operator, job.case, inputs), [right * np.float32(1 + 5e-5)], [AUTO]).passed
+
+
+@pytest.mark.parametrize(
+    ("steps", "message"),
+    [
+        ("[Reul]", "did you mean 'Relu'"),
+        ("[{op: Add, inputs: [X, Z]}]", "no input or earlier result is named 'Z'"),
+        ("[{op: Relu, inputs: [X]}]", "no step reads W"),
+        ("[{op: MatMul, atrs: {}}]", "did you mean 'attrs'"),
+        ("[MatMul]", "differ in K"),
+    ],
+)
+def test_mistakes_in_steps(tmp_path, steps, message):
+    suite = write(tmp_path, "s.yaml", f"tests:\n- inputs: {{X: [2, 3], W: [2, 3]}}\n  steps: {steps}")
+    with pytest.raises(opvet.SuiteError, match=message):
+        opvet.run(suite, "numpy", in_process=True)
+
+
+FUSED_CONV = """
+    tests:
+      - op: com.microsoft.FusedConv
+        inputs: {X: [1, 3, 8, 8], W: [4, 3, 3, 3]}
+        attrs: {activation: %s}
+        steps: [Conv, Relu]
+"""
+
+
+@pytest.mark.parametrize(("activation", "status"), [("Relu", "pass"), ("Tanh", "fail")])
+def test_an_operator_of_another_domain_is_judged_by_its_steps(tmp_path, activation, status):
+    assert opvet.run(write(tmp_path, "s.yaml", FUSED_CONV % activation), "onnxruntime")[0].status == status
+
+
+def test_a_reference_backend_stands_in_where_there_is_no_reference(tmp_path):
+    text = "tests: [{op: com.microsoft.BiasGelu, inputs: [[5, 8], [8]], tolerance: {rtol: 1e-5, atol: 1e-6}}]"
+    suite = write(tmp_path, "s.yaml", text)
+    with pytest.raises(opvet.SuiteError, match="--reference"):
+        opvet.run(suite, "onnxruntime")
+
+    class Add(opvet.Backend):
+        name = "add"
+
+        def run(self, case, inputs):
+            assert case.outputs[0].shape == (5, 8)
+            return [inputs[0] + inputs[1]]
+
+    results = opvet.run(suite, ["onnxruntime:optimize=false", Add], reference="onnxruntime")
+    assert [result.status for result in results] == ["pass", "fail"]
+    assert results[0].notes == ("compared with the reference backend onnxruntime",)
+
+
+def test_a_crash_of_the_reference_backend_is_not_the_tested_one_s(tmp_path):
+    import unruly
+
+    suite = write(tmp_path, "s.yaml", unruly.suite(["right", "segfault", "refuse", "wrong"]))
+    results = opvet.run(suite, "onnxruntime", reference="unruly", plugins=UNRULY, jobs=1)
+    assert [result.status for result in results] == ["pass", "error", "unsupported", "fail"]
+    assert "the reference backend unruly" in results[1].message
+
+
+@pytest.mark.parametrize("layout", ["channels_last", "transposed", "strided", "misaligned"])
+def test_a_layout_changes_memory_and_nothing_else(layout):
+    (plain,), (laid,) = (
+        inputs_of(job_of(op="Relu", inputs=[{"shape": [2, 3, 4, 5], **keys}])) for keys in ({}, {"layout": layout})
+    )
+    assert np.array_equal(plain, laid)
+    strides = {"channels_last": (240, 4, 60, 12), "transposed": (240, 80, 4, 16), "strided": (480, 160, 40, 8)}
+    assert laid.strides == strides.get(layout, plain.strides)
+    assert (laid.ctypes.data % 64 == 4) or layout != "misaligned"
