@@ -47,7 +47,7 @@ def test_a_reference_function_gets_suites_and_verdicts(tmp_path):
 def test_without_an_allowance_a_test_must_state_a_tolerance(tmp_path):
     plugin = write(tmp_path, "mine.py", PLUGIN)
     suite = write(tmp_path, "s.yaml", "tests: [{op: Bare, inputs: [[4], [4]]}]")
-    with pytest.raises(opvet.SuiteError, match="s.yaml:1: Bare states no allowance"):
+    with pytest.raises(opvet.SuiteError, match=r"s.yaml:1: Bare states no allowance"):
         opvet.run(suite, "mine", plugins=plugin)
     assert opvet.run(suite, "mine", plugins=plugin, tolerance="ulp=8")[0].status == "pass"
 

@@ -40,14 +40,21 @@ class Tally:
 
     @property
     def rms_share(self) -> float:
+        return self.rms / self.rms_limit
+
+    @property
+    def rms_limit(self) -> float:
         # With one element the rms is the peak, and it settles with the root of their number.
-        return self.rms / (RMS_NOISE + (PEAK_NOISE - RMS_NOISE) / math.sqrt(max(self._independent, 1)))
+        return RMS_NOISE + (PEAK_NOISE - RMS_NOISE) / math.sqrt(max(self._independent, 1))
+
+    @property
+    def mean_limit(self) -> float:
+        return MEAN_NOISE + (PEAK_NOISE - MEAN_NOISE) / math.sqrt(max(self._independent, 1))
 
     @property
     def mean_share(self) -> float:
         """Errors that lean away from zero, or towards it, show a gain or a truncation."""
-        limit = MEAN_NOISE + (PEAK_NOISE - MEAN_NOISE) / math.sqrt(max(self._independent, 1))
-        return abs(self._signed) / max(self._count, 1) / limit
+        return abs(self._signed) / max(self._count, 1) / self.mean_limit
 
     @property
     def relative_norm(self) -> float:

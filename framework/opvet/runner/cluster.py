@@ -17,6 +17,7 @@ from opvet.core.errors import Unusable, UsageError
 from opvet.core.job import Job
 from opvet.runner.execution import BackendInfo, Finished, Outcome
 from opvet.runner.options import BackendSpec, RunOptions
+from opvet.runner.plugins import Plugins
 from opvet.runner.pool import Pool
 
 _BATCH_JOBS = 256
@@ -32,6 +33,7 @@ class _Order(NamedTuple):
     token: str
     spec: BackendSpec
     plugins: dict[str, bytes]  # by file name
+    deadly: dict[str, str]
     options: RunOptions
     version: str
 
@@ -45,7 +47,7 @@ class _Slot(NamedTuple):
 class Cluster:
     """Jobs go only to those of the cluster's workers on which the backend starts, such as those with a GPU."""
 
-    def __init__(self, spec: BackendSpec, files: list[str], options: RunOptions) -> None:
+    def __init__(self, spec: BackendSpec, loose: Plugins, options: RunOptions) -> None:
         try:
             from distributed import Client
         except ImportError:
@@ -54,9 +56,13 @@ class Cluster:
             self._client: Any = Client(options.scheduler, timeout=15, set_as_default=False)  # type: ignore[no-untyped-call]
         except (OSError, ValueError) as error:
             raise UsageError(f"--scheduler {options.scheduler}: {error}") from None
-        plugins = {f"{index}/{Path(file).name}": Path(file).read_bytes() for index, file in enumerate(files)}
+        plugins = {
+            f"{index}/{Path(file).name}": Path(file).read_bytes()
+            for index, file in enumerate(loose.files)
+            if file not in loose.deadly
+        }
         local = options._replace(scheduler=None, jobs=1)
-        self._order = _Order(uuid.uuid4().hex, spec, plugins, local, opvet.__version__)
+        self._order = _Order(uuid.uuid4().hex, spec, plugins, dict(loose.deadly), local, opvet.__version__)
         self._most = options.jobs
         self._slots: dict[str, list[_Slot]] = {}  # none on a worker where the backend is not usable
         self._info: BackendInfo | None = None
@@ -182,7 +188,7 @@ class _Local:
         for file, source in zip(files, order.plugins.values(), strict=True):
             Path(file).parent.mkdir()
             Path(file).write_bytes(source)
-        self.pool = Pool(order.spec, files, order.options._replace(cores=threads))
+        self.pool = Pool(order.spec, Plugins(files, order.deadly), order.options._replace(cores=threads))
         self.idle_since: float | None = time.monotonic()
 
 

@@ -21,6 +21,7 @@ from opvet.runner.process import discard_spares
 from opvet.runner.records import Records
 from opvet.runner.request import Request
 from opvet.runner.shards import parse_shard, weight
+from opvet.runner.survey import safe_registry
 from opvet.runner.workers import Workers, start_workers
 from opvet.suite.expansion import Plan
 from opvet.suite.jobs import Settings
@@ -45,7 +46,7 @@ class Engine:
         self.is_cut_short = False  # by `maxfail`
         self.weight_done = 0
         self._only: dict[str, set[str]] | None = None  # by backend, the ids that `last_failed` leaves
-        self.registry = Registry(request.plugins)
+        self.registry = Registry(request.plugins) if request.in_process else safe_registry(request.plugins)
         self.notices = [f"the plugin {plugin.name} did not load: {plugin.reason}" for plugin in self.registry.broken]
         self.facts: dict[str, dict[str, str]] = {}  # what each backend that was started says of itself
         reference = None if request.reference is None else self._spec(request.reference)
@@ -239,7 +240,7 @@ class Engine:
         tolerance = str(job.rule_for(label, case.outputs[0].name).tolerance) if case.outputs else ""
         result = Result(
             case.id, origin.suite, origin.test, case.op, job.dtype, label, outcome.status, outcome.message,
-            origin.location, case.attrs, tolerance, *outcome[2:],
+            origin.location, case.attrs, tolerance, *outcome[2:-1],
         )  # fmt: skip
         if self.records.known is not None:
             result = self.records.known.judged(result, self.facts[label], accepts_all=self.request.update_known)

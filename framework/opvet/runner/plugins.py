@@ -1,10 +1,13 @@
 """Loads plugins one by one, so that a broken one does not stop the rest."""
 
+import contextlib
 import hashlib
 import importlib.util
+import os
 import sys
-from collections.abc import Callable, Sequence
-from importlib.metadata import entry_points
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -25,11 +28,28 @@ class BrokenPlugin(NamedTuple):
     reason: str
 
 
-class Registry:
-    """Everything that plugins have registered. `files` are loose plugins, which must load."""
+class Plugins(NamedTuple):
+    """What another process needs in order to load the same plugins."""
 
-    def __init__(self, files: Sequence[str] = ()) -> None:
-        self.files = [str(Path(file).absolute()) for file in files]
+    files: list[str]
+    deadly: Mapping[str, str]  # those that must not be imported, by entry point or absolute path, and why
+
+
+@cache
+def installed_plugins() -> tuple[EntryPoint, ...]:
+    return tuple(entry_points(group="opvet"))
+
+
+class Registry:
+    """Everything that plugins have registered. `files` are loose plugins."""
+
+    def __init__(
+        self,
+        files: Sequence[str] = (),
+        deadly: Mapping[str, str] | None = None,
+        on_load: Callable[[str], None] = lambda key: None,
+    ) -> None:
+        self.plugins = Plugins([os.path.abspath(file) for file in files], deadly or {})
         self.backends: dict[str, type[Backend]] = {}
         self.operators: dict[str, Operator] = {}
         self.importers: dict[str, Importer] = {}
@@ -40,12 +60,17 @@ class Registry:
         if self.broken:
             raise RuntimeError(f"opvet's own operators and importers do not load: {self.broken[0].reason}")
         _active[:] = [self]
-        for entry in entry_points(group="opvet"):
-            self._register(entry.name, entry.load)
-        for file in dict.fromkeys(files):
-            if not Path(file).is_file():
+        for file in files:
+            if not os.path.isfile(file):
                 raise UsageError(f"--plugin {file}: no such file")
-            self._register(file, lambda file=file: _import_file(Path(file)), replaces=True)  # type: ignore[misc]
+        installed = {entry.name: (entry.name, entry.load) for entry in installed_plugins()}
+        loose = {os.path.abspath(file): (file, partial(_import_file, Path(file))) for file in files}
+        for key, (name, load) in (installed | loose).items():
+            if key in self.plugins.deadly:
+                self.broken.append(BrokenPlugin(name, self.plugins.deadly[key]))
+            else:
+                on_load(key)
+                self._register(name, load, replaces=key in loose)
 
     def backend(self, name: str) -> type[Backend]:
         if name in self.backends:
@@ -59,7 +84,9 @@ class Registry:
         manager = pluggy.PluginManager("opvet")
         manager.add_hookspecs(hooks)
         try:
-            plugin = load()
+            # What a plugin prints must not end up in `list --json`.
+            with contextlib.redirect_stdout(sys.stderr):
+                plugin = load()
             manager.register(plugin, name)
             manager.check_pending()
             if not manager.get_hookcallers(plugin):
@@ -102,7 +129,7 @@ def active_registry() -> Registry | None:
 def _place_of(error: BaseException, file: str) -> str:
     place, trace = "", error.__traceback__
     while trace is not None:
-        if trace.tb_frame.f_code.co_filename == str(Path(file).absolute()):
+        if trace.tb_frame.f_code.co_filename == os.path.abspath(file):
             place = f" ({file}:{trace.tb_lineno})"
         trace = trace.tb_next
     return place
@@ -110,7 +137,7 @@ def _place_of(error: BaseException, file: str) -> str:
 
 def _import_file(path: Path) -> ModuleType:
     """Its folder becomes importable, as a script's does. Its own name is private, so `torch.py` shadows nothing."""
-    path = path.absolute()
+    path = Path(os.path.abspath(path))
     name = f"opvet_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None:

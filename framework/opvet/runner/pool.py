@@ -14,14 +14,14 @@ from opvet.core.job import Job
 from opvet.runner import memory
 from opvet.runner.execution import OUT_OF_MEMORY, BackendInfo, Finished, Outcome
 from opvet.runner.options import BackendSpec, RunOptions
-from opvet.runner.process import DEFAULT_TIMEOUT, ENDED, Events, WorkerProcess, cores, new_worker
+from opvet.runner.plugins import Plugins
+from opvet.runner.process import DEFAULT_TIMEOUT, ENDED, STARTING_SECONDS, Events, WorkerProcess, cores, new_worker
 
 # Small jobs travel in batches. Results still come back one by one, so a crash is charged to the right job.
 _BATCH_JOBS = 64
 _BATCH_COST = 1 << 21
 _FAILED_STARTS = 3
 _TICK = 0.1
-_STARTING_SECONDS = 60
 _CLOSING_SECONDS = 10
 _JUDGING_FACTOR = 10  # how much longer than a backend the reference may take
 
@@ -38,8 +38,8 @@ class _Worker:
 class Pool:
     """Starts one worker at once, which shows whether the backend is usable, and more when there is work."""
 
-    def __init__(self, spec: BackendSpec, files: list[str], options: RunOptions) -> None:
-        self.spec, self._files, self._options = spec, files, options
+    def __init__(self, spec: BackendSpec, plugins: Plugins, options: RunOptions) -> None:
+        self.spec, self._plugins, self._options = spec, plugins, options
         self.cores = options.cores or cores()
         self._size = options.jobs or self.cores
         self._events: Events = queue.SimpleQueue()
@@ -135,7 +135,7 @@ class Pool:
         process = new_worker(self._threads)
         self._workers[process] = _Worker(process)
         process.listen(self._events)
-        process.send("start", self.spec, self._files, self._options, self._threads)
+        process.send("start", self.spec, self._plugins, self._options, self._threads)
         if process.threads != self._threads:
             process.send("threads", self._threads)
 
@@ -208,7 +208,7 @@ class Pool:
             return
         if process.has_exited:
             process.kill()  # a child of it may be holding the pipe open
-        elif not worker.is_ready and limit and waited > max(limit, _STARTING_SECONDS):
+        elif not worker.is_ready and limit and waited > max(limit, STARTING_SECONDS):
             self._remove(worker)
             self._start_failures.append(f"it did not start within {waited:.0f} s\n{process.last_output()}".strip())
         elif (

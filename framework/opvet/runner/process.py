@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 from queue import SimpleQueue
 from typing import Any
 
@@ -16,6 +17,7 @@ from typing import Any
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 _KEPT_OUTPUT = 6000
 DEFAULT_TIMEOUT = 300.0
+STARTING_SECONDS = 120
 
 Events = SimpleQueue[tuple["WorkerProcess", Any]]
 ENDED = ("ended",)
@@ -47,13 +49,16 @@ class WorkerProcess:
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
         self._output: deque[bytes] = deque(maxlen=200)
         self._is_killed = False
+        self._events: Events | None = None
         self._output_reader = _background(self._read_output)
         _background(self._write)
 
     def listen(self, events: Events) -> None:
         """Puts each message into `events`, and ENDED last."""
-        self.last_heard = time.monotonic()
-        _background(self._read, events)
+        self.last_heard, is_first = time.monotonic(), self._events is None
+        self._events = events
+        if is_first:
+            _background(self._read)
 
     def send(self, *message: Any) -> None:
         # Wrapped twice, so that the worker's reading thread imports nothing.
@@ -72,7 +77,7 @@ class WorkerProcess:
         if self._is_killed:
             return
         self._is_killed = True
-        descendants = [] if self.has_exited else _descendants(self._process.pid)
+        descendants = [] if self.has_exited else descendants_of(self._process.pid)
         with contextlib.suppress(OSError, AttributeError):
             os.killpg(self._process.pid, signal.SIGKILL)
         for process in (self._process, *descendants):
@@ -84,21 +89,23 @@ class WorkerProcess:
     def how_it_ended(self) -> str:
         code = self._process.returncode
         if code is not None and code < 0:
-            return f"was killed by {signal.Signals(-code).name} ({signal.strsignal(-code)})"
+            name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
+            return f"was killed by {name} ({signal.strsignal(-code)})"
         return f"exited with code {code}"
 
     def last_output(self) -> str:
         self._output_reader.join(1)
         return b"".join(list(self._output))[-_KEPT_OUTPUT:].decode(errors="replace").strip()
 
-    def _read(self, events: Events) -> None:
+    def _read(self) -> None:
         assert self._process.stdout is not None
+        assert self._events is not None
         with self._process.stdout as stream, contextlib.suppress(Exception):
             while True:
                 message = pickle.load(stream)
                 self.last_heard = time.monotonic()
-                events.put((self, message))
-        events.put((self, ENDED))
+                self._events.put((self, message))
+        self._events.put((self, ENDED))
 
     def _read_output(self) -> None:
         assert self._process.stderr is not None
@@ -124,7 +131,7 @@ def _background(function: Any, *arguments: Any) -> threading.Thread:
     return thread
 
 
-def _descendants(pid: int) -> list[Any]:
+def descendants_of(pid: int) -> list[Any]:
     """Including those that have left the worker's process group."""
     import psutil
 
@@ -144,6 +151,19 @@ def start_ahead(count: int, threads: int) -> None:
 
 def new_worker(threads: int) -> WorkerProcess:
     return _spares.pop(0) if _spares else WorkerProcess(threads)
+
+
+@contextlib.contextmanager
+def borrowed_worker() -> Iterator[WorkerProcess]:
+    """One that was started ahead goes back afterwards, if it is still alive."""
+    was_spare, process = bool(_spares), new_worker(1)
+    try:
+        yield process
+    finally:
+        if was_spare and not process.has_exited:
+            _spares.insert(0, process)
+        else:
+            process.kill()
 
 
 def discard_spares() -> None:

@@ -4,12 +4,13 @@ from opvet.core.errors import Unusable
 from opvet.core.job import Job
 from opvet.runner.execution import Outcome
 from opvet.runner.options import BackendSpec, RunOptions
+from opvet.runner.plugins import Plugins
 from opvet.runner.pool import Pool
 
 
 class ReferenceBackend:
-    def __init__(self, spec: BackendSpec, files: list[str], options: RunOptions) -> None:
-        self._pool = Pool(spec, files, options)
+    def __init__(self, spec: BackendSpec, plugins: Plugins, options: RunOptions) -> None:
+        self._pool = Pool(spec, plugins, options)
         try:
             self._pool.info()
         except Unusable as error:
@@ -23,8 +24,8 @@ class ReferenceBackend:
         self._pool.close()
 
 
-def reference_for(options: RunOptions, files: list[str], threads: int) -> ReferenceBackend | None:
+def reference_for(options: RunOptions, plugins: Plugins, threads: int) -> ReferenceBackend | None:
     if options.reference is None:
         return None
     own = RunOptions(options.seed, jobs=1, timeout=options.timeout, cores=threads, is_reference=True)
-    return ReferenceBackend(options.reference, files, own)
+    return ReferenceBackend(options.reference, plugins, own)

@@ -10,6 +10,8 @@ import threading
 from queue import SimpleQueue
 from typing import IO, Any, NoReturn
 
+from opvet.runner.process import descendants_of
+
 # Below this cost, opvet's own part of a job is too short to be worth keeping off the backend's clock.
 TIMED_APART = 1 << 20
 
@@ -43,14 +45,29 @@ class _Channel:
 
 def _vanish() -> NoReturn:
     """The parent has gone, so end this process and all that it started."""
+    for process in descendants_of(os.getpid()):
+        with contextlib.suppress(Exception):
+            process.kill()
     if hasattr(os, "killpg"):
         os.killpg(0, signal.SIGKILL)
     os._exit(1)
 
 
+def _die_with_parent() -> None:
+    """A kernel that hangs while holding the interpreter's lock would keep `_vanish` from ever running."""
+    if sys.platform == "linux":
+        import ctypes
+
+        libc, set_parent_death_signal = ctypes.CDLL(None), 1
+        # The handler is C's own alarm(), and SIGINT is 2: `_vanish` has two seconds before SIGALRM ends us.
+        libc.signal(signal.SIGINT, libc.alarm)
+        libc.prctl(set_parent_death_signal, signal.SIGINT)
+
+
 def main() -> None:
     channel = _Channel()
     faulthandler.enable()
+    _die_with_parent()
     # Imported here, after the streams are safe and while the parent is still busy with its own imports.
     from threadpoolctl import threadpool_limits
 
@@ -66,10 +83,16 @@ def main() -> None:
         if is_timed_apart:
             channel.send("backend", is_running)
 
-    _, spec, files, options, threads = channel.receive()
+    kind, *content = channel.receive()
+    registry = None
+    if kind == "survey":
+        registry = Registry(*content[0], on_load=lambda key: channel.send("loading", key))
+        channel.send("surveyed")
+        kind, *content = channel.receive()
+    spec, plugins, options, threads = content
     try:
-        reference = reference_for(options, files, threads)
-        executor = Executor(spec, Registry(files), options, threads, on_backend, reference)
+        reference = reference_for(options, plugins, threads)
+        executor = Executor(spec, registry or Registry(*plugins), options, threads, on_backend, reference)
     except Unusable as error:
         channel.send("unusable", str(error))
         return

@@ -31,8 +31,8 @@ def start_workers(spec: BackendSpec, registry: Registry, options: RunOptions) ->
     if options.scheduler is not None:
         from opvet.runner.cluster import Cluster
 
-        return Cluster(spec, registry.files, options)
-    return Pool(spec, registry.files, options)
+        return Cluster(spec, registry.plugins, options)
+    return Pool(spec, registry.plugins, options)
 
 
 class InProcess:
@@ -45,7 +45,7 @@ class InProcess:
 
     def _started(self) -> Executor:
         if self._executor is None:
-            self._reference = reference_for(self._options, self._registry.files, cores())
+            self._reference = reference_for(self._options, self._registry.plugins, cores())
             self._executor = Executor(self._spec, self._registry, self._options, cores(), reference=self._reference)
         return self._executor
 

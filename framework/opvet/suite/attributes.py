@@ -15,7 +15,7 @@ from opvet.suite.schema import Invalid, ValuesSpec, brief, unknown_key
 from opvet.suite.tensors import WrittenTensor
 
 # Integer attributes that hold an ONNX type code, for which a suite may write the type's name.
-_TYPE_CODES = frozenset(
+TYPE_CODES = frozenset(
     {"to", "dtype", "output_dtype", "output_datatype", "stash_type", "precision", "softmax_precision"}
 )
 
@@ -84,7 +84,7 @@ def _checked(name: str, value: Any, formal: Attribute, folder: Path) -> Any:
 
 
 def _integer(name: str, value: Any) -> int:
-    if name in _TYPE_CODES and isinstance(value, str):
+    if name in TYPE_CODES and isinstance(value, str):
         return ONNX_TYPES[parse_dtype(value)]
     require(
         isinstance(value, int) and -(2**63) <= value < 2**63,
