@@ -81,7 +81,7 @@ class _Builder:
         inputs = [tensor.name if tensor else "" for tensor in case.inputs]
         if case.steps and "." not in case.op:
             self.chain(case)
-        elif is_onnx_operator(case.op):
+        elif is_onnx_operator(case.op, case.opset):
             self.standard(case, inputs, [tensor.name for tensor in case.outputs])
         elif "." in case.op:
             domain, _, op = case.op.rpartition(".")

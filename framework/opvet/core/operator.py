@@ -53,12 +53,12 @@ class Operator:
     sample: Callable[[Draw], dict[str, Any]] | None = None  # a random valid test: `inputs`, `attrs` and so on
 
     def signature_at(self, opset: int) -> Signature:
-        return self._own_signature or onnx_signature(self.name, opset)
+        if self.signature is not None:
+            return self.signature
+        return onnx_signature(self.name, opset) if is_onnx_operator(self.name, opset) else self._implied_signature
 
     @cached_property
-    def _own_signature(self) -> Signature | None:
-        if self.signature is not None or is_onnx_operator(self.name):
-            return self.signature
+    def _implied_signature(self) -> Signature:
         outputs = (Parameter("Y", variadic=True),)
         if self.reference is None:
             return Signature((Parameter("X", optional=True, variadic=True),), outputs, None)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, get_args
 
+from opvet.core.timing import Timing
+
 Status = Literal["pass", "fail", "error", "crash", "timeout", "unsupported", "xfail", "xpass"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 BAD_STATUSES: frozenset[Status] = frozenset({"fail", "error", "crash", "timeout", "xpass"})
@@ -41,6 +43,7 @@ class Result(NamedTuple):
     tags: tuple[str, ...] = ()  # the diagnosis, and `weak` or `nondeterministic`
     mismatch: Mismatch | None = None
     detail: str = ""  # a traceback, or a dead worker's last output
+    timing: Timing | None = None  # from `opvet bench`
     rerun: str = ""  # for a bad result, the command that runs just this case
 
     @property

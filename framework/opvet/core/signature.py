@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import onnx
 
+from opvet.core.case import DEFAULT_OPSET
 from opvet.core.dtypes import DTYPES, DType
 from opvet.core.errors import InvalidCase
 
@@ -46,8 +47,10 @@ def parameter_at(parameters: tuple[Parameter, ...], position: int) -> Parameter:
     return parameters[position]
 
 
-def is_onnx_operator(op: str) -> bool:
-    return onnx.defs.has(op)
+@cache
+def is_onnx_operator(op: str, opset: int = DEFAULT_OPSET) -> bool:
+    """A name that ONNX takes only in a later opset stays free for a user's operator."""
+    return onnx.defs.has(op, max(opset, DEFAULT_OPSET))
 
 
 def onnx_schema(op: str, opset: int) -> onnx.defs.OpSchema:

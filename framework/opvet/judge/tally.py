@@ -44,12 +44,16 @@ class Tally:
 
     @property
     def rms_limit(self) -> float:
-        # With one element the rms is the peak, and it settles with the root of their number.
-        return RMS_NOISE + (PEAK_NOISE - RMS_NOISE) / math.sqrt(max(self._independent, 1))
+        return self._settled(RMS_NOISE, 1.5)
 
     @property
     def mean_limit(self) -> float:
-        return MEAN_NOISE + (PEAK_NOISE - MEAN_NOISE) / math.sqrt(max(self._independent, 1))
+        return self._settled(MEAN_NOISE, 2.5)
+
+    def _settled(self, limit: float, scatter: float) -> float:
+        """For one element it is the peak. A statistic of many scatters by the root of their number."""
+        count = max(self._independent, 1)
+        return limit + scatter / math.sqrt(count) + (PEAK_NOISE - limit - scatter) / count
 
     @property
     def mean_share(self) -> float:
@@ -163,8 +167,8 @@ class Tally:
 
     def _add_moments(self, excess: Array, got: Array, value: Array, want: Approx) -> None:
         errors = np.fmax(excess - np.fmax(want.bound, 0), 0) / want.noise
+        self._count += int(np.count_nonzero(np.isfinite(errors)))
         errors = np.where(np.isfinite(errors), errors, 0)
-        self._count += errors.size
         self._squares += float((errors * errors).sum())
         self._signed += float(np.where((got > value) == (value > 0), errors, -errors).sum())
         if arithmetic().thorough:

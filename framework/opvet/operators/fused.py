@@ -113,21 +113,27 @@ def _carried(
 ) -> Approx:
     """Runs the step again with its operands moved about their ranges, and adds what that does to its result."""
 
-    def rerun(moved: Mapping[str, Array]) -> Array:
+    def rerun(moved: Mapping[str, Array], *, thorough: bool = False) -> Approx:
         altered = [moved.get(name, x) if name else x for name, x in zip(step.inputs, operands, strict=True)]
-        with computing_with(arithmetic()._replace(thorough=False)):
-            return _whole(operator, step.case, altered).value
+        with computing_with(arithmetic()._replace(thorough=thorough)):
+            return _whole(operator, step.case, altered)
 
     def patterns() -> Iterator[Array]:
         generator = np.random.default_rng(0)
         while True:
-            yield rerun({n: np.where(generator.random(r.low.shape) < 0.5, r.low, r.high) for n, r in ranges.items()})
+            yield rerun(
+                {n: np.where(generator.random(r.low.shape) < 0.5, r.low, r.high) for n, r in ranges.items()}
+            ).value
 
     def change(trial: Array) -> Array:
         size = np.abs(trial.astype(np.longdouble if trial.dtype.kind != "f" else trial.dtype) - own.value)
         return np.where(np.isfinite(size), size, 0)
 
-    ends = [rerun({name: getattr(r, end) for name, r in ranges.items()}) for end in ("low", "high", "stored")]
+    # The step's own roundings fall differently on moved operands, so these bring their own allowances.
+    at_ends = [
+        rerun({n: getattr(r, end) for n, r in ranges.items()}, thorough=True) for end in ("low", "high", "stored")
+    ]
+    ends = [each.value for each in at_ends]
     random = patterns()
     trials = [next(random)]
     # Where each result depends on one uncertain value, the two ends say everything.
@@ -138,13 +144,13 @@ def _carried(
     trials += [] if is_elementwise else [next(random) for _ in range(_PATTERNS - 1)]
 
     result = (
-        either(own, *ends, *trials)
+        either(own, *ends, *trials, *(other for each in at_ends for other in each.others))
         if own.value.dtype.kind != "f"
         else either(own, *(np.where(np.isfinite(e), own.value, e) for e in ends))
     )
     if own.value.dtype != bool:
         changes = [change(trial) for trial in trials]
-        room = np.max([*map(change, ends), *changes], 0)
+        room = np.max([*(change(each.value) + np.fmax(each.worst - own.worst, 0) for each in at_ends), *changes], 0)
         if own.value.dtype.kind == "f" and not is_elementwise:
             room = room + _SPREADS * np.std(changes, 0)
         share = next(iter(ranges.values())).noise_share
@@ -161,6 +167,6 @@ def _carried(
     if unknown := {
         n: np.where(r.free, np.nan, r.stored) for n, r in ranges.items() if r.free is not None and r.free.any()
     }:
-        spoilt = rerun(unknown)
+        spoilt = rerun(unknown).value
         result = unspecified(result, (spoilt != spoilt) if spoilt.dtype.kind == "f" else spoilt != ends[2])
     return result

@@ -17,11 +17,13 @@ from opvet.core.errors import Fault, Unsupported, Unusable, suggest
 from opvet.core.job import Job
 from opvet.core.precision import parse_precision
 from opvet.core.result import Mismatch, Status
+from opvet.core.timing import Timing
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import Verdict, check_form, judge
 from opvet.runner import memory
 from opvet.runner.options import BackendSpec, RunOptions
 from opvet.runner.plugins import Registry
+from opvet.runner.timing import measure
 from opvet.suite.binding import operator_of
 from opvet.suite.inputs import make_inputs
 
@@ -38,6 +40,7 @@ class Outcome(NamedTuple):
     tags: tuple[str, ...] = ()
     mismatch: Mismatch | None = None
     detail: str = ""
+    timing: Timing | None = None
     extra: Any = None  # for the runner itself: a Computed, or OUT_OF_MEMORY
 
 
@@ -166,7 +169,8 @@ class Executor:
             tags += ("nondeterministic",)
             notes += (f"{len(differing)} of {turn} repeats differ from the first run; {differing[0]}",)
         status: Status = "pass" if worst.passed else "fail"
-        return Outcome(status, worst.message, worst.used, notes=notes, tags=tags, mismatch=worst.mismatch)
+        timing = self._compute(case, inputs, timed=True)[0] if worst.passed and self._options.timing else None
+        return Outcome(status, worst.message, worst.used, 0, 0, notes, tags, worst.mismatch, timing=timing)
 
     def _as_reference(self, job: Job, inputs: Sequence[Array | None]) -> Outcome:
         outputs, declared = self._compute(job.case, inputs)
@@ -188,13 +192,16 @@ class Executor:
         case = _with_shapes_of(outputs, job.case) if job.has_open_shapes else job.case
         return expectation._replace(case=case, given=given, given_by_kernel=True), declared
 
-    def _compute(self, case: Case, inputs: Sequence[Array | None]) -> tuple[Any, str | None]:
+    def _compute(self, case: Case, inputs: Sequence[Array | None], *, timed: bool = False) -> tuple[Any, str | None]:
         """The backend's outputs and declared precision. It gets its own views of everything it could change."""
         before = [_fingerprint(x) for x in inputs]
         own_case = case._replace(attrs=pickle.loads(pickle.dumps(case.attrs)) if case.attrs else {})
         self._on_backend(True)
         try:
             call = self.backend.prepare(own_case, [x if x is None else x.view() for x in inputs])
+            if timed:
+                operator, beat = operator_of(case, self._operators), lambda: self._on_backend(True)
+                return measure(call, self.backend.synchronize, self._options.timing, beat, operator, case), None
             started = time.perf_counter()
             outputs = call()
             self.backend.synchronize()

@@ -42,4 +42,5 @@ class RunOptions(NamedTuple):
     reference: BackendSpec | None = None
     cores: int | None = None  # to share among the workers; all by default
     scheduler: str | None = None  # a Dask scheduler's address
+    timing: float = 0  # seconds to spend on timing each case that passes
     is_reference: bool = False  # whether the outputs are wanted, rather than a verdict

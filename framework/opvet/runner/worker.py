@@ -86,7 +86,7 @@ def main() -> None:
     kind, *content = channel.receive()
     registry = None
     if kind == "survey":
-        registry = Registry(*content[0], on_load=lambda key: channel.send("loading", key))
+        registry = Registry(content[0].files, content[0].deadly, lambda key: channel.send("loading", key))
         channel.send("surveyed")
         kind, *content = channel.receive()
     spec, plugins, options, threads = content
@@ -111,7 +111,12 @@ def main() -> None:
             threadpool_limits(content[0])
             continue
         for job in content[0]:
-            if is_timed_apart := job.cost >= TIMED_APART or options.repeat > 1 or reference is not None:
+            if (
+                is_timed_apart := job.cost >= TIMED_APART
+                or options.repeat > 1
+                or options.timing > 0
+                or reference is not None
+            ):
                 channel.send("backend", False)
             outcome = executor.run(job)
             executor.is_spoilt |= leaks.is_too_large()

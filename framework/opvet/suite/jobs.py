@@ -206,7 +206,7 @@ class JobBuilder:
             parsed = parse(self._test.get(key) if fill is None else fill(variables), *context)
         except (InvalidCase, Invalid) as error:
             self._errors += Invalid.of(error, key).errors
-            return None  # type: ignore[return-value]
+            return getattr(error, "sound_part", None)  # type: ignore[return-value]
         if fill is None:
             self._parsed[key, context] = parsed
         return parsed
@@ -252,7 +252,7 @@ class JobBuilder:
             except (InvalidCase, Invalid) as error:
                 errors += Invalid.of(error, key).errors
         if errors:
-            raise Invalid(errors)
+            raise Invalid(errors, tensors)
         return tensors
 
     def _check_shapes(self, inputs: Written, variables: Variables) -> None:

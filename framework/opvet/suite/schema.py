@@ -119,10 +119,11 @@ class SuiteSpec(Strict):
 
 
 class Invalid(Exception):
-    """Several mistakes at once."""
+    """Several mistakes at once. `sound_part` is what could be read in spite of them."""
 
-    def __init__(self, errors: list[InvalidCase]) -> None:
+    def __init__(self, errors: list[InvalidCase], sound_part: Any = None) -> None:
         self.errors = errors
+        self.sound_part = sound_part
 
     @classmethod
     def of(cls, error: "InvalidCase | Invalid", *prefix: str | int) -> "Invalid":

@@ -63,7 +63,13 @@ def _narrowed(sample: Sample) -> Iterator[tuple[str, Inputs]]:
         formats = formats if (round_to(sample.got, DTYPES["bfloat16"]) == sample.got).all() else formats[1:]
     else:
         eleven = "tf32" if has_products else "float16"
-        formats = [(eleven, 11, "away"), (eleven, 11, "down"), ("bfloat16", 8, "even"), ("bfloat16", 8, "down")]
+        formats = [
+            (eleven, 11, "even"),
+            (eleven, 11, "away"),
+            (eleven, 11, "down"),
+            ("bfloat16", 8, "even"),
+            ("bfloat16", 8, "down"),
+        ]
     for positions in operands:
         for name, bits, rounding in formats:
             yield (
