@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 import re
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -104,8 +105,9 @@ class Script:
             self._reading.notice(f"benchdnn's {written} changes no result, and is ignored")
         elif name == "match":
             try:
-                self._options = options._replace(match=re.compile(value) if value else None)
-            except (re.error, OverflowError, RecursionError, FutureWarning) as error:
+                with warnings.catch_warnings(action="ignore"):
+                    self._options = options._replace(match=re.compile(value) if value else None)
+            except (re.error, OverflowError, RecursionError) as error:
                 raise InvalidCase(f"--match takes a regular expression: {error}") from None
         else:
             require(kind is not _OTHER_DRIVERS, f"opvet imports {', '.join(DRIVERS)}, but not {name}")

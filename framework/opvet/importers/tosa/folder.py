@@ -63,10 +63,15 @@ class Folder:
                 require(values.size == math.prod(shape), f"the data of {name} does not fill {list(shape)}")
                 inputs.append(Operand(shape, dtype, values.reshape(shape), True))
             else:
-                inputs.append(Operand(shape, dtype, self._stored([files.get(name, name)], dtype, shape)))
+                stored = self._stored([files.get(name, name)], dtype, shape)
+                is_generated = name in self.description.get("meta", {}).get("data_gen", {}).get("tensors", ())
+                require(stored is not None or is_generated, f"the input {files.get(name, name)} is missing")
+                inputs.append(Operand(shape, dtype, stored))
         result = tensors[operator["outputs"][0]]
         shape, dtype = _shape_of(result), dtype_of(result["type"])
         stored = None if is_float(dtype) else self._stored(self._result_files(result["name"]), dtype, shape)
+        is_promised = self.description.get("expected_result_file") and not is_float(dtype)
+        require(stored is not None or not is_promised, "the result that desc.json names is missing")
         node = Node(operator["op"].lower(), attrs, inputs, Operand(shape, dtype, stored))
         return _as_in_1_0(node)
 
