@@ -42,15 +42,13 @@ def _to_float(x: Array, target: DType, *, saturates: bool) -> Array | Approx:
 def _to_integer(x: Array, target: DType) -> Approx:
     low, high = value_range(target)
 
-    def held(whole: Array) -> Array:
-        return widen(convert(whole.astype(np.uint64 if high >= 2**63 else np.int64), target))
-
     readings = [np.trunc(x)]
     if high < 16:
         # C has no 4-bit cast to follow, and runtimes round to nearest there, with ties either way.
         readings += [np.rint(x), np.trunc(x + np.copysign(0.5, x))]
-    fits = np.all([(whole >= float(low)) & (whole < float(high + 1)) for whole in readings], axis=0)
-    return unspecified(either(*map(held, readings)), ~fits)
+    fits = [(whole >= float(low)) & (whole < float(high + 1)) for whole in readings]
+    held = (widen(convert(np.where(fit, whole, 0), target)) for fit, whole in zip(fits, readings, strict=True))
+    return unspecified(either(*held), ~np.all(fits, axis=0))
 
 
 def _target(case: Case) -> DType:

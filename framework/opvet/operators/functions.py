@@ -62,7 +62,7 @@ def _activation(
     name: str,
     evaluate: Callable[..., Array],
     samples: Samples | None = None,
-    gain: Callable[..., Any] = lambda x, **attrs: 1.0,
+    gain: Callable[..., Any] = lambda x, **attrs: 0.0,
     *,
     has_constants: bool = False,
     **details: Any,
@@ -72,8 +72,8 @@ def _activation(
     def compute(x: Array, **attrs: Any) -> Approx:
         result = function(lambda values: evaluate(values, **attrs), x)
         settings = arithmetic()
-        scale = np.maximum(np.abs(result.value), np.maximum(gain(x, **attrs), 1))
-        result = result.loosened(scale * (_ABSOLUTE_FLOOR * settings.unit + 2 * storage_unit()))
+        floor = np.maximum(np.abs(result.value), 1) * (_ABSOLUTE_FLOOR * settings.unit + 2 * storage_unit())
+        result = result.loosened(floor + gain(x, **attrs) * (4 * settings.unit + storage_unit()))
         if has_constants and settings.registers == FLOAT64:
             # ONNX's own definition holds them in float32.
             result = either(result, evaluate(x, **attrs, constant=np.float32))
@@ -136,9 +136,9 @@ def _celu_shape(case: Case, x: Tensor) -> Shape:
     return x.shape
 
 
-def _swish_gain(x: Array, alpha: float) -> Array:
-    """Sigmoid's absolute error, of 3 roundings or so, is multiplied by x until Sigmoid has died away."""
-    return np.minimum(np.abs(x), 20 / abs(alpha) if alpha else np.inf) / 4
+def _gate_gain(x: Array, alpha: float = 1) -> Array:
+    """x multiplies the error of a closing gate, until the gate is well below one rounding."""
+    return np.clip(-alpha * x, 0, 3 - math.log(storage_unit())) / (abs(alpha) or 1)
 
 
 def hard_sigmoid(x: Array, alpha: float, beta: float) -> Array | Approx:
@@ -224,7 +224,7 @@ OPERATORS = [
     _activation("Selu", elu, {"alpha": _SLOPES, "gamma": (0.5, 3.0)}, lambda x, alpha, gamma: abs(alpha * gamma)),
     _activation("Celu", celu, {"alpha": (0.3, 2.5, -4.0)}, lambda x, alpha: abs(alpha), shapes=_celu_shape),
     _activation("Gelu", gelu, _GELU_MODES, has_constants=True, choices=_GELU_MODES),
-    _activation("Mish", lambda x: x * np.tanh(softplus(x))),
-    _activation("Swish", lambda x, alpha: x * sigmoid(alpha * x), {"alpha": (0.5, 1.702)}, _swish_gain),
+    _activation("Mish", lambda x: x * np.tanh(softplus(x)), gain=_gate_gain),
+    _activation("Swish", lambda x, alpha: x * sigmoid(alpha * x), {"alpha": (0.5, 1.702)}, _gate_gain),
     _activation("HardSwish", hard_swish, has_constants=True),
 ]

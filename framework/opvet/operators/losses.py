@@ -14,7 +14,7 @@ from opvet.core.errors import require
 from opvet.core.operator import Operator
 from opvet.core.sums import total
 from opvet.operators.common import require_shape
-from opvet.operators.reduction import log_sum_exp
+from opvet.operators.reduction import shifted_log_sum_exp
 
 _REDUCTIONS = ("none", "sum", "mean")
 
@@ -39,7 +39,10 @@ def negative_log_likelihood(case: Case, log_probabilities: Any, labels: Array, w
 
 
 def softmax_cross_entropy(case: Case, x: Array, labels: Array, weights: Array | None = None) -> tuple[Approx, Approx]:
-    log_probabilities = x - log_sum_exp(x, (1,)).stored()
+    shift, rest = shifted_log_sum_exp(x, (1,))
+    # Some kernels subtract the two in turn and others their sum, which rounds at the size of the scores.
+    in_turn = (approx(x) - shift).stored() - rest
+    log_probabilities = Approx(in_turn.value, np.fmax(in_turn.worst, (x - (rest + shift).stored()).worst))
     loss = negative_log_likelihood(case, log_probabilities, labels, weights)
     # A row with no finite largest score has no probabilities.
     is_open = ~np.isfinite(x.max(1, keepdims=True))

@@ -93,6 +93,21 @@ def _overflows(estimate: Array, dtype: DType) -> Array:
     return np.abs(estimate) > max(value_range(dtype)[1], 2**31 - 1)
 
 
+def or_opposite_overflow(result: Approx, x: Array, add_up: Callable[[Array], Array]) -> Approx:
+    """An infinite sum turns NaN if its finite terms overflow the other way first."""
+    if x.dtype.kind != "f" or not (is_infinite := np.isinf(result.value)).any():
+        return result
+    may_overflow = add_up(np.where(np.isfinite(x), np.abs(x), 0)) > float_format(arithmetic().registers).largest
+    return either(result, np.where(is_infinite & may_overflow, np.nan, result.value))
+
+
+def _summing(reduce: Reduce) -> Reduce:
+    def checked(x: Array, axes: Axes, dtype: DType) -> Approx:
+        return or_opposite_overflow(reduce(x, axes, dtype), x, lambda terms: terms.sum(axes, keepdims=True))
+
+    return checked
+
+
 def _sum(x: Array, axes: Axes, dtype: DType) -> Approx:
     return total(x, axes, keepdims=True)
 
@@ -137,13 +152,28 @@ def _log_sum(x: Array, axes: Axes, dtype: DType) -> Approx:
     return unspecified(function(np.log, sums), is_lost if is_float(dtype) else _overflows(sums.value, dtype))
 
 
-def log_sum_exp(x: Array, axes: Axes, dtype: DType | None = None) -> Approx:
+def shifted_log_sum_exp(x: Array, axes: Axes) -> tuple[Array, Approx]:
+    """The largest value where that is finite, and the log-sum-exp of `x` less it."""
     largest = x.max(axes, keepdims=True, initial=-np.inf)
     shift = np.where(np.isfinite(largest), largest, 0)
-    sums = total(function(np.exp, (approx(x) - shift).stored()).stored(), axes, keepdims=True)
-    result = function(np.log, sums).stored() + shift
+    terms = function(np.exp, (approx(x) - shift).stored()).stored()
+    result = function(np.log, total(terms, axes, keepdims=True)).stored()
+    # Leaving the largest term's 1 out of the sum keeps the digits of a result near zero.
+    is_one = x == shift
+    excess = terms.value.sum(axes, keepdims=True, where=~is_one) + (is_one.sum(axes, keepdims=True) - 1)
     # A kernel may shift by another amount, or by none, and so round other exponentials and another sum.
-    return result.loosened(np.abs(shift) * (4 * arithmetic().unit) + 2 * storage_unit())
+    room = np.abs(shift) * (4 * arithmetic().unit) + 2 * storage_unit()
+    return shift, Approx(np.log1p(excess), result.worst + room)
+
+
+def _log_sum_exp(x: Array, axes: Axes, dtype: DType) -> Approx:
+    shift, rest = shifted_log_sum_exp(x, axes)
+    result = rest + shift
+    if not np.isnan(result.value).any():
+        return result
+    # The max may skip NaN, and a kernel has nothing more to compute once that is infinite.
+    largest = np.fmax.reduce(x, axes, keepdims=True)
+    return either(result, np.where(np.isinf(largest), largest, result.value))
 
 
 def _through_floats(reduce: Reduce) -> Reduce:
@@ -218,13 +248,13 @@ _TERMS = {"*": with_headroom(reduced_length)}
 _SQUARED_TERMS = {"*": with_headroom(reduced_length, factors=2)}
 
 OPERATORS = [
-    reduction("ReduceSum", _sum, data=_TERMS),
-    reduction("ReduceMean", _mean, data=_TERMS),
+    reduction("ReduceSum", _summing(_sum), data=_TERMS),
+    reduction("ReduceMean", _summing(_mean), data=_TERMS),
     reduction("ReduceL1", _sum_of(np.abs), data=_TERMS),
     reduction("ReduceSumSquare", _sum_square, data=_SQUARED_TERMS),
     reduction("ReduceL2", _through_floats(_l2), data=_SQUARED_TERMS),
-    reduction("ReduceLogSum", _through_floats(_log_sum), data={"*": _positive_terms}),
-    reduction("ReduceLogSumExp", _through_floats(log_sum_exp), data={"*": _logits}),
+    reduction("ReduceLogSum", _summing(_through_floats(_log_sum)), data={"*": _positive_terms}),
+    reduction("ReduceLogSumExp", _through_floats(_log_sum_exp), data={"*": _logits}),
     reduction("ReduceProd", _product, data={"*": _factors}),
     reduction("ReduceMax", _extreme(np.maximum)),
     reduction("ReduceMin", _extreme(np.minimum)),

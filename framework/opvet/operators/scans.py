@@ -13,7 +13,7 @@ from opvet.core.operator import Operator
 from opvet.core.sums import Terms, accumulated
 from opvet.core.tiles import Tiles
 from opvet.operators.common import checked_axis, require_shape, with_headroom
-from opvet.operators.reduction import lanes
+from opvet.operators.reduction import lanes, or_opposite_overflow
 
 
 def _running_sums(x: Array) -> Approx:
@@ -29,7 +29,7 @@ def _running_sums(x: Array) -> Approx:
         lambda: [np.fmax.accumulate(np.abs(sums), -1)],
     )
     # Neighbours share most of their terms and so their errors, which therefore do not average out as noise does.
-    return Approx(sums, accumulated(terms).worst)
+    return or_opposite_overflow(Approx(sums, accumulated(terms).worst), x, lambda sizes: sizes.cumsum(-1))
 
 
 def cumulative_sum(case: Case, x: Array, given: Array) -> Tiles:
