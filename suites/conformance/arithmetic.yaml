@@ -143,7 +143,7 @@ tests:
     dtype: [float32, float64, float16, bfloat16, int32, int64]
     matrix:
       exponent: [float32, float64, float16, int32, int64]
-      b: [[131], [2, 1]]
+      b: [[131], [67, 1]]
     inputs: {X: [131], Y: {shape: $b, dtype: $exponent}}
 
   - name: pow-usual-exponents

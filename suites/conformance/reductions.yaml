@@ -149,7 +149,7 @@ tests:
     op: $op
     dtype: bool
     matrix:
-      side: [{op: ReduceMax, zeros: 0.95}, {op: ReduceMin, zeros: 0.05}]
+      side: [{op: ReduceMax, zeros: 0.96}, {op: ReduceMin, zeros: 0.03}]
       axes: [[0], [1], [2], [0, 1]]
     inputs: [{shape: [3, 5, 35], data: {constant: true, sparse: $zeros}}, {values: $axes}]
 
@@ -157,7 +157,7 @@ tests:
     op: $op
     dtype: [int32, int64]
     matrix: {op: *all, axis: [0, 1]}
-    inputs: [{shape: [7, 9], data: {integers: [1, 9]}}, {values: [$axis]}]
+    inputs: [{shape: [9, 9, 17], data: {integers: [1, 9]}}, {values: [$axis]}]
 
   - name: reduceprod-large-integers
     op: ReduceProd
