@@ -112,7 +112,7 @@ tests:
     dtype: float32
     matrix: {like: [float8_e4m3fn, float8_e5m2], saturate: [0, 1]}
     inputs:
-      input: {shape: [131], data: {log_uniform: [1, 1e6], signed: true, special: [.nan, .inf, -.inf, 470, 62000]}}
+      input: {shape: [131], data: {log_uniform: [1, 1e6], signed: true, special: [.nan, .inf, -.inf, 485, 62000]}}
       target_type: {shape: [1], dtype: $like}
     attrs: {saturate: $saturate}
 
