@@ -77,6 +77,13 @@ tests:
     inputs: [{shape: [3, n], data: $values}, {values: [$k]}]
     attrs: {largest: $largest}
 
+  - name: topk-unsorted
+    op: TopK
+    dtype: [float32, int64]
+    matrix: {k: [2, 9, 100, 257], largest: [0, 1]}
+    inputs: [{shape: [5, 257], data: {integers: [-99, 99]}}, {values: [$k]}]
+    attrs: {sorted: 0, largest: $largest}
+
   - name: topk-axes
     op: TopK
     dtype: [float32, float64, float16, int8, uint8, int32, int64]

@@ -247,6 +247,20 @@ def test_top_k_breaks_ties_by_the_lower_index(largest):
 
 
 @pytest.mark.parametrize(
+    ("values", "indices", "passes"),
+    [
+        ([9, 7, 7], [1, 0, 3], True),
+        ([7, 7, 9], [3, 0, 1], True),
+        ([7, 9, 7], [1, 0, 3], False),
+        ([9, 7, 7], [1, 0, 0], False),
+        ([9, 7, 2], [1, 0, 2], False),
+    ],
+)
+def test_an_unsorted_top_k_may_give_its_pairs_in_any_order(values, indices, passes):
+    assert accepts_values("TopK", [[7, 9, 2, 7], [3]], values, indices, attrs={"sorted": 0}) == passes
+
+
+@pytest.mark.parametrize(
     ("test", "message"),
     [
         ({"op": "ReduceSum", "inputs": [[2, 3], {"values": [1, -1]}]}, "repeat an axis"),
@@ -255,6 +269,7 @@ def test_top_k_breaks_ties_by_the_lower_index(largest):
         ({"op": "TopK", "inputs": [[3], {"values": [4]}]}, "k must be from 0"),
         ({"op": "CumSum", "inputs": [[3], {"values": [0, 0]}]}, "must have shape"),
         ({"op": "SoftmaxCrossEntropyLoss", "inputs": [[3, 4], [4]]}, "labels must have shape"),
+        ({"op": "SoftmaxCrossEntropyLoss", "inputs": [[2, 4], {"values": [0, 4]}]}, "must be from 0 to 3"),
     ],
 )
 def test_invalid_cases_say_why(test, message):

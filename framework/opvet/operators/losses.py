@@ -57,6 +57,14 @@ def _shapes(case: Case, x: Tensor, labels: Tensor, weights: Tensor | None = None
     return [labels.shape if case.attrs["reduction"] == "none" else (), x.shape]
 
 
+def _check_labels(case: Case, x: Array | None, labels: Array | None, weights: Array | None = None) -> None:
+    if labels is not None:
+        classes, name = case.input(0).shape[1], case.input(1).name
+        used = labels[labels != case.attrs.get("ignore_index", np.nan)]
+        message = f"{name} must be from 0 to {classes - 1}, or ignore_index"
+        require(((used >= 0) & (used < classes)).all(), message, "inputs", name)
+
+
 def _labels(case: Case, labels: Tensor) -> Data:
     low, high = value_range(labels.dtype)
     valid, ignored = integers(0, min(case.input(0).shape[1] - 1, high)), case.attrs.get("ignore_index")
@@ -74,7 +82,14 @@ def _sample(draw: Draw) -> dict[str, Any]:
 
 def _loss(name: str, reference: Any, data: dict[str, Any]) -> Operator:
     return Operator(
-        name, reference, rounded, shapes=_shapes, data=data, choices={"reduction": _REDUCTIONS}, sample=_sample
+        name,
+        reference,
+        rounded,
+        shapes=_shapes,
+        check=_check_labels,
+        data=data,
+        choices={"reduction": _REDUCTIONS},
+        sample=_sample,
     )
 
 

@@ -12,6 +12,7 @@ from opvet.core.draw import Draw
 from opvet.core.dtypes import Array, DType, Shape
 from opvet.core.errors import require
 from opvet.core.operator import Operator
+from opvet.core.precision import widen
 from opvet.core.tiles import Tiles
 from opvet.operators.common import checked_axis, require_shape
 from opvet.operators.reduction import Axes, lanes, reduced_tiles
@@ -78,6 +79,16 @@ def top_k(case: Case, x: Array, k: Array | None = None) -> Tiles:
         yield box, [_unless_nan(result, part, axis) for result in (np.take_along_axis(part, indices, axis), indices)]
 
 
+def _in_sorted_order(case: Case, outputs: list[Array]) -> list[Array]:
+    """With `sorted: 0`, the pairs of a value and its index may come in any order."""
+    if case.attrs.get("sorted", 1):
+        return outputs
+    axis, (values, indices) = _axis(case), outputs
+    by_index = np.argsort(indices, axis)
+    order = np.take_along_axis(by_index, _ranks(case, widen(np.take_along_axis(values, by_index, axis))), axis)
+    return [np.take_along_axis(output, order, axis) for output in outputs]
+
+
 def _top_k_shapes(case: Case, x: Tensor, given: Array | None = None) -> list[Shape]:
     axis, path = _axis(case), ("attrs", "k") if given is None else ("inputs", "K")
     if given is not None:
@@ -92,7 +103,7 @@ def _sample_top_k(draw: Draw) -> dict[str, Any]:
     k = draw.size(1, x["shape"][axis])
     if draw.opset < 10:
         return {"inputs": [x], "attrs": {"axis": axis, "k": k}}
-    order = {"largest": draw.pick(_FLAG)} if draw.opset >= 11 else {}
+    order = {"largest": draw.pick(_FLAG), "sorted": draw.pick(_FLAG)} if draw.opset >= 11 else {}
     return {"inputs": [x, {"values": [k]}], "attrs": {"axis": axis, **order}}
 
 
@@ -105,6 +116,7 @@ OPERATORS = [
         rounded,
         shapes=_top_k_shapes,
         static=("K",),
+        reorder=_in_sorted_order,
         choices={"largest": _FLAG, "sorted": _FLAG},
         sample=_sample_top_k,
     ),

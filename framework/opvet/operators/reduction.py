@@ -199,7 +199,9 @@ def _product(x: Array, axes: Axes, dtype: DType) -> Approx:
     sizes = np.where(np.isfinite(x) & (x != 0), np.abs(x), 1)
     highest, lowest = (limit(sizes, 1).prod(axes, keepdims=True) for limit in (np.maximum, np.minimum))
     may_overflow, may_vanish = highest > registers.largest, lowest < registers.smallest_normal
-    bound = np.abs(value) * (_length(x, axes) * registers.unit)
+    declared = arithmetic().declared.accumulate
+    unit = registers.unit if declared is None else max(registers.unit, float_format(declared).unit)
+    bound = np.abs(value) * (_length(x, axes) * unit)
     result = Approx(value, bound + np.where(may_vanish, highest * registers.smallest_normal, 0))
     if not (may_overflow | may_vanish).any():
         return result
