@@ -34,11 +34,25 @@ _FIRST_OPSET = {"none": 11, "add": 16, "mul": 16, "max": 18, "min": 18}
 
 def scattered(rows: Array, targets: Array, updates: Array, reduction: str) -> Approx:
     """`rows`, after each row of `updates` has met the one that `targets` names, in any order."""
-    counts = np.bincount(targets, minlength=len(rows))[:, None]
     if reduction == "none":
         result = rows.copy()
         result[targets] = updates
-        return unspecified(result, counts > 1)
+        return unspecified(result, np.bincount(targets, minlength=len(rows))[:, None] > 1)
+    touched, among_touched = np.unique(targets, return_inverse=True)
+    part = _reduced(rows[touched], among_touched, updates, reduction)
+
+    def embedded(values: Any, rest: Array) -> Array:
+        rest[touched] = values
+        return rest
+
+    value, *others = (embedded(each, rows.astype(part.value.dtype)) for each in (part.value, *part.others))
+    whole = either(Approx(value, embedded(part.bound, np.zeros(rows.shape)) if np.any(part.bound) else 0.0), *others)
+    return whole if part.free is None else unspecified(whole, embedded(part.free, np.zeros(rows.shape, bool)))
+
+
+def _reduced(rows: Array, targets: Array, updates: Array, reduction: str) -> Approx:
+    """Every row is the target of at least one update."""
+    counts = np.bincount(targets, minlength=len(rows))[:, None]
 
     def combined(start: Array, values: Array) -> Array:
         result = start.copy()
@@ -48,7 +62,7 @@ def scattered(rows: Array, targets: Array, updates: Array, reduction: str) -> Ap
     start, values, kind = widen(rows), widen(updates), kind_of(rows.dtype)
     value = combined(start, values)
     if kind == "bool" or reduction in ("max", "min"):
-        return unspecified(value, (value != value) & (counts > 0))
+        return unspecified(value, value != value)
     # The largest that any order could reach on the way.
     least = float(reduction == "mul")
     reach = combined(*(np.fmax(np.abs(each, dtype=arithmetic().work), least) for each in (start, values)))
@@ -57,9 +71,9 @@ def scattered(rows: Array, targets: Array, updates: Array, reduction: str) -> Ap
     # Kernels combine in the output itself, so every step but the last rounds to its type.
     form = float_format(arithmetic().storage)
     size = np.abs(value) if reduction == "mul" else reach
-    bound = size * np.expm1(np.maximum(counts - 1, 0) * form.unit) * (1 + 2 * form.unit)
+    bound = size * np.expm1((counts - 1) * form.unit) * (1 + 2 * form.unit)
     underflow = max(float_format(arithmetic().registers).smallest_normal, form.smallest_subnormal)
-    bound += np.where(counts > 0, (counts + 1) * underflow * (reach if reduction == "mul" else 1), 0)
+    bound += (counts + 1) * underflow * (reach if reduction == "mul" else 1)
     return unspecified(Approx(value, np.where(np.isfinite(bound), bound, 0)), (counts > 1) & (reach > form.largest))
 
 
