@@ -61,11 +61,11 @@ def read(reading: Reading) -> Iterator[Entry]:
 def _load(path: Path) -> onnx.ModelProto:
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
-        is_model = model.HasField("graph") and model.opset_import
+        is_model = model.HasField("graph") and model.opset_import and _names_are_text(model.graph)
     except DecodeError:
         is_model = False
     if not is_model:
-        raise SuiteError([Mistake(str(path), "is not an ONNX model, or is cut short")])
+        raise SuiteError([Mistake(str(path), "is not an ONNX model, or is damaged")])
     if not model.functions:
         return model
     from onnx.inliner import inline_local_functions
@@ -74,6 +74,18 @@ def _load(path: Path) -> onnx.ModelProto:
         return inline_local_functions(model)
     except (RuntimeError, onnx.checker.ValidationError) as error:
         raise SuiteError([Mistake(str(path), f"its functions cannot be inlined: {error}")]) from None
+
+
+def _names_are_text(graph: onnx.GraphProto) -> bool:
+    """protobuf hands over as bytes what is not UTF-8."""
+    names = [
+        dim.dim_param
+        for info in (*graph.input, *graph.value_info, *graph.output)
+        for dim in info.type.tensor_type.shape.dim
+    ]
+    for node in graph.node:
+        names += [node.name, node.op_type, node.domain, *node.output, *(each.name for each in node.attribute)]
+    return all(isinstance(name, str) for name in names)
 
 
 def _fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:

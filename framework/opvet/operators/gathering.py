@@ -10,7 +10,7 @@ from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers
 from opvet.core.draw import Draw
 from opvet.core.dtypes import Array, Shape, value_range
-from opvet.core.errors import require
+from opvet.core.errors import InvalidCase, require
 from opvet.operators.common import checked_axis
 from opvet.operators.moves import Test, has_attribute, movement, replaced, require_rank, signed
 
@@ -31,12 +31,8 @@ def check_indices(case: Case, x: Array | None, indices: Array | None, *others: A
     sizes = np.array(indexed_sizes(case), np.int64)
     if indices is not None and (outside := (indices < -sizes) | (indices >= sizes)).any():
         lengths = " and ".join(map(str, sizes))
-        require(
-            False,
-            f"index {indices[outside.reshape(indices.shape)][0]} is outside a length of {lengths}",
-            "inputs",
-            "indices",
-        )
+        message = f"index {indices[outside.reshape(indices.shape)][0]} is outside a length of {lengths}"
+        raise InvalidCase(message, "inputs", "indices")
 
 
 def from_the_front(case: Case, indices: Array) -> Array:
