@@ -69,7 +69,7 @@ tests:
     op: Conv
     dtype: [float16, float64, bfloat16]
     matrix: {window: *windows}
-    inputs: {X: "[1, 6] + x", W: "[10, 3] + k", B: [10]}
+    inputs: {X: "[2, 14] + x", W: "[10, 7] + k", B: [10]}
     attrs: {strides: $s, dilations: $d, pads: $p, group: 2}
 
   - name: conv-long-sums

@@ -14,7 +14,7 @@ tests:
   - name: matmul-broadcast
     description: Vectors, batches and empty axes. With k = 0 the result is zeros.
     op: MatMul
-    dtype: [float32, float64, int32]
+    dtype: [float32, float16, float64, bfloat16, int32]
     matrix:
       operands:
         - {a: [9], b: [9]}
@@ -94,9 +94,9 @@ tests:
 
   - name: gemm-types
     op: Gemm
-    dtype: [float16, bfloat16, int32, int64]
+    dtype: [float16, float64, bfloat16, int32, int64]
     matrix: {k: [9, 2053]}
-    inputs: [[5, k], [7, k], [7]]
+    inputs: [[5, k], [11, k], [11]]
     attrs: {transB: 1, alpha: 2.0, beta: 3.0}
 
   - name: einsum-equations

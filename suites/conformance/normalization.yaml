@@ -29,7 +29,7 @@ tests:
   - name: layernorm-constant-rows
     description: The variance is zero, so only the bias is left.
     op: LayerNormalization
-    dtype: [float32, float16]
+    dtype: [float32, float16, float64, bfloat16]
     matrix: {value: [0, 0.1, -3], n: [1, 7, 64]}
     inputs: {X: {shape: [2, n], data: {constant: $value}}, Scale: [n], B: [n]}
 

@@ -4,7 +4,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from neural_support import assert_matches, passes, refusal, torch, torch_conv
+from neural_support import assert_matches, passes, refusal, torch_conv
 from opvet.core.dtypes import DTYPES, is_float, value_range
 from support import OPERATORS, evaluate, inputs_of, job_of, sampled_jobs
 

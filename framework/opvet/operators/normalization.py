@@ -34,17 +34,21 @@ def inverse_root(x: Operand) -> Approx:
     return function(lambda values: 1 / np.sqrt(values), x, ulps=4)
 
 
-def standardised(x: Array, axes: tuple[int, ...], epsilon: float) -> Standardised:
-    """(x − mean) / √(variance + epsilon), as two passes or Welford's updates would compute it."""
-    centre = mean(x, axes, keepdims=True)
-    deviations = x - centre
+def standardised(x: Array, axes: tuple[int, ...], epsilon: float, *, is_stashed: bool = True) -> Standardised:
+    """(x − mean) / √(variance + epsilon), as two passes or Welford's updates would compute it.
+
+    Where no `stash_type` forbids it, a kernel may store the statistics in the tensors' type, as PyTorch does.
+    """
+    held = approx if is_stashed else stored_in_range
+    centre = held(mean(x, axes, keepdims=True))
+    deviations = held(x - centre)
     variance = mean(deviations.value * deviations.value, axes, keepdims=True)
     # Every element is centred on the same slightly wrong mean, which reaches the variance only squared.
     # Welford's running mean differs for each, so it adds a first-order part that averages out.
     length = math.prod(x.shape[axis] for axis in axes)
     first_order = 2 * np.sqrt(variance.value) * centre.worst / math.sqrt(max(length, 1))
     variance = variance.loosened(centre.worst**2 + first_order + 3 * arithmetic().unit * variance.value)
-    inverse = inverse_root(variance + epsilon)
+    inverse = held(inverse_root(held(variance) + epsilon))
     return Standardised(deviations * inverse, centre, inverse, variance)
 
 
@@ -94,7 +98,8 @@ def group_normalization(case: Case, x: Array, scale: Array, bias: Array) -> Tile
         box = batch, slice(cut.start * width, cut.stop * width)
         part = widen(x[box])
         with narrowed_to(stash_type(case)):
-            values = standardised(part.reshape(len(part), -1, width, pixels), (2, 3), case.attrs["epsilon"]).values
+            grouped = part.reshape(len(part), -1, width, pixels)
+            values = standardised(grouped, (2, 3), case.attrs["epsilon"], is_stashed="stash_type" in case.attrs).values
         yield box, scaled_and_shifted(values, scale[cut], bias[cut]).moved(methodcaller("reshape", part.shape))
 
 
@@ -105,7 +110,7 @@ def batch_normalization(case: Case, x: Array, *per_channel: Array) -> Tiles:
         return
     scale, bias, *running = parameters
     axes = tuple(axis for axis in range(x.ndim) if axis != 1)
-    batch = standardised(widen(x), axes, case.attrs["epsilon"])
+    batch = standardised(widen(x), axes, case.attrs["epsilon"], is_stashed=False)
     momentum = factor(case.attrs["momentum"])
     updated = (
         ((old * momentum).stored() + (stored_in_range(new) * (1 - momentum).stored()).stored()).moved(np.ravel)
