@@ -38,7 +38,7 @@ tests:
       mask: [[5, 9], [4, 5, 9], [2, 1, 5, 9], [1, 4, 5, 9], [2, 4, 5, 9], [2, 1, 1, 9]]
       kind:
         - {label: bool, type: bool, values: null}
-        - {label: mostly_false, type: bool, values: {choice: [0, 0, 0, 0, 1]}}
+        - {label: mostly_false, type: bool, values: {choice: [0, 0, 0, 1], special: [1], special_share: 0.1}}
         - {label: added, type: $dtype, values: null}
         - {label: neg_inf, type: $dtype, values: {uniform: [-1, 1], special: [-.inf], special_share: 0.7}}
       causal: [0, 1]

@@ -195,6 +195,14 @@ tests:
     inputs: [[2, c, 3, 5]]
     attrs: {size: $size, alpha: $alpha, beta: $beta, bias: $bias}
 
+  - name: lrn-special
+    description: A NaN or an infinity reaches only the windows that hold it.
+    op: LRN
+    matrix: {value: [.nan, .inf]}
+    inputs: [[1, 17, 3, 5]]
+    data: {special: [$value], special_share: 0.02}
+    attrs: {size: 3}
+
   - name: lrn-ranks
     op: LRN
     dtype: [float32, float16]

@@ -72,6 +72,13 @@ tests:
       opset: [10, 13, 19, 21]
     inputs: [[3, 11], [], []]
 
+  - name: quantize-one-block
+    description: The scale has a single value, yet is blocked.
+    op: $op
+    matrix: {op: [{label: Quantize, op: QuantizeLinear}, {label: Dequantize, op: DequantizeLinear}]}
+    inputs: [[13], [1], [1]]
+    attrs: {axis: 0, block_size: 16}
+
   - name: dequantize-granularity
     op: DequantizeLinear
     dtype: *levels

@@ -143,6 +143,12 @@ def test_rms_norm_may_not_square_in_float16():
     assert not passes(lambda x, scale: x / np.sqrt((x * x).mean(-1, keepdims=True)) * scale, **test)
 
 
+def test_squares_beyond_float32_leave_only_their_own_row_open():
+    test = {"op": "LayerNormalization", "inputs": [{"values": [[3e38, -3e38], [1, 3]]}, {"values": [1, 1]}]}
+    assert passes(lambda x, scale: standardise(x), **test)
+    assert not passes(lambda x, scale: np.zeros_like(x), **test)
+
+
 def test_a_mask_of_the_lowest_float16_earns_no_room():
     test = {"op": "Softmax", "dtype": "float16", "inputs": [{"values": [[30, 29, -65504]]}]}
     assert passes(lambda x: [[0.7311, 0.2689, 0]], **test)

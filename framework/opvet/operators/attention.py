@@ -219,15 +219,15 @@ def _attend(case: Case, q: Array, k: Array, v: Array, bias: Array | None, repeat
         shares, normaliser_error = _shares(stored_in_range(logits) if precision.itemsize == 2 else logits)
         y = _mixed(shares.moved(by_key_head), by_key_head(normaliser_error), v, repeats).moved(by_head)
 
-    # Beside +inf the shift by the largest gives NaN, and kernels that skip masked keys never meet theirs.
-    is_open = (logits.value == np.inf).any(-1, keepdims=True) if np.isnan(y.value).any() else False
-    if bias is not None and (np.isnan(y.value).any() or np.isnan(normaliser_error).any()):
-        is_open = is_open | np.atleast_1d(bias == -np.inf).any(-1, keepdims=True)
+    # ONNX holds the scores in the tensors' type, and says nothing of a row whose scores overflow it.
+    overflows = np.abs(scores.value).max(-1, keepdims=True, initial=0) > float_format(arithmetic().storage).largest
+    # Kernels that skip masked keys never meet a NaN there.
+    skips = False if bias is None else np.atleast_1d(bias == -np.inf).any(-1, keepdims=True)
     stage = (scores, capped, logits, shares)[case.attrs["qk_matmul_output_mode"]]
     if stage is shares and len(case.outputs) > 1:
         common = normaliser_error + shares.bound.sum(-1, keepdims=True)
-        stage = unspecified(shares.loosened(shares.value * common), is_open & np.isnan(shares.value))
-    return unspecified(y, is_open & np.isnan(y.value)), stage
+        stage = unspecified(shares.loosened(shares.value * common), overflows | skips & np.isnan(shares.value))
+    return unspecified(y, overflows | skips & np.isnan(y.value)), stage
 
 
 def _scores(q: Array, keys: Array, scale: float) -> Approx:

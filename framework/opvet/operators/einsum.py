@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opvet.core.allowance import rounded
-from opvet.core.approx import Approx, approx, integer_result
+from opvet.core.approx import Approx, approx, integer_result, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data
 from opvet.core.draw import Draw
@@ -107,6 +107,8 @@ def einsum(case: Case, *operands: Array) -> Tiles:
             # A kernel may take the steps in any order and store each, which costs a rounding of every term.
             roundings = (_steps(distinct, output) - 1) * float_format(arithmetic().storage).unit
             result = result.loosened(roundings * contracted(*map(np.abs, parts)).value)
+            # The order also decides between an infinity and NaN.
+            result = unspecified(result, np.isinf(result.value))
         yield box, result
 
 

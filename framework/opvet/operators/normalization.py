@@ -12,7 +12,7 @@ from opvet.core.approx import Approx, Operand, approx, factor, function, unspeci
 from opvet.core.case import Case, Tensor
 from opvet.core.data import log_uniform, uniform
 from opvet.core.draw import Draw
-from opvet.core.dtypes import FLOAT32, FLOAT64, Array, DType, Shape
+from opvet.core.dtypes import FLOAT32, FLOAT64, Array, DType, Shape, float_format
 from opvet.core.errors import require
 from opvet.core.operator import Operator
 from opvet.core.precision import arithmetic, widen
@@ -28,10 +28,24 @@ class Standardised(NamedTuple):
     mean: Approx
     inverse_deviation: Approx
     variance: Approx
+    overflows: Array
+
+    @property
+    def lacks_statistics(self) -> Array:
+        """An empty row has none, and Welford's updates turn an infinite mean into NaN."""
+        return self.overflows | np.isinf(self.mean.value) | (self.values.value.size == 0)
 
 
 def inverse_root(x: Operand) -> Approx:
     return function(lambda values: 1 / np.sqrt(values), x, ulps=4)
+
+
+def _overflows(x: Array, axes: tuple[int, ...]) -> Array:
+    """The rows of finite values whose squares are too much even for the registers. Any kernel may lose those."""
+    if not arithmetic().thorough:
+        return np.zeros((), bool)
+    squares = np.square(x).sum(axes, keepdims=True)
+    return np.asarray(np.isfinite(squares) & (squares > float_format(arithmetic().registers).largest))
 
 
 def standardised(x: Array, axes: tuple[int, ...], epsilon: float, *, is_stashed: bool = True) -> Standardised:
@@ -49,7 +63,7 @@ def standardised(x: Array, axes: tuple[int, ...], epsilon: float, *, is_stashed:
     first_order = 2 * np.sqrt(variance.value) * centre.worst / math.sqrt(max(length, 1))
     variance = variance.loosened(centre.worst**2 + first_order + 3 * arithmetic().unit * variance.value)
     inverse = held(inverse_root(held(variance) + epsilon))
-    return Standardised(deviations * inverse, centre, inverse, variance)
+    return Standardised(deviations * inverse, centre, inverse, variance, _overflows(x, axes))
 
 
 def scaled_and_shifted(values: Approx, scale: Operand, bias: Operand | None) -> Approx:
@@ -71,8 +85,8 @@ def layer_normalization(case: Case, x: Array, scale: Array, bias: Array | None =
     axes = tuple(range(_first_axis(case), x.ndim))
     with narrowed_to(stash_type(case)):
         rows = standardised(x, axes, case.attrs["epsilon"])
-    statistics = (unspecified(part, x.size == 0) for part in (rows.mean, rows.inverse_deviation))
-    return scaled_and_shifted(rows.values, scale, bias), *statistics
+    statistics = (unspecified(each, rows.lacks_statistics) for each in (rows.mean, rows.inverse_deviation))
+    return unspecified(scaled_and_shifted(rows.values, scale, bias), rows.overflows), *statistics
 
 
 @tiled(_first_axis)
@@ -82,7 +96,8 @@ def rms_normalization(case: Case, x: Array, scale: Array) -> Approx:
         mean_square = mean(x * x, axes, keepdims=True)
         mean_square = mean_square.loosened(3 * arithmetic().unit * mean_square.value)
         values = x * inverse_root(mean_square + case.attrs["epsilon"])
-    return scaled_and_shifted(values, scale, None)
+        overflows = _overflows(x, axes)
+    return unspecified(scaled_and_shifted(values, scale, None), overflows)
 
 
 def group_normalization(case: Case, x: Array, scale: Array, bias: Array) -> Tiles:
@@ -99,8 +114,9 @@ def group_normalization(case: Case, x: Array, scale: Array, bias: Array) -> Tile
         part = widen(x[box])
         with narrowed_to(stash_type(case)):
             grouped = part.reshape(len(part), -1, width, pixels)
-            values = standardised(grouped, (2, 3), case.attrs["epsilon"], is_stashed="stash_type" in case.attrs).values
-        yield box, scaled_and_shifted(values, scale[cut], bias[cut]).moved(methodcaller("reshape", part.shape))
+            rows = standardised(grouped, (2, 3), case.attrs["epsilon"], is_stashed="stash_type" in case.attrs)
+        result = unspecified(scaled_and_shifted(rows.values, scale[cut], bias[cut]), rows.overflows)
+        yield box, result.moved(methodcaller("reshape", part.shape))
 
 
 def batch_normalization(case: Case, x: Array, *per_channel: Array) -> Tiles:
@@ -116,7 +132,8 @@ def batch_normalization(case: Case, x: Array, *per_channel: Array) -> Tiles:
         ((old * momentum).stored() + (stored_in_range(new) * (1 - momentum).stored()).stored()).moved(np.ravel)
         for old, new in zip(running, (batch.mean, batch.variance), strict=True)
     )
-    yield (), (scaled_and_shifted(batch.values, scale, bias), *(unspecified(each, not x.size) for each in updated))
+    y = unspecified(scaled_and_shifted(batch.values, scale, bias), batch.overflows)
+    yield (), (y, *(unspecified(each, batch.lacks_statistics.ravel()) for each in updated))
 
 
 def _with_given_statistics(
