@@ -41,6 +41,16 @@ def passes(kernel, **test):
     return judge(expectation, outputs, [AUTO] * len(outputs), explains=False).passed
 
 
+def assert_every_tile_is_judged(compute, error, **test):
+    """On a large float32 case: the reference is right, PyTorch passes, and one late wrong element fails."""
+    job = job_of(**test)
+    assert_matches([job], compute, 1e-6)
+    y = compute(job.case, *map(torch.from_numpy, inputs_of(job))).numpy().copy()
+    assert passes(lambda *arrays: y, **test)
+    y.flat[-7] += error
+    assert not passes(lambda *arrays: y, **test)
+
+
 def refusal(**test):
     """Why a test is not valid."""
     with pytest.raises((Invalid, InvalidCase)) as caught:

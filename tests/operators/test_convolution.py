@@ -3,7 +3,15 @@ import itertools
 import numpy as np
 import pytest
 
-from neural_support import assert_matches, padded, passes, refusal, tensors, torch, torch_conv
+from neural_support import (
+    assert_every_tile_is_judged,
+    assert_matches,
+    padded,
+    refusal,
+    tensors,
+    torch,
+    torch_conv,
+)
 from support import OPERATORS, evaluate, inputs_of, job_of, sampled_jobs
 
 
@@ -54,16 +62,7 @@ def test_conv_transpose_crops_to_output_shape(mode, size):
 )
 def test_large_convolutions_are_right_in_every_tile(op, inputs, attrs):
     compute = torch_conv if op == "Conv" else torch_conv_transpose
-    job = job_of(op=op, inputs=inputs, attrs=attrs)
-    assert_matches([job], compute, 1e-6)
-
-    def kernel(*arrays, error=0):
-        y = compute(job.case, *map(torch.from_numpy, arrays)).numpy().copy()
-        y.flat[-7] += error
-        return y
-
-    assert passes(kernel, op=op, inputs=inputs, attrs=attrs)
-    assert not passes(lambda *arrays: kernel(*arrays, error=0.01), op=op, inputs=inputs, attrs=attrs)
+    assert_every_tile_is_judged(compute, 0.01, op=op, inputs=inputs, attrs=attrs)
 
 
 def test_conv_integer_matches_pytorch():

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from neural_support import assert_matches, passes, refusal, torch
+from neural_support import assert_every_tile_is_judged, assert_matches, passes, refusal, torch
 from support import OPERATORS, evaluate, inputs_of, job_of, sampled_jobs
 
 
@@ -37,16 +37,7 @@ def test_gemm_takes_other_ranks_from_opset_29(a, flip):
     ],
 )
 def test_large_products_are_right_in_every_tile(op, inputs, attrs, compute):
-    job = job_of(op=op, inputs=inputs, attrs=attrs)
-    assert_matches([job], compute, 1e-6)
-
-    def kernel(*arrays, error=0):
-        y = compute(job.case, *map(torch.from_numpy, arrays)).numpy().copy()
-        y.flat[-7] += error
-        return y
-
-    assert passes(kernel, op=op, inputs=inputs, attrs=attrs)
-    assert not passes(lambda *arrays: kernel(*arrays, error=0.002), op=op, inputs=inputs, attrs=attrs)
+    assert_every_tile_is_judged(compute, 0.002, op=op, inputs=inputs, attrs=attrs)
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64", "uint64"])
