@@ -163,6 +163,8 @@ def test_rotary_embedding_matches_pytorch():
         ("Attention", [[1, 2, 2, 8], [1, 2, 2, 4], [1, 2, 2, 8]], "head size"),
         ("Attention", [*[[1, 2, 2, 8]] * 3, [2, 3]], "does not broadcast"),
         ("Attention", [*[[1, 2, 2, 8]] * 3, None, [1, 2, 2, 8]], "go together"),
+        ("Attention", [*[[1, 2, 2, 8]] * 3, None, None, None, {"values": [3]}], "between 0 and 2"),
+        ("RotaryEmbedding", [[1, 2, 1, 8], [9, 4], [9, 4], {"values": [[9]]}], "between 0 and 8"),
         ("RotaryEmbedding", [[1, 2, 3, 7], [1, 3, 3], [1, 3, 3]], "even number"),
         ("RotaryEmbedding", [[1, 2, 3, 8], [9, 4], [9, 4]], "cos_cache must have shape [1, 3, 4]"),
     ],

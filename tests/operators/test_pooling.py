@@ -111,6 +111,7 @@ def test_an_lp_norm_may_not_overflow_on_the_way():
         ("GlobalMaxPool", [[2, 3]], {}, "at least one more"),
         ("GlobalAveragePool", [[2, 3, 0]], {}, "no pixels"),
         ("LpPool", [[1, 1, 4]], {"kernel_shape": [2], "p": 0}, "p must be"),
+        ("MaxUnpool", [[1, 1, 1], {"values": [[[2]]]}], {"kernel_shape": [2]}, "between 0 and 1"),
         ("MaxUnpool", [[1, 1, 4], [1, 1, 3]], {"kernel_shape": [2]}, "I must have shape"),
         ("MaxUnpool", [[1, 1, 4], [1, 1, 4], {"values": [8]}], {"kernel_shape": [2]}, "needs 3 sizes"),
     ],

@@ -20,7 +20,7 @@ from opvet.core.signature import DTYPE_OF_ONNX_TYPE, ONNX_TYPES
 from opvet.core.sums import dot, total
 from opvet.core.tiles import Box, Tiles, boxes, part_of
 from opvet.operators.common import require_broadcasts_to, require_shape
-from opvet.operators.intermediates import narrowed_to, stored_in_range
+from opvet.operators.intermediates import narrowed_to
 from opvet.operators.softmax import shifted
 
 _SCORES_PER_TILE = 1 << 16
@@ -213,10 +213,10 @@ def _attend(case: Case, q: Array, k: Array, v: Array, bias: Array | None, repeat
     capped, cap = scores, factor(case.attrs["softcap"])
     if cap.value:
         capped = (function(np.tanh, (scores / cap).stored(), floor=4).stored() * cap).stored()
-    logits = capped if bias is None else stored_in_range(capped + bias)
+    logits = capped if bias is None else (capped + bias).stored()
     precision = DTYPE_OF_ONNX_TYPE.get(case.attrs.get("softmax_precision", 0), FLOAT64)
     with narrowed_to(precision, case.input(2).dtype):
-        shares, normaliser_error = _shares(stored_in_range(logits) if precision.itemsize == 2 else logits)
+        shares, normaliser_error = _shares(logits.stored() if precision.itemsize == 2 else logits)
         y = _mixed(shares.moved(by_key_head), by_key_head(normaliser_error), v, repeats).moved(by_head)
 
     # ONNX holds the scores in the tensors' type, and says nothing of a row whose scores overflow it.
@@ -240,7 +240,7 @@ def _scores(q: Array, keys: Array, scale: float) -> Approx:
     # That root is a float32 even in a float64 case.
     root = math.sqrt(abs(scale))
     gain_error = 0 if float(np.float32(root)) == root else 2 * unit + 4 * float_format(FLOAT32).unit
-    return stored_in_range(scores.loosened(4 * unit * terms + gain_error * np.abs(scores.value)))
+    return scores.loosened(4 * unit * terms + gain_error * np.abs(scores.value)).stored()
 
 
 def _shares(logits: Approx) -> tuple[Approx, Array]:
@@ -279,9 +279,20 @@ def _mask_data(case: Case, mask: Tensor) -> Data:
     return uniform(-3, 3) if is_float(mask.dtype) else integers(0, 3)
 
 
-def _valid_keys_data(case: Case, tensor: Tensor) -> Data:
+def _most_valid_keys(case: Case) -> int:
     mask = _optional(case, 3)
-    most = min((sizes_of(case).keys, *(mask.shape[-1:] if mask else ())))
+    return min((sizes_of(case).keys, *(mask.shape[-1:] if mask else ())))
+
+
+def _check_valid_keys(case: Case, *literals: Array | None) -> None:
+    if len(literals) > 6 and (valid := literals[6]) is not None:
+        most = _most_valid_keys(case)
+        message = f"nonpad_kv_seqlen must lie between 0 and {most}"
+        require(((valid >= 0) & (valid <= most)).all(), message, "inputs", "nonpad_kv_seqlen")
+
+
+def _valid_keys_data(case: Case, tensor: Tensor) -> Data:
+    most = _most_valid_keys(case)
     return integers(math.ceil(most / 4), most)
 
 
@@ -319,6 +330,7 @@ OPERATORS = [
         attention,
         rounded,
         shapes=_shapes,
+        check=_check_valid_keys,
         # With the default scale, the scores then have a standard deviation of 1.
         data={"*": normal(0, 1), "attn_mask": _mask_data, "nonpad_kv_seqlen": _valid_keys_data},
         choices={

@@ -1,21 +1,9 @@
-"""How the steps inside an operator may be held."""
+"""The precision of the stages inside an operator."""
 
 from contextlib import AbstractContextManager
 
-import numpy as np
-
-from opvet.core.approx import Approx
 from opvet.core.dtypes import FLOAT32, FLOAT64, DType, float_format
 from opvet.core.precision import arithmetic, computing_with
-
-
-def stored_in_range(x: Approx) -> Approx:
-    """As `x.stored()`, but a value that overflows the tensors' type earns one rounding, not unlimited room."""
-    stored = x.stored()
-    if stored is not x:
-        one_rounding = x.bound + np.abs(x.value) * float_format(arithmetic().storage).unit
-        stored.bound = np.where(np.isfinite(stored.bound), stored.bound, one_rounding)
-    return stored
 
 
 def narrowed_to(*dtypes: DType) -> AbstractContextManager[None]:

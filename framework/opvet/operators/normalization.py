@@ -1,6 +1,7 @@
 """Normalisations with a learnt scale."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from operator import methodcaller
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ from opvet.core.signature import DTYPE_OF_ONNX_TYPE, ONNX_TYPES
 from opvet.core.sums import mean
 from opvet.core.tiles import TILE_ELEMENTS, Tiles, boxes, part_of, tiled
 from opvet.operators.common import checked_axis, require_broadcasts_to, require_shape
-from opvet.operators.intermediates import narrowed_to, stored_in_range
+from opvet.operators.intermediates import narrowed_to
 
 
 class Standardised(NamedTuple):
@@ -53,7 +54,7 @@ def standardised(x: Array, axes: tuple[int, ...], epsilon: float, *, is_stashed:
 
     Where no `stash_type` forbids it, a kernel may store the statistics in the tensors' type, as PyTorch does.
     """
-    held = approx if is_stashed else stored_in_range
+    held: Callable[[Approx], Approx] = approx if is_stashed else Approx.stored
     centre = held(mean(x, axes, keepdims=True))
     deviations = held(x - centre)
     variance = mean(deviations.value * deviations.value, axes, keepdims=True)
@@ -129,7 +130,7 @@ def batch_normalization(case: Case, x: Array, *per_channel: Array) -> Tiles:
     batch = standardised(widen(x), axes, case.attrs["epsilon"], is_stashed=False)
     momentum = factor(case.attrs["momentum"])
     updated = (
-        ((old * momentum).stored() + (stored_in_range(new) * (1 - momentum).stored()).stored()).moved(np.ravel)
+        ((old * momentum).stored() + (new.stored() * (1 - momentum).stored()).stored()).moved(np.ravel)
         for old, new in zip(running, (batch.mean, batch.variance), strict=True)
     )
     y = unspecified(scaled_and_shifted(batch.values, scale, bias), batch.overflows)
@@ -140,15 +141,15 @@ def _with_given_statistics(
     x: Array, scale: Array, bias: Array, centre: Array, variance: Array, *, epsilon: float
 ) -> Tiles:
     """Most kernels fold the parameters into x·gain + offset, which errs by the size of x and of the mean."""
-    inverse = stored_in_range(inverse_root((approx(variance) + epsilon).stored()))
-    gain = stored_in_range(inverse * scale)
-    offset = stored_in_range(bias - stored_in_range(centre * gain))
+    inverse = inverse_root((approx(variance) + epsilon).stored()).stored()
+    gain = (inverse * scale).stored()
+    offset = (bias - (centre * gain).stored()).stored()
     for box in boxes(x.shape, TILE_ELEMENTS):
         here = partial(part_of, box=box, rank=x.ndim)
         values = widen(x[box])
-        bound = (stored_in_range(values * gain.moved(here)) + offset.moved(here)).bound
+        bound = ((values * gain.moved(here)).stored() + offset.moved(here)).bound
         if arithmetic().thorough:
-            centred = stored_in_range(approx(values) - here(centre))
+            centred = (approx(values) - here(centre)).stored()
             bound = np.fmax(bound, scaled_and_shifted(centred * inverse.moved(here), here(scale), here(bias)).bound)
         yield box, Approx((values - here(centre)) * here(gain.value) + here(bias), bound)
 

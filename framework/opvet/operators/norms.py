@@ -16,7 +16,6 @@ from opvet.core.precision import arithmetic
 from opvet.core.sums import mean, total
 from opvet.core.tiles import tiled
 from opvet.operators.common import checked_axes, checked_axis
-from opvet.operators.intermediates import stored_in_range
 from opvet.operators.pooling import lp_norm, window_sums
 from opvet.operators.windows import Axis
 
@@ -32,8 +31,8 @@ def mean_variance_normalization(case: Case, x: Array) -> Approx:
     axes = _statistics_axes(case)
     centre = mean(x, axes, keepdims=True).stored()
     deviations = (x - centre).stored()
-    mean_square = stored_in_range(mean(stored_in_range(approx(x) * x), axes, keepdims=True))
-    variance = stored_in_range(mean_square - stored_in_range(centre * centre))
+    mean_square = mean((approx(x) * x).stored(), axes, keepdims=True).stored()
+    variance = (mean_square - (centre * centre).stored()).stored()
     variance.value = mean(deviations.value**2, axes, keepdims=True).value
     result = deviations / (function(np.sqrt, variance).stored() + case.attrs.get("epsilon", 1e-9))
     return unspecified(result, variance.worst >= variance.value)
@@ -46,7 +45,7 @@ def _norm_axis(case: Case) -> int:
 @tiled(_norm_axis)
 def lp_normalization(case: Case, x: Array) -> Approx:
     norm = lp_norm(x, case.attrs["p"], lambda powers: total(powers, (_norm_axis(case),), keepdims=True))
-    result, is_zero = x / stored_in_range(norm), norm.value == 0
+    result, is_zero = x / norm.stored(), norm.value == 0
     return Approx(np.where(is_zero, 0, result.value), np.where(is_zero, 0, result.bound))
 
 
@@ -55,10 +54,10 @@ def lrn(case: Case, x: Array) -> Approx:
     size, channels, beta = case.attrs["size"], x.shape[1], case.attrs["beta"]
     across = Axis(channels, size, 1, 1, (size - 1) // 2, size // 2, channels)
     sums = window_sums(np.moveaxis(x * x, 1, -1), [across]).moved(lambda array: np.moveaxis(array, -1, 1))
-    base = stored_in_range(sums) * (factor(case.attrs["alpha"]) / size) + case.attrs["bias"]
+    base = sums.stored() * (factor(case.attrs["alpha"]) / size) + case.attrs["bias"]
     # The usual kernel slides one running sum along the channels, which keeps the roundings of all before.
     history = np.cumsum(np.nan_to_num(base.value, posinf=0) ** 2, axis=1)
-    base = stored_in_range(base.loosened(4 * arithmetic().unit * np.sqrt(history)))
+    base = base.loosened(4 * arithmetic().unit * np.sqrt(history)).stored()
     return x * function(lambda values: values**-beta, base).stored()
 
 

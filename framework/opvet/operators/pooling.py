@@ -18,7 +18,6 @@ from opvet.core.precision import arithmetic, widen
 from opvet.core.sums import Terms, accumulated, mean, total
 from opvet.core.tiles import TILE_ELEMENTS, Tiles, boxes, tiled
 from opvet.operators.common import with_headroom
-from opvet.operators.intermediates import stored_in_range
 from opvet.operators.windows import AUTO_PAD, Axis, reduce_windows, sample_window, window_axes, windows
 
 
@@ -96,9 +95,9 @@ def average_pool(case: Case, x: Array) -> Approx:
 
 def lp_norm(x: Array, p: int, add_up: Callable[[Array], Approx]) -> Approx:
     """The p-th root of the sums that `add_up` makes of |x|ᵖ."""
-    powers = stored_in_range(function(lambda values: np.abs(values) ** p, x))
+    powers = function(lambda values: np.abs(values) ** p, x).stored()
     sums = add_up(powers.value).loosened(add_up(powers.worst).value)
-    norm = function(lambda values: values ** (x.dtype.type(1) / p), stored_in_range(sums))
+    norm = function(lambda values: values ** (x.dtype.type(1) / p), sums.stored())
     # The exponent 1/p is itself rounded.
     return norm.loosened(np.nan_to_num(np.abs(norm.value * np.log(norm.value)), posinf=0) * arithmetic().unit)
 

@@ -17,7 +17,6 @@ from opvet.core.precision import arithmetic, computing_with, widen
 from opvet.core.tiles import Tiles, part_of
 from opvet.operators.common import require_shape
 from opvet.operators.convolution import conv_integer_bias, conv_integer_shape, sample_conv_integer
-from opvet.operators.intermediates import stored_in_range
 from opvet.operators.matrix import matmul_integer, matmul_integer_shape, sample_matmul_integer
 from opvet.operators.quantization import is_power_of_two, saturated, zero_point_data
 from opvet.operators.windows import AUTO_PAD
@@ -34,7 +33,7 @@ def _requantised(case: Case, tiles: Tiles, scales: tuple[Array, Array, Array], z
     for box, sums in tiles:
         first, second, last = (widen(part_of(scale, box, output.ndim)) for scale in scales)
         with computing_with(settings):
-            multiplier = stored_in_range(stored_in_range(approx(first) * second) / last)
+            multiplier = ((approx(first) * second).stored() / last).stored()
             exact = sums.value.astype(settings.work)
             real = Approx(exact, sums.worst + np.abs(exact) * settings.unit) * multiplier
         # Scales that are powers of two lose nothing, so those ties must go to even.

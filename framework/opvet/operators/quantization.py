@@ -16,7 +16,6 @@ from opvet.core.precision import arithmetic, computing_with, widen
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE
 from opvet.core.tiles import TILE_ELEMENTS, Box, Tiles, boxes, within
 from opvet.operators.common import checked_axis, require_shape
-from opvet.operators.intermediates import stored_in_range
 
 _NEWER_TYPES = ("int16", "uint16", "int4", "uint4", "float8_e4m3fn", "float8_e5m2")
 
@@ -85,7 +84,7 @@ def _quotient(x: Array, scale: Approx) -> Approx:
     quotient = x / scale
     # Dividing by a power of two is exact however it is done, so those ties must go to even.
     quotient.bound = np.where(is_power_of_two(scale.value), 0, quotient.bound)
-    return stored_in_range(quotient)
+    return quotient.stored()
 
 
 def _converted(values: Array, dtype: DType) -> Approx:

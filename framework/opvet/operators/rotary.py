@@ -23,9 +23,6 @@ def _head_size(case: Case) -> int:
 
 
 def rotary_embedding(case: Case, x: Array, cos: Array, sin: Array, positions: Array | None = None) -> Tiles:
-    if positions is not None:
-        is_inside = (positions >= 0) & (positions < len(cos))
-        require(is_inside.all(), f"position_ids must lie between 0 and {len(cos) - 1}", "inputs", "position_ids")
     half, head_axis = cos.shape[-1], 1 if x.ndim == 4 else 2
     step, partner = (2, 1) if case.attrs["interleaved"] else (1, half)
     first, second = ((..., slice(start, start + step * half, step)) for start in (0, partner))
@@ -59,6 +56,12 @@ def _shape(case: Case, x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor | 
     return x.shape
 
 
+def _check_positions(case: Case, x: Any, cos: Any, sin: Any, positions: Array | None = None) -> None:
+    count = case.input(1).shape[0]
+    is_inside = positions is None or ((positions >= 0) & (positions < count)).all()
+    require(is_inside, f"position_ids must lie between 0 and {count - 1}", "inputs", "position_ids")
+
+
 def _positions_data(case: Case, positions: Tensor) -> Data:
     return integers(0, case.input(1).shape[0] - 1)
 
@@ -84,6 +87,7 @@ OPERATORS = [
         rotary_embedding,
         rounded,
         shapes=_shape,
+        check=_check_positions,
         data={"position_ids": _positions_data},
         choices={"interleaved": (0, 1)},
         since=23,

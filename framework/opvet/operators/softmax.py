@@ -16,7 +16,6 @@ from opvet.core.precision import arithmetic
 from opvet.core.sums import total
 from opvet.core.tiles import tiled
 from opvet.operators.common import checked_axis
-from opvet.operators.intermediates import stored_in_range
 
 
 def row_axes(case: Case) -> tuple[int, ...]:
@@ -29,12 +28,12 @@ def row_axes(case: Case) -> tuple[int, ...]:
 def shifted(logits: Operand, axes: tuple[int, ...]) -> Approx:
     """The logits less their largest. Some kernels subtract the log-sum-exp instead, which is rounded."""
     largest = approx(logits).value.max(axes, keepdims=True, initial=-np.inf)
-    return stored_in_range(logits - Approx(largest, np.abs(largest) * arithmetic().unit))
+    return (logits - Approx(largest, np.abs(largest) * arithmetic().unit)).stored()
 
 
 def probabilities(logits: Operand, axes: tuple[int, ...]) -> Approx:
     weights = function(np.exp, shifted(logits, axes)).stored()
-    return weights / stored_in_range(total(weights, axes, keepdims=True))
+    return weights / total(weights, axes, keepdims=True).stored()
 
 
 @tiled(lambda case: row_axes(case)[0])
@@ -48,7 +47,7 @@ def log_softmax(case: Case, x: Array) -> Approx:
     axes = row_axes(case)
     gaps = shifted(x, axes)
     weights = function(np.exp, gaps).stored()
-    normaliser = function(np.log, stored_in_range(total(weights, axes, keepdims=True))).stored()
+    normaliser = function(np.log, total(weights, axes, keepdims=True).stored()).stored()
     return _with_infinite_rows(gaps - normaliser, x, axes, masked=-np.inf)
 
 

@@ -20,8 +20,6 @@ from opvet.operators.windows import Axis, stated_axes
 def max_unpool(case: Case, x: Array, indices: Array, output_shape: Array | None = None) -> Approx:
     """The indices count through the whole output, as MaxPool's count through its input."""
     output, places = case.outputs[0], indices.ravel()
-    is_inside = (places >= 0) & (places < output.size)
-    require(is_inside.all(), f"I must lie between 0 and {output.size - 1}", "inputs", "I")
     result, disputed = np.zeros(output.size, x.dtype), np.zeros(output.size, bool)
     result[places] = x.ravel()
     # Where different values share an index, ONNX does not say which is kept.
@@ -43,6 +41,12 @@ def _shape(case: Case, x: Tensor, indices: Tensor, output_shape: Array | None = 
         sizes = output_shape[2:].tolist()
     require(min(sizes) > 0, f"the output would have the spatial sizes {sizes}", "inputs")
     return (*x.shape[:2], *sizes)
+
+
+def _check_indices(case: Case, x: Any, indices: Array | None, output_shape: Any = None) -> None:
+    count = case.outputs[0].size
+    is_inside = indices is None or ((indices >= 0) & (indices < count)).all()
+    require(is_inside, f"I must lie between 0 and {count - 1}", "inputs", "I")
 
 
 def _indices_data(case: Case, indices: Tensor) -> Array:
@@ -75,6 +79,7 @@ OPERATORS = [
         max_unpool,
         exact,
         shapes=_shape,
+        check=_check_indices,
         static=("output_shape",),
         data={"I": _indices_data},
         since=9,
