@@ -111,7 +111,7 @@ class _Builder:
             # An older opset may lack an attribute that is at its default here.
             if name in signature.attrs and (isinstance(value, np.ndarray) or value != signature.attrs[name].default)
         }
-        if len(outputs) > 1 and not signature.outputs[-1].variadic:
+        if (len(outputs) > 1 or signature.outputs[0].optional) and not signature.outputs[-1].variadic:
             by_name = {tensor.name: name for tensor, name in zip(case.outputs, outputs, strict=True)}
             formal = onnx_signature(case.op, case.opset).outputs
             outputs = [by_name.get(parameter_at(formal, i).name, "") for i in range(len(formal))]

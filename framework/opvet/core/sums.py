@@ -57,7 +57,7 @@ def dot(a: Operand, b: Operand, *, scale: float = 1, bias: Array | None = None, 
         matmul(left, right),
         length,
         squares,
-        lambda: matmul(np.abs(left), np.abs(right), rough=True),
+        lambda: matmul(finite_sizes(left), finite_sizes(right), rough=True),
         lambda: _running(matmul(left[..., part], right[..., part, :], rough=True) for part in _parts(length)),
     )
     result = accumulated(terms, scale, bias, gain=1.0 if spread is None else TRANSFORM_GAIN, of_products=True)
@@ -86,7 +86,7 @@ def total(x: Operand, axes: tuple[int, ...], *, keepdims: bool = False, scale: f
             leading = (slice(None),) * (axis % values.ndim)
             yield from _running(add_up(values[(*leading, part)]) for part in _parts(values.shape[axis]))
 
-    terms = Terms(add_up(values), length, add_up(values * values), lambda: add_up(np.abs(values)), partial_sums)
+    terms = Terms(add_up(values), length, add_up(values * values), lambda: add_up(finite_sizes(values)), partial_sums)
     terms = terms._replace(likeness=lambda unit: _likeness(values, axes, unit).reshape(terms.total.shape))
     result = accumulated(terms, scale)
     if np.any(x.worst):
@@ -128,7 +128,8 @@ def accumulated(
 
     result = Approx(terms.total, 0.0, noise)
     if settings.thorough:
-        one_sidedness = np.fmin(reach / terms.magnitudes(), 1) * (reach > 0)
+        magnitudes = terms.magnitudes()
+        one_sidedness = np.fmin(reach / magnitudes, 1) * (reach > 0)
         reach_scaled = reach * np.abs(scale)
         # Like terms round the same way every time, and small ones vanish beside a large one: such errors
         # grow with the length itself. Even terms lose at most 3/8 of a rounding of the total per step.
@@ -157,7 +158,14 @@ def accumulated(
         largest = np.fmax(np.abs(unscaled.value), np.abs(before_bias.value)) + result.worst / np.fmin(np.abs(scale), 1)
         if (overflows := np.isinf(round_to(largest, settings.storage)) & (scale != 0)).any():
             result = either(result, np.where(overflows, np.copysign(np.inf, before_bias.value), result.value))
+    if settings.thorough and (may_cancel := np.isinf(terms.total) & (magnitudes > accumulator.largest)).any():
+        # The finite terms may overflow the other way first.
+        result = either(result, np.where(may_cancel, np.nan, result.value))
     return result
+
+
+def finite_sizes(values: Array) -> Array:
+    return np.where(np.isfinite(values), np.abs(values), 0)
 
 
 def _scaled(sums: Approx, scale: Any) -> Approx:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opvet.core.dtypes import Array, is_float
+from opvet.core.dtypes import Array, is_float, round_to
 from opvet.core.precision import widen
 from opvet.core.result import Mismatch
 from opvet.core.tiles import Box, within
@@ -94,6 +94,8 @@ def gather(expectation: Expectation, outputs: Sequence[Array], tolerances: Seque
 def _evidence(position: int, name: str, collector: _Collector) -> Evidence:
     got, (index, expected, allowed) = collector.got, collector.worst
     number: Any = float if is_float(got.dtype) else int
+    if is_float(got.dtype) and not np.isfinite(stored := round_to(np.asarray(expected), got.dtype)):
+        expected = stored
     count = int(np.count_nonzero(collector.wrong))
     mismatch = Mismatch(
         name,

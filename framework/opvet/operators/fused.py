@@ -13,7 +13,7 @@ from opvet.core.dtypes import Array, convert, is_float, value_range
 from opvet.core.operator import Operator
 from opvet.core.precision import arithmetic, arithmetic_for, computing_with
 from opvet.core.signature import Parameter, Signature
-from opvet.core.tiles import within
+from opvet.core.tiles import Tiles, within
 
 # With this many random patterns of error, the spread between them bounds what any other could do.
 _PATTERNS = 12
@@ -41,7 +41,7 @@ class _Range(NamedTuple):
     free: Array | None
 
 
-def _chain(links: Sequence[Operator], case: Case, *inputs: Array) -> list[Approx]:
+def _chain(links: Sequence[Operator], case: Case, *inputs: Array) -> Tiles:
     values = {tensor.name: x for tensor, x in zip(case.inputs, inputs, strict=True) if tensor}
     ranges: dict[str, _Range] = {}
     results: dict[str, Approx] = {}
@@ -58,7 +58,7 @@ def _chain(links: Sequence[Operator], case: Case, *inputs: Array) -> list[Approx
             values[step.output] = result.value if is_float(dtype) else convert(result.value, dtype)
             if outer.thorough and step is not case.steps[-1]:
                 ranges[step.output] = _range(result, dtype, is_rounded=operator.allowance is not exact)
-    return [results[tensor.name] for tensor in case.outputs]
+    yield (), [results[tensor.name] for tensor in case.outputs]
 
 
 def _whole(operator: Operator, case: Case, operands: Sequence[Array | None]) -> Approx:

@@ -127,6 +127,8 @@ def _axis_orders(rank: int) -> Iterator[tuple[tuple[int, ...], str]]:
 def _fitted(evidence: Evidence, mask: Array) -> Finding | None:
     """A constant gain or offset over the whole output, or else over just its wrong part."""
     is_finite = np.isfinite(evidence.got) & np.isfinite(evidence.expected)
+    if is_finite[mask].mean() < 0.9:
+        return None
     for witnesses in (is_finite, mask & is_finite):
         step = max(1, int(witnesses.sum()) // _MOST_FITTED)
         got, expected, allowed = (

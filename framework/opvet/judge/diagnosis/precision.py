@@ -86,8 +86,12 @@ def _integers_through_floats(sample: Sample) -> Finding | None:
     got, expected = sample.got[sample.is_wrong], sample.expected[sample.is_wrong]
     if got.dtype.itemsize < 4 or not got.size:
         return None
-    operands = [np.abs(x.astype(FLOAT64)).max(initial=0) for x in sample.expectation.inputs if x is not None]
-    largest = max(np.abs(sample.expected.astype(FLOAT64)).max(), *operands)
+    operands = [
+        np.abs(x.astype(FLOAT64)).max(initial=0)
+        for x in sample.expectation.inputs
+        if x is not None and not is_float(x.dtype)
+    ]
+    largest = max([np.abs(sample.expected.astype(FLOAT64)).max(), *operands])
     error = np.abs(got.astype(np.longdouble) - expected).max()
     for through, digits in ((FLOAT32, 24), (FLOAT64, 53)):
         fits = (convert(sample.got.astype(through), sample.got.dtype) == sample.got).all()

@@ -7,7 +7,7 @@ import numpy as np
 
 from opvet.core.approx import Approx
 from opvet.core.case import Case
-from opvet.core.dtypes import Array, convert, is_float
+from opvet.core.dtypes import Array, convert, is_float, round_to
 from opvet.core.precision import arithmetic, computing_with
 from opvet.core.tiles import Box, within
 from opvet.judge.diagnosis.finding import Finding
@@ -65,15 +65,16 @@ class Sample(NamedTuple):
             return False
         if not is_float(self.output.dtype):
             return bool((convert(values, self.output.dtype) == self.got).all())
-        is_same = (self.got == convert(values, self.output.dtype).astype(self.got.dtype)) | (
-            np.isnan(self.got) & np.isnan(values)
-        )
-        left, error = np.where(is_same, 0, np.abs(self.got - values)), np.abs(self.got - self.expected)
+        is_same = (self.got == round_to(values, self.output.dtype)) | (np.isnan(self.got) & np.isnan(values))
+        left, error = np.abs(self.got - values), np.abs(self.got - self.expected)
         # The allowance belongs to the right values, so other values get it in proportion.
         room = 2 * self.allowed * np.fmax(1, np.abs(values) / np.fmax(np.abs(self.expected), self.allowed))
+        room += 0.02 * error
+        fits = is_same | (np.isfinite(room) & (left <= room))
         witnesses = self.is_wrong if self.is_wrong.any() else np.isfinite(error)
-        explains_most = left[witnesses].sum() <= 0.25 * np.nan_to_num(error[witnesses], nan=np.inf, posinf=np.inf).sum()
-        return bool(explains_most and np.mean(is_same | (left <= room + 0.02 * error)) >= 0.995)
+        measured = witnesses & np.isfinite(error) & np.isfinite(left)
+        explains_most = np.where(is_same, 0, left)[measured].sum() <= 0.25 * error[measured].sum()
+        return bool(explains_most and min(fits.mean(), fits[witnesses].mean()) >= 0.995)
 
 
 def _joined(tiles: list[Array]) -> Array:
@@ -82,8 +83,10 @@ def _joined(tiles: list[Array]) -> Array:
 
 def find_misreading(sample: Sample) -> Finding | None:
     case, inputs = sample.expectation.case, sample.expectation.inputs
-    # One or two integers are too easily matched by chance.
-    if sample.is_wrong.sum() < (1 if is_float(sample.output.dtype) or sample.output.itemsize > 2 else 3):
+    # A few small integers, zeros or infinities are too easily matched by chance.
+    wrong = sample.got[sample.is_wrong].astype(np.float64)
+    is_telling = np.isfinite(wrong) & ((wrong % 1 != 0) | (np.abs(wrong) > 100))
+    if not is_telling.any() and len(np.unique(wrong)) < 4:
         return None
     for trials in (_omitted_inputs, _ignored_attributes, _missing_terms, _misread_inputs):
         for altered, altered_inputs, finding in trials(sample.expectation, case, inputs):
