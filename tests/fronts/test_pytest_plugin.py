@@ -31,7 +31,7 @@ def test_a_wrong_backend_fails_and_a_crashing_one_is_survived(project):
 def test_selection_last_failed_and_stopping_early(project):
     pytester = project(MIXED)
     listed = pytester.runpytest_subprocess(*OPTIONS, "--collect-only", "-q")
-    assert listed.outlines[0] == "k.opvet.yaml::k/t[i0-act_right-float32]-unruly"
+    assert listed.outlines[0] == "k.opvet.yaml::k/t[i0-act_right-float32][unruly]"
     pytester.runpytest_subprocess(*OPTIONS, listed.outlines[0]).assert_outcomes(passed=1)
     pytester.runpytest_subprocess(*OPTIONS, "-k", "act_right and not i0").assert_outcomes(passed=1, deselected=4)
     pytester.runpytest_subprocess(*OPTIONS, "-x").assert_outcomes(passed=1, failed=1)

@@ -127,7 +127,15 @@ def test_expansion_is_lazy(tmp_path):
     assert (len(set(ids)), ids[-1]) == (4002, "s/Add[a2-b2-float32]")
 
 
-CLEAN = "tests:\n  - name: größe\n    op: Conv\n    dtype: float16\n    inputs:\n      X: [1, 2, 10]\n      W: [3, 2, 1]\n    tolerance: {atol: 0.00001}\n"
+CLEAN = """tests:
+  - name: größe
+    op: Conv
+    dtype: float16
+    inputs:
+      X: [1, 2, 10]
+      W: [3, 2, 1]
+    tolerance: {atol: 0.00001}
+"""
 
 
 @pytest.mark.parametrize(

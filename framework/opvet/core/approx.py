@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.dtypes import Array, float_format, round_to
+from opvet.core.dtypes import Array, float_format, round_to, ulp
 from opvet.core.precision import arithmetic
 
 # Limits on a sum's error in units of its `noise`: for one element, and for the rms and the signed mean of
@@ -69,9 +69,9 @@ class Approx:
         worst = self.worst
         below = self.value - round_to(self.value - worst, settings.storage)
         above = round_to(self.value + worst, settings.storage) - self.value
-        room = np.fmax(below, above)
-        # Overflowing an intermediate when the result fits is a fault, so it earns no more than a rounding.
-        room = np.where(np.isinf(room), worst + np.abs(self.value) * float_format(settings.storage).unit, room)
+        # Never more than one rounding, even where it overflows: that is a fault if the result itself fits.
+        one_rounding = ulp(np.abs(self.value) + worst, settings.storage) / 2
+        room = np.fmin(np.fmax(below, above), self.bound + one_rounding)
         return Approx(self.value, np.fmax(room, self.bound), self.noise)
 
     def __neg__(self) -> "Approx":

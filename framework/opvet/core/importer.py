@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from opvet.core.errors import Mistake
+from opvet.core.operator import Operator
 
 
 class Entry(NamedTuple):
@@ -28,6 +29,7 @@ class Reading:
     ops: tuple[str, ...] = ()  # what `--op` or `from:` gave, in lower case
     dims: Mapping[str, int] = field(default_factory=dict)  # sizes for symbolic dimensions
     options: Mapping[str, Any] = field(default_factory=dict)  # the importer's own keys in `from:`
+    operators: Mapping[str, Operator] = field(default_factory=dict)  # the run's, with those of plugins
     in_tree: bool = False  # whether it lies in a subfolder of the folder that was asked for
     notices: list[str] = field(default_factory=list)
     mistakes: list[Mistake] = field(default_factory=list)

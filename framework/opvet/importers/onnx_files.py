@@ -15,7 +15,6 @@ from opvet.core.importer import Entry, Importer, Reading
 from opvet.core.operator import Operator
 from opvet.importers.onnx_graph import Layer, Stored, Walk
 from opvet.importers.onnx_values import Unknown, UnreadableData, Value, of_array, of_tensor, open_sizes
-from opvet.operators import opvet_operators
 
 NODE_TESTS = "onnx-node"
 _ONNX_TOLERANCE = {"rtol": 1e-3, "atol": 1e-7}
@@ -46,7 +45,7 @@ def recognises(path: Path) -> bool:
 
 
 def read(reading: Reading) -> Iterator[Entry]:
-    operators = {operator.name: operator for operator in opvet_operators()}
+    operators = reading.operators
     try:
         if reading.path.is_dir():
             yield from _folder_entries(reading.path, operators)

@@ -155,8 +155,10 @@ class SuiteFile(pytest.File):
             raise self.CollectError(printable(str(error))) from None
         for backend in backends:
             for job in jobs:
-                name = f"{job.case.id}-{backend}"
-                yield CaseItem.from_parent(self, name=name, items=self._items, job=job, backend=backend)
+                name = f"{job.case.id}[{backend}]"
+                # pytest 9 matches --lf by the parsed node id, so it is given as text.
+                nodeid = f"{self.nodeid}::{name}"
+                yield CaseItem.from_parent(self, name=name, nodeid=nodeid, items=self._items, job=job, backend=backend)
 
 
 class BadResult(Exception):

@@ -134,7 +134,7 @@ class Engine:
             if not (match := re.fullmatch(r"\s*(\S.*?)\s*=\s*([0-9]{1,18})\s*", text)):
                 raise UsageError(f"--dim {text}: write a name and a size, such as batch=8")
             dims[match[1]] = int(match[2])
-        return Importing(importers, ops, dims)
+        return Importing(importers, ops, dims, self.registry.operators)
 
     def start_backends(self) -> None:
         """Starts a first worker for each backend, without waiting for it."""

@@ -77,7 +77,7 @@ class Export:
             array = literal_array(array, parse_dtype(stated))
         tensor: dict[str, Any] = {"dtype": NAMES[array.dtype]}
         if array.size <= _INLINE_VALUES or self._folder is None:
-            return tensor | {"shape": list(array.shape), "values": _numbers(array.ravel())}
+            return tensor | {"shape": list(array.shape), "values": short_numbers(array.ravel())}
         saved = io.BytesIO()
         # numpy cannot describe the types of ml_dtypes, so they are saved as bytes.
         np.save(saved, array if array.dtype.isbuiltin == 1 else array.view(f"V{array.itemsize}"), allow_pickle=False)
@@ -87,7 +87,7 @@ class Export:
         return tensor | {"file": name}
 
 
-def _numbers(flat: Array) -> list[Any]:
+def short_numbers(flat: Array) -> list[Any]:
     """Floats get few digits if those give the same values back."""
     if not is_float(flat.dtype):
         return flat.tolist()

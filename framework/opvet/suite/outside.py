@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from opvet.core.errors import InvalidCase, Mistake, SuiteError, require, suggest
 from opvet.core.importer import Importer, Reading
+from opvet.core.operator import Operator
 from opvet.suite import limits
 from opvet.suite.schema import brief, unknown_key
 from opvet.suite.sweeps import id_text
@@ -34,12 +35,13 @@ class Importing:
     importers: Mapping[str, Importer] = field(default_factory=dict)
     ops: tuple[str, ...] = ()
     dims: Mapping[str, int] = field(default_factory=dict)
+    operators: Mapping[str, Operator] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
 
     def find(self, target: str) -> list[Outside]:
         """What a target on the command line holds. Later importers come first, so a plugin's beat the built-in."""
         importers = list(self.importers.values())[::-1]
-        reading = Reading(target, self.ops, self.dims)
+        reading = Reading(target, self.ops, self.dims, operators=self.operators)
         found = list(self._within(reading, importers))
         if not found and os.path.isfile(target):
             return [Outside(each, reading) for each in importers if set(self.ops) & set(each.operations)][:1]
@@ -60,7 +62,7 @@ class Importing:
         require(are_sizes, f"dims is a mapping such as {{batch: 8}}, not {brief(dims)}", "dims")
 
         path = folder / given
-        reading = Reading(str(path), (op.lower(),) if op else (), {**dims, **self.dims}, options)
+        reading = Reading(str(path), (op.lower(),) if op else (), {**dims, **self.dims}, options, self.operators)
         if os.path.isfile(path):
             return [Outside(importer, reading)]
         if os.path.isdir(path):
