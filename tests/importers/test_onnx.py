@@ -156,6 +156,11 @@ def test_branches_and_functions_are_entered(tmp_path):
     }
 
 
+def test_split_takes_its_count_from_the_nodes_outputs(tmp_path):
+    (job,) = jobs_of(save(tmp_path / "m.onnx", "g (float[6] x) => (a, b, c) { a, b, c = Split(x) }", opset=13))
+    assert [tensor.shape for tensor in job.case.outputs] == [(2,)] * 3
+
+
 def test_the_newest_opset_runs_as_an_older_one_of_the_same_meaning(tmp_path):
     graph = "g (float[2, 3] x) => (y) { y = Gemm(x, w) }"
     assert statuses(save(tmp_path / "m.onnx", graph, {"w": (3, 4)}, onnx.defs.onnx_opset_version())) == ["pass"]

@@ -98,16 +98,24 @@ def test_a_tie_that_the_scales_rounding_decides_may_go_either_way():
 @pytest.mark.parametrize(
     ("inputs", "attrs", "expected"),
     [
-        (sized(np.float32([1, 5, 2, 8]), [1]), {"mode": "cubic", "coordinate_transformation_mode": "pytorch_half_pixel"}, [1]),
+        (
+            sized(np.float32([1, 5, 2, 8]), [1]),
+            {"mode": "cubic", "coordinate_transformation_mode": "pytorch_half_pixel"},
+            [1],
+        ),
         (sized(np.float32([0, 6]), [4]), {"mode": "linear", **ALIGNED}, [0, 2, 4, 6]),
         ([ramp(5), np.float32([0.25, 0.75]), None, [5]], {"mode": "linear", **CROP}, [1, 1.5, 2, 2.5, 3]),
         ([ramp(5), np.float32([0.5, 1.5]), None, [3]], {"mode": "linear", **CROP}, [2, 4, -1]),
         ([ramp(5), np.float32([0.5, 1]), None, [1]], {"mode": "linear", **CROP}, [3]),
         ([ramp(5), None, np.float32([0.5])], {"mode": "linear"}, [0.5, 2.5]),
-        ([ramp(5), None, np.float32([0.5])], {"mode": "linear", "coordinate_transformation_mode": "half_pixel_symmetric"}, [1, 3]),
+        (
+            [ramp(5), None, np.float32([0.5])],
+            {"mode": "linear", "coordinate_transformation_mode": "half_pixel_symmetric"},
+            [1, 3],
+        ),
         (sized(np.array([2**60 + 1, 3]), [4]), {}, [2**60 + 1, 2**60 + 1, 3, 3]),
     ],
-)  # fmt: skip
+)
 def test_edge_values(inputs, attrs, expected):
     assert evaluate("Resize", inputs, attrs=attrs)[0].tolist() == expected
 

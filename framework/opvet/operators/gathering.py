@@ -136,23 +136,23 @@ def distinct_tuples(case: Case, tensor: Tensor) -> Array:
     return in_both_spellings(case, tensor, np.stack(tuples, -1).reshape(tensor.shape))
 
 
-_INDICES = {"indices": valid_indices}
+_INDEXED: dict[str, Any] = {"data": {"indices": valid_indices}, "check": check_indices}
 
 OPERATORS = [
     movement(
         "Gather",
         lambda case, x, indices: np.take(x, from_the_front(case, indices), case.attrs["axis"]),
         _gathered_shape,
-        data=_INDICES,
         sample=_sample_gather,
+        **_INDEXED,
     ),
     movement(
         "GatherElements",
         lambda case, x, indices: x[element_places(case, indices)],
         elements_shape,
-        data=_INDICES,
         since=11,
         sample=sample_elements,
+        **_INDEXED,
     ),
-    movement("GatherND", gather_nd, slices_shape, data=_INDICES, since=11, sample=_sample_gather_nd),
+    movement("GatherND", gather_nd, slices_shape, since=11, sample=_sample_gather_nd, **_INDEXED),
 ]

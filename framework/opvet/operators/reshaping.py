@@ -206,6 +206,7 @@ OPERATORS = [
         "ReverseSequence",
         reverse_sequence,
         _reversed_shape,
+        check=_check_lengths,
         data={"sequence_lens": _sequence_lengths},
         choices={"batch_axis": (0, 1), "time_axis": (0, 1)},
         since=10,

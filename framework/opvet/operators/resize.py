@@ -70,6 +70,11 @@ def _shape(case: Case, x: Tensor, *given: Any) -> Shape:
     return tuple(each.output for each in stretches(case, x.shape, scales, sizes))
 
 
+def _check_region(case: Case, x: Array | None, *given: Array | None) -> None:
+    roi = _arguments(case, given)[0]
+    require(roi is None or np.isfinite(roi).all(), "roi must be finite", "inputs", "roi")
+
+
 def _nearest_places(case: Case, line: Line) -> list[Array]:
     """The element that each output takes, and then the others that it may take."""
     mode, places = case.attrs.get("nearest_mode", "floor"), line.coordinates()
@@ -281,6 +286,7 @@ OPERATORS = [
         exact,  # interpolation brings its own room, and the nearest element is only moved
         shapes=_shape,
         static=("scales", "sizes"),
+        check=_check_region,
         natural={"roi": "float32"},
         data={"*": _image_values, "roi": _region},
         choices={

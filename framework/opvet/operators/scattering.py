@@ -14,6 +14,7 @@ from opvet.core.errors import require
 from opvet.core.precision import arithmetic, widen
 from opvet.operators.common import checked_axis, require_shape, with_headroom
 from opvet.operators.gathering import (
+    check_indices,
     distinct_tuples,
     element_places,
     elements_shape,
@@ -245,6 +246,7 @@ def _sample_col2im(draw: Draw) -> Test:
 _SCATTER: dict[str, Any] = {
     "data": {"indices": _scatter_indices, "*": _scatter_values},
     "choices": {"reduction": tuple(_FIRST_OPSET)},
+    "check": check_indices,
     "since": 11,
 }
 
@@ -255,6 +257,7 @@ OPERATORS = [
         "TensorScatter",
         tensor_scatter,
         _cache_shape,
+        check=_check_starts,
         data={"write_indices": _starts},
         choices={"mode": ("linear", "circular")},
         since=24,
