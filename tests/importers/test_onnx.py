@@ -161,6 +161,13 @@ def test_split_takes_its_count_from_the_nodes_outputs(tmp_path):
     assert [tensor.shape for tensor in job.case.outputs] == [(2,)] * 3
 
 
+@pytest.mark.skipif(not onnx.defs.has("Expm1"), reason="this onnx has no Expm1")
+def test_an_operator_newer_than_the_default_opset_keeps_its_own(tmp_path):
+    save(tmp_path / "model.onnx", "g (float[2] x) => (float[2] y) { y = Expm1(x) }", opset=29)
+    store(tmp_path, 0, [[0, 1]], [[0, np.e - 1]])
+    assert [(job.case.opset, job.unsupported) for job in jobs_of(tmp_path)] == [(29, "")]
+
+
 def test_the_newest_opset_runs_as_an_older_one_of_the_same_meaning(tmp_path):
     graph = "g (float[2, 3] x) => (y) { y = Gemm(x, w) }"
     assert statuses(save(tmp_path / "m.onnx", graph, {"w": (3, 4)}, onnx.defs.onnx_opset_version())) == ["pass"]

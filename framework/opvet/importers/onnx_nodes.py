@@ -50,7 +50,7 @@ def _attributes(node: onnx.NodeProto) -> Test:
 
 def _opset_to_run(op: str, opset: int, attrs: Test, inputs: Sequence[Value | None]) -> int:
     """Runtimes lag behind ONNX, so past opvet's default a node runs at the oldest opset that can express it."""
-    if opset <= DEFAULT_OPSET or not is_onnx_operator(op):
+    if opset <= DEFAULT_OPSET or not is_onnx_operator(op, opset):
         return min(opset, DEFAULT_OPSET)
     require(opset <= onnx.defs.onnx_opset_version(), f"opset {opset} is newer than the installed onnx package")
     since = onnx_schema(op, opset).since_version
@@ -81,7 +81,7 @@ def node_test(
     """The test, and those of its values that set it apart from others of the same shapes."""
     attrs = _attributes(node)
     version = opsets.get(node.domain, 1)
-    require(is_onnx_operator(operator.name) or version == 1, f"opvet knows only version 1 of {node.domain}")
+    require("." not in operator.name or version == 1, f"opvet knows only version 1 of {node.domain}")
     opset = _opset_to_run(operator.name, opsets.get("", DEFAULT_OPSET), attrs, inputs)
     formal = operator.signature_at(opset)
     is_variadic = bool(formal.inputs) and formal.inputs[-1].variadic
