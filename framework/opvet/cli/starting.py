@@ -1,0 +1,48 @@
+"""The commands that set a project up: `init` and `schema`."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from opvet.cli import options as shared
+from opvet.core.errors import UsageError
+
+
+def init(folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Where to write.")] = Path()) -> None:
+    """Write a starter suite and backend. Nothing is ever written over."""
+    from opvet.report.failure_text import printable
+    from opvet.runner.plugins import Registry
+    from opvet.tools.json_schema import schema_text
+    from opvet.tools.starter import BACKEND, SUITE, write_starter
+
+    written = write_starter(folder, schema_text(Registry()))
+    command = shlex.join(["opvet", "run", str(folder / SUITE), "--plugin", str(folder / BACKEND), "-b", "mine"])
+    print(printable(f"wrote {', '.join(map(str, written))}\nnext: {command}"))
+
+
+def schema(
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")
+    ] = None,
+    plugins: shared.Plugins = None,
+) -> None:
+    """Print the JSON Schema of suites, which gives editors completion."""
+    from opvet.runner.files import check_writable, replacing
+    from opvet.runner.plugins import Registry
+    from opvet.tools.json_schema import schema_text
+
+    registry = Registry(plugins or ())
+    for plugin in (plugin for plugin in registry.broken if plugin.name in (plugins or ())):
+        raise UsageError(f"the plugin {plugin.name} did not load: {plugin.reason}")
+    if output is None:
+        sys.stdout.write(schema_text(registry))
+        return
+    check_writable(output)
+    with replacing(output) as file:
+        file.write(schema_text(registry))
+
+
+COMMANDS = {"init": init, "schema": schema}
