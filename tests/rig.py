@@ -17,18 +17,35 @@ def case_id(n):
     return f"s/t[n{n}-float32]"
 
 
+def result(name="a", status="fail", **fields):
+    """A made-up one."""
+    keys = {"suite": "s", "test": "t", "op": "Gemm", "dtype": "float32", "backend": "mine", "used": 5.0}
+    return opvet.Result(**{"id": f"s/t[{name}]", "status": status, **keys, **fields})
+
+
+def write_reports(results, environment=None, *, is_complete=True, **paths):
+    from opvet.report.outputs import ReportFiles
+
+    files = ReportFiles(**paths)
+    files.start({"seed": 0, "backends": {"mine": {}}, **(environment or {})})
+    for each in results:
+        files.add(each)
+    files.finish(is_complete=is_complete)
+    return next(iter(paths.values()))
+
+
 class Rig(opvet.Backend):
     """Each option lists the sizes at which it applies, as in rig:wrong=25. RIG_WRONG does so without a new label."""
 
     name = "rig"
 
-    def __init__(self, wrong="", raises="", lacks="", kills_run="", delay=0):
+    def __init__(self, wrong="", raises="", lacks="", dies="", delay=0):
         self.wrong = str(wrong) + os.environ.get("RIG_WRONG", "")
-        self.raises, self.lacks, self.kills_run, self.delay = str(raises), str(lacks), str(kills_run), delay
+        self.raises, self.lacks, self.dies, self.delay = str(raises), str(lacks), str(dies), delay
 
     def run(self, case, inputs):
         size = str(inputs[0].shape[-1])
-        if size in self.kills_run:
+        if size in self.dies:
             os.kill(os.getpid(), signal.SIGKILL)
         if size in self.raises:
             raise RuntimeError(HOSTILE)

@@ -41,14 +41,13 @@ def test_the_life_of_a_known_failure_on_the_command_line(folder, wrong):
     assert [result["status"] for result in report["results"]] == ["pass", "xfail", "fail", "pass", "xpass", "pass"]
 
 
-@pytest.mark.parametrize("workers", [(), ("-n", "2")])
-def test_pytest_updates_and_honours_the_file(pytester, wrong, workers):
+def test_pytest_updates_the_file_under_xdist_and_honours_it(pytester, wrong):
     wrong("25")
-    updating = pytester.runpytest_subprocess(*PYTEST_RIG, *workers, "--opvet-known=k.yaml", "--opvet-update-known")
+    updating = pytester.runpytest_subprocess(*PYTEST_RIG, "-n2", "--opvet-known=k.yaml", "--opvet-update-known")
     updating.assert_outcomes(passed=4, xfailed=2)
     assert statuses(known="k.yaml") == {1: "pass", 2: "xfail", 3: "pass", 4: "pass", 5: "xfail", 6: "pass"}
     wrong("2")
-    pytester.runpytest_subprocess(*PYTEST_RIG, "--opvet-known=k.yaml").assert_outcomes(passed=4, xfailed=1, failed=1)
+    pytester.runpytest(*PYTEST_RIG, "--opvet-known=k.yaml").assert_outcomes(passed=4, xfailed=1, failed=1)
 
 
 def test_last_failed_narrows_until_all_is_mended_and_then_leaves_nothing(wrong):
@@ -75,10 +74,11 @@ def test_a_record_that_cannot_be_written_or_read_does_not_stop_a_run(wrong):
 
 def test_pytest_selects_last_failed_and_shards(pytester, wrong):
     wrong("25")
-    pytester.runpytest_subprocess(*PYTEST_RIG, "--opvet-maxfail=1").assert_outcomes(passed=1, failed=1)
-    pytester.runpytest_subprocess(*PYTEST_RIG, "--opvet-last-failed").assert_outcomes(failed=1, deselected=5)
-    pytester.runpytest_subprocess(*PYTEST_RIG, "--opvet-shard=1/3", "--opvet-json=r.json")
+    pytester.runpytest(*PYTEST_RIG, "--opvet-maxfail=1").assert_outcomes(passed=1, failed=1)
+    pytester.runpytest(*PYTEST_RIG, "--opvet-last-failed").assert_outcomes(failed=1, deselected=5)
+    pytester.runpytest(*PYTEST_RIG, "--opvet-shard=1/3", "--opvet-json=r.json", "--opvet-html=r.html")
     assert [result["id"] for result in json.loads(Path("r.json").read_text())["results"]] == [case_id(1), case_id(6)]
+    assert case_id(6) in Path("r.html").read_text("utf-8")
 
 
 def test_maxfail_stops_and_marks_the_report(folder, wrong):

@@ -5,8 +5,8 @@ import textwrap
 import pytest
 
 from opvet.core.errors import SuiteError, UsageError
-from opvet.core.result import Result
 from opvet.runner.records import Records
+from rig import result
 
 FACTS = {"version": "1.30.2"}
 
@@ -14,11 +14,6 @@ FACTS = {"version": "1.30.2"}
 @pytest.fixture(autouse=True)
 def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def result(name="a", status="fail", **fields):
-    keys = {"suite": "s", "test": "t", "op": "Gemm", "dtype": "float32", "backend": "mine", "used": 5.0}
-    return Result(**{"id": f"s/t[{name}]", "status": status, **keys, **fields})
 
 
 def run(text, *results, update=False, is_partial=False, is_complete=True):

@@ -40,5 +40,9 @@ Jobs = Annotated[int | None, Option("--jobs", "-j", metavar="N", help="Worker pr
 Timeout = Annotated[
     float, Option("--timeout", metavar="SECONDS", help="For a backend to compute one case; 0 is no limit.")
 ]
+Known = Annotated[
+    str | None, Option("--known", metavar="FILE", help="Expected failures: a file, or opvet:onnxruntime.")
+]
+HtmlFile = Annotated[Path | None, Option("--html", metavar="FILE", help="Write the results as one web page.")]
 JsonFile = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the results as JSON.")]
 JunitFile = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write the results as JUnit XML.")]

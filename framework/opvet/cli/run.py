@@ -1,18 +1,13 @@
 """`opvet run`."""
 
-import contextlib
 import signal
 import time
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from opvet.cli import options as shared
 from opvet.runner.process import DEFAULT_TIMEOUT, cores, discard_spares, start_ahead
-
-if TYPE_CHECKING:
-    from opvet.report.outputs import ReportFiles
-    from opvet.runner.engine import Engine
 
 
 def run(
@@ -32,9 +27,7 @@ def run(
     repeat: Annotated[int, typer.Option(metavar="N", help="Run and judge each case N times.")] = 1,
     in_process: Annotated[bool, typer.Option("--in-process", help="No workers, for a debugger.")] = False,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
-    known: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Expected failures: a file, or opvet:onnxruntime.")
-    ] = None,
+    known: shared.Known = None,
     update_known: Annotated[
         bool, typer.Option("--update-known", help="Make the --known file agree with this run.")
     ] = False,
@@ -45,6 +38,7 @@ def run(
     shard: Annotated[str | None, typer.Option(metavar="I/N", help="Only the I-th of N parts of like cost.")] = None,
     json: shared.JsonFile = None,
     junit: shared.JunitFile = None,
+    html: shared.HtmlFile = None,
 ) -> None:
     """Run suites on backends and judge the outputs."""
     started = time.monotonic()
@@ -60,48 +54,18 @@ def run(
             jobs, timeout, repeat, in_process, dims=dims or (), scheduler=scheduler, known=known,
             update_known=update_known, last_failed=last_failed, maxfail=maxfail, shard=shard,
         )  # fmt: skip
-        files = ReportFiles(json, junit)
+        files = ReportFiles(json, junit, html)
         with Engine(request) as engine:
-            code = _run(engine, targets, files, started)
+            engine.start_backends()
+            from opvet.report.following import follow
+            from opvet.report.terminal import new_console, print_summary
+
+            followed = follow(engine, targets, files)
     finally:
         discard_spares()
-    raise typer.Exit(code)
-
-
-def _run(engine: "Engine", targets: list[str], files: "ReportFiles", started: float) -> int:
-    engine.start_backends()
-    from opvet.core.errors import SuiteError
-    from opvet.core.result import exit_code
-    from opvet.report.environment import environment
-    from opvet.report.summary import Summary
-    from opvet.report.terminal import new_console, print_summary, progress
-
-    plan = engine.plan(targets)
-    labels = engine.backends()
-    files.start(environment(engine.request.seed, engine.facts))
-    summary = Summary()
-    stop: BaseException | None = None
-    try:
-        with (
-            progress(plan.size * len(labels), summary, is_wanted=not engine.request.in_process) as advance,
-            contextlib.closing(engine.run(plan)) as results,
-        ):
-            for result in results:
-                files.add(result)
-                summary.add(result)
-                advance()
-    except (KeyboardInterrupt, SuiteError) as error:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        stop = error
-        engine.kill()
-    files.finish(is_complete=stop is None and not engine.is_cut_short)
-
-    code = exit_code(summary.counts)
-    ending = "; stopped early" if stop or engine.is_cut_short else "; nothing was checked" if code == 5 else ""
-    print_summary(new_console(), summary, engine.notices, time.monotonic() - started, ending)
-    if isinstance(stop, SuiteError):
-        raise stop
-    return 130 if stop else code
+    console = new_console(stderr=files.takes_stdout)
+    print_summary(console, followed.summary, engine.notices, time.monotonic() - started, followed.ending)
+    raise typer.Exit(followed.exit_code())
 
 
 COMMANDS = {"run": run}

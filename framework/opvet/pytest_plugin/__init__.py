@@ -56,6 +56,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--opvet-shard", metavar="I/N", help="only the I-th of N parts of like cost")
     add("--opvet-json", type=Path, metavar="FILE", help="write the results as opvet's JSON")
     add("--opvet-junit", type=Path, metavar="FILE", help="write the results as opvet's JUnit XML")
+    add("--opvet-html", type=Path, metavar="FILE", help="write the results as one web page")
 
 
 def pytest_configure(config: pytest.Config) -> None:

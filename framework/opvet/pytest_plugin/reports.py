@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from opvet.core.errors import UsageError
+
 if TYPE_CHECKING:
     from opvet.report.outputs import ReportFiles
     from opvet.runner.records import Records
@@ -15,12 +17,12 @@ _SELECTING = (
     *("keyword", "markexpr", "deselect", "lf", "stepwise"),
     *(f"opvet_{name}" for name in ("case", "dtype", "op", "last_failed", "shard")),
 )
+_RAN_TO_THE_END = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
 
 
 def wants_results(config: pytest.Config) -> bool:
     """Whether a status is not enough."""
-    option = config.option
-    return bool(option.opvet_json or option.opvet_junit or option.opvet_known or option.opvet_update_known)
+    return any(getattr(config.option, f"opvet_{name}") for name in ("json", "junit", "html", "known", "update_known"))
 
 
 class Reports:
@@ -35,19 +37,21 @@ class Reports:
 
     def pytest_sessionstart(self) -> None:
         if wants_results(self._config) and not self._config.option.collectonly:
-            from opvet.core.errors import UsageError
             from opvet.report.environment import environment
             from opvet.report.failure_text import printable
             from opvet.report.outputs import ReportFiles
             from opvet.runner.records import Records
+            from opvet.runner.shards import parse_shard
 
             option = self._config.option
             try:
                 self._records = Records(option.opvet_known, option.opvet_update_known)
-                self._files = ReportFiles(option.opvet_json, option.opvet_junit)
+                self._files = ReportFiles(option.opvet_json, option.opvet_junit, option.opvet_html)
+                targets = [*self._config.args, *option.opvet_suite]
+                facts = environment(option.opvet_seed or 0, {}, targets, parse_shard(option.opvet_shard))
+                self._notices += self._files.start({**facts, "backends": self._facts})
             except UsageError as error:
                 raise pytest.UsageError(printable(str(error))) from None
-            self._files.start({**environment(option.opvet_seed or 0, {}), "backends": self._facts})
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         status = getattr(report, "opvet_status", None)
@@ -68,16 +72,22 @@ class Reports:
         result = from_record(json.loads(report.opvet_result))
         self._facts[result.backend] = report.opvet_facts
         self._records.add(result, report.opvet_facts)
-        self._files.add(result)
+        try:
+            self._files.add(result)
+        except UsageError as error:
+            pytest.exit(f"opvet: {error}", pytest.ExitCode.USAGE_ERROR)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        is_stopped = session.exitstatus == pytest.ExitCode.INTERRUPTED or session.shouldfail or session.shouldstop
-        if self._files is not None:
-            self._files.finish(is_complete=not is_stopped)
-        if self._counts and self._records is not None:
-            is_partial = any(getattr(self._config.option, name, None) for name in _SELECTING)
-            is_partial |= any("::" in argument for argument in self._config.args)
-            self._notices = self._records.finish(is_complete=not is_stopped, is_partial=is_partial)
+        is_complete = session.exitstatus in _RAN_TO_THE_END and not (session.shouldfail or session.shouldstop)
+        is_partial = any(getattr(self._config.option, name, None) for name in _SELECTING)
+        is_partial |= any("::" in argument for argument in self._config.args)
+        try:
+            if self._files is not None:
+                self._files.finish(is_complete=is_complete)
+            if self._counts and self._records is not None:
+                self._notices += self._records.finish(is_complete=is_complete, is_partial=is_partial)
+        except (UsageError, OSError) as error:
+            pytest.exit(f"opvet: {error}", pytest.ExitCode.USAGE_ERROR)
         if self._checked_nothing and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
 

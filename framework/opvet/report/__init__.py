@@ -1,1 +1,1 @@
-"""Turns results into something to read: terminal, JSON, JUnit."""
+"""Turns results into something to read: terminal, JSON, JUnit, HTML, CSV."""

@@ -1,7 +1,7 @@
 """The versions, CPU and devices that a run's results depend on."""
 
 import platform
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,13 +11,18 @@ import onnx
 
 import opvet
 from opvet.runner.process import cores
+from opvet.runner.shards import Shard
 
 
-def environment(seed: int, backends: Mapping[str, Mapping[str, str]]) -> dict[str, Any]:
+def environment(
+    seed: int, backends: Mapping[str, Mapping[str, str]], targets: Sequence[str], shard: Shard | None
+) -> dict[str, Any]:
     features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
     return {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "seed": seed,
+        "targets": list(targets),
+        **({} if shard is None else {"shard": str(shard)}),
         "versions": {
             "opvet": opvet.__version__,
             "python": platform.python_version(),
@@ -31,6 +36,15 @@ def environment(seed: int, backends: Mapping[str, Mapping[str, str]]) -> dict[st
         },
         "backends": {label: dict(facts) for label, facts in backends.items()},
     }
+
+
+def flattened(facts: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Each fact's dotted name and its text."""
+    for key, value in facts.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{key}.")
+        elif key != "parts":
+            yield f"{prefix}{key}", " ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def _cpu_model() -> str:

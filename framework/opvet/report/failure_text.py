@@ -5,7 +5,7 @@ import re
 from opvet.core.result import Result
 from opvet.report.error_map import error_map_lines
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _DETAIL_LINES = 14
 
 
@@ -25,5 +25,6 @@ def evidence_lines(result: Result) -> list[str]:
 
 def failure_text(result: Result) -> str:
     notes = [f"note: {note}" for note in result.notes]
+    rerun = [f"rerun: {result.rerun}"] if result.rerun else []
     head = f"{result.location}: {result.status} on {result.backend}: {result.id}"
-    return printable("\n".join([head, result.message, *notes, *evidence_lines(result), f"rerun: {result.rerun}"]))
+    return printable("\n".join([head, result.message, *notes, *evidence_lines(result), *rerun]))

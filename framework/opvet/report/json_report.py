@@ -1,18 +1,17 @@
-"""Results as JSON. They go to a journal as they come, so that memory stays flat and a killed run loses none."""
+"""Results as JSON. Users store these files, so a key of format 1 never changes its meaning."""
 
 import json
 import math
-import tempfile
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from opvet.core.dtypes import NAMES, is_float
 from opvet.core.result import STATUSES, Mismatch, Result, Status
-from opvet.runner.files import is_special, replacing
+from opvet.core.timing import Timing
+from opvet.runner.files import replacing
 
 FORMAT = 1
 
@@ -24,7 +23,9 @@ def plain(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         values = (value.astype(np.float64) if is_float(value.dtype) else value).ravel().tolist()
         return {"dtype": NAMES[value.dtype], "shape": list(value.shape), "values": plain(values)}
-    if isinstance(value, Mismatch):
+    if isinstance(value, np.generic):
+        return plain(value.item())
+    if isinstance(value, Mismatch | Timing):
         return plain(value._asdict())
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
@@ -37,56 +38,32 @@ _encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
 def to_json(result: Result) -> str:
     record = result._asdict()
     record["seconds"], record["backend_seconds"] = round(result.seconds, 6), round(result.backend_seconds, 6)
-    for key in ("attrs", "used", "mismatch"):
-        if record[key]:
+    if result.timing is None:
+        del record["timing"]
+    for key in ("attrs", "used", "mismatch", "timing"):
+        if record.get(key):
             record[key] = plain(record[key])
     return _encode(record)
 
 
 def from_record(record: Mapping[str, Any]) -> Result:
-    fields = {key: value for key, value in record.items() if key in Result._fields}
-    fields |= {key: tuple(fields[key]) for key in ("notes", "tags") if key in fields}
+    """Keys that a later release has added are passed over."""
+    fields = _fields_of(Result, record)
+    fields |= {key: tuple(fields[key]) for key in ("notes", "tags") if isinstance(fields.get(key), list)}
     if fields.get("used") is not None:
         fields["used"] = float(fields["used"])
     if (found := fields.get("mismatch")) is not None:
         numbers = {key: float(found[key]) for key in ("got", "expected", "allowed") if isinstance(found[key], str)}
         tuples = {"shape": tuple(found["shape"]), "worst": tuple(found["worst"])}
-        fields["mismatch"] = Mismatch(
-            **{**found, **numbers, **tuples, "error_map": tuple(map(tuple, found["error_map"]))}
-        )
+        error_map = tuple(map(tuple, found["error_map"]))
+        fields["mismatch"] = Mismatch(**{**_fields_of(Mismatch, found), **numbers, **tuples, "error_map": error_map})
+    if fields.get("timing") is not None:
+        fields["timing"] = Timing(**_fields_of(Timing, fields["timing"]))
     return Result(**{"suite": fields["id"].partition("/")[0], "dtype": "", **fields})
 
 
-class Journal:
-    """One result a line, after a line for the environment. `beside` names the report that it will become."""
-
-    def __init__(self, beside: Path | None, environment: Mapping[str, Any]) -> None:
-        self.environment = environment
-        self.counts: Counter[Status] = Counter()
-        self.path = None if beside is None or is_special(beside) else beside.with_name(f"{beside.name}.partial.jsonl")
-        self._file: IO[bytes] = tempfile.TemporaryFile() if self.path is None else self.path.open("w+b")  # noqa: SIM115
-        self._write(json.dumps({"format": FORMAT, "environment": environment}))
-
-    def add(self, result: Result) -> None:
-        self._write(to_json(result))
-        self.counts[result.status] += 1
-
-    def _write(self, line: str) -> None:
-        self._file.write(f"{line}\n".encode())
-        self._file.flush()
-
-    def lines(self) -> Iterator[str]:
-        self._file.seek(0)
-        self._file.readline()
-        return (line.decode().rstrip() for line in self._file)
-
-    def results(self) -> Iterator[Result]:
-        return (from_record(json.loads(line)) for line in self.lines())
-
-    def discard(self) -> None:
-        self._file.close()
-        if self.path is not None:
-            self.path.unlink(missing_ok=True)
+def _fields_of(kind: Any, record: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: record[key] for key in kind._fields if key in record}
 
 
 def write_json(path: Path, environment: Mapping[str, Any], counts: Mapping[Status, int], lines: Iterable[str]) -> None:

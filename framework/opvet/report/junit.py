@@ -1,12 +1,13 @@
 """Results as JUnit XML."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 from opvet.core.result import Result, Status
+from opvet.report.environment import flattened
 from opvet.report.failure_text import failure_text
 from opvet.runner.files import replacing
 
@@ -18,16 +19,14 @@ _ELEMENTS: dict[Status, str] = {
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def write_junit(
-    path: Path, environment: Mapping[str, Any], counts: Mapping[Status, int], results: Iterable[Result]
-) -> None:
+def write(path: Path, environment: Mapping[str, Any], counts: Mapping[Status, int], results: Iterable[Result]) -> None:
     totals = {
         name: sum(counts.get(status, 0) for status, element in _ELEMENTS.items() if element == tag)
         for name, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped"))
     }
     numbers = " ".join(f'{name}="{count}"' for name, count in {"tests": sum(counts.values()), **totals}.items())
     properties = ElementTree.Element("properties")
-    for name, value in _flattened(environment):
+    for name, value in flattened(environment):
         ElementTree.SubElement(properties, "property", name=name, value=value)
     # One test case at a time, since a run may have a million.
     with replacing(path) as file:
@@ -46,9 +45,9 @@ def _test_case(result: Result) -> ElementTree.Element:
         classname=f"{result.backend}.{result.suite}",
         name=result.id,
         time=f"{result.seconds:.6f}",
-        file=file,
-        line=line,
     )
+    if line.isdecimal():
+        case.attrib |= {"file": file, "line": line}
     if result.status in _ELEMENTS:
         outcome = ElementTree.SubElement(case, _ELEMENTS[result.status], type=result.status, message=result.message)
         outcome.text = failure_text(result) if result.is_bad else None
@@ -60,11 +59,3 @@ def _test_case(result: Result) -> ElementTree.Element:
 def _serialised(element: ElementTree.Element) -> str:
     text = ElementTree.tostring(element, encoding="unicode")
     return _NOT_IN_XML.sub(lambda match: ascii(match.group())[1:-1], text) + "\n"
-
-
-def _flattened(facts: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in facts.items():
-        if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", " ".join(value) if isinstance(value, list) else str(value)

@@ -1,43 +1,78 @@
 """The report files that a run was asked for."""
 
+import importlib
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from opvet.core.errors import UsageError
 from opvet.core.result import Result
-from opvet.report.json_report import Journal, write_json
-from opvet.runner.files import check_writable
+from opvet.report.journal import Journal
+from opvet.report.json_report import write_json
+from opvet.runner.files import check_writable, is_special
+
+_SOURCES = (".yaml", ".yml", ".py", ".onnx", ".jsonl")
 
 
 class ReportFiles:
-    def __init__(self, json: Path | None = None, junit: Path | None = None) -> None:
-        self._json, self._junit = json, junit
-        self.paths = [path for path in (json, junit) if path is not None]
-        if len({path.resolve() for path in self.paths}) < len(self.paths):
+    """Raises UsageError when it cannot write. Earlier reports are then as they were, and the journal stays."""
+
+    def __init__(
+        self, json: Path | None = None, junit: Path | None = None, html: Path | None = None, csv: Path | None = None
+    ) -> None:
+        by_module = {"json_report": json, "junit": junit, "html": html, "csv_report": csv}
+        self._paths = {module: path for module, path in by_module.items() if path is not None}
+        if len({path.resolve() for path in self._paths.values()}) < len(self._paths):
             raise UsageError("each report needs a file of its own")
-        for path in self.paths:
+        for path in self._paths.values():
+            # A forgotten file name would make the option take the target that follows it.
+            if path.suffix.lower() in _SOURCES and path.exists():
+                raise UsageError(f"a report would replace {path}; give the report a name of its own")
             check_writable(path)
+        self.takes_stdout = Path("/dev/stdout") in self._paths.values()
         self._journal: Journal | None = None
 
-    def start(self, environment: Mapping[str, Any]) -> None:
-        if self.paths:
-            self._journal = Journal(self.paths[0], environment)
+    def start(self, environment: Mapping[str, Any], *, keeps_journal: bool = True) -> list[str]:
+        """Returns notices."""
+        if not self._paths:
+            return []
+        beside = next((path for path in self._paths.values() if keeps_journal and not is_special(path)), None)
+        try:
+            self._journal = Journal(beside, environment)
+        except OSError as error:
+            raise UsageError(f"cannot write {beside or 'a temporary file'}: {error.strerror}") from None
+        return [f"{path} is from a run that has not finished; `opvet merge` reads it" for path in self._journal.earlier]
 
     def add(self, result: Result) -> None:
         if self._journal is not None:
-            self._journal.add(result)
+            try:
+                self._journal.add(result)
+            except OSError as error:
+                raise self._given_up(self._journal, error) from None
 
     def finish(self, *, is_complete: bool) -> None:
         journal = self._journal
         if journal is None:
             return
         environment = {**journal.environment, "complete": is_complete}
-        if self._json is not None:
-            write_json(self._json, environment, journal.counts, journal.lines())
-        if self._junit is not None:
-            from opvet.report.junit import write_junit
-
-            write_junit(self._junit, environment, journal.counts, journal.results())
+        try:
+            for module, path in self._paths.items():
+                if module == "json_report":
+                    write_json(path, environment, journal.counts, journal.lines())
+                else:
+                    writer = importlib.import_module(f"opvet.report.{module}")
+                    writer.write(path, environment, journal.counts, journal.results())
+        except OSError as error:
+            raise self._given_up(journal, error) from None
         journal.discard()
         self._journal = None
+
+    def _given_up(self, journal: Journal, error: OSError) -> UsageError:
+        journal.close()
+        self._journal = None
+        message = f"cannot write {error.filename or journal.path or 'a temporary file'}: {error.strerror}"
+        if journal.path is not None:
+            command = shlex.join(["opvet", "merge", str(journal.path)])
+            message += f"\nthe {journal.counts.total():,} result(s) so far are kept; `{command}` reads them"
+        return UsageError(message)

@@ -1,12 +1,10 @@
-"""The progress bar and the closing summary. Text from suites and backends is never taken for markup."""
+"""The closing summary. Text from suites and backends is never taken for markup."""
 
-import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from rich import box
 from rich.console import Console
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -30,35 +28,14 @@ def plain_table(*columns: str, right: Sequence[str] = ()) -> Table:
     return table
 
 
-@contextlib.contextmanager
-def progress(total: int, summary: Summary, *, is_wanted: bool = True) -> Iterator[Callable[[], None]]:
-    """Yields the function to call after each result. Off a terminal it draws nothing."""
-    console = new_console(stderr=True)
-    if not is_wanted or not console.is_terminal:
-        yield lambda: None
-        return
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-
-    columns = (
-        BarColumn(),
-        MofNCompleteColumn(),
-        TextColumn("[red]{task.description}"),
-        TimeRemainingColumn(),
-        "left",
-    )
-    with Progress(*columns, console=console, transient=True, refresh_per_second=5) as bar:
-        task = bar.add_task("", total=total)
-
-        def advance() -> None:
-            bad = sum(summary.counts[status] for status in BAD_STATUSES)
-            bar.update(task, advance=1, description=f"{bad:,} bad" if bad else "")
-
-        yield advance
-
-
 def print_summary(console: Console, summary: Summary, notices: Sequence[str], seconds: float, ending: str = "") -> None:
     if summary.rows:
         console.print(_table(summary.rows))
+    print_outcome(console, summary, notices, f" in {seconds:.1f} s" if seconds else "", ending)
+
+
+def print_outcome(console: Console, summary: Summary, notices: Sequence[str], duration: str, ending: str) -> None:
+    """All that follows the table."""
     remarks = [f"{backend}: {count:,} × {text}" for (backend, text), count in summary.remarks.most_common(_REMARKS)]
     if len(summary.remarks) > _REMARKS:
         remarks.append(f"and {len(summary.remarks) - _REMARKS} other notes; --json keeps them all")
@@ -67,7 +44,7 @@ def print_summary(console: Console, summary: Summary, notices: Sequence[str], se
     if remarks or notices:
         console.print()
     for line in (*remarks, *notices):
-        console.print(Text(printable(line)[:400], "dim"))
+        console.print(Text(printable(line)[:400], "dim"), soft_wrap=True)
 
     failures = summary.first_failures()
     for result in failures:
@@ -76,7 +53,7 @@ def print_summary(console: Console, summary: Summary, notices: Sequence[str], se
         console.print(f"\n{more:,} more bad result(s); --json FILE keeps them all")
     counts = [Text(f"{summary.counts[s]:,} {s}", _STYLES.get(s, "bold red")) for s in STATUSES if summary.counts[s]]
     console.print()
-    console.print(Text.assemble(Text(", ").join(counts) or "no cases", f" in {seconds:.1f} s", (ending, "bold red")))
+    console.print(Text.assemble(Text(", ").join(counts) or "no cases", duration, (ending, "bold red")))
 
 
 def print_failure(console: Console, result: Result) -> None:
@@ -88,7 +65,8 @@ def print_failure(console: Console, result: Result) -> None:
     )
     console.print(printable(f"  {result.location}"), style="cyan", soft_wrap=True)
     for paragraph in (result.message[:1500], *(f"note: {note}" for note in result.notes)):
-        console.print(Padding(Text(printable(paragraph)), (0, 0, 0, 2), expand=False))
+        for wrapped in Text(printable(paragraph)).wrap(console, max(console.width - 2, 20)):
+            console.print(f"  {wrapped.plain}".rstrip(), soft_wrap=True)
     for line in evidence_lines(result):
         console.print(f"  {line}", style="dim", soft_wrap=True)
     console.print(printable(f"  {result.rerun}"), style="bold", soft_wrap=True)

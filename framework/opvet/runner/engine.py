@@ -59,6 +59,7 @@ class Engine:
             reference,
             request.cores,
             request.scheduler,
+            timing=request.timing,
         )
         self._pools: dict[str, Workers] = {}
 
@@ -247,4 +248,6 @@ class Engine:
         if result.status in ("pass", "unsupported"):
             return result
         words = ["opvet", "run", origin.target, "--case", case.id, "-b", label, *self.request.rerun_options()]
+        if result.status == "xpass":
+            words += ["--known", str(self.request.known)]
         return result._replace(rerun=shlex.join(words))

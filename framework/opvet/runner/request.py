@@ -34,6 +34,7 @@ class Request:
     last_failed: bool = False
     maxfail: int = 0  # 0 is no limit
     shard: str | None = None
+    timing: float = 0  # seconds to spend on timing each case that passes
 
     def check(self) -> None:
         if self.jobs is not None and self.jobs < 1:

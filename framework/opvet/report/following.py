@@ -1,0 +1,54 @@
+"""Follows a run from the terminal: shows its progress, fills the reports, and keeps what there is if it stops."""
+
+import contextlib
+import signal
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from opvet.core.errors import UsageError
+from opvet.core.result import Result, exit_code
+from opvet.report.environment import environment
+from opvet.report.outputs import ReportFiles
+from opvet.report.progress import progress
+from opvet.report.summary import Summary
+from opvet.runner.engine import Engine
+
+
+class Followed(NamedTuple):
+    summary: Summary
+    ending: str  # for the summary's last line
+    stop: BaseException | None
+
+    def exit_code(self) -> int:
+        """Raises what stopped the run, unless the user did."""
+        if isinstance(self.stop, Exception):
+            raise self.stop
+        return 130 if self.stop else exit_code(self.summary.counts)
+
+
+def follow(
+    engine: Engine, targets: Sequence[str], files: ReportFiles, also: Callable[[Result], None] | None = None
+) -> Followed:
+    plan = engine.plan(targets)
+    engine.backends()
+    engine.notices += files.start(environment(engine.request.seed, engine.facts, targets, engine.shard))
+    summary = Summary()
+    stop: BaseException | None = None
+    try:
+        with progress(engine, plan, summary), contextlib.closing(engine.run(plan)) as results:
+            for result in results:
+                summary.add(result)
+                files.add(result)
+                if also is not None:
+                    also(result)
+    except (KeyboardInterrupt, UsageError, OSError) as error:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        stop = error
+        engine.kill()
+    is_complete = stop is None and not engine.is_cut_short
+    try:
+        files.finish(is_complete=is_complete)
+    except UsageError as error:
+        stop = error
+    ending = "; stopped early" if not is_complete else "; nothing was checked" * (exit_code(summary.counts) == 5)
+    return Followed(summary, ending, stop)
