@@ -1,7 +1,9 @@
+import json
 import os
 import sys
 
 import numpy as np
+import onnx
 import pytest
 
 import opvet
@@ -51,8 +53,30 @@ def test_a_kernel_that_refuses_valid_attributes_is_an_error():
     assert outcome.status == "error"
 
 
-def test_a_float_mod_that_onnx_does_not_define_is_unsupported():
-    assert run(op="Mod", inputs=[[3], [3]]).status == "unsupported"
+@pytest.mark.parametrize(
+    "test",
+    [
+        {"op": "Mod", "inputs": [[3], [3]]},
+        {**POOL, "attrs": {"kernel_shape": [2, 2], "pads": [2, 0, 0, 0]}},
+        {"op": "ScatterND", "dtype": "float16", "inputs": [[2], [1, 1], [1]], "attrs": {"reduction": "add"}},
+    ],
+)
+def test_a_limit_that_a_kernel_states_is_unsupported(test):
+    assert run(**test).status == "unsupported"
+
+
+def test_a_provider_that_lags_gets_an_older_opset_unless_the_test_pins_one(tmp_path):
+    class Lagging(OnnxRuntime):
+        def _session(self, model, options):
+            if onnx.load_from_string(model).opset_import[0].version > 21:
+                raise RuntimeError("NOT_IMPLEMENTED : Could not find an implementation for MaxPool(22) node")
+            return super()._session(model, options)
+
+    tests = [{"name": "free"}, {"name": "pinned", "opset": 22}]
+    suite = write(tmp_path, "pool.yaml", json.dumps({"defaults": POOL, "tests": tests}))
+    free, pinned = opvet.run(suite, [Lagging], in_process=True)
+    assert (free.status, free.notes) == ("pass", ("run at opset 21, in which it means the same",))
+    assert pinned.status == "unsupported"
 
 
 def test_int16_max_pool_says_that_it_went_through_float32():

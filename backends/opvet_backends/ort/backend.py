@@ -25,6 +25,11 @@ _NO_KERNEL = re.compile(
     r"|Type Error|fallback to CPU EP has been explicitly disabled|is not a registered function/op|No Op registered"
     r"|is deprecated in domain_version|is under development and support for this is limited|only \*guarantees\* support"
 )
+# A kernel was chosen, and then says that it lacks this variant.
+_STATED_LIMIT = re.compile(
+    r"\w+ data type is not supported with .*|Unsupported value attribute datatype.*"
+    r"|Pad should be smaller than kernel|fmod attribute must be true.*"
+)
 _NO_MEMORY = re.compile(r"Failed to allocate memory|Available memory of|out of memory|_STATUS_\w*ALLOC\w*_FAILED")
 _CUDA_DEFAULTS = {
     "use_tf32": 0,
@@ -91,7 +96,7 @@ class OnnxRuntime(opvet.Backend):
             try:
                 session = self._assigned_session(model)
             except Exception as error:
-                self._check_memory(error)
+                self._raise_if_known(error)
                 if not self._lacks_kernel(error, built.model):
                     raise
                 refusals.append(error)
@@ -140,9 +145,11 @@ class OnnxRuntime(opvet.Backend):
             return True
         return False
 
-    def _check_memory(self, error: Exception) -> None:
+    def _raise_if_known(self, error: Exception) -> None:
         if self.provider != CPU and _NO_MEMORY.search(str(error)):
             raise opvet.OutOfMemory(str(error)) from None
+        if limit := _STATED_LIMIT.search(str(error)):
+            raise opvet.Unsupported(f"{self.provider} refuses it: {limit[0]}") from None
 
     def _session(self, model: bytes, options: Any) -> Any:
         providers = {} if self._devices else {"providers": [self.provider], "provider_options": [self._options]}
@@ -209,11 +216,7 @@ class OnnxRuntime(opvet.Backend):
                     return session.run(None, feeds)
                 return [from_ort_value(value) for value in session.run_with_ort_values(None, values)]
             except Exception as error:
-                self._check_memory(error)
-                if "fmod attribute must be true" in str(error):
-                    raise opvet.Unsupported(
-                        f"ONNX does not define float Mod with fmod=0 in opset {case.opset}"
-                    ) from None
+                self._raise_if_known(error)
                 raise
 
         return call

@@ -20,7 +20,7 @@ def _unless(name: str, *values: Any) -> Callable[[Mapping[str, Any], opvet.Case]
 
 
 def _without_float8(attrs: Mapping[str, Any], case: opvet.Case) -> bool:
-    return not any("float8" in tensor.dtype.name for tensor in case.outputs)
+    return "FLOAT8" not in onnx.TensorProto.DataType.Name(attrs["to"])
 
 
 def _unless_empty(attrs: Mapping[str, Any], case: opvet.Case) -> bool:

@@ -16,6 +16,10 @@ tests:
     inputs: {A: {shape: "[[m, k], [k, m]][flip]"}, B: {shape: "[[k, n], [n, k]][flip]"}}
     attrs: {transA: $flip, transB: $flip}
 
+  - name: gemm-misaligned
+    op: Gemm
+    inputs: {A: {shape: [8, 16], layout: misaligned}, B: {shape: [16, 8], layout: misaligned}}
+
   - name: gemm-addend
     op: Gemm
     dtype: float16

@@ -8,6 +8,7 @@ import pytest
 from host_emulation import Emulated, EmulatedCuda
 
 import opvet
+from opvet_cuda import KernelBackend, Launch, launches
 
 HERE = Path(__file__).parent
 EXAMPLE = HERE.parent / "examples" / "my_relu.py"
@@ -32,6 +33,25 @@ def test_a_misaligned_input_stays_misaligned_in_host_emulation():
     call = EmulatedCuda().prepare(case, [x])
     assert [buffer.address % 16 for buffer in call.buffers] == [0, 4]
     np.testing.assert_array_equal(call()[0], 2 * x + 1)
+
+
+def test_strides_reach_a_kernel_that_takes_them_in_host_emulation(tmp_path):
+    (tmp_path / "copy.cu").write_text("""
+        __global__ void copy_rows(const float* x, float* y, int down, int across) {
+          y[blockIdx.x * blockDim.x + threadIdx.x] = x[blockIdx.x * down + threadIdx.x * across];
+        }""")
+
+    class Strided(Emulated, KernelBackend):
+        name = "strided"
+
+        @launches("Identity", tmp_path / "copy.cu", strided=True)
+        def copy(self, case, inputs, outputs):
+            assert not inputs[0].is_row_major
+            return Launch("copy_rows", *outputs[0].shape, (*inputs, *outputs, *inputs[0].strides))
+
+    test = "op: Identity, matrix: {how: [transposed, strided]}, inputs: [{shape: [3, 5], layout: $how}]"
+    (tmp_path / "copy.yaml").write_text(f"tests: [{{name: copy, {test}}}]")
+    assert not failures(opvet.run(tmp_path / "copy.yaml", [Strided], in_process=True))
 
 
 def test_a_strided_input_is_refused_and_not_silently_copied():

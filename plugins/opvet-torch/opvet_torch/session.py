@@ -40,7 +40,7 @@ class Session:
         )
 
     def precision(self, case: opvet.Case) -> str | None:
-        if not any(step.op in _WITH_PRODUCTS for step in case.steps or (case,)):
+        if not any(step.op in _WITH_PRODUCTS for step in _steps(case)):
             return None
         dtype = case.outputs[0].dtype.name
         if self._tf32 and dtype == "float32":
@@ -50,7 +50,7 @@ class Session:
     def prepare(
         self, case: opvet.Case, inputs: list[Array | None], threads: int, note: Callable[[str], None]
     ) -> Callable[[], Sequence[Array]]:
-        steps = case.steps or (case,)
+        steps = _steps(case)
         for step in steps:
             if step.op not in KERNELS:
                 raise opvet.Unsupported(f"opvet-torch has no mapping for {step.op}")
@@ -84,6 +84,17 @@ class Session:
         return compiled
 
 
+def _steps(case: opvet.Case) -> list[opvet.Case]:
+    """The links of a fused case, with their tensors named as the chain names them; or just the case."""
+    return [
+        step._replace(
+            inputs=tuple(x._replace(name=n) if x and n else None for x, n in zip(step.inputs, inputs, strict=True)),
+            outputs=(step.outputs[0]._replace(name=output),),
+        )
+        for step, inputs, output in case.steps
+    ] or [case]
+
+
 def _apply(step: opvet.Case, known: dict[str, torch.Tensor], arrays: dict[str, Array]) -> dict[str, torch.Tensor]:
     kernel = KERNELS[step.op]
     arguments: list[Any] = [tensor and known[tensor.name] for tensor in step.inputs]
@@ -93,7 +104,7 @@ def _apply(step: opvet.Case, known: dict[str, torch.Tensor], arrays: dict[str, A
     results = kernel.function(step, *arguments)
     results = [results] if isinstance(results, torch.Tensor) else results
     if isinstance(results, dict):
-        return {tensor.name: results[tensor.name] for tensor in step.outputs}
+        results = [next(iter(results.values())), *(results[tensor.name] for tensor in step.outputs[1:])]
     if len(results) < len(step.outputs):
         raise opvet.Unsupported(f"PyTorch's {step.op} has no output {step.outputs[len(results)].name}")
     return {tensor.name: y for tensor, y in zip(step.outputs, results, strict=False)}

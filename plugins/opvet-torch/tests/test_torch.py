@@ -41,6 +41,22 @@ def test_products_too_wide_for_float64_are_refused(tmp_path):
     assert [result.status for result in run(suite)] == ["unsupported"]
 
 
+@pytest.mark.parametrize("backend", ["torch", "torch:compile=eager"])
+def test_a_fused_case_runs_as_a_chain(tmp_path, backend):
+    (tmp_path / "fused.yaml").write_text("""
+tests:
+  - name: residual-norm
+    inputs: {X: [5, 9], W: [9, 9], Scale: [9]}
+    steps:
+      - {op: MatMul, inputs: [X, W]}
+      - Relu
+      - {op: Add, inputs: [_, X], output: residual}
+      - {op: LayerNormalization, inputs: [residual, Scale]}
+    outputs: [Y, residual]
+""")
+    assert [result.status for result in run(tmp_path / "fused.yaml", backend)] == ["pass"]
+
+
 def test_a_missing_kernel_is_unsupported():
     x = np.ones(3, np.uint32)
     with pytest.raises(opvet.Unsupported, match="not implemented for 'UInt32'"):
