@@ -6,7 +6,9 @@ import pytest
 
 from opvet.core.errors import SuiteError, UsageError
 from opvet.runner.records import Records
+from opvet.suite.targets import builtin_suites
 from rig import result
+from support import ROOT, write
 
 FACTS = {"version": "1.30.2"}
 
@@ -187,3 +189,18 @@ def test_a_new_status_inherits_the_reason():
 
 def test_a_stopped_run_changes_nothing():
     assert run(EDITED, result("a", "pass"), update=True, is_complete=False)[2] == EDITED
+
+
+def test_a_built_in_file_is_found_by_name_but_is_no_suite_and_is_never_updated(tmp_path, monkeypatch):
+    write(tmp_path, "known/board.yaml", one("op: Gemm"))
+    for module in ("runner.known.entries", "suite.targets"):
+        monkeypatch.setattr(f"opvet.{module}.BUILTIN_FOLDER", tmp_path)
+    assert Records("opvet:board").known.judged(result(), FACTS).status == "xfail"
+    assert builtin_suites() == {}
+    with pytest.raises(UsageError, match="update the copy"):
+        Records("opvet:board", True)
+
+
+def test_the_manuals_example_is_valid():
+    example = (ROOT / "docs" / "reports.md").read_text("utf-8").split("```yaml")[1].split("```")[0]
+    assert run(example, result(id="kernels/matmul[m33-k150-n61-float32]"))[0] == ["xfail"]
