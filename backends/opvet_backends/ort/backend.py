@@ -165,6 +165,7 @@ class OnnxRuntime(opvet.Backend):
         options = self._ort.SessionOptions()
         options.intra_op_num_threads = self.threads
         options.log_severity_level = 4
+        options.enable_cpu_mem_arena = False  # a session runs one case, so an arena would only round its memory up
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if self.provider != CPU and forbids_cpu:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
