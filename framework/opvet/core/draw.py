@@ -7,7 +7,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 # Around vector and tile widths, where kernels switch to their tail code.
-_EDGE_SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257)
+EDGE_SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257)
 
 
 class Draw:
@@ -36,7 +36,7 @@ class Draw:
         """An axis length. With `low=0` it is empty now and then."""
         if low == 0 and (high == 0 or self.chance(0.04)):
             return 0
-        edges = [size for size in _EDGE_SIZES if low <= size <= high]
+        edges = [size for size in EDGE_SIZES if low <= size <= high]
         return self.pick(edges) if edges and self.chance(0.7) else self.integer(max(low, 1), high)
 
     def shape(self, low_rank: int = 0, high_rank: int = 4, *, empty: bool = True, most: int = 4096) -> list[int]:

@@ -42,6 +42,9 @@ class Torch(opvet.Backend):
     def prepare(self, case: opvet.Case, inputs: list[Array | None]) -> Callable[[], Sequence[Array]]:
         return self._session.prepare(case, inputs, self.threads, self.note)
 
+    def standalone(self, case: opvet.Case, inputs: list[Array | None]) -> str:
+        return self._session.standalone(case, inputs, self.threads)
+
 
 @opvet.hookimpl
 def opvet_backends() -> list[type[opvet.Backend]]:

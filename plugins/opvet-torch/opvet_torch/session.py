@@ -50,20 +50,9 @@ class Session:
     def prepare(
         self, case: opvet.Case, inputs: list[Array | None], threads: int, note: Callable[[str], None]
     ) -> Callable[[], Sequence[Array]]:
-        steps = _steps(case)
-        for step in steps:
-            if step.op not in KERNELS:
-                raise opvet.Unsupported(f"opvet-torch has no mapping for {step.op}")
+        arrays, compute = _computation(case, inputs)
         if torch.get_num_threads() != threads:
             torch.set_num_threads(threads)
-        arrays = {tensor.name: x for tensor, x in zip(case.inputs, inputs, strict=True) if tensor and x is not None}
-
-        def compute(*tensors: torch.Tensor) -> list[torch.Tensor]:
-            known = dict(zip(arrays, tensors, strict=True))
-            for step in steps:
-                known |= _apply(step, known, arrays)
-            return [known[tensor.name] for tensor in case.outputs]
-
         with _translated(case, note):
             tensors = [to_tensor(x).to(self.device) for x in arrays.values()]
             function = self._compiled(compute, tensors) if self._compiler else compute
@@ -73,6 +62,20 @@ class Session:
                 return [to_array(y) for y in function(*tensors)]
 
         return call
+
+    def standalone(self, case: opvet.Case, inputs: list[Array | None], threads: int) -> str:
+        from opvet_torch.standalone import source
+
+        arrays, compute = _computation(case, inputs)
+        settings = [f"torch.set_num_threads({threads})"]
+        if self.device.type == "cuda":
+            settings += [f"torch.backends.{name}.allow_tf32 = {self._tf32}" for name in ("cuda.matmul", "cudnn")]
+            settings += [
+                f"torch.backends.cuda.matmul.allow_{name}_reduced_precision_reduction = {self._partial_sums}"
+                for name in ("fp16", "bf16")
+            ]
+        tensors = [to_tensor(x).to(self.device) for x in arrays.values()]
+        return source(compute, tensors, str(self.device), self._compiler, settings)
 
     def _compiled(self, function: Callable[..., Any], tensors: list[torch.Tensor]) -> Callable[..., Any]:
         """One whole graph and an empty cache: a graph break or the recompile limit would run eagerly, in silence."""
@@ -93,6 +96,25 @@ def _steps(case: opvet.Case) -> list[opvet.Case]:
         )
         for step, inputs, output in case.steps
     ] or [case]
+
+
+def _computation(
+    case: opvet.Case, inputs: list[Array | None]
+) -> tuple[dict[str, Array], Callable[..., list[torch.Tensor]]]:
+    """The inputs by name, and the function that takes them as tensors."""
+    steps = _steps(case)
+    for step in steps:
+        if step.op not in KERNELS:
+            raise opvet.Unsupported(f"opvet-torch has no mapping for {step.op}")
+    arrays = {tensor.name: x for tensor, x in zip(case.inputs, inputs, strict=True) if tensor and x is not None}
+
+    def compute(*tensors: torch.Tensor) -> list[torch.Tensor]:
+        known = dict(zip(arrays, tensors, strict=True))
+        for step in steps:
+            known |= _apply(step, known, arrays)
+        return [known[tensor.name] for tensor in case.outputs]
+
+    return arrays, compute
 
 
 def _apply(step: opvet.Case, known: dict[str, torch.Tensor], arrays: dict[str, Array]) -> dict[str, torch.Tensor]:

@@ -1,0 +1,91 @@
+"""`opvet explore`."""
+
+import signal
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from opvet.cli import options as shared
+from opvet.cli import shrinking
+from opvet.cli.shrinking import say
+
+if TYPE_CHECKING:
+    from opvet.tools.explore import Explorer
+    from opvet.tools.shrink.trials import Trials
+
+
+def explore(
+    backend: shrinking.OneBackend = None,
+    output: shrinking.OutputFolder = Path("results/explored"),
+    ops: Annotated[list[str] | None, typer.Option("--op", metavar="NAME", help="An operator. Default: all.")] = None,
+    dtypes: Annotated[
+        list[str] | None, typer.Option("--dtype", metavar="T", help="A dtype. Default: all that ONNX allows.")
+    ] = None,
+    seconds: Annotated[float, typer.Option(metavar="N", help="How long to search and shrink.")] = 60,
+    seed: Annotated[int, typer.Option(metavar="N", help="Decides the cases and their order.")] = 0,
+    plugins: shared.Plugins = None,
+    jobs: shared.Jobs = None,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="When a case counts as hung.")
+    ] = shrinking.HANG_SECONDS,
+) -> None:
+    """Run random valid cases, and write the smallest failure of each cause as a suite in DIR."""
+    from opvet.runner.engine import Request
+    from opvet.tools.explore import Explorer
+    from opvet.tools.explore.cases import drawn_jobs, selection
+    from opvet.tools.shrink.trials import Trials
+
+    shrinking.checked_seconds(seconds)
+    shrinking.check_folder(output)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    request = Request([backend] if backend else (), plugins or (), seed=seed, jobs=jobs, timeout=timeout)
+    with Trials(request) as trials:
+        operators, types = selection(trials.settings.operators, ops or (), dtypes or ())
+        trials.start()
+        started, is_interrupted = time.monotonic(), False
+        with shrinking.progress() as show:
+
+            def on_progress() -> None:
+                left = max(seconds - (time.monotonic() - started), 0)
+                show(f"{explorer.counts.total():,} cases, {len(explorer.findings)} found, {left:.0f} s left")
+
+            explorer = Explorer(trials, drawn_jobs(operators, trials.settings, types), on_progress)
+            try:
+                explorer.explore(seconds)
+            except KeyboardInterrupt:
+                signal.signal(signal.SIGINT, signal.SIG_IGN)
+                is_interrupted = True
+                trials.engine.kill()
+        _report(trials, explorer, output, time.monotonic() - started)
+    raise typer.Exit(130 if is_interrupted else 1 if explorer.findings else 0 if explorer.counts["pass"] else 5)
+
+
+def _report(trials: "Trials", explorer: "Explorer", output: Path, seconds: float) -> None:
+    from opvet.core.result import STATUSES
+    from opvet.tools.shrink.saving import Folder
+    from opvet.tools.shrink.wording import remarks, rerun_command
+
+    folder, lines = Folder(output), []
+    for cause, finding in sorted(explorer.findings.items(), key=lambda item: item[0].name):
+        failure = finding.smallest
+        notes = remarks(trials, failure, finding.tries)
+        file = folder.write_suite(cause.name, "smallest", failure.case.specimen, notes)
+        lines += [
+            f"{cause.symptom.status.upper()} {failure.case.specimen}",
+            *(f"  {' '.join(note.removeprefix(f'{cause.symptom.status}: ').split())[:400]}" for note in notes[1:]),
+            f"  {finding.hits:,} case(s) like it, in {', '.join(sorted(finding.dtypes))}",
+            f"  {rerun_command(trials, file, failure, finding.tries)}\n",
+        ]
+    lines += [f"{count:,} × not counted: {reason}" for reason, count in explorer.set_aside.most_common(10)]
+    counts = ", ".join(f"{explorer.counts[status]:,} {status}" for status in STATUSES if explorer.counts[status])
+    lines += [*folder.notices, f"{counts or 'no cases'} on {trials.label} in {seconds:.0f} s"]
+    if explorer.findings:
+        lines.append(f"{len(explorer.findings)} finding(s) are in {output}; `opvet shrink FILE` gives one a repro.py.")
+    else:
+        lines.append("Nothing was found." if explorer.counts["pass"] else "Nothing was checked.")
+    say("\n".join(lines))
+
+
+COMMANDS = {"explore": explore}

@@ -1,0 +1,98 @@
+"""Runs random valid cases for a time, and shrinks and groups those that fail."""
+
+import contextlib
+import itertools
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+
+from opvet.core.job import Job
+from opvet.core.result import Result, Status
+from opvet.tools.explore.causes import Cause, Finding, cause_of
+from opvet.tools.shrink.search import Failure, Shrinker
+from opvet.tools.shrink.specimen import specimen_of
+from opvet.tools.shrink.symptom import Symptom, is_ours, symptom_of
+from opvet.tools.shrink.trials import OutOfTime, Trials
+from opvet.tools.shrink.validity import Validator
+
+_BATCH_PER_WORKER = 32
+_LEAST_SHRINKING_SECONDS = 10
+_GRACE_SECONDS = 5  # past the time budget, to shrink what has already been found
+
+
+class Explorer:
+    """`findings` and `counts` are whole whenever the search is stopped."""
+
+    def __init__(self, trials: Trials, jobs: Iterator[Job | str], on_progress: Callable[[], None]) -> None:
+        self._trials, self._jobs, self._on_progress = trials, jobs, on_progress
+        self.findings: dict[Cause, Finding] = {}
+        self.counts: Counter[Status] = Counter()
+        self.set_aside: Counter[str] = Counter()  # what is not held against the backend, and why
+        self._waiting: deque[Job] = deque()
+
+    def explore(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            for job, result, symptom in self._batch(deadline):
+                limit = time.monotonic() + max(seconds / 20, _LEAST_SHRINKING_SECONDS)
+                self._look_into(job, result, symptom, min(limit, deadline + _GRACE_SECONDS))
+            self._on_progress()
+
+    def _batch(self, deadline: float) -> list[tuple[Job, Result, Symptom]]:
+        size = _BATCH_PER_WORKER * self._trials.workers
+        for drawn in itertools.islice(self._jobs, size - len(self._waiting)):
+            if isinstance(drawn, str):
+                self.set_aside[drawn] += 1
+            else:
+                self._waiting.append(drawn)
+        jobs, failures = dict(enumerate(self._waiting)), []
+        with contextlib.suppress(OutOfTime), contextlib.closing(self._trials.each(self._waiting, deadline)) as results:
+            for index, result in results:
+                job = jobs.pop(index)
+                self.counts[result.status] += 1
+                if is_ours(result):
+                    self.set_aside[f"opvet could not judge {job.case.op}: {result.message[:200]}"] += 1
+                elif (symptom := symptom_of(result)) is not None:
+                    failures.append((index, job, result, symptom))
+                if result.status == "timeout":
+                    break  # the rest then run with a short timeout
+        self._waiting = deque(jobs.values())
+        return [failure[1:] for failure in sorted(failures, key=lambda failure: failure[0])]
+
+    def _look_into(self, job: Job, result: Result, symptom: Symptom, deadline: float) -> None:
+        trials = self._trials
+        specimen = specimen_of(job, trials.settings, trials.label)
+        suspected = cause_of(specimen, symptom)
+        known = [cause for cause in self.findings if cause.may_explain(suspected)]
+        if known:
+            likeliest = self.findings[max(known, key=lambda cause: len(cause.needs))]
+            # A second cause may hide behind a known one, so such cases are still shrunk, ever more rarely.
+            is_due = (likeliest.hits + 1).bit_count() == 1 or job.dtype not in likeliest.dtypes
+            if not is_due or time.monotonic() > deadline:
+                likeliest.hits += 1
+                return
+
+        validator = Validator(trials.settings, job.case.id)
+        first = Failure(validator.first(specimen), result)
+        shrinker = Shrinker(trials, validator, first, lambda _: self._on_progress())
+        try:
+            shrinker.shrink(deadline)
+            is_confirmed = shrinker.confirm()
+        except KeyboardInterrupt:
+            self._record(shrinker, symptom, job.dtype)
+            raise
+        if not is_confirmed and symptom.status == "timeout":
+            self.set_aside[f"{job.case.op} was slow, but finished when given longer"] += 1
+        else:
+            self._record(shrinker, symptom, job.dtype)
+
+    def _record(self, shrinker: Shrinker, symptom: Symptom, dtype: str) -> None:
+        best = shrinker.best
+        if best.case.oddities.is_open and symptom.status != "fail":
+            self.set_aside[f"{best.result.op} gave {symptom} on values for which ONNX defines no result"] += 1
+            return
+        cause, found = cause_of(best.case.specimen, symptom), Finding(best, shrinker.tries, dtypes={dtype})
+        if (known := self.findings.get(cause)) is not None:
+            found = min(known, found, key=lambda each: each.smallest.case.specimen.complexity())
+            found.hits, found.dtypes = known.hits + 1, known.dtypes | {dtype}
+        self.findings[cause] = found

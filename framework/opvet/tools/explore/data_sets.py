@@ -1,0 +1,41 @@
+"""The data, beyond an operator's default, for which its result is defined."""
+
+import math
+from functools import cache
+from typing import Any
+
+from opvet.core.dtypes import DType, float_format, is_float, kind_of
+from opvet.core.operator import Operator
+from opvet.core.signature import is_onnx_operator
+
+# Sound kernels for these multiply by zero weights or padding, or pass through statistics, and so differ on where a
+# NaN or an infinity spreads to. So do those for dot products.
+_FINITE_ONLY = """Attention BatchNormalization DynamicQuantizeLinear GlobalLpPool GridSample GroupNormalization
+    InstanceNormalization LRN LayerNormalization LpNormalization LpPool MeanVarianceNormalization
+    NegativeLogLikelihoodLoss RMSNormalization Resize RotaryEmbedding SoftmaxCrossEntropyLoss"""
+# These combine many values, so that with a type's extremes an overflow depends on the order.
+_ACCUMULATING = """AveragePool Col2Im CumSum GlobalAveragePool LogSoftmax Mean ReduceL1 ReduceL2 ReduceLogSum
+    ReduceLogSumExp ReduceMean ReduceProd ReduceSum ReduceSumSquare ScatterElements ScatterND Softmax Sum"""
+
+
+@cache
+def data_sets(operator: Operator, dtype: DType) -> list[dict[str, Any]]:
+    """Each is a test's `data`. One that names no distribution modifies the operator's default."""
+    if not is_onnx_operator(operator.name) or kind_of(dtype) == "bool":
+        return []  # only its author knows what an operator that ONNX lacks is defined for
+    is_finite_only = operator.products is not None or operator.name in _FINITE_ONLY.split()
+    combines = is_finite_only or operator.name in _ACCUMULATING.split()
+    sets: list[dict[str, Any]] = [{"sparse": 0.7}]
+    if not combines:
+        sets += [{"special": True}, {"special": True, "special_share": 0.9}, {"choice": [0, 1, 2]}]
+    if not is_float(dtype) or dtype.itemsize == 1:
+        return sets
+    mean = 1000 if dtype.itemsize > 2 else 8
+    sets += [{"offset": mean}, {"offset": -mean}, {"scale": 30 if dtype.itemsize > 2 else 4}, {"scale": 0.01}]
+    if not is_finite_only:
+        sets += [{"special": [-math.inf], "special_share": share} for share in (0.3, 1.0)]
+        sets.append({"special": [math.nan, math.inf, -math.inf], "special_share": 0.05})
+    if not combines:
+        form = float_format(dtype)
+        sets.append({"log_uniform": [form.smallest_normal, form.largest / 2], "signed": True})
+    return sets

@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+
+import opvet
+from opvet.runner.engine import Engine, Request
+from opvet.suite.inputs import make_inputs
+from opvet_torch import Torch
+
+
+def test_the_source_gives_what_the_backend_gives():
+    engine, backend, checked = Engine(Request()), Torch(), set()
+    for job in engine.plan(["smoke"]):
+        inputs = make_inputs(engine.registry.operators[job.case.op], job.case, job.sources, 0)
+        try:
+            expected = backend.prepare(job.case, inputs)()
+        except opvet.Unsupported:
+            continue
+        source, names = backend.standalone(job.case, inputs), {"np": np}
+        assert "opvet" not in source
+        exec(source, names)
+        for got, want in zip(names["run"](inputs), expected, strict=True):
+            assert (got.dtype, got.shape, got.tobytes()) == (want.dtype, want.shape, want.tobytes()), source
+        checked.add(job.case.op)
+    assert len(checked) >= 100
+
+
+def test_a_call_that_raises_is_recorded_and_raises_again():
+    x = opvet.Tensor("A", np.dtype(np.float32), (2, 3))
+    case = opvet.Case("bad", "MatMul", 24, {}, (x, x._replace(name="B")), (x._replace(name="Y"),))
+    inputs, names = [np.ones(x.shape, x.dtype)] * 2, {}
+    exec(Torch().standalone(case, inputs), names)
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        names["run"](inputs)
