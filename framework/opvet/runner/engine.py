@@ -1,21 +1,19 @@
 """The one way from targets to results, which the CLI, the pytest plugin and the Python API all take."""
 
 import itertools
-import re
 import shlex
-from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from types import TracebackType
 from typing import Any, Self
 
 from opvet.core.backend import Backend
-from opvet.core.dtypes import parse_dtype
-from opvet.core.errors import InvalidCase, Unusable, UsageError, suggest
+from opvet.core.errors import Unusable, UsageError
 from opvet.core.job import Job
 from opvet.core.result import Result
 from opvet.runner.execution import Outcome
 from opvet.runner.last_failed import NONE_FAILED
 from opvet.runner.options import BackendSpec, RunOptions, parse_backend
+from opvet.runner.planning import Planner
 from opvet.runner.plugins import Registry
 from opvet.runner.process import discard_spares
 from opvet.runner.records import Records
@@ -24,11 +22,6 @@ from opvet.runner.shards import parse_shard, weight
 from opvet.runner.survey import safe_registry
 from opvet.runner.workers import Workers, start_workers
 from opvet.suite.expansion import Plan
-from opvet.suite.jobs import Settings
-from opvet.suite.outside import Importing
-from opvet.suite.schema import Invalid, parse_tolerance
-from opvet.suite.selection import Selection, keyword_matcher
-from opvet.suite.targets import read_targets
 
 __all__ = ["Engine", "Request"]
 
@@ -84,58 +77,20 @@ class Engine:
         discard_spares()
 
     def plan(self, targets: Sequence[str], *, to_run: bool = True, is_whole_run: bool = True) -> Plan:
-        """Raises SuiteError with every mistake in the targets. Only a run needs something to compare with."""
-        request = self.request
-        try:
-            tolerance = None if request.tolerance is None else parse_tolerance(request.tolerance)
-            dtypes = tuple(dict.fromkeys(parse_dtype(name) for names in request.dtypes for name in names.split(",")))
-        except (InvalidCase, Invalid) as error:
-            raise UsageError("; ".join(map(str, Invalid.of(error).errors))) from None
-        importing = self._importing()
-        keyword = keyword_matcher(request.keyword) if request.keyword else None
-        selection = Selection(keyword, set(request.cases) or None, importing.ops, dtypes)
-        settings = Settings(
-            self.registry.operators, request.seed, tolerance, request.reference is not None or not to_run
-        )
-        tests, mistakes = read_targets(targets, importing)
-        plan = Plan(tests, settings, selection, mistakes)
-        for case_id in set(request.cases) - {job.case.id for job in plan} if request.cases and is_whole_run else ():
-            everything = Plan(tests, settings, selection._replace(ids=None), [])
-            raise UsageError(f"no case has the id '{case_id}'{suggest(case_id, everything.early_ids())}")
-        if request.last_failed and is_whole_run:
-            failed = self.records.last_failed.of([self._spec(backend).label for backend in request.backends])
-            ids = {case_id for ids in failed.values() for case_id in ids if selection.wants(case_id)}
-            if (narrowed := Plan(tests, settings, selection._replace(ids=ids), [])).size:
-                plan, self._only = narrowed, failed
-            else:
-                self.notices.append(NONE_FAILED)
-        self.notices += [*dict.fromkeys(importing.notices), *plan.notices]
+        """Raises SuiteError with every mistake in the targets."""
+        planner = Planner(self.request, self.registry, self.notices)
+        if not (self.request.last_failed and is_whole_run):
+            return planner.plan(targets, to_run=to_run, is_whole_run=is_whole_run)
+        failed = self.records.last_failed.of([self._spec(backend).label for backend in self.request.backends])
+        plan = planner.plan(targets, to_run=to_run, preferred=itertools.chain(*failed.values()))
+        if planner.is_narrowed:
+            self._only = failed
+        else:
+            self.notices.append(NONE_FAILED)
         return plan
 
     def imported(self, targets: Sequence[str]) -> tuple[list[dict[str, Any]], int]:
-        """The tests of outside targets as YAML holds them, all checked, and how many cases they give."""
-        cases = Counter((job.origin.suite, job.origin.test) for job in self.plan(targets, to_run=False))
-        importing = self._importing()
-        tests: dict[tuple[str, str], dict[str, Any]] = {}
-        for target in targets:
-            if not (found := importing.find(target)):
-                raise UsageError(f"{target} is in none of the formats {', '.join(self.registry.importers)}")
-            tests |= {(keys["suite"], keys["name"]): keys for each in found for keys, _ in importing.gather(each)}
-        return [keys for name, keys in tests.items() if cases[name]], cases.total()
-
-    def _importing(self) -> Importing:
-        request, importers = self.request, self.registry.importers
-        ops = tuple(dict.fromkeys(name.strip().lower() for names in request.ops for name in names.split(",")))
-        known = [*(word for importer in importers.values() for word in importer.operations), *self.registry.operators]
-        for name in set(ops) - {word.lower() for word in known}:
-            if "." not in name:
-                raise UsageError(f"--op: unknown operator '{name}'{suggest(name, known)}")
-        dims = {}
-        for text in (text for texts in request.dims for text in texts.split(",")):
-            if not (match := re.fullmatch(r"\s*(\S.*?)\s*=\s*([0-9]{1,18})\s*", text)):
-                raise UsageError(f"--dim {text}: write a name and a size, such as batch=8")
-            dims[match[1]] = int(match[2])
-        return Importing(importers, ops, dims, self.registry.operators)
+        return Planner(self.request, self.registry, self.notices).imported(targets)
 
     def start_backends(self) -> None:
         """Starts a first worker for each backend, without waiting for it."""
