@@ -15,6 +15,8 @@ from typing import Any
 
 # Set for the worker before it loads any of these libraries, unless the user has chosen.
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+# Faulting in fresh pages for every tensor costs a fifth of a run, so glibc keeps some and asks for huge ones.
+_ALLOCATOR = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.trim_threshold=0x6000000"}
 _KEPT_OUTPUT = 6000
 DEFAULT_TIMEOUT = 300.0
 STARTING_SECONDS = 120
@@ -36,7 +38,7 @@ class WorkerProcess:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.last_heard = time.monotonic()
-        environment = {**dict.fromkeys(_THREAD_VARIABLES, str(threads)), **os.environ}
+        environment = {**dict.fromkeys(_THREAD_VARIABLES, str(threads)), **_ALLOCATOR, **os.environ}
         # In a session of its own, so that Ctrl-C reaches only the parent and one signal ends all it started.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-u", "-c", _BOOTSTRAP, *sys.path],
