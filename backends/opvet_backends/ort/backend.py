@@ -13,6 +13,7 @@ import onnx
 import opvet
 from opvet_backends.ort import cuda
 from opvet_backends.ort.opsets import older_opsets
+from opvet_backends.ort.reuse import open_shapes, reuse_key
 from opvet_backends.ort.values import Array, from_ort_value, is_native, to_ort_value
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -37,6 +38,8 @@ _CUDA_DEFAULTS = {
     "arena_extend_strategy": "kSameAsRequested",  # several workers share the GPU
 }
 _WORKERS_PER_GPU = 4
+_SHARED_SESSIONS = 32
+_Loaded = tuple[Any, list[str], dict[str, Array]]  # a session, its notes and its feeds
 
 
 class OnnxRuntime(opvet.Backend):
@@ -65,6 +68,7 @@ class OnnxRuntime(opvet.Backend):
             self.max_workers = _WORKERS_PER_GPU
         self._options = {key: str(int(value) if isinstance(value, bool) else value) for key, value in options.items()}
         self._settings: dict[tuple[int, bool], Any] = {}
+        self._shared: dict[Any, _Loaded | None] = {}
         self._has_casts: dict[Any, bool] = {}
         self._device = "cpu" if self.provider == CPU else self._options.get("device_id", "0")
         if self.provider == CUDA:
@@ -90,8 +94,28 @@ class OnnxRuntime(opvet.Backend):
         return self.provider == CPU or (self.provider != CUDA and super().survives(error))
 
     def prepare(self, case: opvet.Case, inputs: list[Array | None]) -> Callable[[], Sequence[Array]]:
+        key = reuse_key(case) if self.provider == CPU else None
+        if key is not None and key not in self._shared:
+            if len(self._shared) == _SHARED_SESSIONS:
+                del self._shared[next(iter(self._shared))]
+            try:
+                self._shared[key] = self._load(case, inputs, has_open_shapes=True)
+            except Exception:
+                self._shared[key] = None  # the model as written will tell what is wrong
+        if shared := self._shared.get(key):
+            session, notes, _ = shared
+            feeds = {tensor.name: x for tensor, x in zip(case.inputs, inputs, strict=True) if tensor and x is not None}
+        else:
+            session, notes, feeds = self._load(case, inputs)
+        for note in notes:
+            self.note(note)
+        return self._call(session, feeds, case)
+
+    def _load(self, case: opvet.Case, inputs: list[Array | None], *, has_open_shapes: bool = False) -> _Loaded:
         refusals = []
         for built in self._models(case, inputs):
+            if has_open_shapes:
+                open_shapes(built.model)
             model = built.model.SerializeToString()
             try:
                 session = self._assigned_session(model)
@@ -101,9 +125,7 @@ class OnnxRuntime(opvet.Backend):
                     raise
                 refusals.append(error)
                 continue
-            for note in (*built.notes, *self._inserted_casts(case, model)):
-                self.note(note)
-            return self._call(session, built.feeds, case)
+            return session, [*built.notes, *self._inserted_casts(case, model)], built.feeds
         types = "×".join(dict.fromkeys(str(tensor.dtype) for tensor in case.inputs if tensor))
         if "Type Error" in str(refusals[0]):
             raise opvet.Unsupported(f"ONNX does not define {case.op} for {types} into {case.outputs[0].dtype}")

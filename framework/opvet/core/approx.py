@@ -40,6 +40,10 @@ class Approx:
     def worst(self) -> Any:
         return self.bound if self.noise is None else self.bound + PEAK_NOISE * self.noise
 
+    @property
+    def is_exact(self) -> bool:
+        return self.noise is None and not (self.bound.any() if isinstance(self.bound, np.ndarray) else self.bound)
+
     def moved(self, move: Callable[[Array], Array]) -> "Approx":
         """The same numbers after a reshape, a transpose, a slice or a gather."""
 

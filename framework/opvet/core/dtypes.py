@@ -90,7 +90,7 @@ def ulp(values: Array, dtype: DType) -> Array:
     else:
         binade = np.ldexp((values != 0).astype(values.dtype), np.frexp(values)[1] - 1)
     form = float_format(dtype)
-    return np.maximum(binade * (2 * form.unit), form.smallest_subnormal)
+    return (binade * (2 * form.unit)).clip(form.smallest_subnormal, np.inf)
 
 
 def convert(values: Array, dtype: DType) -> Array:

@@ -61,9 +61,9 @@ def dot(a: Operand, b: Operand, *, scale: float = 1, bias: Array | None = None, 
         lambda: _running(matmul(left[..., part], right[..., part, :], rough=True) for part in _parts(length)),
     )
     result = accumulated(terms, scale, bias, gain=1.0 if spread is None else TRANSFORM_GAIN, of_products=True)
-    if np.any(a.worst):
+    if not a.is_exact:
         result.bound = result.bound + abs(scale) * matmul(_errors(a), np.abs(right) + _errors(b), rough=True)
-    if np.any(b.worst):
+    if not b.is_exact:
         result.bound = result.bound + abs(scale) * matmul(np.abs(left), _errors(b), rough=True)
     return result
 
@@ -89,7 +89,7 @@ def total(x: Operand, axes: tuple[int, ...], *, keepdims: bool = False, scale: f
     terms = Terms(add_up(values), length, add_up(values * values), lambda: add_up(finite_sizes(values)), partial_sums)
     terms = terms._replace(likeness=lambda unit: _likeness(values, axes, unit).reshape(terms.total.shape))
     result = accumulated(terms, scale)
-    if np.any(x.worst):
+    if not x.is_exact:
         result.bound = result.bound + abs(scale) * add_up(_errors(x))
     return result
 

@@ -1,12 +1,13 @@
 """Compares one output with its expected values, tile by tile, under one tolerance."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opvet.core.approx import MEAN_NOISE, PEAK_NOISE, RMS_NOISE, Approx
-from opvet.core.dtypes import Array, DType, convert, float_format, is_float, round_to, ulp
+from opvet.core.dtypes import FLOAT64, Array, DType, convert, float_format, is_float, round_to, ulp
 from opvet.core.precision import arithmetic
 from opvet.core.tolerance import Tolerance
 
@@ -74,37 +75,64 @@ class Tally:
         return comparison
 
     def clears(self, got: Array, want: Approx) -> bool:
-        """A cheaper `add` for a quick pass under `auto`. False means that the tile needs `add` after all."""
+        """A leaner, stricter `add` for a quick pass under `auto`. False means that the tile needs `add` after all."""
         value, noise = want.value, want.noise
         if value.dtype.kind != "f" or not is_float(self.dtype):
-            return value.dtype.kind != "f" and want.free is None and _same_integers(got, value, self.dtype)
-        if noise is None or self.dtype != arithmetic().registers or not value.size:
-            is_plain = isinstance(want.bound, float) and noise is None
-            return is_plain and bool((got == convert(value, self.dtype)).all())
-        # The noise of a sum covers its final rounding, so here the error is simply measured against it.
-        errors = np.subtract(got, value, out=np.empty_like(value))
-        errors /= noise
-        errors = errors.ravel(order="K")
-        squares = float(np.dot(errors, errors))
-        peak = max(float(errors.max()), -float(errors.min())) / PEAK_NOISE
-        if not peak < 0.5 or not math.isfinite(squares) or not math.isfinite(noise.max()):
+            return value.dtype.kind != "f" and _same_integers(got, value, self.dtype)
+        if not value.size:
+            return True
+        errors = np.subtract(got, value, out=np.empty_like(value), dtype=value.dtype)
+        if noise is not None and isinstance(want.bound, float) and self.dtype == arithmetic().registers:
+            # The noise of a sum covers its final rounding, so the error is simply measured against it.
+            errors /= noise
+            peak = max(float(errors.max()), -float(errors.min())) / PEAK_NOISE
+            return peak < 0.5 and float(noise.max()) < math.inf and self._take(peak, errors, value)
+        if not errors.any():
+            return noise is None or self._take(0, errors, value)
+        narrow = errors.dtype if errors.itemsize <= 8 else FLOAT64
+        excess = np.abs(errors).astype(narrow, copy=False)
+        excess -= ulp(np.minimum(np.abs(value.astype(narrow, copy=False)), np.abs(got, dtype=narrow)), self.dtype) / 2
+        if excess.max() <= 0 and noise is None:
+            return True
+        excess = np.asarray(excess).clip(0, np.inf)
+        # The least number there is keeps 0/0 away, and is never enough to matter.
+        room = np.asarray(want.worst, narrow) + np.finfo(narrow).smallest_subnormal
+        peak = float((excess / room).max())
+        if not peak < 0.5 or not float(room.max()) < math.inf:
+            return False
+        if noise is None:
+            self.peak = max(self.peak, peak)
+            return True
+        return self._take(peak, np.copysign(excess / noise, errors), value)
+
+    def _take(self, peak: float, errors: Array, value: Array) -> bool:
+        flat = errors.ravel(order="K")
+        if not math.isfinite(squares := float(np.dot(flat, flat))):
             return False
         self.peak = max(self.peak, peak)
-        self._count += errors.size
-        self._independent = self._count
+        self._independent = self._count = self._count + flat.size
         self._squares += squares
-        self._signed += float(np.dot(errors, np.sign(value).ravel(order="K")))
+        # Flipping sign bits is several times quicker than multiplying by signs.
+        if value.itemsize <= 8 and errors.dtype == value.dtype and errors.ndim:
+            bits = errors.view(f"u{value.itemsize}")
+            bits ^= value.view(bits.dtype) & bits.dtype.type(1 << (8 * value.itemsize - 1))
+        else:
+            errors = errors * np.sign(value)
+        self._signed += float(np.einsum("i->", errors.ravel(order="K")))
         return True
 
     def rules_out_zeros(self, want: Approx) -> bool:
         """Whether zeros would plainly fail here, with room for what a quick pass omits. False settles nothing."""
         kind, limit, atol = self.tolerance
-        if want.others or want.free is not None or (kind != "auto" and limit >= 0.5):
+        if kind != "auto" and limit >= 0.5:
             return False
         if is_float(self.dtype):
-            least = 2 * atol + float_format(self.dtype).smallest_normal
-            return bool((np.abs(want.value) > (least + 16 * want.worst if kind == "auto" else least)).any())
-        return bool((distance(convert(want.value, self.dtype), np.zeros((), self.dtype)) > 2 * atol + want.worst).any())
+            least = 2 * atol + float_format(self.dtype).smallest_normal + (16 * want.worst if kind == "auto" else 0)
+            far = [np.abs(reading) > least for reading in (want.value, *want.others)]
+        else:
+            zero, least = np.zeros((), self.dtype), 2 * atol + want.worst
+            far = [distance(convert(reading, self.dtype), zero) > least for reading in (want.value, *want.others)]
+        return bool(functools.reduce(np.logical_and, far if want.free is None else [*far, ~want.free]).any())
 
     def _floats(self, got: Array, want: Approx) -> Comparison:
         work = arithmetic().work

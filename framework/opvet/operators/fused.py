@@ -52,11 +52,11 @@ def _chain(links: Sequence[Operator], case: Case, *inputs: Array) -> Tiles:
             operands = [None if name is None else values[name] for name in step.inputs]
             result = _whole(operator, step.case, operands)
             if uncertain := {name: ranges[name] for name in step.inputs if name in ranges}:
-                result = _carried(operator, step, operands, uncertain, result)
+                result = (_carried if outer.thorough else _partly_carried)(operator, step, operands, uncertain, result)
             dtype = step.case.outputs[0].dtype
             results[step.output] = result
             values[step.output] = result.value if is_float(dtype) else convert(result.value, dtype)
-            if outer.thorough and step is not case.steps[-1]:
+            if step is not case.steps[-1]:
                 ranges[step.output] = _range(result, dtype, is_rounded=operator.allowance is not exact)
     yield (), [results[tensor.name] for tensor in case.outputs]
 
@@ -106,6 +106,19 @@ def _range(result: Approx, dtype: Any, *, is_rounded: bool) -> _Range:
         free = is_open if free is None else free | is_open
     share = 0.0 if held.noise is None else np.nan_to_num(PEAK_NOISE * held.noise / room, posinf=0).clip(0, 1)
     return _Range(low, high, np.where(np.isfinite(stored), stored, value), share, free)
+
+
+def _partly_carried(
+    operator: Operator, step: Step, operands: Sequence[Array | None], ranges: Mapping[str, _Range], own: Approx
+) -> Approx:
+    """For a quick pass: what moving every operand to the top of its range does, which is never more than all."""
+    if own.value.dtype.kind != "f":
+        return own
+    moved = [ranges[name].high if name in ranges else x for name, x in zip(step.inputs, operands, strict=True)]
+    room = np.abs(_whole(operator, step.case, moved).value - own.value)
+    if own.noise is not None or not any(np.any(each.noise_share) for each in ranges.values()):
+        return own.loosened(room)
+    return Approx(own.value, own.bound, room / PEAK_NOISE)
 
 
 def _carried(

@@ -56,8 +56,9 @@ def quantised(real: Approx, zero_point: Any, dtype: DType) -> Approx:
         return np.clip(np.nan_to_num(np.rint(values) + zero_point), low, high).astype(np.int64)
 
     result = Approx(to_integers(real.value))
-    if arithmetic().thorough:
-        doubt = np.where(np.isfinite(real.value), np.fmax(real.worst, 0), 0)
+    doubt = np.where(np.isfinite(real.value), real.worst, 0)
+    if (np.abs(real.value - np.rint(real.value)) + doubt >= 0.5).any():
+        doubt = np.fmax(doubt, 0)
         below, above = to_integers(real.value - doubt), to_integers(real.value + doubt)
         result = either(result.loosened(np.minimum(result.value - below, above - result.value)), below, above)
     return unspecified(result, np.isnan(real.value))

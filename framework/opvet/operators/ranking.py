@@ -72,10 +72,26 @@ def _ranks(case: Case, x: Array) -> Array:
     return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
 
 
+def _shortlist(case: Case, x: Array, count: int) -> Array:
+    """Positions, in order, that hold the best `count` values and all that tie with them. It spares a full sort."""
+    axis = _axis(case)
+    length, wants_largest = x.shape[axis], case.attrs.get("largest", 1)
+    if not 0 < count < length // 4 or not x.size or (x != x).any():
+        return np.broadcast_to(np.arange(length).reshape(-1, *[1] * (x.ndim - axis - 1)), x.shape)
+    place = length - count if wants_largest else count - 1
+    edge = np.partition(x, place, axis).take([place], axis)
+    most = int(np.count_nonzero(x >= edge if wants_largest else x <= edge, axis).max())
+    kept = np.arange(length - most, length) if wants_largest else np.arange(most)
+    return np.sort(np.argpartition(x, kept[0 if wants_largest else -1], axis).take(kept, axis), axis)
+
+
 def top_k(case: Case, x: Array, k: Array | None = None) -> Tiles:
     axis = _axis(case)
     for box, part in lanes(x, (axis,)):
-        indices = _ranks(case, part).take(np.arange(case.outputs[0].shape[axis]), axis)
+        count = case.outputs[0].shape[axis]
+        shortlist = _shortlist(case, part, count)
+        ranks = _ranks(case, np.take_along_axis(part, shortlist, axis)).take(np.arange(count), axis)
+        indices = np.take_along_axis(shortlist, ranks, axis)
         yield box, [_unless_nan(result, part, axis) for result in (np.take_along_axis(part, indices, axis), indices)]
 
 
