@@ -21,7 +21,9 @@ def main():
     print(f"{'case':32} {'backend ms':>10} {'opvet ms':>9} {'ratio':>6}")
     for result in sorted(results, key=lambda result: result.backend_seconds - result.seconds):
         own = result.seconds - result.backend_seconds
-        figures = f"{result.backend_seconds * 1e3:10.1f} {own * 1e3:9.1f} {own / max(result.backend_seconds, 1e-9):6.1f}"
+        figures = (
+            f"{result.backend_seconds * 1e3:10.1f} {own * 1e3:9.1f} {own / max(result.backend_seconds, 1e-9):6.1f}"
+        )
         print(f"{result.id.removeprefix('wide/'):32}", figures if result.status == "pass" else result.status)
 
 

@@ -1,5 +1,6 @@
 """`opvet run`."""
 
+import os
 import signal
 import time
 from typing import Annotated
@@ -45,7 +46,10 @@ def run(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if not in_process and not scheduler:
-            start_ahead(1, max(1, cores() // max(jobs or cores(), 1)))
+            workers = max(jobs or cores(), 1)
+            # One worker's start is all that a few cases repay; a whole built-in suite or folder needs them all.
+            is_large = not (keyword or cases) and not all(map(os.path.isfile, targets))
+            start_ahead(min(workers, cores()) if is_large else 1, max(1, cores() // workers))
         from opvet.report.outputs import ReportFiles
         from opvet.runner.engine import Engine, Request
 

@@ -19,7 +19,10 @@ def explain(
     """The share of the allowance used, the message, the diagnosis's tags, and where the output is wrong."""
     with computing_with(settings):
         first, *others = gather(expectation, outputs, tolerances)
-        findings = diagnose(expectation, first)
+        try:
+            findings = diagnose(expectation, first)
+        except Exception:  # the verdict stands, whatever becomes of its explanation
+            findings = []
         sentences = [_what_is_wrong(first, outputs[first.position].dtype)]
         used = max(evidence.tally.used for evidence in (first, *others))
     sentences += [finding.sentence for finding in findings]
