@@ -18,7 +18,7 @@ def _product(x: Tensor, axes: list[int]) -> Tensor:
 _REDUCTIONS: dict[str, Callable[[Tensor, list[int]], Tensor]] = {
     "ReduceL1": lambda x, axes: x.abs().sum(axes),
     "ReduceL2": lambda x, axes: torch.linalg.vector_norm(x, 2, axes),
-    "ReduceLogSum": lambda x, axes: x.sum(axes).log(),
+    "ReduceLogSum": lambda x, axes: x.sum(axes, dtype=torch.promote_types(x.dtype, torch.float32)).log(),
     "ReduceLogSumExp": torch.logsumexp,
     "ReduceMax": torch.amax,
     "ReduceMean": torch.mean,
