@@ -1,6 +1,7 @@
 """What holds for every operator, on the cases that it describes as valid."""
 
 import numpy as np
+import onnx.defs
 import pytest
 
 from opvet.core.case import DEFAULT_OPSET
@@ -11,6 +12,7 @@ from opvet.judge.verdict import judge
 from opvet.suite.binding import takes
 from support import OPERATORS, executor, inputs_of, sampled_jobs
 
+SCHEMAS = onnx.defs.get_all_schemas_with_history()
 TYPES = ("float32", "float64", "float16", "bfloat16", "int8", "uint8", "int32", "int64", "uint64", "bool")
 
 
@@ -29,6 +31,14 @@ def test_its_rounded_reference_passes(op):
         for job in sampled_jobs(op, dtype, 6):
             outcome = executor("numpy").run(job)
             assert outcome.status == "pass", (job.case, outcome.message, outcome.detail)
+
+
+@pytest.mark.parametrize("op", OPERATORS)
+def test_its_samples_are_valid_at_every_opset_that_changed_it(op):
+    operator = OPERATORS[op]
+    changes = {each.since_version for each in SCHEMAS if each.name == op and not each.deprecated}
+    for opset in sorted({max(version, operator.since) for version in changes} & set(range(DEFAULT_OPSET))):
+        assert all(job.case.opset == opset for job in sampled_jobs(op, operator.dtype or usual_types(op)[0], 10, opset))
 
 
 @pytest.mark.parametrize("op", OPERATORS)

@@ -187,7 +187,7 @@ def _sample_gemm(draw: Draw) -> dict[str, Any]:
         [length, rows] if flips["transA"] else [rows, length],
         {"shape": [columns, length] if flips["transB"] else [length, columns], "constant": draw.chance()},
     ]
-    if draw.chance(0.7):
+    if draw.chance(0.7) or draw.opset < 11:
         inputs.append(draw.broadcastable([rows, columns]))
     return {
         "inputs": inputs,

@@ -156,9 +156,13 @@ def sample_pool(draw: Draw, **attrs: Any) -> dict[str, Any]:
 
 
 def _sample_max_pool(draw: Draw) -> dict[str, Any]:
-    if draw.chance(0.8):
+    if draw.chance(0.8) or draw.opset < 8:
         return sample_pool(draw)
     return {**sample_pool(draw, storage_order=draw.integer(0, 1)), "outputs": {"Indices": {}}}
+
+
+def _sample_average_pool(draw: Draw) -> dict[str, Any]:
+    return sample_pool(draw) if draw.opset < 7 else sample_pool(draw, count_include_pad=draw.integer(0, 1))
 
 
 def _max_pool_shapes(case: Case, x: Tensor) -> list[Shape]:
@@ -185,7 +189,7 @@ OPERATORS = [
             "*": with_headroom(lambda case: math.prod(case.attrs["kernel_shape"]) * (case.input(0).dtype.itemsize > 2))
         },
         choices={"auto_pad": AUTO_PAD, "ceil_mode": (0, 1), "count_include_pad": (0, 1)},
-        sample=lambda draw: sample_pool(draw, count_include_pad=draw.integer(0, 1)),
+        sample=_sample_average_pool,
     ),
     Operator(
         "LpPool",
