@@ -257,3 +257,10 @@ def test_default_data_stays_in_the_domain(op):
 def test_invalid_cases_say_why(test, message):
     with pytest.raises((InvalidCase, Invalid), match=message):
         job_of(**test)
+
+
+@pytest.mark.parametrize("constant", [False, True])
+def test_only_a_known_divisor_may_become_a_float16_reciprocal(constant):
+    job = job_of(op="Div", dtype="float16", inputs=[[9, 67], {"shape": [67], "constant": constant}])
+    assert accepts(job, lambda a, b: a * (1 / b)) == constant
+    assert not accepts(job, lambda a, b: a * np.nextafter(1 / b, np.float16(0)))

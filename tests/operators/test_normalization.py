@@ -181,3 +181,24 @@ def test_a_row_of_zeros_has_no_direction():
 )
 def test_bad_cases_are_refused(op, inputs, keys, words):
     assert words in refusal(op=op, inputs=inputs, **keys)
+
+
+@pytest.mark.parametrize("attrs", [{"size": 3}, {"size": 5, "alpha": 0.01}, {"size": 3, "alpha": 1.0, "beta": 1.3}])
+def test_lrn_may_store_every_step_in_float16(attrs):
+    def kernel(x):
+        return F.local_response_norm(torch.tensor(x), **attrs).numpy()
+
+    data = {"normal": [0, 30 if "beta" not in attrs else 3]}
+    test = {"op": "LRN", "dtype": "float16", "inputs": [{"shape": [2, 17, 99], "data": data}], "attrs": attrs}
+    assert passes(kernel, **test)
+    assert not passes(lambda x: kernel(x) * 1.005, **test)
+
+
+def test_batch_norm_may_fold_its_parameters_in_float16():
+    def kernel(x, scale, bias, mean, variance, error=1):
+        gain = scale / np.sqrt(variance + np.float16(1e-5))
+        return x.astype(np.float32) * gain * error + (bias - mean * gain)
+
+    test = {"op": "BatchNormalization", "dtype": "float16", "inputs": [[9, 999], *[[999]] * 4]}
+    assert passes(kernel, **test)
+    assert not passes(lambda *inputs: kernel(*inputs, error=1.003), **test)

@@ -158,3 +158,11 @@ def test_grid_sample_passes_in_float32_and_fails_through_float16():
         y = torch_grid_sample(job.case, inputs)
         assert passes("GridSample", inputs, y, **job.case.attrs)
         assert y.numel() < 20 or not passes("GridSample", inputs, y.half().float(), **job.case.attrs)
+
+
+def test_an_infinity_beside_the_edge_may_meet_a_weight_of_zero():
+    inputs = sized(np.float32([1, np.inf, 2, 3, 4, 5]), [12])
+    (y,) = evaluate("Resize", inputs, attrs={"mode": "linear"})
+    assert y[0] == 1
+    assert passes("Resize", inputs, np.float32([np.nan, *y[1:]]), mode="linear")
+    assert not passes("Resize", inputs, np.float32([*y[:5], np.nan, *y[6:]]), mode="linear")

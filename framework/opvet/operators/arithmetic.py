@@ -77,7 +77,11 @@ def _difference_operand(case: Case, operand: Tensor) -> Data:
 
 def divide(case: Case, a: Array, b: Array) -> Approx:
     if a.dtype.kind == "f":
-        return approx(a) / b
+        quotient = approx(a) / b
+        if not case.input(1).constant:
+            return quotient
+        # A compiler may fold a known divisor into its reciprocal, in the tensors' type.
+        return quotient.loosened(np.nan_to_num(np.abs(a) * Approx(1 / b).stored().bound, posinf=0))
     overflows = (b == -1) & (a == value_range(case.outputs[0].dtype)[0]) & (a != 0)
     return unspecified((a - np.fmod(a, b)) // b, (b == 0) | overflows)
 

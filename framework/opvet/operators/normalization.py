@@ -141,7 +141,8 @@ def _with_given_statistics(
     x: Array, scale: Array, bias: Array, centre: Array, variance: Array, *, epsilon: float
 ) -> Tiles:
     """Most kernels fold the parameters into x·gain + offset, which errs by the size of x and of the mean."""
-    inverse = inverse_root((approx(variance) + epsilon).stored()).stored()
+    deviation = function(np.sqrt, (approx(variance) + epsilon).stored(), ulps=2).stored()
+    inverse = (1 / deviation).stored()
     gain = (inverse * scale).stored()
     offset = (bias - (centre * gain).stored()).stored()
     for box in boxes(x.shape, TILE_ELEMENTS):

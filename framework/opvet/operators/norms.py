@@ -53,12 +53,25 @@ def lp_normalization(case: Case, x: Array) -> Approx:
 def lrn(case: Case, x: Array) -> Approx:
     size, channels, beta = case.attrs["size"], x.shape[1], case.attrs["beta"]
     across = Axis(channels, size, 1, 1, (size - 1) // 2, size // 2, channels)
-    sums = window_sums(np.moveaxis(x * x, 1, -1), [across]).moved(lambda array: np.moveaxis(array, -1, 1))
-    base = sums.stored() * (factor(case.attrs["alpha"]) / size) + case.attrs["bias"]
+    squares = Approx(np.moveaxis(x * x, 1, -1)).stored()
+    sums = window_sums(squares.value, [across])
+    if np.ndim(squares.bound):
+        sums = sums.loosened(window_sums(squares.bound, [across]).value)
+    means = (sums.moved(lambda array: np.moveaxis(array, -1, 1)).stored() * (x.dtype.type(1) / size)).stored()
+    base = (means * factor(case.attrs["alpha"])).stored() + factor(case.attrs["bias"])
     # The usual kernel slides one running sum along the channels, which keeps the roundings of all before.
     history = np.cumsum(np.nan_to_num(base.value, posinf=0) ** 2, axis=1)
     base = base.loosened(4 * arithmetic().unit * np.sqrt(history)).stored()
-    return x * function(lambda values: values**-beta, base).stored()
+    result = x * _stored_power(base, -beta)
+    if arithmetic().thorough:
+        result.bound = np.fmax(result.bound, (x / _stored_power(base, beta)).bound)
+    return result
+
+
+def _stored_power(base: Approx, exponent: float) -> Approx:
+    power = function(lambda values: values**exponent, base)
+    slope = np.nan_to_num(np.abs(power.value * np.log(base.value)), posinf=0)
+    return power.loosened(slope * factor(exponent).bound).stored()
 
 
 def _mean_variance_shape(case: Case, x: Tensor) -> Shape:

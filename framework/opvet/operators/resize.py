@@ -166,6 +166,9 @@ def _with_non_finite(result: Approx, specials: Array, taps: dict[int, Taps]) -> 
             places, weights = taps[axis][:2]
             (weight,) = _weighted(weight, axis, places, np.abs(weights))
             (specials,) = _weighted(specials, axis, places, weights)
+            # A kernel that clamps a coordinate to the edge, and not its taps, reads the edge's neighbour too.
+            inward = np.clip([places.min(1) + 1, places.max(1) - 1], 0, near.shape[axis] - 1)
+            places = np.column_stack([places, *inward])
         else:
             # Kernels interpolate along an image's axes even where these keep their size.
             around = np.arange(-2, 3) if axis >= min(2, specials.ndim - 2) else np.zeros(1, int)
