@@ -166,3 +166,31 @@ def test_an_infinity_beside_the_edge_may_meet_a_weight_of_zero():
     assert y[0] == 1
     assert passes("Resize", inputs, np.float32([np.nan, *y[1:]]), mode="linear")
     assert not passes("Resize", inputs, np.float32([*y[:5], np.nan, *y[6:]]), mode="linear")
+
+
+def in_two_passes(x, size, between):
+    """Cubic, along the rows first."""
+    wide = evaluate("Resize", sized(x.astype(np.float64), [len(x), size[1]]), attrs={"mode": "cubic"})[0]
+    with np.errstate(all="ignore"):
+        return evaluate("Resize", sized(between(wide).astype(np.float64), size), attrs={"mode": "cubic"})[0]
+
+
+def test_integers_may_saturate_between_the_passes_of_a_cubic():
+    x = np.random.default_rng(0).choice(np.uint8([0, 255]), (6, 7))
+
+    def stored(y):
+        return np.clip(y, 0, 255).round().astype(np.uint8)
+
+    assert passes("Resize", sized(x, [13, 16]), stored(in_two_passes(x, [13, 16], stored)), mode="cubic")
+    wrapped = in_two_passes(x, [13, 16], lambda y: y.round() % 256)
+    assert not passes("Resize", sized(x, [13, 16]), stored(wrapped), mode="cubic")
+
+
+def test_the_first_pass_of_a_cubic_may_overflow_only_beside_a_huge_value():
+    x = np.ones((8, 8), np.float32)
+    x[3, 0] = np.finfo(np.float32).max
+    y = in_two_passes(x, [16, 16], np.float32).astype(np.float32)
+    assert np.isinf(y).any()
+    assert passes("Resize", sized(x, [16, 16]), y, mode="cubic")
+    y[-1, -1] = np.inf
+    assert not passes("Resize", sized(x, [16, 16]), y, mode="cubic")

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -126,7 +126,7 @@ def _weighted(x: Array, axis: int, places: Array, *weights: Array) -> list[Array
 
 
 def _interpolated(x: Array, taps: dict[int, Taps]) -> tuple[Approx, Array]:
-    """For finite values. Also the weighted sum of their magnitudes, which no intermediate exceeds."""
+    """For finite values. Also the weighted sum of their magnitudes."""
     size, bound = np.abs(x), None
     for axis, (places, weights, drifts, errors) in taps.items():
         x, lower, higher = _weighted(x, axis, places, weights, *drifts)
@@ -136,6 +136,20 @@ def _interpolated(x: Array, taps: dict[int, Taps]) -> tuple[Approx, Array]:
             own if bound is None else own + _weighted(bound, axis, places, np.abs(weights) + np.abs(drifts).max(0))[0]
         )
     return Approx(x, 0.0 if bound is None else bound), size
+
+
+def _passed(x: Array, taps: dict[int, Taps], axes: Iterable[int], weigh: Callable[[Array], Array]) -> Array:
+    return reduce(lambda y, axis: _weighted(y, axis, taps[axis].places, weigh(taps[axis].weights))[0], axes, x)
+
+
+def _lost_between_passes(x: Array, taps: dict[int, Taps], low: float, high: float) -> Any:
+    """How far each output moves if what is stored between two passes is clipped to a range."""
+    lost: Any = 0.0
+    for count in range(1, len(taps)):
+        for done in itertools.combinations(taps, count):
+            between = _passed(x, taps, done, np.asarray)
+            lost = lost + _passed(np.abs(between - np.clip(between, low, high)), taps, taps.keys() - done, np.abs)
+    return lost
 
 
 def _blended(x: Array, taps: dict[int, Taps], dtype: DType) -> Approx:
@@ -151,10 +165,17 @@ def _blended(x: Array, taps: dict[int, Taps], dtype: DType) -> Approx:
         overshoots = (result.value + result.bound >= high + 1) | (result.value - result.bound <= low - 1)
         top = high if high < 2**53 else np.nextafter(high, 0)
         inside = Approx(np.clip(result.value, low, top), result.bound + 0.5 * stores)
+        if any((each.weights < 0).any() for each in taps.values()):
+            # A cubic overshoots, and what is stored saturates, as in Pillow.
+            inside = inside.loosened(_lost_between_passes(values, taps, low, top))
         return unspecified(rounded(inside, dtype), overshoots)
     registers = float_format(settings.registers)
     room = size * (stores * float_format(settings.storage).unit) + 4 * len(taps) * registers.smallest_normal
-    result = unspecified(result.loosened(room), size > registers.largest / 2)
+    result = result.loosened(room)
+    # A cubic's first pass may overflow, however little the second weighs it.
+    gain = math.prod(np.abs(each.weights).sum(-1).max() for each in taps.values())
+    if (is_huge := is_finite & (np.abs(values) > registers.largest / (2 * gain))).any():
+        result = unspecified(result, _passed(is_huge, taps, taps, np.ones_like) > 0)
     return result if is_finite.all() else _with_non_finite(result, np.where(is_finite, 0, values), taps)
 
 
