@@ -162,6 +162,8 @@ def test_a_file_as_people_save_it_gives_the_clean_files_cases(tmp_path):
         ("--dtt=f32 ic1iw4oc1kw1", ":1: unknown option --dtt; did you mean '--dt'"),
         ("--dt=f31\nic1iw4oc1kw1", ":2: unknown data type 'f31'"),
         ("--axis=1 ic1iw4oc1kw1", ":1: conv has no option --axis"),
+        pytest.param("--dt=" + "a\\ " * 50_000, ":1: a file may hold", id="long-line"),
+        pytest.param("\n" * 600_000, ":500001: a file may hold", id="many-lines"),
         ("--batch=gone", ":1: there is no file 'gone'"),
         ("\n--batch=shapes_mine", ":2: 'shapes_mine' includes this file in turn"),
         (" ".join(f"--attr-{i}={'a,' * 99}" for i in range(9)) + " ic1iw4oc1kw1", ":1: the batch grows past"),

@@ -59,6 +59,13 @@ def test_a_mistake_gives_its_line_and_cause(tmp_path, second, message):
         jobs_of(write(tmp_path, "sscal/a.json", f"[{ONE},\n{second}"))
 
 
+def test_cases_that_fit_one_operation_name_it_even_beside_a_mistake(tmp_path):
+    product = '{"in": [{"shape": [2.0, 3]}, {"shape": [3, %s]}]}'
+    assert jobs_of(write(tmp_path, "a.json", f"[{product % 4}]"))[0].case.outputs[0].shape == (2, 4)
+    with pytest.raises(SuiteError, match=r"a\.json:2: a shape is a list"):
+        jobs_of(write(tmp_path, "a.json", f"[{product % 4},\n{product % 'null'}]"))
+
+
 def test_weblas_has_195_cases():
     counts = Counter(job.case.op for job in jobs_of(shared_data("weblas")))
     assert (counts.total(), counts["Affine"], len(counts)) == (195, 48, 4)

@@ -56,7 +56,9 @@ def _specs(reading: Reading) -> Iterator[tuple[int, Any]]:
     try:
         while not text.startswith("]", position):
             line, counted = line + text.count("\n", counted, position), position
-            spec, end = json.JSONDecoder(object_pairs_hook=_without_repeats).raw_decode(text, position)
+            spec, end = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=_number).raw_decode(
+                text, position
+            )
             yield line, spec
             position = after_space(end)
             if not text.startswith((",", "]"), position):
@@ -68,6 +70,12 @@ def _specs(reading: Reading) -> Iterator[tuple[int, Any]]:
         raise SuiteError([Mistake(f"{reading.path}:{error.lineno}", f"not valid JSON: {error.msg}")]) from None
     except (ValueError, RecursionError) as error:
         raise SuiteError([Mistake(f"{reading.path}:{line}", f"not valid JSON: {error}")]) from None
+
+
+def _number(text: str) -> float:
+    """JavaScript has one kind of number, so 64.0 is a size too."""
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -84,8 +92,9 @@ def _operation(reading: Reading, specs: list[Any]) -> str:
     if reading.in_tree and placed and named:
         return placed[0] if placed[0] in named else ""
     hinted = [name for name, op in _OPERATORS.items() if op in reading.ops]
-    possible = named or placed or hinted or [name for name in _DEFAULTS if all(_fits(name, spec) for spec in specs)]
-    choices = " or ".join(possible or _DEFAULTS)
+    fits = {name: sum(_fits(name, spec) for spec in specs) for name in _DEFAULTS}
+    possible = named or placed or hinted or [name for name, count in fits.items() if count == max(fits.values())]
+    choices = " or ".join(possible)
     require(len(possible) == 1, f"the spec does not say whether it is {choices}; say which with `--op` or `op:`")
     return possible[0]
 

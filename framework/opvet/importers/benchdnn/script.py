@@ -15,7 +15,7 @@ from opvet.suite import limits
 from opvet.suite.texts import read_text
 
 _MOST_TOKENS = 500_000
-_LONGEST_TOKEN = 100_000
+_LONGEST_LINE = 100_000
 _MOST_TITLES = 10
 _LAYOUTS = "tag stag wtag dtag stat-tag strides inplace allow-enum-tags-only encoding"
 _HARNESS = """
@@ -123,7 +123,12 @@ class Script:
         tokens: list[Token] = []
         titles: list[Token] = []
         is_continued = False
-        for number, line in enumerate(read_text(file).split("\n"), 1):
+        lines = read_text(file).split("\n", _MOST_TOKENS)
+        if len(lines) > _MOST_TOKENS:
+            raise _too_large(file, len(lines))
+        for number, line in enumerate(lines, 1):
+            if len(line) > _LONGEST_LINE or len(tokens) > _MOST_TOKENS:
+                raise _too_large(file, number)
             words = words_of(line)
             if words and not tokens and not begins_entry(words):
                 titles.append(Token(line.strip(), file, number))
@@ -135,14 +140,18 @@ class Script:
                 elif text:
                     tokens.append(Token(text, file, number))
                 is_continued = text != word
-            if len(tokens) + len(titles) > _MOST_TOKENS or len(tokens[-1].text if tokens else "") > _LONGEST_TOKEN:
-                message = f"a file may hold {_MOST_TOKENS:,} words, of {_LONGEST_TOKEN:,} characters each"
-                raise SuiteError([Mistake(f"{file}:{number}", message)])
+            if tokens and len(tokens[-1].text) > _LONGEST_LINE:
+                raise _too_large(file, number)
         if len(titles) > (_MOST_TITLES if tokens else 0):
             self._reading.mistake(file, titles[0].line, "this is neither a descriptor nor an option", titles[0].text)
         for title in titles:
             self._reading.notice(f"{file}:{title.line}: passed over as a title: {title.text[:80]}")
         return tokens
+
+
+def _too_large(file: Path, line: int) -> SuiteError:
+    message = f"a file may hold {_MOST_TOKENS:,} lines or words, and a line {_LONGEST_LINE:,} characters"
+    return SuiteError([Mistake(f"{file}:{line}", message)])
 
 
 def words_of(line: str) -> list[str]:

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from opvet.core.importer import Entry, Importer, Reading
+from opvet.suite.texts import first_text
 
-_SIGNS = ("input-0.json", "Conformance-result-0.json")
+_MARKS = {"desc.json": '"tosa_file"', "test.json": '"blocks"'}
+_TENSORS = ("input-0.json", "Conformance-result-0.json")
 
 
 def _read(reading: Reading) -> Iterator[Entry]:
@@ -17,8 +19,8 @@ def _read(reading: Reading) -> Iterator[Entry]:
 def _recognises(path: Path) -> bool:
     """A test's folder, or one of its JSON files, which stands for the folder."""
     folder = path.parent if path.suffix == ".json" else path
-    has_graph = (folder / "desc.json").is_file() and (folder / "test.json").is_file()
-    return has_graph or any((folder / name).is_file() for name in _SIGNS)
+    marked = any(mark in first_text(folder / name, 1 << 12) for name, mark in _MARKS.items())
+    return marked or any((folder / name).is_file() for name in _TENSORS)
 
 
 IMPORTERS = [Importer("tosa", _read, _recognises)]
