@@ -71,10 +71,11 @@ def _report(trials: "Trials", explorer: "Explorer", output: Path, seconds: float
     for cause, finding in sorted(explorer.findings.items(), key=lambda item: item[0].name):
         failure = finding.smallest
         notes = remarks(trials, failure, finding.tries)
+        notes += [] if finding.is_minimal else ["The time ran out, so `opvet shrink` may cut it down further."]
         file = folder.write_suite(cause.name, "smallest", failure.case.specimen, notes)
         lines += [
             f"{cause.symptom.status.upper()} {failure.case.specimen}",
-            *(f"  {' '.join(note.removeprefix(f'{cause.symptom.status}: ').split())[:400]}" for note in notes[1:]),
+            *(f"  {_brief(note.removeprefix(f'{cause.symptom.status}: '))}" for note in notes[1:]),
             f"  {finding.hits:,} case(s) like it, in {', '.join(sorted(finding.dtypes))}",
             f"  {rerun_command(trials, file, failure, finding.tries)}\n",
         ]
@@ -86,6 +87,12 @@ def _report(trials: "Trials", explorer: "Explorer", output: Path, seconds: float
     else:
         lines.append("Nothing was found." if explorer.counts["pass"] else "Nothing was checked.")
     say("\n".join(lines))
+
+
+def _brief(text: str) -> str:
+    """A runtime's error often gives its reason last."""
+    text = " ".join(text.split())
+    return text if len(text) < 400 else f"{text[:150]} ... {text[-240:]}"
 
 
 COMMANDS = {"explore": explore}

@@ -6,8 +6,10 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 
+from opvet.core.errors import InvalidCase
 from opvet.core.job import Job
 from opvet.core.result import Result, Status
+from opvet.suite.schema import Invalid
 from opvet.tools.explore.causes import Cause, Finding, cause_of
 from opvet.tools.shrink.search import Failure, Shrinker
 from opvet.tools.shrink.specimen import specimen_of
@@ -15,7 +17,8 @@ from opvet.tools.shrink.symptom import Symptom, is_ours, symptom_of
 from opvet.tools.shrink.trials import OutOfTime, Trials
 from opvet.tools.shrink.validity import Validator
 
-_BATCH_PER_WORKER = 32
+_MOST_PER_WORKER = 64
+_BATCH_SECONDS = 1  # so that slow cases and crashes leave time to shrink what they show
 _LEAST_SHRINKING_SECONDS = 10
 _GRACE_SECONDS = 5  # past the time budget, to shrink what has already been found
 
@@ -29,6 +32,7 @@ class Explorer:
         self.counts: Counter[Status] = Counter()
         self.set_aside: Counter[str] = Counter()  # what is not held against the backend, and why
         self._waiting: deque[Job] = deque()
+        self._per_worker = 1
 
     def explore(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -39,8 +43,8 @@ class Explorer:
             self._on_progress()
 
     def _batch(self, deadline: float) -> list[tuple[Job, Result, Symptom]]:
-        size = _BATCH_PER_WORKER * self._trials.workers
-        for drawn in itertools.islice(self._jobs, size - len(self._waiting)):
+        size, started = self._per_worker * self._trials.workers, time.monotonic()
+        for drawn in itertools.islice(self._jobs, max(size - len(self._waiting), 0)):
             if isinstance(drawn, str):
                 self.set_aside[drawn] += 1
             else:
@@ -57,6 +61,8 @@ class Explorer:
                 if result.status == "timeout":
                     break  # the rest then run with a short timeout
         self._waiting = deque(jobs.values())
+        is_quick = time.monotonic() - started < _BATCH_SECONDS
+        self._per_worker = min(2 * self._per_worker, _MOST_PER_WORKER) if is_quick else max(self._per_worker // 2, 1)
         return [failure[1:] for failure in sorted(failures, key=lambda failure: failure[0])]
 
     def _look_into(self, job: Job, result: Result, symptom: Symptom, deadline: float) -> None:
@@ -73,25 +79,29 @@ class Explorer:
                 return
 
         validator = Validator(trials.settings, job.case.id)
-        first = Failure(validator.first(specimen), result)
+        try:
+            first = Failure(validator.first(specimen), result)
+        except (InvalidCase, Invalid) as error:
+            self.set_aside[f"{job.case.op} was given invalid values: {Invalid.of(error).errors[0]}"] += 1
+            return
         shrinker = Shrinker(trials, validator, first, lambda _: self._on_progress())
         try:
-            shrinker.shrink(deadline)
-            is_confirmed = shrinker.confirm()
+            is_minimal = shrinker.shrink(deadline)
+            is_confirmed = (shrinker.best is first and symptom.status != "timeout") or shrinker.confirm()
         except KeyboardInterrupt:
-            self._record(shrinker, symptom, job.dtype)
+            self._record(shrinker, symptom, job.dtype, is_minimal=False)
             raise
         if not is_confirmed and symptom.status == "timeout":
             self.set_aside[f"{job.case.op} was slow, but finished when given longer"] += 1
         else:
-            self._record(shrinker, symptom, job.dtype)
+            self._record(shrinker, symptom, job.dtype, is_minimal=is_minimal)
 
-    def _record(self, shrinker: Shrinker, symptom: Symptom, dtype: str) -> None:
+    def _record(self, shrinker: Shrinker, symptom: Symptom, dtype: str, *, is_minimal: bool) -> None:
         best = shrinker.best
         if best.case.oddities.is_open and symptom.status != "fail":
             self.set_aside[f"{best.result.op} gave {symptom} on values for which ONNX defines no result"] += 1
             return
-        cause, found = cause_of(best.case.specimen, symptom), Finding(best, shrinker.tries, dtypes={dtype})
+        cause, found = cause_of(best.case.specimen, symptom), Finding(best, shrinker.tries, is_minimal, dtypes={dtype})
         if (known := self.findings.get(cause)) is not None:
             found = min(known, found, key=lambda each: each.smallest.case.specimen.complexity())
             found.hits, found.dtypes = known.hits + 1, known.dtypes | {dtype}

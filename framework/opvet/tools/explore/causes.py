@@ -32,15 +32,19 @@ class Cause(NamedTuple):
 class Finding:
     smallest: Failure
     tries: int
+    is_minimal: bool
     hits: int = 1
     dtypes: set[str] = field(default_factory=set)
 
 
 def cause_of(specimen: Specimen, symptom: Symptom) -> Cause:
+    if symptom.status == "error" and symptom.detail:
+        return Cause(specimen.operator.name, symptom, frozenset())  # its message says more than its case
     formal = specimen.signature
     required = {name for name, attribute in (formal.attrs or {}).items() if attribute.required}
     attrs = {name: value for name, value in specimen.attrs.items() if name not in required}
-    needs = {f"{name}={value}" if isinstance(value, str) else name for name, value in attrs.items()}
+    modes = {name for name, value in attrs.items() if isinstance(value, str)} - {"auto_pad"}
+    needs = {f"{name}={value}" if name in modes else name for name, value in attrs.items()}
     needs |= {output.name for output in specimen.outputs} & {each.name for each in formal.outputs if each.optional}
     for position, values in specimen.arrays.items():
         if parameter_at(formal.inputs, position).optional:

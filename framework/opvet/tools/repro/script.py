@@ -193,9 +193,7 @@ class _Literals:
 
     def array(self, values: Array) -> str:
         values = np.asarray(values)
-        dtype = f"{'np' if values.dtype.isbuiltin == 1 else 'ml_dtypes'}.{NAMES[values.dtype]}".replace(
-            "np.bool", "bool"
-        )
+        dtype = f"{values.dtype.type.__module__.replace('numpy', 'np')}.{NAMES[values.dtype]}"
         if values.size > INLINE_ELEMENTS:
             saved = io.BytesIO()
             np.save(saved, np.ascontiguousarray(values).view(f"u{values.itemsize}"))

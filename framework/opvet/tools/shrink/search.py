@@ -11,14 +11,14 @@ import xxhash
 from opvet.core.result import Mismatch, Result
 from opvet.tools.shrink.sizes import hollowed, in_step, refitted, shorter
 from opvet.tools.shrink.specimen import Specimen, chunks
-from opvet.tools.shrink.structure import flatter, plainer
+from opvet.tools.shrink.structure import flatter, plainer, plainer_in_pairs
 from opvet.tools.shrink.symptom import least_error, symptom_of
 from opvet.tools.shrink.trials import OutOfTime, Trials, check_clock
 from opvet.tools.shrink.validity import Valid, Validator
 from opvet.tools.shrink.values import simplified
 
 Step = Callable[[Specimen, Mismatch | None], Iterator[Specimen]]
-_STEPS: tuple[Step, ...] = (shorter, plainer, flatter, in_step, hollowed, refitted)
+_STEPS: tuple[Step, ...] = (shorter, plainer, flatter, in_step, hollowed, refitted, plainer_in_pairs)
 _LARGEST_BATCH = 32
 _BATCH_COST = 1 << 22
 _MOST_TRIES = 32

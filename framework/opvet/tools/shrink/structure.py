@@ -19,6 +19,12 @@ def plainer(specimen: Specimen, mismatch: Mismatch | None) -> Iterator[Specimen]
         yield from step(specimen)
 
 
+def plainer_in_pairs(specimen: Specimen, mismatch: Mismatch | None) -> Iterator[Specimen]:
+    """An attribute may be able to go only if another number changes with it."""
+    for fewer in () if specimen.has_fixed_form else _default_attributes(specimen):
+        yield from _plain_numbers(fewer)
+
+
 def _with_inputs(specimen: Specimen, inputs: list[Operand | None]) -> Specimen:
     while inputs and inputs[-1] is None:
         inputs.pop()
