@@ -179,3 +179,8 @@ def test_a_fused_case_keeps_its_steps(trials):
     assert shapes(shrinker.best.case.specimen) == [[1, 5], [5, 1], [1]]
     assert [step.case.op for step in shrinker.best.case.job.case.steps] == ["MatMul", "Div", "Relu"]
     assert all(divisor.all() for _, _, divisor in SEEN)
+
+
+def test_an_unsigned_difference_does_not_come_to_wrap(trials):
+    smallest(trials, wrong_if(lambda case, a, b: (b > 50).any()), op="Sub", dtype="uint8", inputs=[[40], [40]])
+    assert all((a >= b).all() for a, b in SEEN)

@@ -23,6 +23,8 @@ def data_sets(operator: Operator, dtype: DType) -> list[dict[str, Any]]:
     """Each is a test's `data`. One that names no distribution modifies the operator's default."""
     if not is_onnx_operator(operator.name) or kind_of(dtype) == "bool":
         return []  # only its author knows what an operator that ONNX lacks is defined for
+    if operator.name in _FINITE_ONLY.split() and not is_float(dtype):
+        return []  # their default keeps clear of the type's ends, where a kernel may saturate between its steps
     is_finite_only = operator.products is not None or operator.name in _FINITE_ONLY.split()
     combines = is_finite_only or operator.name in _ACCUMULATING.split()
     sets: list[dict[str, Any]] = [{"sparse": 0.7}]

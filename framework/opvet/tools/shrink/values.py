@@ -31,7 +31,9 @@ def _simple_forms(part: Array, usual: Source) -> Iterator[Array]:
     has_zeros = _may_hold_zero(usual)
     if has_zeros:
         yield np.zeros_like(part)
-    yield np.ones_like(part)
+    # Integers that start above 1 do so for a reason, such as to keep a difference from wrapping.
+    least = max(int(usual.parameters[0]), 1) if usual.distribution == "integers" and not is_float(part.dtype) else 1
+    yield np.full_like(part, least)
     if is_float(part.dtype):
         wide = part.astype(FLOAT64)
         forms = [_rounded(wide, bits) for bits in _SIGNIFICANT_BITS]
@@ -39,6 +41,7 @@ def _simple_forms(part: Array, usual: Source) -> Iterator[Array]:
     else:
         wide = part.astype(np.uint64 if part.dtype == np.uint64 else np.int64)
         forms = [np.sign(wide) * np.abs(wide // 2**bits) for bits in (32, 16, 8, 4, 1)]
+        forms = [np.where(np.abs(form) >= least, form, wide) for form in forms]
     for form in forms:
         yield np.where(has_zeros | (form != 0), convert(form, part.dtype), part)
 
