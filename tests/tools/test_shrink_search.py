@@ -184,3 +184,16 @@ def test_a_fused_case_keeps_its_steps(trials):
 def test_an_unsigned_difference_does_not_come_to_wrap(trials):
     smallest(trials, wrong_if(lambda case, a, b: (b > 50).any()), op="Sub", dtype="uint8", inputs=[[40], [40]])
     assert all((a >= b).all() for a, b in SEEN)
+
+
+def test_an_empty_axis_stays_only_if_it_matters(trials):
+    assert shapes(smallest(trials, raises, op="Relu", inputs=[[0, 5]])) == [[1]]
+    kernel = lambda case, inputs: [inputs[0]] if inputs[0].size else 1 / 0  # noqa: E731
+    assert shapes(smallest(trials, kernel, op="Identity", inputs=[[0, 5]])) == [[0]]
+
+
+def test_simple_values_keep_the_diagnosis(trials):
+    def kernel(case, inputs):
+        return [inputs[0][:, :32] @ inputs[1][:32]]
+
+    assert shrunk(trials, kernel, job_of(op="MatMul", inputs=[[9, 70], [70, 9]])).best.result.tags == ("missing-terms",)

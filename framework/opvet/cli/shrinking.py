@@ -1,6 +1,7 @@
 """`opvet shrink`."""
 
 import contextlib
+import dataclasses
 import signal
 import time
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ import typer
 
 from opvet.cli import options as shared
 from opvet.core.errors import UsageError
+from opvet.runner.process import cores, start_ahead
 
 if TYPE_CHECKING:
     from opvet.core.job import Job
@@ -47,12 +49,11 @@ def shrink(
     repeat: Annotated[int, typer.Option(metavar="N", help="Run each case N times, for a rare failure.")] = 1,
 ) -> None:
     """Cut a failing case down, and write it as DIR/case.yaml and DIR/repro.py."""
-    import dataclasses
-
+    deadline = time.monotonic() + checked_seconds(seconds)
+    start_ahead(1, cores())
     from opvet.runner.engine import Engine, Request
     from opvet.tools.shrink.trials import Trials
 
-    deadline = time.monotonic() + checked_seconds(seconds)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     request = Request(
         [backend] if backend else (), plugins or (), keyword, cases or (), dtypes or (), ops or (), seed, tolerance,

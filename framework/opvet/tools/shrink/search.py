@@ -42,6 +42,7 @@ class Shrinker:
         self._is_costly = first.result.status in ("crash", "timeout")  # each failure then costs a worker
         self._passed: set[bytes] = set()
         self._deadline = math.inf
+        self._failed_again: Failure | None = None
         self.tries = 1  # how often a candidate runs; more than once for an intermittent failure
 
     @property
@@ -67,7 +68,7 @@ class Shrinker:
     def confirm(self) -> bool:
         """Goes back to the last case that fails again, given a long timeout. False if even the first does not."""
         stride = 1
-        while True:
+        while self.best is not self._failed_again:
             for _ in range(1 if self._is_costly and self.tries == 1 else 3):
                 results = self._trials.run([self.best.case.job] * self.tries, is_patient=True)
                 if any(map(self._is_same, results)):
@@ -76,12 +77,14 @@ class Shrinker:
                 return False
             del self._history[max(len(self._history) - stride, 1) :]
             stride *= 2
+        return True
 
     def _needs_more_tries(self) -> bool:
         if self._symptom is None or self._symptom.status == "timeout" or self.tries == _MOST_TRIES:
             return False
         runs = (2 if self._is_costly else 8) * self.tries
         failures = sum(map(self._is_same, self._trials.run([self.best.case.job] * runs, self._deadline)))
+        self._failed_again = self.best if failures else None
         # A candidate that fails as often as this one is then missed about one time in twenty.
         wanted = 1 if failures == runs else min(math.ceil(3 * runs / max(failures, 0.5)), _MOST_TRIES)
         if wanted < 2 * self.tries:
@@ -107,7 +110,8 @@ class Shrinker:
         return (candidate for candidate in candidates if candidate.complexity() < complexity)
 
     def _simplify_values(self) -> None:
-        """Whole inputs first, and then ever smaller parts of them."""
+        """Whole inputs first, and then ever smaller parts of them. Simple values must not cost the diagnosis."""
+        tags = set(self.best.result.tags) - {"nondeterministic"}
         specimen, case = self.best.case.specimen, self.best.case.job.case
         sizes = {position: values.size for position, values in specimen.arrays.items() if values.size}
         usual = {position: specimen.usual_data(case, position) for position in sizes}
@@ -117,10 +121,10 @@ class Shrinker:
             parts += [(position, *part) for position, size in sizes.items() for part in chunks(size, most)]
         for position, start, stop in parts:
             if position not in specimen.numbers():
-                while self._try(simplified(self.best.case.specimen, position, usual[position], start, stop)):
+                while self._try(simplified(self.best.case.specimen, position, usual[position], start, stop), tags):
                     pass
 
-    def _try(self, candidates: Iterable[Specimen]) -> bool:
+    def _try(self, candidates: Iterable[Specimen], tags: Iterable[str] = ()) -> bool:
         """Keeps the first candidate that fails as it should. Batches grow for as long as none does."""
         valid = self._valid(candidates)
         size = 1 if self._is_costly else self._trials.workers
@@ -129,9 +133,10 @@ class Shrinker:
             results = self._trials.run(jobs, self._deadline)
             for index, (key, case) in enumerate(batch):
                 for result in filter(self._is_same, results[index * self.tries : (index + 1) * self.tries]):
-                    self._history.append(Failure(case, result))
-                    self._on_progress(self.best)
-                    return True
+                    if all(tag in result.tags for tag in tags):
+                        self._history.append(Failure(case, result))
+                        self._on_progress(self.best)
+                        return True
                 self._passed.add(key)
             self._on_progress(self.best)
             size = 1 if self._is_costly else min(2 * size, max(_LARGEST_BATCH, self._trials.workers))

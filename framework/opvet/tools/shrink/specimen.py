@@ -155,7 +155,7 @@ class Specimen(NamedTuple):
         numbers = [number for items in self.numbers().values() for number in items]
         return (
             sum(int(np.prod(np.maximum(values.shape, 1))) for values in arrays),
-            len(given) + len(self.outputs) + sum(values.ndim for values in arrays),
+            len(given) + len(self.outputs) + sum(values.ndim + (not values.size) for values in arrays),
             len(self.attrs) + len(numbers),
             sum(abs(number) + 100 * (number < 0) for number in numbers),
             sum(each.constant + (each.layout is not None) for each in given) + (self.pinned_opset is not None),

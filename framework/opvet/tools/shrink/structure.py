@@ -14,7 +14,7 @@ _COUNTED_DOWN = 32
 
 def plainer(specimen: Specimen, mismatch: Mismatch | None) -> Iterator[Specimen]:
     """Leaves out what is optional, and moves attributes towards their defaults."""
-    of_form = (_fewer_inputs, _fewer_outputs, _default_attributes, _plain_numbers, _shorter_lists)
+    of_form = (_fewer_inputs, _fewer_outputs, _default_attributes, _plain_numbers, _shorter_lists, _filled)
     for step in (*(() if specimen.has_fixed_form else of_form), _plain_feeding):
         yield from step(specimen)
 
@@ -102,6 +102,12 @@ def _shorter_lists(specimen: Specimen) -> Iterator[Specimen]:
     for length in sorted({len(items) for items in _lists(specimen).values()} - {1}):
         for place in range(length):
             yield _without_item(specimen, length, place)
+
+
+def _filled(specimen: Specimen) -> Iterator[Specimen]:
+    """An empty axis stays only if the failure needs it."""
+    empty = {i: values for i, values in specimen.arrays.items() if not values.size and not specimen.is_setting(i)}
+    yield specimen.with_arrays({i: np.ones(np.maximum(values.shape, 1), values.dtype) for i, values in empty.items()})
 
 
 def _plain_feeding(specimen: Specimen) -> Iterator[Specimen]:
