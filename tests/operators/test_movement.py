@@ -157,7 +157,15 @@ def test_range_may_multiply_or_keep_adding():
     multiplied = start + np.arange(1000, dtype=np.float32) * delta
     assert passes("Range", inputs, multiplied)
     assert passes("Range", inputs, np.cumsum([start, *[delta] * 999], dtype=np.float32))
+    halves = [np.cumsum([multiplied[at], *[delta] * 499], dtype=np.float32) for at in (0, 500)]
+    assert passes("Range", inputs, np.concatenate(halves))
     assert not passes("Range", inputs, multiplied * np.float32(1.00003))
+
+
+def test_a_range_of_exact_steps_may_not_drift():
+    y = np.arange(100_000, dtype=np.float32)
+    y[-1] += 0.125
+    assert not passes("Range", [np.array(each, np.float32) for each in (0, 100_000, 1)], y)
 
 
 @pytest.mark.parametrize(

@@ -114,6 +114,11 @@ def range_(case: Case, start: Array, limit: Array, delta: Array) -> Operand:
     bound = 2 * settings.unit * np.abs(offsets) + float_format(settings.registers).smallest_normal
     # ONNX's text multiplies, while its function body keeps adding delta.
     steps = np.where(np.arange(length) == 0, first, step).astype(settings.registers)
+    # Each thread may keep adding from a start of its own. Steps that are exact earn no room.
+    held = (first + offsets).astype(settings.registers)
+    slips = np.abs((held + step.astype(settings.registers)).astype(first.dtype) - held - step)
+    drift = np.cumsum(np.append(0, slips))[:-1]
+    bound = bound + drift + (drift > 0) * settings.unit * np.maximum(np.abs(first), np.abs(held))
     return either(Approx(first + offsets, bound), np.add.accumulate(steps))
 
 
