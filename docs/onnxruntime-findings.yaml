@@ -179,6 +179,11 @@ tests:
     dtype: bool
     inputs: [[0]]
     expect: [{values: [false]}]
+  - name: matmul-k0-unsigned
+    op: MatMul
+    dtype: uint32
+    inputs: [[1, 0], [0, 1]]
+    expect: [{values: [[0]]}]
   - name: resize-cubic-uint8
     op: Resize
     dtype: uint8

@@ -63,6 +63,11 @@ tests:
     inputs: [[m, 19], [19, 21]]
     data: $values
 
+  - name: matmul-empty-integers
+    op: MatMul
+    dtype: [int32, int64, uint32, uint64]
+    inputs: [[3, 0], [0, 5]]
+
   - name: gemm-transposes
     op: Gemm
     dtype: [float32, float16]

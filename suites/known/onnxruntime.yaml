@@ -226,6 +226,11 @@ known:
     status: error
     backend: "onnxruntime:"
     version: ">=1.32"
+  - reason: unsigned MatMul with K = 0 trips an internal type check
+    id: conformance/matmul-empty-integers[uint*]
+    status: error
+    backend: "onnxruntime:"
+    version: ">=1.32"
   - reason: cubic Resize of integers trips an internal type check
     id: conformance/resize-types[cubic-*int*]
     status: error
