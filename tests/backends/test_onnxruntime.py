@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import sys
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import opvet
 from opvet_backends.ort import OnnxRuntime, cuda
 from opvet_backends.ort.opsets import older_opsets
+from opvet_backends.ort.values import is_native
 from support import cli, executor, inputs_of, job_of, write
 
 POOL = {"op": "MaxPool", "inputs": [[1, 2, 5, 5]], "attrs": {"kernel_shape": [2, 2]}}
@@ -129,3 +131,8 @@ def test_types_that_numpy_lacks_are_fed_and_fetched():
     for dtype in ("bfloat16", "float8_e4m3fn", "int4"):
         values = {"values": np.array([1, -2, 3, 4, -6]).tolist(), "dtype": dtype}
         assert run(op="Transpose", inputs=[values]).status == "pass"
+
+
+def test_a_type_is_still_native_when_it_reaches_a_worker():
+    dtypes = pickle.loads(pickle.dumps([np.dtype(name) for name in ("float32", "int64", "bool", "bfloat16", "int4")]))
+    assert [is_native(dtype) for dtype in dtypes] == [True, True, True, False, False]

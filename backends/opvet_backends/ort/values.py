@@ -11,7 +11,7 @@ Array = npt.NDArray[Any]
 
 
 def is_native(dtype: np.dtype[Any]) -> bool:
-    return dtype.isbuiltin == 1
+    return dtype.type.__module__ == "numpy"  # `isbuiltin` does not survive pickling
 
 
 def to_ort_value(ort: Any, array: Array) -> Any:
