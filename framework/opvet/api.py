@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -115,6 +116,15 @@ def assert_correct(
     tolerances = [job.rule_for("", tensor.name).tolerance for tensor in case.outputs]
     values = [source if isinstance(source, np.ndarray) else None for source in job.sources]
     verdict = judge(Expectation(operator, case, values), arrays, tolerances, declared)
+    typed = {
+        name: value for name, value in (attrs or {}).items() if isinstance(value, float) and value != case.attrs[name]
+    }
+    if not verdict.passed and typed and case.outputs[0].dtype == np.float64:
+        # ONNX holds a float attribute in float32, but a float64 kernel that takes it as typed is right too.
+        as_typed = Expectation(operator, case._replace(attrs={**case.attrs, **typed}), values)
+        verdict = min(verdict, judge(as_typed, arrays, tolerances, declared), key=lambda each: each.used or 0)
+    if "weak" in verdict.tags:
+        warnings.warn(f"this check of {case.op} is weak: an all-zero output would pass", stacklevel=2)
     if not verdict.passed:
         error_map = error_map_lines(verdict.mismatch) if verdict.mismatch else []
         raise AssertionError("\n".join([f"{case.op} is wrong. {verdict.message}", *error_map]))

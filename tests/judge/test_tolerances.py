@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import opvet
 from opvet.core.dtypes import DTYPES
-from support import executor, job_of
+from support import evaluate, executor, job_of
 
 INF, NAN = np.inf, np.nan
 
@@ -146,3 +146,72 @@ def test_expect_replaces_the_reference():
         )
 
     assert (status([0, 2]), status([0, 2.001])) == ("pass", "fail")
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_one_infinite_pixel_excuses_no_finite_output(dtype):
+    random = np.random.default_rng(0)
+    x, w = random.uniform(-1, 1, (1, 2, 12, 12)).astype(dtype), random.uniform(-1, 1, (3, 2, 3, 3)).astype(dtype)
+    x[0, 0, 0, 0] = INF
+    (right,) = evaluate("Conv", [x, w])
+    assert passes("Conv", [x, w], right, dtype=dtype)
+    assert not passes("Conv", [x, w], np.where(np.isfinite(right), 1234, right), dtype=dtype)
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [(np.float32, 1e10), (ml_dtypes.bfloat16, 1e10), (np.float64, 1e80)])
+def test_squares_that_overflow_in_the_screen_clear_nothing(dtype, scale):
+    a, b = (np.random.default_rng(0).uniform(-1, 1, (2, 170, 170)) * scale).astype(dtype)
+    (right,) = evaluate("MatMul", [a, b])
+    assert passes("MatMul", [a, b], right, dtype=dtype)
+    assert not passes("MatMul", [a, b], -right, dtype=dtype)
+
+
+@pytest.mark.parametrize("tolerance", [{"ulp": 4}, {"atol": 2}, {"norm": 10}])
+def test_no_tolerance_loosens_truth_values_or_indices(tolerance):
+    x = np.array([1, 3, 2], np.float32)
+    for op, inputs, wrong in (("Less", [x, x[::-1]], np.array([False, True, True])), ("ArgMax", [x], np.array([2]))):
+        with pytest.raises(AssertionError):
+            opvet.assert_correct(op, inputs, wrong, tolerance=tolerance)
+
+
+def test_declaring_tf32_means_nothing_for_other_types():
+    a = np.random.default_rng(0).uniform(-1, 1, (20, 20))
+    assert not passes("MatMul", [a, a], a @ a * (1 + 1e-6), dtype=np.float64, precision="tf32")
+
+
+def test_a_sum_that_may_overflow_on_the_way_is_still_bounded():
+    terms = [[3e38, 3e38, -3e38, -3e38]]
+    with pytest.warns(UserWarning, match="weak"):
+        assert [passes("ReduceSum", terms, [got]) for got in (0, INF, NAN, 1e38)] == [True, True, True, False]
+
+
+def test_expect_does_not_borrow_the_allowance_of_an_infinity():
+    job = job_of(op="Exp", inputs=[{"values": [100]}], expect=[{"values": [5]}])
+    assert executor("numpy").run(job).status == "fail"
+
+
+def test_float16_may_flush_all_of_its_subnormals_but_not_some():
+    x = np.linspace(1e-3, 2e-3, 8).astype(np.float16)
+    right = x * np.float16(0.01)
+    assert not passes("Mul", [x, [0.01]], right * (np.arange(8) % 2), dtype=np.float16)
+    with pytest.warns(UserWarning, match="weak"):
+        assert passes("Mul", [x, [0.01]], right * 0, dtype=np.float16)
+
+
+@pytest.mark.parametrize("period", [(0.3, -0.1, -0.17), (0.7, -0.6), (0.1, 0.2, -0.29)])
+def test_a_long_periodic_sum_that_partly_cancels_passes_in_sequence(period):
+    terms = np.resize(np.array(period, np.float32), 131_072)
+    assert passes("ReduceSum", [terms], np.cumsum(terms)[-1:])
+    assert passes("MatMul", [terms[None], np.ones(len(terms))], np.cumsum(terms)[-1:])
+
+
+@pytest.mark.parametrize("deviation", [1, 3])
+def test_a_small_gain_fails_on_a_long_softmax_of_normal_logits(deviation):
+    x = np.random.default_rng(0).normal(0, deviation, (8, 4608)).astype(np.float32)
+    assert not passes("Softmax", [x], evaluate("Softmax", [x])[0] * (1 + 5e-5))
+
+
+def test_a_float64_kernel_may_take_its_attribute_as_typed():
+    a = np.random.default_rng(0).uniform(-1, 1, (5, 5))
+    for alpha, verdict in ((0.3, True), (float(np.float32(0.3)), True), (0.3000001, False)):
+        assert passes("Gemm", [a, a], alpha * (a @ a), dtype=np.float64, attrs={"alpha": 0.3}) == verdict

@@ -53,6 +53,11 @@ def is_float(dtype: DType) -> bool:
     return _KINDS.get(dtype) == "float"
 
 
+def is_numpy_type(dtype: DType) -> bool:
+    """As opposed to one from ml_dtypes. `isbuiltin` would not do: pickling clears it."""
+    return dtype.type.__module__ == "numpy"
+
+
 class FloatFormat(NamedTuple):
     unit: float  # the largest relative error of one rounding
     smallest_subnormal: float

@@ -74,6 +74,8 @@ def _arithmetic_for(dtypes: tuple[DType, ...], declared: Precision, thorough: bo
         storage = declared.tensors
     elif all(is_float(dtype) for dtype in dtypes[:1]):
         declared = declared._replace(tensors=None)
+    if FLOAT32 not in dtypes[1:]:
+        declared = declared._replace(tf32=False)
     return Arithmetic(
         storage,
         registers=FLOAT64 if storage == FLOAT64 else FLOAT32,

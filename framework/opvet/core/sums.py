@@ -2,32 +2,33 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opvet.core.approx import Approx, Operand, approx, either, unless_overflowed
-from opvet.core.dtypes import FLOAT32, FLOAT64, Array, float_format, round_to
-from opvet.core.precision import TF32_UNIT, arithmetic
+from opvet.core.dtypes import FLOAT32, FLOAT64, Array, FloatFormat, float_format, round_to
+from opvet.core.likeness import repetition, unevenness
+from opvet.core.precision import TF32_UNIT, Arithmetic, arithmetic
 from opvet.core.products import largest_magnitude, matmul
 
 # Winograd's 4×4 transform magnifies rounding errors this much.
 TRANSFORM_GAIN = 7.0
 # How many points along a sum are sampled for its largest partial sum.
 _CHECKPOINTS = 8
-# Below this length, errors that grow with the length are smaller than those that grow with its root.
-_LONG_SUM = 128
 
 
 class Terms(NamedTuple):
-    """What the allowance needs to know about the terms of each sum. The last three are costly, so lazy."""
+    """What the allowance needs to know about the terms of each sum. The costly parts are lazy."""
 
     total: Array
     length: Any
     squares: Array
     magnitudes: Callable[[], Array]
     partial_sums: Callable[[], Iterable[Array]]
-    likeness: Callable[[float], Any] = lambda unit: 1.0  # how far, from 0 to 1, they may all round alike
+    repetition: Callable[[], Any] = lambda: 0.0
+    unevenness: Callable[[float], Any] = lambda unit: 1.0
 
 
 def dot(a: Operand, b: Operand, *, scale: float = 1, bias: Array | None = None, spread: Any = None) -> Approx:
@@ -59,6 +60,7 @@ def dot(a: Operand, b: Operand, *, scale: float = 1, bias: Array | None = None, 
         squares,
         lambda: matmul(finite_sizes(left), finite_sizes(right), rough=True),
         lambda: _running(matmul(left[..., part], right[..., part, :], rough=True) for part in _parts(length)),
+        lambda: repetition(left)[..., None] * repetition(right.swapaxes(-1, -2))[..., None, :],
     )
     result = accumulated(terms, scale, bias, gain=1.0 if spread is None else TRANSFORM_GAIN, of_products=True)
     if not a.is_exact:
@@ -86,8 +88,20 @@ def total(x: Operand, axes: tuple[int, ...], *, keepdims: bool = False, scale: f
             leading = (slice(None),) * (axis % values.ndim)
             yield from _running(add_up(values[(*leading, part)]) for part in _parts(values.shape[axis]))
 
-    terms = Terms(add_up(values), length, add_up(values * values), lambda: add_up(finite_sizes(values)), partial_sums)
-    terms = terms._replace(likeness=lambda unit: _likeness(values, axes, unit).reshape(terms.total.shape))
+    def of_rows(measure: Callable[..., Array], *arguments: Any) -> Array:
+        rows = np.moveaxis(values, axes, range(-len(axes), 0)).reshape(sums.size, length)
+        return measure(rows, *arguments).reshape(sums.shape)
+
+    sums = add_up(values)
+    terms = Terms(
+        sums,
+        length,
+        add_up(values * values),
+        lambda: add_up(finite_sizes(values)),
+        partial_sums,
+        lambda: of_rows(repetition),
+        lambda unit: of_rows(unevenness, unit),
+    )
     result = accumulated(terms, scale)
     if not x.is_exact:
         result.bound = result.bound + abs(scale) * add_up(_errors(x))
@@ -100,17 +114,34 @@ def mean(x: Operand, axes: tuple[int, ...], *, keepdims: bool = False) -> Approx
     return total(x, axes, keepdims=keepdims, scale=1 / length if length else math.nan)
 
 
+class _Units(NamedTuple):
+    """The relative error of one rounding at each stage of a sum; 0 where there is none."""
+
+    accumulator: FloatFormat
+    adding: float
+    partial_sums: float
+    operands: float
+    truncation: float
+
+
+@cache
+def _units(settings: Arithmetic, of_products: bool) -> _Units:
+    declared = settings.declared
+    accumulator = float_format(settings.registers if declared.accumulate is None else declared.accumulate)
+    partial_sums, tensors = (
+        0.0 if t is None else float_format(t).unit for t in (declared.partial_sums, declared.tensors)
+    )
+    operands = max(tensors, TF32_UNIT if declared.tf32 and of_products else 0.0)
+    truncation = settings.unit / 4 if settings.tensor_cores and of_products else 0.0
+    return _Units(accumulator, max(accumulator.unit, settings.unit), partial_sums, operands, truncation)
+
+
 def accumulated(
     terms: Terms, scale: Any = 1, bias: Array | None = None, *, gain: float = 1.0, of_products: bool = False
 ) -> Approx:
     """`scale * terms.total + bias`, with the error of adding the terms up in any order."""
     settings = arithmetic()
-    declared = settings.declared
-    accumulator = float_format(settings.registers if declared.accumulate is None else declared.accumulate)
-    unit = max(accumulator.unit, settings.unit)
-    partial_unit = 0.0 if declared.partial_sums is None else float_format(declared.partial_sums).unit
-    narrowed = 0.0 if declared.tensors is None else float_format(declared.tensors).unit
-    operand_unit = max(narrowed, TF32_UNIT if declared.tf32 and of_products else 0.0)
+    units = _units(settings, of_products)
     is_scaled = isinstance(scale, np.ndarray) or scale != 1
 
     reach = _largest_partial_sum(terms) if settings.thorough else terms.total
@@ -122,46 +153,51 @@ def accumulated(
         # A kernel may start its accumulator from the bias.
         size += bias * bias
     size = np.sqrt(size)
-    noise = size * (gain * unit * (terms.length + (bias is not None)) ** 0.5 + 1.5 * partial_unit)
-    if operand_unit:
-        noise += 1.25 * operand_unit * np.abs(scale) * np.sqrt(terms.squares)
+    noise = size * (gain * units.adding * (terms.length + (bias is not None)) ** 0.5 + 1.5 * units.partial_sums)
+    if units.operands:
+        noise += 1.25 * units.operands * np.abs(scale) * np.sqrt(terms.squares)
 
     result = Approx(terms.total, 0.0, noise)
     if settings.thorough:
         magnitudes = terms.magnitudes()
-        one_sidedness = np.fmin(reach / magnitudes, 1) * (reach > 0)
-        reach_scaled = reach * np.abs(scale)
-        # Like terms round the same way every time, and small ones vanish beside a large one: such errors
-        # grow with the length itself. Even terms lose at most 3/8 of a rounding of the total per step.
-        drift = reach_scaled * (0.4 + 0.6 * np.fmin(terms.squares / (reach * reach), 1))
-        drift *= terms.likeness(unit)
-        if bias is not None:
-            drift = drift + np.abs(bias)
-        bound = one_sidedness * (drift * terms.length * unit + reach_scaled * partial_unit)
-        bound += reach_scaled * operand_unit * (1.5 + 2.5 * one_sidedness)
-        if settings.tensor_cores and of_products:
-            bound += size * terms.length * (settings.unit / 4)
-        underflow = accumulator.smallest_normal if unit < 2.0**-20 else accumulator.smallest_subnormal
-        bound += terms.length * gain * underflow * np.maximum(np.abs(scale), 1)
-        # Whether a sum overflows on the way depends on its order.
-        may_overflow = np.fmax(reach, np.sqrt(terms.squares)) > accumulator.largest
-        result.bound = np.where(may_overflow, np.inf, bound)
-    unscaled = result
-    if is_scaled:
-        result = _scaled(result, scale)
-    before_bias = result
+        underflow = (
+            units.accumulator.smallest_normal if units.adding < 2.0**-20 else units.accumulator.smallest_subnormal
+        )
+        per_term = size * units.truncation + gain * underflow * np.maximum(np.abs(scale), 1)
+        result.bound = _drift(terms, reach, magnitudes, np.abs(scale), bias, units) + per_term * terms.length
+    scaled = result = _scaled(result, scale) if is_scaled else result
     if bias is not None:
         stored = result.stored()
         result = Approx(stored.value + bias, stored.bound, stored.noise)
-    if of_products and settings.thorough and settings.storage != settings.registers and result is not unscaled:
+    if not settings.thorough:
+        return result
+
+    if of_products and settings.storage != settings.registers and (is_scaled or bias is not None):
         # A library that rounds its product before the epilogue overflows where that product does.
-        largest = np.fmax(np.abs(unscaled.value), np.abs(before_bias.value)) + result.worst / np.fmin(np.abs(scale), 1)
-        if (overflows := np.isinf(round_to(largest, settings.storage)) & (scale != 0)).any():
-            result = either(result, np.where(overflows, np.copysign(np.inf, before_bias.value), result.value))
-    if settings.thorough and (may_cancel := np.isinf(terms.total) & (magnitudes > accumulator.largest)).any():
-        # The finite terms may overflow the other way first.
-        result = either(result, np.where(may_cancel, np.nan, result.value))
-    return result
+        largest = np.fmax(np.abs(terms.total), np.abs(scaled.value)) + result.worst / np.fmin(np.abs(scale), 1)
+        overflows = np.isinf(round_to(largest, settings.storage)) & (scale != 0)
+        result = _or_where(result, overflows, np.copysign(np.inf, scaled.value))
+    # Whether a sum overflows on the way, and which way, depends on its order.
+    largest = units.accumulator.largest
+    may_overflow = np.isfinite(terms.total) & (np.fmax(reach, np.sqrt(terms.squares)) > largest)
+    may_cancel = np.isinf(terms.total) & (magnitudes > largest)
+    return _or_where(_or_where(result, may_overflow, np.inf, -np.inf), may_overflow | may_cancel, np.nan)
+
+
+def _drift(terms: Terms, reach: Array, magnitudes: Array, scale: Any, bias: Array | None, units: _Units) -> Array:
+    """Errors that lean one way. Like terms round alike, and small ones vanish beside a large one."""
+    one_sidedness = np.fmin(reach / magnitudes, 1) * (reach > 0)
+    # Terms of even size lose at most 3/8 of a rounding of the total at each step.
+    per_step = reach * scale * (0.4 + 0.6 * np.fmin(terms.squares / (reach * reach), 1))
+    per_step *= np.fmax(one_sidedness * terms.unevenness(units.adding), terms.repetition())
+    if bias is not None:
+        per_step = per_step + one_sidedness * np.abs(bias)
+    once = one_sidedness * units.partial_sums + units.operands * (1.5 + 2.5 * one_sidedness)
+    return per_step * terms.length * units.adding + reach * scale * once
+
+
+def _or_where(result: Approx, where: Array, *others: Any) -> Approx:
+    return either(result, *(np.where(where, other, result.value) for other in others)) if where.any() else result
 
 
 def finite_sizes(values: Array) -> Array:
@@ -191,23 +227,6 @@ def _largest_partial_sum(terms: Terms) -> Array:
         size = np.abs(partial)
         reach = np.where(size > by_chance, np.fmax(reach, size), reach)
     return reach
-
-
-def _likeness(values: Array, axes: tuple[int, ...], unit: float) -> Array:
-    """How unevenly the terms fall between the numbers that a partial sum can hold. Smooth data gives little."""
-    rows = np.moveaxis(values, axes, range(-len(axes), 0))
-    rows = rows.reshape(*rows.shape[: values.ndim - len(axes)], math.prod(values.shape[axis] for axis in axes))
-    if rows.shape[-1] < _LONG_SUM:
-        return np.ones(rows.shape[:-1])
-    gap = np.ldexp(rows.dtype.type(unit), np.frexp(np.abs(rows).sum(-1, keepdims=True))[1])
-    steps = np.sort((rows / gap).astype(FLOAT64))
-    # The bias of rounding to the last few grids that the sum passes through.
-    bias = np.max([np.abs((np.rint(steps * finer) / finer - steps).mean(-1)) for finer in (0.5, 1, 2, 4, 8)], 0)
-    # Repeated values round alike however a kernel scales them first.
-    cells, places = np.rint(steps), np.arange(rows.shape[-1])
-    starts = np.maximum.accumulate(np.where(np.diff(cells, prepend=np.nan) != 0, places, 0), -1)
-    repeats = np.sqrt(2 * np.where(cells != 0, places - starts, 0).sum(-1)) / rows.shape[-1]
-    return np.fmin(6 * bias + 1.5 * repeats + 1 / 32, 1)
 
 
 def _parts(length: int) -> list[slice]:

@@ -85,8 +85,10 @@ class Expectation(NamedTuple):
         if is_float(values.dtype) or self.given_by_kernel:
             copies = 1 + self.given_by_kernel
             rounding = ulp(result.value, values.dtype) / 2 if is_float(values.dtype) else 0
-            result.bound = copies * reference.bound + rounding
-            result.noise = None if reference.noise is None else copies * reference.noise
+            # An allowance around an infinity says nothing about a finite value that is given in its place.
+            is_finite = np.isfinite(convert(reference.value, values.dtype)) if is_float(values.dtype) else True
+            result.bound = np.where(is_finite, copies * reference.bound, 0) + rounding
+            result.noise = None if reference.noise is None else np.where(is_finite, copies * reference.noise, 0)
         return result
 
 

@@ -161,6 +161,9 @@ class Tally:
         rounding: Any = 0.0
         if kind == "auto":
             room = np.fmax(want.worst, 0)
+            if not arithmetic().thorough:
+                # Here an infinite allowance comes of an overflow in working it out.
+                room = np.where(room == np.inf, 0, room)
             # What was rounded may lie in the next binade. The reference is rounded too, which could tip a tie.
             largest = np.fmin(np.abs(value) + np.fmin(room, np.abs(value)), np.abs(got))
             rounding = ulp(largest, self.dtype) * (0.5 + 2.0**-9 * (self.dtype.itemsize == 8) + 2.0**-26)
@@ -188,8 +191,9 @@ class Tally:
             # At the edge of overflow, anything within the allowance may have been what was rounded.
             further = round_to(value + np.copysign(allowed - ulp(value, self.dtype) / 2, value), self.dtype)
             is_right |= is_finite & ~np.isfinite(further) & ((got == further) | (np.isnan(got) & np.isnan(further)))
-            is_right |= is_finite & (allowed == np.inf)
-            if arithmetic().may_flush:
+            # float16 holds ordinary values as subnormals, so a kernel that keeps some must keep them all.
+            is_coarse = form.smallest_normal > 1e-9
+            if arithmetic().may_flush and not (is_coarse and ((got != 0) & (np.abs(got) < form.smallest_normal)).any()):
                 is_right |= (got == 0) & is_finite & (np.abs(value) - allowed < form.smallest_normal)
         return np.where(is_right, 0, np.where(is_finite & np.isfinite(got), share, np.inf))
 

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opvet.core.case import Case
-from opvet.core.dtypes import FLOAT32, FLOAT64, NAMES, Array
+from opvet.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, NAMES, Array, is_float
 from opvet.core.operator import check_shape
 from opvet.core.precision import FULL_PRECISION, Arithmetic, Precision, arithmetic, computing_with
 from opvet.core.result import Mismatch
+from opvet.core.signature import is_onnx_operator, onnx_signature
 from opvet.core.tiles import within
 from opvet.core.tolerance import Tolerance
 from opvet.judge.expectation import Expectation
@@ -44,6 +45,7 @@ def judge(
         outputs = reorder(expectation.case, outputs)
         if len(given := [values for values in expectation.given if values is not None]) == len(outputs):
             expectation = expectation._replace(given=reorder(expectation.case, given))
+    tolerances = [_fitting(tolerance, expectation, position) for position, tolerance in enumerate(tolerances)]
     thorough = expectation.arithmetic(declared)
     for settings, limit in _passes(expectation, thorough, tolerances):
         with computing_with(settings):
@@ -58,6 +60,22 @@ def judge(
     from opvet.judge.failure import explain
 
     return Verdict(False, *explain(expectation, outputs, tolerances, thorough))
+
+
+def _fitting(tolerance: Tolerance, expectation: Expectation, position: int) -> Tolerance:
+    """A truth value or an index that is nearly right is wrong, so no stated tolerance loosens those."""
+    case, output = expectation.case, expectation.case.outputs[position]
+    if tolerance.kind in ("auto", "exact") or is_float(output.dtype):
+        return tolerance
+    last = case.steps[-1].case if case.steps and output.name == case.steps[-1].output else None
+    if last is not None and is_onnx_operator(last.op):
+        formal = onnx_signature(last.op, last.opset).outputs[:1]
+    else:
+        formal = tuple(
+            each for each in expectation.operator.signature_at(case.opset).outputs if each.name == output.name
+        )
+    is_index = any(each.dtypes == (INT64,) for each in formal)
+    return Tolerance("exact") if is_index or output.dtype == BOOL else tolerance
 
 
 def _passes(

@@ -33,7 +33,9 @@ def shifted(logits: Operand, axes: tuple[int, ...]) -> Approx:
 
 def probabilities(logits: Operand, axes: tuple[int, ...]) -> Approx:
     weights = function(np.exp, shifted(logits, axes)).stored()
-    return weights / total(weights, axes, keepdims=True).stored()
+    sums = total(weights, axes, keepdims=True)
+    # Positive terms never cancel, so their error has no heavy tail: three of its noise are nine deviations.
+    return weights / Approx(sums.value, sums.bound + 3 * sums.noise).stored()
 
 
 @tiled(lambda case: row_axes(case)[0])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from opvet.core.dtypes import FLOAT64, NAMES, Array, convert, is_float, parse_dtype
+from opvet.core.dtypes import FLOAT64, NAMES, Array, convert, is_float, is_numpy_type, parse_dtype
 from opvet.suite.document import scalar
 from opvet.suite.sweeps import id_text
 from opvet.suite.tensors import literal_array
@@ -80,7 +80,7 @@ class Export:
             return tensor | {"shape": list(array.shape), "values": short_numbers(array.ravel())}
         saved = io.BytesIO()
         # numpy cannot describe the types of ml_dtypes, so they are saved as bytes.
-        np.save(saved, array if array.dtype.isbuiltin == 1 else array.view(f"V{array.itemsize}"), allow_pickle=False)
+        np.save(saved, array if is_numpy_type(array.dtype) else array.view(f"V{array.itemsize}"), allow_pickle=False)
         # Named by content, so that a file which an earlier suite needs is never replaced by another.
         name = f"{self._folder}/{hashlib.sha256(saved.getbuffer()).hexdigest()[:16]}.npy"
         self.files[name] = saved.getvalue()

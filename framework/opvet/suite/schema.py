@@ -188,7 +188,7 @@ def brief(value: Any) -> str:
     return text if len(text) < 60 else f"{text[:57]}..."
 
 
-_DATA_BY_NAME: dict[str, dict[str, Any]] = {
+DATA_BY_NAME: dict[str, dict[str, Any]] = {
     "uniform": {"uniform": [-1, 1]},
     "normal": {"normal": [0, 1]},
     "log_uniform": {"log_uniform": [1e-3, 1e3], "signed": True},
@@ -200,8 +200,8 @@ _DISTRIBUTIONS = ("uniform", "normal", "log_uniform", "integers", "constant", "c
 
 def parse_data(value: Any, *path: str | int) -> Data:
     if isinstance(value, str):
-        require(value in _DATA_BY_NAME, f"unknown data '{value}'{suggest(value, _DATA_BY_NAME)}", *path)
-        value = _DATA_BY_NAME[value]
+        require(value in DATA_BY_NAME, f"unknown data '{value}'{suggest(value, DATA_BY_NAME)}", *path)
+        value = DATA_BY_NAME[value]
     spec = validated(DataSpec, value, *path)
     given: list[Any] = [name for name in _DISTRIBUTIONS if getattr(spec, name) is not None]
     require(len(given) < 2, f"data takes one distribution, not {' and '.join(given)}", *path)

@@ -11,7 +11,18 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from opvet.core.data import Data
-from opvet.core.dtypes import BOOL, NAMES, Array, DType, Shape, convert, is_float, parse_dtype, value_range
+from opvet.core.dtypes import (
+    BOOL,
+    NAMES,
+    Array,
+    DType,
+    Shape,
+    convert,
+    is_float,
+    is_numpy_type,
+    parse_dtype,
+    value_range,
+)
 from opvet.core.errors import InvalidCase, SuiteError, require
 from opvet.suite import limits
 from opvet.suite.expressions import Variables, expression
@@ -169,7 +180,7 @@ def read_tensor(path: Path, stated: DType | None) -> Array:
         raise InvalidCase(f"cannot read '{path}': {error}", "file") from None
     if array.dtype.kind == "V" and array.dtype not in NAMES:
         # numpy saves bfloat16, float8 and int4 as plain bytes.
-        fits = stated is not None and stated.itemsize == array.dtype.itemsize and stated.isbuiltin != 1
+        fits = stated is not None and stated.itemsize == array.dtype.itemsize and not is_numpy_type(stated)
         require(fits, f"'{path.name}' does not record its dtype; state it, such as `dtype: bfloat16`", "file")
         return array.view(stated or array.dtype)
     if not array.dtype.isnative:

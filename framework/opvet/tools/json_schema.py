@@ -77,7 +77,7 @@ def _data() -> Schema:
         special=("Mixes in the type's special values, or those listed.", _any_of(_FLAG, _list(_NUMBER))),
         special_share=("The share of elements that are special.", _NUMBER),
     )
-    return _or_variable(_enum(specs._DATA_BY_NAME), mapping)
+    return _or_variable(_enum(specs.DATA_BY_NAME), mapping)
 
 
 def _tolerance() -> Schema:

@@ -15,6 +15,8 @@ from opvet.judge.expectation import Expectation
 # A fit must leave less than this share of the error, on at least this many different values.
 _LEFT_OVER = 0.35
 _FEWEST = 4
+# Those whose integer results are rounded and saturated.
+_ROUNDING_OPERATORS = ("Quantize", "QLinear", "Rescale", "Resize", "AveragePool", "Mean")
 _MOST_FITTED = 1 << 16
 _INTEGER_LIMITS = [
     limit for bits in (8, 16, 32, 64) for limit in (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1, 2**bits - 1)
@@ -28,19 +30,23 @@ def find_kind(case: Case, evidence: Evidence) -> Finding | None:
     got, expected = evidence.got[mask], evidence.expected[mask]
     if not got.size or got.dtype == bool:
         return None
-    finding = _special(got, expected, dtype) if is_float(dtype) else _out_of_range(got, expected, dtype)
-    return (
+    rounds = any(word in case.op for word in _ROUNDING_OPERATORS)
+    finding = _special(got, expected, dtype) if is_float(dtype) else _out_of_range(got, expected, dtype, rounds)
+    finding = (
         finding
         or _unwritten(got, expected)
         or _moved(evidence)
-        or _small_steps(got, expected, dtype)
+        or (_small_steps(got, expected, dtype) if is_float(dtype) or rounds else None)
         or _fitted(evidence, mask)
     )
+    if finding is not None and evidence.box:
+        return finding._replace(sentence=f"Where most are wrong, {finding.sentence[0].lower()}{finding.sentence[1:]}")
+    return finding
 
 
 def _special(got: Array, expected: Array, dtype: DType) -> Finding | None:
     if np.mean(~np.isfinite(got) & np.isfinite(expected)) >= 0.5:
-        if np.isinf(got).any():
+        if np.isinf(got).sum() > np.isnan(got).sum():
             return Finding("overflow", "The wrong values are infinite: something overflowed on the way.")
         return Finding("nan", "The wrong values are NaN: an overflow on the way, or memory that was never written.")
     if (np.isfinite(got) & ~np.isfinite(expected)).all():
@@ -51,7 +57,7 @@ def _special(got: Array, expected: Array, dtype: DType) -> Finding | None:
         len(np.unique(np.abs(got))) == 1
         and abs(got[0]) >= 1
         and (np.abs(expected) > np.abs(got)).all()
-        and got.size >= _FEWEST
+        and len(np.unique(expected)) >= _FEWEST
     ):
         return (
             Finding("saturation", f"The values saturate at ±{abs(got[0]):g}.") if (got * expected > 0).all() else None
@@ -59,10 +65,11 @@ def _special(got: Array, expected: Array, dtype: DType) -> Finding | None:
     return None
 
 
-def _out_of_range(got: Array, expected: Array, dtype: DType) -> Finding | None:
+def _out_of_range(got: Array, expected: Array, dtype: DType, saturates: bool) -> Finding | None:
     low, high = value_range(dtype)
     is_far = np.abs(got.astype(np.float64) - expected) > 1
-    if np.isin(expected, np.array([low, high], expected.dtype)).all() and is_far.any() and got.size > 1 and got.any():
+    is_at_limit = np.isin(expected, np.array([low, high], expected.dtype)).all()
+    if saturates and is_at_limit and is_far.any() and got.size > 1 and got.any():
         return Finding("wrap", f"Values that should saturate at the ends of {NAMES[dtype]} wrap around instead.")
     values = {int(value) for value in np.unique(got)[:3]}
     if values <= set(_INTEGER_LIMITS) and (np.abs(expected.astype(np.float64)) > np.abs(got.astype(np.float64))).all():

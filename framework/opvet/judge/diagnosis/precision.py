@@ -26,7 +26,9 @@ def with_bits(x: Array, bits: int, rounding: Literal["even", "away", "down"] = "
     return np.where(np.isfinite(x), np.asarray((raw + nudge) >> dropped << dropped).view(FLOAT32), x)
 
 
-def _how_to_declare(declaration: str) -> str:
+def _how_to_declare(sample: Sample, declaration: str) -> str:
+    if not sample.is_auto:
+        return "A stated tolerance applies whatever the backend declares."
     return f'If that is meant, declare it: return "{declaration}" from the backend\'s precision().'
 
 
@@ -36,7 +38,7 @@ def find_lost_precision(sample: Sample) -> Finding | None:
     if not is_float(dtype):
         return _integers_through_floats(sample)
     error, size = (np.median(np.abs(values)) for values in (sample.got - sample.expected, sample.expected))
-    if dtype.itemsize < 4 or not 0 < error < size / 8:
+    if dtype not in (FLOAT64, FLOAT32, DTYPES["float16"]) or sample.got.size < 4 or not 0 < error < size / 8:
         return None
     case = sample.expectation.case
     for name, inputs in _narrowed(sample):
@@ -45,7 +47,7 @@ def find_lost_precision(sample: Sample) -> Finding | None:
         if (sample.is_reproduced_by(values) or (is_stored_so and sample.got.size > 1)) and _tally(
             sample, name
         ).used <= 1:
-            sentence = f"The error is as if computed in {_NAMES.get(name, name)}. {_how_to_declare(name)}"
+            sentence = f"The error is as if computed in {_NAMES.get(name, name)}. {_how_to_declare(sample, name)}"
             return Finding(name, sentence)
     return None
 
@@ -54,6 +56,9 @@ def _narrowed(sample: Sample) -> Iterator[tuple[str, Inputs]]:
     inputs, has_products = sample.expectation.inputs, sample.expectation.operator.products is not None
     if sample.output.dtype == FLOAT64:
         yield "float32", [x if x is None else passed_through(x, FLOAT32) for x in inputs]
+        return
+    if sample.output.dtype != FLOAT32:
+        yield "bfloat16", [x if x is None or not is_float(x.dtype) else round_to(x, DTYPES["bfloat16"]) for x in inputs]
         return
     everything = range(len(inputs))
     # A tensor core rounds the two operands and not the bias. float16 has TF32's 11 bits.
@@ -95,8 +100,9 @@ def _integers_through_floats(sample: Sample) -> Finding | None:
     error = np.abs(got.astype(np.longdouble) - expected).max()
     for through, digits in ((FLOAT32, 24), (FLOAT64, 53)):
         fits = (convert(sample.got.astype(through), sample.got.dtype) == sample.got).all()
+        fits = fits and (through == FLOAT64 or _tally(sample, "float32").used <= 1)
         if fits and 4 * largest > 2**digits and error <= largest * 2.0 ** (8 - digits):
-            advice = _how_to_declare("float32") if through == FLOAT32 else "Above 2^53 it cannot hold them."
+            advice = _how_to_declare(sample, "float32") if through == FLOAT32 else "Above 2^53 it cannot hold them."
             return Finding(
                 f"integers-through-{through}", f"The error is as if the integers passed through {through}. {advice}"
             )
@@ -120,9 +126,9 @@ def find_accumulation(sample: Sample) -> Finding | None:
         is_stored_so = name == "tf32" or (round_to(sample.got, DTYPES[name]) == sample.got).all()
         if tally.used <= 1 and tally.rms > (0.05 if name == "tf32" else 0.003) and is_stored_so:
             if name == "tf32":
-                return Finding(name, f"The error is about as if computed in TF32. {_how_to_declare(name)}")
+                return Finding(name, f"The error is about as if computed in TF32. {_how_to_declare(sample, name)}")
             how = f"partial sums were rounded to {name}" if kind == "partial-sums" else f"it used {name} accumulation"
-            return Finding(f"{name}-accumulation", f"The error is as if {how}. {_how_to_declare(declaration)}")
+            return Finding(f"{name}-accumulation", f"The error is as if {how}. {_how_to_declare(sample, declaration)}")
     return None
 
 
@@ -134,7 +140,7 @@ def _has_structure(sample: Sample) -> bool:
     )
     if error.ndim > 2 and "auto_pad" in sample.expectation.case.attrs:
         error = error[0].reshape(error.shape[1], -1)
-    matrix = error.reshape(-1, error.shape[-1])[:64, :64] if error.ndim else error.reshape(1, 1)
+    matrix = error.reshape(-1, error.shape[-1])[:256, :256] if error.ndim else error.reshape(1, 1)
     if min(matrix.shape) < 4:
         return False
     energies = np.linalg.svd(matrix, compute_uv=False) ** 2

@@ -29,6 +29,7 @@ class Sample(NamedTuple):
     expected: Array
     allowed: Array
     is_wrong: Array
+    is_auto: bool
 
     @classmethod
     def of(cls, expectation: Expectation, evidence: Evidence) -> Self | None:
@@ -41,7 +42,17 @@ class Sample(NamedTuple):
         if evidence.mismatch.wrong and not is_wrong.any():
             return None
         got = got.astype(expected.dtype)
-        return cls(expectation, evidence.position, evidence.output, boxes, got, expected, allowed, is_wrong)
+        return cls(
+            expectation,
+            evidence.position,
+            evidence.output,
+            boxes,
+            got,
+            expected,
+            allowed,
+            is_wrong,
+            evidence.tally.tolerance.kind == "auto",
+        )
 
     def tiles(self, expectation: Expectation) -> Iterator[tuple[Box, Approx]]:
         own = ((box, want) for position, box, want in expectation.tiles() if position == self.position)
@@ -141,12 +152,14 @@ def _missing_terms(expectation: Expectation, case: Case, inputs: Inputs) -> Iter
     whole = inputs[position]
     assert whole is not None
     length, what = whole.shape[axis], "input channels" if "Conv" in case.op else "terms"
-    widths = {1: 0} | {length % width: width for width in (64, 32, 16, 8, 4, 2) if width < length}
-    for missing in sorted(widths.keys() - {0, length}):
+    widths = {1: 0} | {length % width: width for width in (256, 128, 64, 32, 16, 8, 4, 2) if width < length}
+    blocks = [width for width in (8, 16, 32, 64, 128) if width < length and length % width == 0]
+    trials = [("last", n) for n in sorted({*widths, *blocks} - {0, length})] + [("first", n) for n in (1, *blocks)]
+    for end, missing in trials if length > 1 else ():
         shortened = whole.copy()
-        np.moveaxis(shortened, axis, 0)[length - missing :] = 0
-        tiles = f": the remainder after tiles of {widths[missing]}" if widths[missing] else ""
-        finding = Finding("missing-terms", f"Each sum lacks the last {missing} of its {length} {what}{tiles}.")
+        np.moveaxis(shortened, axis, 0)[slice(missing) if end == "first" else slice(length - missing, None)] = 0
+        tiles = f": the remainder after tiles of {widths[missing]}" if end == "last" and widths.get(missing) else ""
+        finding = Finding("missing-terms", f"Each sum lacks the {end} {missing} of its {length} {what}{tiles}.")
         yield case, _replaced(inputs, position, shortened), finding
 
 
