@@ -1,5 +1,6 @@
 """The Python front."""
 
+import dataclasses
 import os
 import sys
 import warnings
@@ -11,8 +12,8 @@ import numpy as np
 
 from opvet.core.backend import Backend
 from opvet.core.case import Case
-from opvet.core.dtypes import DTYPES, NAMES, Array, kind_of
-from opvet.core.errors import InvalidCase, Unsupported, UsageError
+from opvet.core.dtypes import DTYPES, NAMES, Array, is_float, kind_of
+from opvet.core.errors import InvalidCase, Unsupported, UsageError, suggest
 from opvet.core.operator import Operator
 from opvet.core.precision import parse_precision
 from opvet.core.result import Result
@@ -37,11 +38,16 @@ def run(
 ) -> list[Result]:
     """Runs suites as `opvet run` does, and returns the results by backend, then in the suites' order.
 
-    `options` are keyword, cases, dtypes, ops, dims, seed, tolerance, reference, jobs, timeout, repeat, in_process,
+    `options` are keyword, case, dtype, op, dim, seed, tolerance, reference, jobs, timeout, repeat, in_process,
     known, update_known, last_failed, maxfail and shard.
     Raises UsageError, or its subclass SuiteError, where the command would exit with 2.
     """
-    options |= {key: _listed(options[key]) for key in ("cases", "dtypes", "ops", "dims") if key in options}
+    options = {key: value for key, value in options.items() if value is not None}
+    for key in ("case", "dtype", "op", "dim"):
+        options[f"{key}s"] = [*_listed(options.pop(key, ())), *_listed(options.get(f"{key}s", ()))]
+    known = [field.name for field in dataclasses.fields(Request)]
+    for key in options.keys() - set(known):
+        raise UsageError(f"opvet.run has no option '{key}'{suggest(key, known)}")
     request = Request(_listed(backends), [os.fspath(file) for file in _listed(plugins)], **options)
     with Engine(request) as engine:
         engine.start_backends()
@@ -52,7 +58,7 @@ def run(
 
 
 def _listed(value: Any) -> list[Any]:
-    return [value] if isinstance(value, str | os.PathLike | type) else list(value)
+    return [value] if isinstance(value, str | os.PathLike | type) else list(value or ())
 
 
 def reference(case: Case, inputs: Sequence[Array | None]) -> list[Array]:
@@ -107,6 +113,10 @@ def assert_correct(
     else:
         arrays = [y for y in produced if y is not None]
     if len(arrays) == len(case.outputs):
+        arrays = [
+            y if isinstance(y, np.ndarray) else np.array(y, t.dtype if is_float(t.dtype) else None)
+            for t, y in zip(case.outputs, arrays, strict=True)
+        ]
         # Products of 16-bit floats may be kept in a wider type. A narrower one is a fault.
         widened = (
             t._replace(dtype=y.dtype) if operator.products and _is_wider(y.dtype, t.dtype) else t

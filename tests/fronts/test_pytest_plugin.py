@@ -71,3 +71,18 @@ def test_a_mistake_is_a_collection_error_without_a_traceback(pytester):
 def test_a_project_without_suites_imports_nothing_heavy(pytester):
     pytester.makepyfile("import sys\ndef test(): assert not {'numpy', 'onnx', 'pydantic', 'rich'} & set(sys.modules)")
     pytester.runpytest_subprocess("-p", "no:hypothesispytest").assert_outcomes(passed=1)
+
+
+def test_another_tool_s_yaml_on_the_command_line_is_not_a_suite(pytester):
+    (pytester.path / "compose.yml").write_text("services: {db: {image: postgres}}")
+    assert "unknown key" not in pytester.runpytest_subprocess("compose.yml").stdout.str()
+
+
+def test_a_mistyped_case_and_two_files_with_one_id_are_refused(project):
+    pytester = project(["right"])
+    pytester.makepyfile("def test(): assert 1")
+    pytester.runpytest_subprocess(*OPTIONS, "--opvet-case=k/typo[float32]").stderr.fnmatch_lines(
+        ["*no case has the id*"]
+    )
+    pytester.mkdir("other")
+    project(["right"], "other/k.opvet.yaml").runpytest_subprocess(*OPTIONS).stdout.fnmatch_lines(["*its own `suite:`"])

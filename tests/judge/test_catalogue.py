@@ -64,16 +64,18 @@ def test_recorded_h100_outputs():
 )
 def test_declaring_what_the_message_says_makes_it_pass(name):
     kernel, declared = next(kernel for kernel in FAULTS if kernel.name == name), 0
+    failed = 0
     for seed in range(20):
         job, inputs = benchmark["drawn_case"](f"declared-{seed}", kernel)
         arguments = job.case.op, inputs, kernel.output(job.case, inputs), job.case.attrs
         try:
             opvet.assert_correct(*arguments)
         except AssertionError as error:
+            failed += 1
             if advice := re.search(r'return "(.+)" from', str(error)):
                 opvet.assert_correct(*arguments, precision=advice[1])
                 declared += 1
-    assert declared >= 15
+    assert declared >= 0.9 * failed > 5
 
 
 def test_declared_tf32_does_not_excuse_bfloat16():

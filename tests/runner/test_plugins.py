@@ -1,3 +1,4 @@
+import os
 import shlex
 
 import numpy as np
@@ -92,3 +93,42 @@ def test_the_example_plugin_is_short_and_right():
     assert len(EXAMPLE.read_text().splitlines()) < 60
     results = opvet.run(["googlenet-gemm", "weblas-sscal"], "example:tile=48", plugins=EXAMPLE)
     assert [result.status for result in results] == ["pass"] * (64 + 48)
+
+
+BOARD = """
+    import os
+    import opvet
+
+    class Board(opvet.Backend):
+        name, max_workers = "board", 1
+        def __init__(self, tile=1):
+            import kern
+            self.product, self.lock = kern.product, os.open("board.lock", os.O_CREAT | os.O_EXCL)
+        def close(self): os.remove("board.lock")
+        def run(self, case, inputs): return [self.product(*inputs)]
+
+    @opvet.hookimpl
+    def opvet_backends(): return [Board]
+"""
+
+
+def test_a_loose_backend_that_breaks_while_starting_is_not_just_left_out(tmp_path):
+    with pytest.raises(opvet.UsageError, match="No module named 'kern'"):
+        opvet.run("weblas-sscal", plugins=write(tmp_path, "board.py", BOARD))
+
+
+def test_one_board_serves_two_sets_of_options_with_the_kernel_beside_the_plugin(tmp_path):
+    write(tmp_path, "checkout/kern.py", "def product(a, b): return a @ b")
+    write(tmp_path, "installed/kern.py", "def product(a, b): return -a @ b")
+    arguments = write(tmp_path, "s.yaml", unruly.suite(["right"])), "--plugin", write(tmp_path, "checkout/b.py", BOARD)
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path / "installed")}
+    done = cli("run", *arguments, "-b", "board:tile=1", "-b", "board:tile=2", env=environment)
+    assert (done.returncode, "2 pass" in done.stdout) == (0, True), done.stderr
+
+
+def test_two_classes_may_not_share_a_name():
+    class Other(unruly.Unruly):
+        pass
+
+    with pytest.raises(opvet.UsageError, match="two different backends"):
+        opvet.run("weblas-sscal", [unruly.Unruly, Other])

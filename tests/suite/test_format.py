@@ -215,3 +215,39 @@ def test_large_integers_are_drawn_exactly():
 def test_special_integers_reach_both_ends(dtype):
     values = drawn("special", dtype).tolist()
     assert (min(values), max(values)) == value_range(DTYPES[dtype])
+
+
+def test_no_case_is_lost_when_dtypes_come_through_a_variable(tmp_path):
+    text = "tests: [{op: Relu, inputs: [[n]], matrix: {n: {range: [1, 2000]}, kind: [{dtype: [float16, float32]}]}}]"
+    assert len({job.case.id for job in load(tmp_path, text)}) == 4000
+
+
+def test_dtype_on_the_command_line_replaces_a_swept_variable_once(tmp_path):
+    text = "tests: [{op: Relu, inputs: [[2]], matrix: {dtype: [float16, float32]}}]"
+    assert [job.case.id for job in load(tmp_path, text, dtypes=["float64"])] == ["s/Relu[float64]"]
+
+
+def test_derived_rows_have_ids_of_their_own(tmp_path):
+    text = "tests: [{op: Relu, inputs: [[n]], matrix: {k: 3}, shapes: [{n: $k * 2}, {n: $k * 3}]}]"
+    assert [job.case.id for job in load(tmp_path, text)] == ["s/Relu[n_kx2-k3-float32]", "s/Relu[n_kx3-k3-float32]"]
+
+
+def test_where_knows_every_spelling_of_a_dtype_and_a_blank_key_is_absent(tmp_path):
+    text = "defaults: {dtype: [fp16, fp64]}\ntests: [{op: Relu, dtype: , inputs: [[2]], where: dtype != 'fp16'}]"
+    assert [job.dtype for job in load(tmp_path, text)] == ["float64"]
+
+
+def test_a_folder_passes_over_other_yaml_but_not_a_suite_with_a_slip(tmp_path):
+    write(tmp_path, "good.yaml", "tests: [{op: Relu, inputs: [[2]]}]")
+    write(tmp_path, "stack.yaml", "Resources: !Ref x\n---\ntest: {commands: []}")
+    assert len(jobs_of(tmp_path)) == 1
+    write(tmp_path, "slip.yaml", "tets:\n- op: Relu")
+    with pytest.raises(opvet.SuiteError, match="did you mean 'tests'"):
+        jobs_of(tmp_path)
+
+
+def test_a_file_that_is_included_many_times_is_read_once(tmp_path):
+    for level in range(40):
+        write(tmp_path, f"{level}.yaml", f"include: [{level + 1}.yaml, {level + 1}.yaml]")
+    write(tmp_path, "40.yaml", "shape_sets: {deep: [{n: 2}]}")
+    assert len(load(tmp_path, "include: 0.yaml\ntests: [{op: Relu, shapes: deep, inputs: [[n]]}]")) == 1

@@ -99,6 +99,19 @@ CONV = "op: Conv, inputs: [[1, 1, 4, 4], [1, 1, 2, 2]]"
         ("op: Relu, inputs: [[a]], matrix: {a: $b, b: $a}", "itself"),
         ("op: Relu, inputs: [[2]], matrix: {n: [1]}, where: n % 2", "not true or false"),
         ("op: Relu, inputs: !!python/object/apply:os.getpid []", "tags"),
+        ("op: LeakyRelu, inputs: [[2]], matrix: {alpha: [0.1, 0.5]}", "attrs: {alpha: $alpha}"),
+        (f"{CONV}, shapes: [{{strides: [[2, 2]]}}]", "attrs: {strides: $strides}"),
+        ("op: Relu, inputs: [[2]], matrix: {tolerance: exact}", "`tolerance` is a variable here"),
+        ("op: LeakyRelu, inputs: [[2]], matrix: {attrs: {alpha: 0.5}}", "`attrs` is a variable here"),
+        ("op: Relu, inputs: [[2]], shapes: [{Dtype: float16}]", "did you mean 'dtype'"),
+        ("op: Relu, dtype: float16, data: {offset: 1e6}, inputs: [[2]]", "does not fit float16"),
+        ("op: Relu, dtype: int32, data: {uniform: [0.1, 0.4]}, inputs: [[2]]", "no int32 lies between"),
+        (
+            "op: Relu, inputs: [$v39], matrix: {v0: 1, "
+            + ", ".join(f"v{i + 1}: [[$v{i}, $v{i}]]" for i in range(39))
+            + "}",
+            "never sweep",
+        ),
         ("op: Relu, inputs: &a [*a]", "alias"),
         ("op: Relu, inputs: " + "[" * 100 + "]" * 100, "nested"),
         ("op: Relu, inputs: [[1]], matrix: {a: &r {range: [1, 1000]}, b: *r, c: *r, d: *r}", "1,000,000,000,000"),

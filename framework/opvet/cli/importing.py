@@ -23,7 +23,7 @@ def import_files(
     from opvet.report.failure_text import printable
     from opvet.runner.engine import Engine, Request
     from opvet.suite.export import Export, write_suite
-    from opvet.suite.targets import SUFFIXES
+    from opvet.suite.recognition import SUFFIXES
 
     if output is not None and output.suffix.lower() not in SUFFIXES:
         raise UsageError(f"-o {output}: a suite's name ends in .yaml")

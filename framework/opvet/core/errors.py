@@ -27,6 +27,10 @@ class Unusable(Exception):
     """Raised by a backend's `__init__` when it cannot work on this machine or with these options."""
 
 
+class BrokenStart(Unusable):
+    """The backend raised or died while starting, as opposed to saying that it is not usable."""
+
+
 class UsageError(Exception):
     """The request itself is wrong, so nothing can run."""
 

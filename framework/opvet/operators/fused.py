@@ -114,7 +114,7 @@ def _partly_carried(
     """For a quick pass: what moving every operand to the top of its range does, which is never more than all."""
     if own.value.dtype.kind != "f":
         return own
-    moved = [ranges[name].high if name in ranges else x for name, x in zip(step.inputs, operands, strict=True)]
+    moved = [ranges[name].high if name and name in ranges else x for name, x in zip(step.inputs, operands, strict=True)]
     room = np.abs(_whole(operator, step.case, moved).value - own.value)
     if own.noise is not None or not any(np.any(each.noise_share) for each in ranges.values()):
         return own.loosened(room)

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 import pytest
 
 from opvet.pytest_plugin.reports import Reports
+from opvet.suite.recognition import SUFFIXES, looks_like_suite
 
 if TYPE_CHECKING:
     from opvet.pytest_plugin.items import Items
 
-_SUFFIXES = (".yaml", ".yml")
 _ITEMS = pytest.StashKey["Items"]()
 
 
@@ -69,7 +69,9 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    if file_path.suffix in _SUFFIXES and (file_path.stem.endswith(".opvet") or parent.session.isinitpath(file_path)):
+    if file_path.suffix not in SUFFIXES:
+        return None
+    if file_path.stem.endswith(".opvet") or (parent.session.isinitpath(file_path) and looks_like_suite(file_path)):
         return _items(parent.config).collector(file_path, parent)
     return None
 

@@ -29,6 +29,7 @@ class Items:
         self._streams: dict[str, Iterator[Result]] = {}
         self._finished: dict[tuple[str, str], Result] = {}
         self._queued: set[tuple[str, str]] = set()
+        self.origins: dict[str, SuiteFile] = {}  # by case id
 
     @cached_property
     def engine(self) -> Engine:
@@ -64,13 +65,15 @@ class Items:
         if isinstance(collector, pytest.Session) and report.passed:
             report.result += [
                 SuiteFile.from_parent(collector, path=Path(target).absolute(), nodeid=target, items=self, target=target)
-                for target in self._config.option.opvet_suite
+                for target in dict.fromkeys(self._config.option.opvet_suite)
             ]
         return report
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         ours = wanted = [item for item in items if isinstance(item, CaseItem)]
+        if unknown := [case_id for case_id in self._config.option.opvet_case if case_id not in self.origins]:
+            raise pytest.UsageError(f"--opvet-case: no case has the id '{unknown[0]}'")
         if ours and self.engine.request.last_failed:
             failed = self.engine.records.last_failed.of(self.backends)
             if not (wanted := [item for item in ours if item.job.case.id in failed.get(item.backend, ())]):
@@ -90,6 +93,8 @@ class Items:
         key = (item.backend, item.job.case.id)
         if not self._streams and not self._is_xdist_worker and not self.engine.request.in_process:
             self._run_ahead(each for each in item.session.items if isinstance(each, CaseItem))
+        for rival in self.engine.rivals(item.backend):
+            self._drain(rival)
         if key not in self._queued:
             self._drain(item.backend)
             return next(self.engine.results(item.backend, [item.job]))
@@ -101,7 +106,7 @@ class Items:
     def _run_ahead(self, items: Iterable["CaseItem"]) -> None:
         jobs = defaultdict(list)
         for item in items:
-            # Two files may hold the same id; the second then waits for its turn.
+            # An item that is run twice waits for its turn the second time.
             if (key := (item.backend, item.job.case.id)) not in self._queued:
                 self._queued.add(key)
                 jobs[item.backend].append(item.job)
@@ -153,6 +158,12 @@ class SuiteFile(pytest.File):
             backends = self._items.backends
         except UsageError as error:
             raise self.CollectError(printable(str(error))) from None
+        for job in jobs:
+            first = self._items.origins.setdefault(job.case.id, self)
+            if first.path != self.path:
+                raise self.CollectError(f"{first.nodeid} has {job.case.id} too; give this file its own `suite:`")
+            if first.nodeid != self.nodeid:
+                return  # the same file, named in two ways
         for backend in backends:
             for job in jobs:
                 name = f"{job.case.id}[{backend}]"

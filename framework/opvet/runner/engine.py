@@ -7,7 +7,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from opvet.core.backend import Backend
-from opvet.core.errors import Unusable, UsageError
+from opvet.core.errors import BrokenStart, Unusable, UsageError
 from opvet.core.job import Job
 from opvet.core.result import Result
 from opvet.runner.execution import Outcome
@@ -54,6 +54,8 @@ class Engine:
             request.scheduler,
             timing=request.timing,
         )
+        self._specs: dict[str, BackendSpec] = {}  # by label, those that are to run
+        self._capped: set[str] = set()
         self._pools: dict[str, Workers] = {}
 
     def __enter__(self) -> Self:
@@ -100,41 +102,61 @@ class Engine:
             if plugin.name in self.request.plugins:
                 raise UsageError(f"the plugin {plugin.name} did not load: {plugin.reason}")
         for backend in asked or [name for name in self.registry.backends if name != "numpy"]:
-            self._pool(self._spec(backend))
+            spec = self._spec(backend)
+            if self._specs.setdefault(spec.label, spec) != spec:
+                raise UsageError(f"two different backends are named {spec.label}")
+            if not self._namesakes(spec.label):
+                self._pool(spec.label)
 
     def backends(self) -> list[str]:
         """The labels of the backends to run: those asked for, which must be usable, or else all that are."""
-        if not self._pools:
+        if not self._specs:
             self.start_backends()
-        for label in list(self._pools):
-            reason = self._why_unusable(label)
-            if reason is not None and self.request.backends:
-                raise UsageError(f"the backend {label} is not usable: {reason}")
-            if reason is not None:
-                self.notices.append(f"{label} is left out: {reason.splitlines()[0]}")
-        if not self._pools:
-            self._why_unusable("numpy")
-        return list(self._pools)
+        for label in [label for label in self._specs if label not in self.facts]:
+            if (error := self._try(label)) is None:
+                continue
+            is_slip = isinstance(error, BrokenStart) and self.registry.is_loose(label)
+            if self.request.backends or is_slip:
+                raise UsageError(f"the backend {label} is not usable: {error}")
+            self.notices.append(f"{label} is left out: {str(error).partition(chr(10))[0]}")
+            del self._specs[label]
+        if not self._specs:
+            self._specs["numpy"] = self._spec("numpy")
+            self._try("numpy")
+        return list(self._specs)
 
     def survey(self) -> dict[str, str | None]:
         """Why each registered backend is not usable, or None."""
-        for name in self.registry.backends:
-            self._pool(self._spec(name))
-        return {name: self._why_unusable(name) for name in self.registry.backends}
+        self._specs = {name: self._spec(name) for name in self.registry.backends}
+        for name in self._specs:
+            self._pool(name)
+        errors = {name: self._try(name) for name in self._specs}
+        return {name: None if error is None else str(error) or "it gives no reason" for name, error in errors.items()}
 
-    def _why_unusable(self, label: str) -> str | None:
-        pool = self._pools.get(label) or self._pool(self._spec(label))
+    def rivals(self, label: str) -> list[str]:
+        """The same backend with other options, if it caps its workers: they may need the one device."""
+        return [other for other in self._namesakes(label) if other in self._capped]
+
+    def _namesakes(self, label: str) -> list[str]:
+        return [other for other, spec in self._specs.items() if other != label and spec.name == self._specs[label].name]
+
+    def _try(self, label: str) -> Unusable | None:
         try:
-            self.facts[label] = pool.info().facts
+            info = self._pool(label).info()
         except Unusable as error:
             self._pools.pop(label).kill()
-            return str(error) or "it gives no reason"
+            return error
+        self.facts[label] = info.facts
+        self._capped |= {label} if info.max_workers else set()
         return None
 
     def results(self, label: str, jobs: Iterable[Job]) -> Iterator[Result]:
         """Runs the jobs on one of `backends()`, and yields their results as they finish."""
-        for job, outcome in self._pools[label].run(jobs):
-            yield self._result(label, job, outcome)
+        try:
+            for job, outcome in self._pool(label).run(jobs):
+                yield self._result(label, job, outcome)
+        except Unusable as error:
+            raise UsageError(f"the backend {label} is no longer usable: {error}") from None
 
     def run(self, plan: Plan) -> Generator[Result, None, None]:
         """The run's results. When it ends or is closed, the records are brought up to date."""
@@ -185,10 +207,12 @@ class Engine:
 
         return BackendSpec(backend.name, backend.name, {}, cloudpickle.dumps(backend))
 
-    def _pool(self, spec: BackendSpec) -> Workers:
-        if spec.label not in self._pools:
-            self._pools[spec.label] = start_workers(spec, self.registry, self._options)
-        return self._pools[spec.label]
+    def _pool(self, label: str) -> Workers:
+        if label not in self._pools:
+            for rival in self._pools.keys() & self.rivals(label):
+                self.release(rival)
+            self._pools[label] = start_workers(self._specs[label], self.registry, self._options)
+        return self._pools[label]
 
     def _result(self, label: str, job: Job, outcome: Outcome) -> Result:
         case, origin = job.case, job.origin

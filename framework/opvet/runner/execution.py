@@ -13,7 +13,7 @@ import xxhash
 from opvet.core.backend import Backend, take_notes
 from opvet.core.case import Case
 from opvet.core.dtypes import Array
-from opvet.core.errors import Fault, Unsupported, Unusable, suggest
+from opvet.core.errors import BrokenStart, Fault, Unsupported, Unusable, suggest
 from opvet.core.job import Job
 from opvet.core.precision import parse_precision
 from opvet.core.result import Mismatch, Status
@@ -65,7 +65,7 @@ class _Stop(Exception):
         self.outcome = outcome
 
 
-def start_backend(spec: BackendSpec, registry: Registry, threads: int) -> Backend:
+def start_backend(spec: BackendSpec, registry: Registry, threads: int) -> tuple[Backend, BackendInfo]:
     """Raises Unusable, with the reason, if it does not start."""
     try:
         cls = pickle.loads(spec.pickled_class) if spec.pickled_class else registry.backend(spec.name)
@@ -76,11 +76,12 @@ def start_backend(spec: BackendSpec, registry: Registry, threads: int) -> Backen
             for key in spec.options.keys() - parameters.keys():
                 raise Unusable(f"it has no option '{key}'{suggest(key, parameters)}")
         cls.threads = threads
-        return cls(**spec.options)
+        backend = cls(**spec.options)
+        return backend, BackendInfo(backend.max_workers, {key: str(fact) for key, fact in backend.describe().items()})
     except Unusable:
         raise
     except (Exception, SystemExit) as error:
-        raise Unusable(f"{type(error).__name__}: {error}\n{_trace(error)}") from error
+        raise BrokenStart(f"{type(error).__name__}: {error}\n{_trace(error)}") from error
 
 
 class Executor:
@@ -100,9 +101,7 @@ class Executor:
     ) -> None:
         self._label, self._operators, self._options = spec.label, registry.operators, options
         self._on_backend, self._reference = on_backend, reference
-        self.backend = start_backend(spec, registry, threads)
-        facts = {key: str(value) for key, value in self.backend.describe().items()}
-        self.info = BackendInfo(self.backend.max_workers, facts)
+        self.backend, self.info = start_backend(spec, registry, threads)
         self.is_spoilt = False  # whether an error has left this process unfit for more jobs
         self._backend_seconds = 0.0
 

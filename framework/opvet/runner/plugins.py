@@ -22,6 +22,8 @@ from opvet.core.errors import UsageError, suggest
 from opvet.core.importer import Importer
 from opvet.core.operator import Operator
 
+_LOOSE_PREFIX = "opvet_plugin_"
+
 
 class BrokenPlugin(NamedTuple):
     name: str
@@ -78,6 +80,9 @@ class Registry:
         lines = [f"no backend is named '{name}'{suggest(name, self.backends)}"]
         lines += [f"the plugin {plugin.name} did not load: {plugin.reason}" for plugin in self.broken]
         raise UsageError("\n".join(lines))
+
+    def is_loose(self, backend: str) -> bool:
+        return backend in self.backends and self.backends[backend].__module__.startswith(_LOOSE_PREFIX)
 
     def _register(self, name: str, load: Callable[[], Any], *, replaces: bool = False) -> None:
         """A loose file may replace what is installed, such as the package that it is the source of."""
@@ -136,14 +141,15 @@ def _place_of(error: BaseException, file: str) -> str:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Its folder becomes importable, as a script's does. Its own name is private, so `torch.py` shadows nothing."""
+    """Its folder becomes importable, as a script's does. But a plugin named `torch.py` shadows nothing."""
     path = Path(os.path.abspath(path))
-    name = f"opvet_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+    name = f"{_LOOSE_PREFIX}{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None:
         raise ImportError("a plugin is a .py file")
     if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
+        shadows = path.stem.isidentifier() and importlib.util.find_spec(path.stem) is not None
+        sys.path.insert(len(sys.path) if shadows else 0, str(path.parent))
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

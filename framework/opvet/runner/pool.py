@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from opvet.core.errors import Unusable
+from opvet.core.errors import BrokenStart, Unusable
 from opvet.core.job import Job
 from opvet.runner import memory
 from opvet.runner.execution import OUT_OF_MEMORY, BackendInfo, Finished, Outcome
@@ -46,7 +46,7 @@ class Pool:
         self._workers: dict[WorkerProcess, _Worker] = {}
         self._waiting: deque[Job] = deque()
         self._info: BackendInfo | None = None
-        self._start_failures: list[str] = []
+        self._start_failures: list[Unusable] = []
         self._threads = max(1, self.cores // self._size)
         self._is_aborted = False
         self._add_worker()
@@ -55,7 +55,7 @@ class Pool:
         """Waits for the first worker. Raises Unusable, with the reason, if it does not start."""
         while self._info is None:
             if self._start_failures:
-                raise Unusable(self._start_failures[-1])
+                raise self._start_failures[-1]
             list(self._attend())
         return self._info
 
@@ -83,7 +83,7 @@ class Pool:
                 self.kill()
                 raise InterruptedError("the run was stopped")
             if len(self._start_failures) >= _FAILED_STARTS and not self._workers:
-                outcome = Outcome("error", "the backend no longer starts", detail=self._start_failures[-1])
+                outcome = Outcome("error", "the backend no longer starts", detail=str(self._start_failures[-1]))
                 yield from ((job, outcome) for job in itertools.chain(_drained(self._waiting), source))
                 return
             while self._waiting and len(self._workers) < self._size and len(self._start_failures) < _FAILED_STARTS:
@@ -199,7 +199,7 @@ class Pool:
                     when = "" if worker.is_in_backend else " outside the backend's call, perhaps for lack of memory"
                     yield running, Outcome("crash", f"the worker {ending}{when}", detail=output)
                 elif not worker.is_ready:
-                    self._start_failures.append(f"its process {ending} while starting\n{output}".strip())
+                    self._start_failures.append(BrokenStart(f"its process {ending} while starting\n{output}".strip()))
 
     def _check_clock(self, worker: _Worker) -> Iterator[Finished]:
         process, limit = worker.process, self._options.timeout
@@ -210,7 +210,9 @@ class Pool:
             process.kill()  # a child of it may be holding the pipe open
         elif not worker.is_ready and limit and waited > max(limit, STARTING_SECONDS):
             self._remove(worker)
-            self._start_failures.append(f"it did not start within {waited:.0f} s\n{process.last_output()}".strip())
+            self._start_failures.append(
+                BrokenStart(f"it did not start within {waited:.0f} s\n{process.last_output()}".strip())
+            )
         elif (
             worker.jobs
             and limit

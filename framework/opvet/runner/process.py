@@ -16,9 +16,8 @@ from typing import Any
 # Set for the worker before it loads any of these libraries, unless the user has chosen.
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 # Faulting in fresh pages for every tensor costs a fifth of a run, so glibc keeps some and asks for huge ones.
-_ALLOCATOR = {
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.trim_threshold=0x6000000"
-}
+_MALLOC = ("hugetlb=1", "mmap_threshold=0x2000000", "trim_threshold=0x6000000")
+_ALLOCATOR = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{setting}" for setting in _MALLOC)}
 _KEPT_OUTPUT = 6000
 DEFAULT_TIMEOUT = 300.0
 STARTING_SECONDS = 120

@@ -71,7 +71,7 @@ def main() -> None:
     # Imported here, after the streams are safe and while the parent is still busy with its own imports.
     from threadpoolctl import threadpool_limits
 
-    from opvet.core.errors import Unusable
+    from opvet.core.errors import BrokenStart, Unusable
     from opvet.runner import memory
     from opvet.runner.execution import Executor
     from opvet.runner.plugins import Registry
@@ -94,7 +94,7 @@ def main() -> None:
         reference = reference_for(options, plugins, threads)
         executor = Executor(spec, registry or Registry(*plugins), options, threads, on_backend, reference)
     except Unusable as error:
-        channel.send("unusable", str(error))
+        channel.send("unusable", (BrokenStart if isinstance(error, BrokenStart) else Unusable)(str(error)))
         return
     channel.send("ready", executor.info)
 

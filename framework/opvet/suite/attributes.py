@@ -57,8 +57,8 @@ def _check_choice(name: str, value: Any, choices: Any) -> None:
 def _checked(name: str, value: Any, formal: Attribute, folder: Path) -> Any:
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and formal.kind != "tensor"):
         value = value.tolist()
-    if isinstance(value, tuple):
-        value = list(value)
+    if isinstance(value, tuple | list):
+        value = [item.item() if isinstance(item, np.generic) else item for item in value]
     if formal.kind == "any":
         return _untyped(value)
     if formal.kind == "tensor":
@@ -75,6 +75,7 @@ def _checked(name: str, value: Any, formal: Attribute, folder: Path) -> Any:
                 f"{name} takes one value; attrs never sweep, so put {brief(value)} in `matrix` and use $name"
             )
         return one(name, value)
+    require(not isinstance(value, str), f"{name} takes a list such as [2, 2], not {brief(value)}")
     if not isinstance(value, list):
         raise InvalidCase(
             f"{name} takes a list, not {brief(value)}. A list in `matrix` or in a row sweeps, so nest it: "

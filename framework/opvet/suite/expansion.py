@@ -15,6 +15,7 @@ from opvet.suite.schema import Invalid
 from opvet.suite.selection import Selection
 from opvet.suite.sweeps import Combination, id_text
 from opvet.suite.unsupported import UnsupportedDraft
+from opvet.suite.unused import slips
 
 # This many cases are built before anything runs, to report mistakes early and start the longest first.
 _EARLY_PER_TEST = 2_500
@@ -28,23 +29,25 @@ class Plan:
     def __init__(self, tests: list[Test], settings: Settings, selection: Selection, mistakes: list[Mistake]) -> None:
         self.notices: list[str] = []
         self._parts: list[tuple[list[Job], _Expansion, int]] = []
-        self.size = 0  # exact, unless `is_whole` is false: then an upper limit
-        self.is_whole = True
+        self.size = 0  # beyond the early jobs, an estimate
         mistakes = list(mistakes)
         expansions = [_Expansion(test, settings, selection) for test in tests]
         _check_size(expansions)
         for expansion in expansions:
             budget = _EARLY_PER_TEST if self.size < _EARLY_IN_ALL else 1
-            early = list(itertools.islice(expansion.jobs(), budget))
-            rest = expansion.size - expansion.visited if len(early) == budget else 0
-            self._parts.append((early, expansion, expansion.visited if rest > 0 else 0))
-            self.size += len(early) + max(rest, 0)
-            self.is_whole &= rest <= 0
+            jobs = expansion.jobs()
+            early = list(itertools.islice(jobs, budget))
+            resume_at = expansion.visited
+            has_more = len(early) == budget and next(jobs, None) is not None
+            self._parts.append((early, expansion, resume_at if has_more else 0))
+            self.size += len(early) + has_more * max(expansion.size - resume_at, 1)
             mistakes += expansion.mistakes.values()
         if mistakes:
             raise SuiteError(sorted(mistakes, key=_reading_order))
         for test in (expansion.test for expansion in expansions if expansion.is_all_excluded):
             self.notices.append(f"{test.origin.location}: `where` leaves {test.origin.test} no cases")
+        for test in (expansion.test for expansion in expansions if expansion.ignores_own_dtypes):
+            self.notices.append(f"{test.origin.location}: the tensors state their types, so `dtype` sweeps nothing")
         if left_out := sum(expansion.left_out for expansion in expansions):
             asked = " or ".join(NAMES[dtype] for dtype in selection.dtypes)
             self.notices.append(f"{left_out:,} case(s) cannot be {asked} and are left out")
@@ -92,10 +95,12 @@ class _Expansion:
         self._prefix = f"{test.origin.suite}/{id_text(test.origin.test)}["
         self._ops = selection.ops if test.ops is None else test.ops
         stated = test.keys.get("dtype")
-        self.size = test.sweep.size * (len(selection.dtypes) or (len(stated) if isinstance(stated, list) else 1))
+        count = len(stated) if isinstance(stated, list) else test.sweep.most_dtypes()
+        self.size = test.sweep.size * (len(selection.dtypes) or count)
+        self._has_checked_variables = bool(test.places)  # an importer's tests need no such check
         self.visited = 0
         self.left_out = 0
-        self.is_all_excluded = False
+        self.is_all_excluded = self.ignores_own_dtypes = False
         self.mistakes: dict[Any, Mistake] = {}
         self._mistaken_cases = 0
 
@@ -105,6 +110,7 @@ class _Expansion:
         if selection.ids is not None and not any(case_id.startswith(self._prefix) for case_id in selection.ids):
             return
         repeats: Counter[int] = Counter()
+        replaced: dict[int, Any] = {}
         self.visited, self.is_all_excluded = 0, self.size > 0
         for combination in self.test.sweep:
             if self._mistaken_cases >= _MISTAKEN_CASES_PER_TEST:
@@ -114,6 +120,11 @@ class _Expansion:
             except (InvalidCase, Invalid) as error:
                 self._record(error, combination)
                 continue
+            if selection.dtypes and "dtype" in combination.values:
+                # Combinations that differ only in the dtype that --dtype replaces are one.
+                key = hash((combination.row, combination.label))
+                if (first := replaced.setdefault(key, own_dtypes)) != own_dtypes and first:
+                    continue
             for turn, dtype in enumerate(selection.dtypes or own_dtypes):
                 self.visited += 1
                 try:
@@ -121,6 +132,7 @@ class _Expansion:
                     if draft is None:
                         continue
                     self.is_all_excluded = False
+                    self._check_variables(draft)
                     if not draft.follows_dtype and not self._is_turn_of_fixed(draft, turn):
                         continue
                     case_id = self._unique_id(combination.label, draft.dtype, repeats)
@@ -134,11 +146,19 @@ class _Expansion:
                     else:
                         self._record(error, combination)
 
+    def _check_variables(self, draft: Draft | UnsupportedDraft) -> None:
+        if not self._has_checked_variables and isinstance(draft, Draft):
+            self._has_checked_variables = True
+            attributes = draft.operator.signature_at(draft.opset).attrs or ()
+            for slip in slips(self.test.keys, self.test.sweep, attributes):
+                (self.mistakes[str(slip)],) = self.test.mistakes(slip)
+
     def _is_turn_of_fixed(self, draft: Draft | UnsupportedDraft, turn: int) -> bool:
         """A case whose tensors state their own types is one case, however many dtypes are swept."""
         if turn == 0 and self._selection.dtypes and DTYPES[draft.dtype] not in self._selection.dtypes:
             self.left_out += 1
             return False
+        self.ignores_own_dtypes |= turn > 0 and "dtype" in self.test.written_keys and not self._selection.dtypes
         return turn == 0
 
     def _unique_id(self, label: str, dtype: str, repeats: Counter[int]) -> str:

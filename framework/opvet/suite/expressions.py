@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
+from opvet.core.dtypes import NAMES, parse_dtype
 from opvet.core.errors import InvalidCase, KeyPath, suggest
 from opvet.suite import limits
 
@@ -134,6 +135,10 @@ def _compile(node: ast.expr, text: str) -> Evaluate:
             combine, terms = (all if isinstance(connective, ast.And) else any), parts(*values)
             return lambda variables: combine(term(variables) for term in terms)
         case ast.Compare(left=left, ops=signs, comparators=rest) if all(type(s) in _COMPARISONS for s in signs):
+            is_dtype = isinstance(left, ast.Name) and left.id == "dtype"
+            for word in (each for side in rest for each in ast.walk(side)) if is_dtype else ():
+                if isinstance(word, ast.Constant) and isinstance(word.value, str):
+                    word.value = NAMES[parse_dtype(word.value)]
             sides = parts(left, *rest)
             links = [(_COMPARISONS[type(s)], a, b) for s, a, b in zip(signs, sides, sides[1:], strict=False)]
             return lambda variables: all(holds(a(variables), b(variables)) for holds, a, b in links)

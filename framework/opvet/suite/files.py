@@ -38,6 +38,11 @@ class Test(NamedTuple):
     def origin_of(self, row: int) -> Origin:
         return Origin(*self.origin[:3], *self.places[min(row, len(self.places) - 1)])
 
+    @property
+    def written_keys(self) -> Collection[str]:
+        """Those that the test itself has, rather than the defaults."""
+        return self.document.data["tests"][self.path[1]] if self.path else ()
+
     def mistakes(self, error: InvalidCase | Invalid, label: str = "", row: int = 0) -> list[Mistake]:
         suffix = f" (in {self.origin.test}[{label}])" if label else ""
         return [
@@ -78,6 +83,7 @@ class SuiteReader:
     def __init__(self, importing: Importing | None = None) -> None:
         self.importing = importing or Importing()
         self.mistakes: list[Mistake] = []
+        self._included: dict[Path, dict[str, Rows]] = {}
 
     def tests(self, document: Document, target: str, name: str) -> list[Test]:
         spec = self._suite(document)
@@ -193,10 +199,11 @@ class SuiteReader:
         for index, name in enumerate(spec.include):
             try:
                 path = _included(document, name, chain)
-                included = read_document(path)
-                for set_name, rows in self._shape_sets(
-                    included, self._suite(included), (*chain, path.resolve())
-                ).items():
+                if path.resolve() not in self._included:
+                    included = read_document(path)
+                    own = self._shape_sets(included, self._suite(included), (*chain, path.resolve()))
+                    self._included[path.resolve()] = own
+                for set_name, rows in self._included[path.resolve()].items():
                     message = f"'{name}' and '{sources.get(set_name)}' define the shape set '{set_name}' differently"
                     require(sets.setdefault(set_name, rows) == rows, message)
                     sources[set_name] = name
@@ -241,6 +248,8 @@ def _merged(defaults: TestSpec, own: TestSpec) -> dict[str, Any]:
     keys |= inherited
     for key in own.model_fields_set:
         value = getattr(own, key)
+        if value is None:
+            continue
         is_merged = key in _MERGED_BY_KEY and isinstance(value, dict) and isinstance(keys.get(key), dict)
         keys[key] = keys[key] | value if is_merged else value
     keys.pop("description", None)
@@ -276,4 +285,6 @@ def _sweep(keys: dict[str, Any], sets: dict[str, Rows]) -> Sweep:
     matrix = [axis(name, written, "matrix") for name, written in (keys.pop("matrix", None) or {}).items()]
     for row in rows if matrix else ():
         check_distinct([*row, *matrix], ("matrix",))
-    return Sweep(rows, matrix)
+    return Sweep(
+        rows, matrix, has_own_rows=isinstance(shapes, list) and not any(isinstance(row, str) for row in shapes)
+    )

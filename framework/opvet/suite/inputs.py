@@ -112,6 +112,10 @@ def check_data(data: Data, dtype: DType) -> None:
         require(is_special or low <= value <= high, f"the data reaches {value}, which does not fit {NAMES[dtype]}")
     if is_float(dtype):
         return
+    if data.distribution == "uniform":
+        require(
+            math.ceil(min(values)) <= max(values), f"no {NAMES[dtype]} lies between {min(values)} and {max(values)}"
+        )
     listed = values if data.distribution in ("constant", "choice") else []
     for value in (*listed, *(data.special if isinstance(data.special, tuple) else ())):
         if value % 1:

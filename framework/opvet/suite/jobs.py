@@ -19,7 +19,7 @@ from opvet.core.tolerance import Rule, Tolerance
 from opvet.suite.attributes import checked_attributes
 from opvet.suite.binding import bind_outputs, by_position, check_sizes, find_operator, input_types
 from opvet.suite.expressions import Variables, holds, template
-from opvet.suite.inputs import check_data, is_main_input, make_inputs
+from opvet.suite.inputs import check_data, is_main_input, make_inputs, resolved_source
 from opvet.suite.rules import Override, inherited_tolerances, parse_overrides, plain_tolerance, rules_for
 from opvet.suite.schema import (
     InputSpec,
@@ -97,7 +97,7 @@ class JobBuilder:
 
     def dtypes(self, variables: Variables) -> list[DType | None]:
         """Those that the test sweeps; None leaves the choice to the operator."""
-        if "dtype" in variables:
+        if "dtype" in variables and variables["dtype"] is not None:
             return at(_dtypes, ("matrix", "dtype"), variables["dtype"])
         dtypes = self._section("dtype", variables, _dtypes)
         self._raise_errors()
@@ -170,6 +170,10 @@ class JobBuilder:
             _wanted_outputs(draft),
             lambda case: make_inputs(operator, case, sources, self._settings.seed),
         )
+        for position, source in enumerate(sources):
+            adjusts_default = isinstance(source, Data) and source.distribution is None and source is not _DEFAULT_DATA
+            if adjusts_default and isinstance(data := resolved_source(operator, case, position, source), Data):
+                at(check_data, ("inputs", draft.inputs[position][0]), data, case.input(position).dtype)
         return case, sources, positions, case.nbytes + (operator.products(case) // 16 if operator.products else 0)
 
     def _fused(self, draft: Draft, case: Case) -> _Built:
@@ -276,7 +280,7 @@ class JobBuilder:
                 else:
                     shape = parse_shape(given.shape, draft.variables)
                     data = sources[position] = given.data or _data_of_test(draft, position, name)
-                    if data is not _DEFAULT_DATA:
+                    if data.distribution is not None:
                         check_data(data, dtype)
             except InvalidCase as error:
                 self._errors += Invalid.of(error, "inputs", key).errors

@@ -1,6 +1,7 @@
 """The keys of a suite file. Parts that may hold `$variables` are checked once those are filled in."""
 
 import math
+import reprlib
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -183,8 +184,13 @@ def unknown_key(key: str, known: list[str], what: str = "key") -> str:
     return f"unknown {what} '{key}'{suggest(key, known)}"
 
 
+# Variables defined through each other can hold a value far too large to print.
+_SHORT = reprlib.Repr()
+_SHORT.maxlevel, _SHORT.maxstring, _SHORT.maxlist = 3, 60, 12
+
+
 def brief(value: Any) -> str:
-    text = "nothing" if value is None else str(value).lower() if isinstance(value, bool) else repr(value)
+    text = "nothing" if value is None else str(value).lower() if isinstance(value, bool) else _SHORT.repr(value)
     return text if len(text) < 60 else f"{text[:57]}..."
 
 

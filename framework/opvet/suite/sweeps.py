@@ -12,6 +12,7 @@ from opvet.suite import limits
 from opvet.suite.expressions import VARIABLE_NAME, Variables, template
 from opvet.suite.schema import brief, unknown_key
 
+_OPERATOR_WORDS = str.maketrans({"$": "", " ": "", "*": "x", "/": "_over_", "%": "_mod_"})
 _NOT_FOR_IDS = re.compile(r"[^\w.+-]+")
 
 
@@ -30,6 +31,9 @@ def _label(value: Any) -> str:
         return "x".join(map(_label, value)) if value else "none"
     if isinstance(value, dict):
         return "_".join(_named(key, item) for key, item in value.items())
+    if isinstance(value, str) and "$" in value:
+        # A derived value is shown as written, which no other row can change.
+        value = value.translate(_OPERATOR_WORDS)
     return "null" if value is None else id_text(str(value).lower() if isinstance(value, bool) else str(value))
 
 
@@ -39,10 +43,10 @@ def _named(name: str, value: Any) -> str:
 
 
 def _choice(variables: dict[str, Any]) -> Choice:
-    """`label` stands for its whole group in the id. `dtype` goes at the id's end, and derived values nowhere."""
+    """`label` stands for its whole group in the id. `dtype` goes at the id's end."""
     if "label" in variables:
         return Choice(variables, _label(variables["label"]))
-    shown = (_named(k, v) for k, v in variables.items() if k != "dtype" and template(v) is None)
+    shown = (_named(k, v) for k, v in variables.items() if k != "dtype")
     return Choice(variables, "-".join(shown))
 
 
@@ -120,9 +124,20 @@ class Combination(NamedTuple):
 class Sweep:
     """Every row crossed with the matrix, one combination at a time."""
 
-    def __init__(self, rows: list[list[Sequence[Choice]]], matrix: list[Sequence[Choice]]) -> None:
+    def __init__(
+        self, rows: list[list[Sequence[Choice]]], matrix: list[Sequence[Choice]], has_own_rows: bool = False
+    ) -> None:
+        self.rows, self.matrix = rows, matrix
+        self.has_own_rows = has_own_rows  # as opposed to a shared set's, whose other users may need spare columns
         self._grids = [[*row, *matrix] for row in rows]
         self.size = sum(math.prod(map(len, grid)) for grid in self._grids)
+
+    def most_dtypes(self) -> int:
+        """The longest list that a variable could hand to `dtype`."""
+        values = (
+            v for grid in self._grids[:100] for each in grid for c in choices_of(each) for v in c.variables.values()
+        )
+        return max((len(v) for v in values if isinstance(v, list) and v and isinstance(v[0], str)), default=1)
 
     def __iter__(self) -> Iterator[Combination]:
         for row, grid in enumerate(self._grids):
@@ -168,8 +183,13 @@ class _Derived(dict[str, Any]):
         return super().__getitem__(name)
 
 
+def choices_of(axis_: Sequence[Choice]) -> Sequence[Choice]:
+    """Of a range, the first stands for all."""
+    return [axis_[0]] if isinstance(axis_, _Range) else axis_
+
+
 def names_in(axis_: Sequence[Choice]) -> set[str]:
-    return set().union(*(choice.variables for choice in ([axis_[0]] if isinstance(axis_, _Range) else axis_)))
+    return set().union(*(choice.variables for choice in choices_of(axis_)))
 
 
 def check_distinct(axes: list[Sequence[Choice]], path: KeyPath) -> None:

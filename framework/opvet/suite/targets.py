@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from opvet.core.errors import Mistake, SuiteError, suggest
-from opvet.suite.document import Document, read_document
+from opvet.core.errors import Mistake, SuiteError, UsageError, suggest
+from opvet.suite.document import read_document
 from opvet.suite.files import BUILTIN_FOLDER, SuiteReader, Test, suite_name
 from opvet.suite.outside import Importing
-
-SUFFIXES = (".yaml", ".yml")
+from opvet.suite.recognition import SUFFIXES, looks_like_suite
+from opvet.suite.sweeps import id_text
 
 
 def builtin_suites() -> dict[str, Path]:
@@ -28,6 +28,8 @@ def read_targets(targets: Sequence[str], importing: Importing | None = None) -> 
         return len(seen) > known
 
     for target in targets:
+        if not target:
+            raise UsageError("a target is empty")
         files = _files(target)
         # A folder of suites may also hold the files that they name in `from:`, which are not run twice.
         found = [] if _has_suite(files) else reader.importing.find(target)
@@ -45,35 +47,22 @@ def read_targets(targets: Sequence[str], importing: Importing | None = None) -> 
 
 
 def _has_suite(files: list[tuple[Path, str, bool]]) -> bool:
-    try:
-        return any(
-            path.suffix.lower() in SUFFIXES and (is_named or not _is_something_else(path, read_document(path)))
-            for path, _, is_named in files
-        )
-    except SuiteError:
-        return True  # a broken one, which is reported along with the rest
+    return any(path.suffix.lower() in SUFFIXES and (is_named or looks_like_suite(path)) for path, _, is_named in files)
 
 
 def _read(reader: SuiteReader, path: Path, typed: str, is_named: bool) -> list[Test]:
+    if not is_named and not looks_like_suite(path):
+        reader.importing.notices.append(f"{path} is not a suite, and is passed over")
+        return []
     try:
-        document = read_document(path)
-        if not is_named and _is_something_else(path, document):
-            return []
-        known = len(reader.mistakes)
+        document, known = read_document(path), len(reader.mistakes)
         tests = reader.tests(document, typed, suite_name(path))
-        if is_named and not tests and len(reader.mistakes) == known:
+        if (is_named or path.stem.endswith(".opvet")) and not tests and len(reader.mistakes) == known:
             reader.mistakes.append(document.mistake((), "the file has no `tests`"))
         return tests
     except SuiteError as error:
         reader.mistakes += error.mistakes
         return []
-
-
-def _is_something_else(path: Path, document: Document) -> bool:
-    """A folder may hold other YAML files. One with any key of a suite is taken for a suite."""
-    keys = document.data if isinstance(document.data, dict) else {}
-    looks_like_suite = {"suite", "tests", "test", "shape_sets"} & {key.lower() for key in keys}
-    return not looks_like_suite and not path.stem.endswith(".opvet")
 
 
 def _files(target: str) -> list[tuple[Path, str, bool]]:
@@ -104,7 +93,7 @@ def _clashes(tests: list[Test]) -> Iterator[Mistake]:
     """Results and known failures are kept by id, so two files may not yield the same ones."""
     first: dict[tuple[str, str], Test] = {}
     for test in tests:
-        other = first.setdefault((test.origin.suite, test.origin.test), test)
+        other = first.setdefault((test.origin.suite, id_text(test.origin.test)), test)
         if other.document is not test.document:
             remedy = "give this file its own `suite:`" if test.path else "name each in a suite with `from:`"
             message = f"{other.origin.location} has the same suite and test name; {remedy}"

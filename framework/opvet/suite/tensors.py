@@ -29,7 +29,7 @@ from opvet.suite.expressions import Variables, expression
 from opvet.suite.schema import InputSpec, ValuesSpec, brief, parse_data, validated
 from opvet.suite.texts import read_text
 
-_SIZES_WITH_X = re.compile(r"(?!0x)\d+(\s*[x×]\s*\d+)+")
+_SIZES_WITH_X = re.compile(r"(?!0x)\d{1,20}(\s*[x×]\s*\d{1,20})+")
 
 
 def parse_shape(written: Any, variables: Variables) -> Shape:

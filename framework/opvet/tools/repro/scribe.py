@@ -38,7 +38,7 @@ def ask_backend(request: Request, label: str, job: Job) -> Answer | None:
         def run(self, case: Case, inputs: list[Array | None]) -> Sequence[Array]:
             plugins = active_registry()
             assert plugins is not None
-            backend = start_backend(spec, plugins, self.threads)
+            backend, _ = start_backend(spec, plugins, self.threads)
             try:
                 source, precision = backend.standalone(case, inputs), backend.precision(case)
             finally:

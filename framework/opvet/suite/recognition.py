@@ -1,0 +1,18 @@
+"""Tells suites from the other YAML in a project. pytest asks of any project's files, so it imports nothing."""
+
+import re
+from pathlib import Path
+
+SUFFIXES = (".yaml", ".yml")
+# By its text, so that a suite with a slip in it is reported and another tool's syntax is not.
+_SIGNS = re.compile(rb"""^\W{0,4}(suite|shape_sets|tests)["']?:|(^|[\s{,])["']?op["']?:""", re.M | re.I)
+
+
+def looks_like_suite(path: Path) -> bool:
+    if path.stem.endswith(".opvet"):
+        return True
+    try:
+        with path.open("rb") as file:
+            return _SIGNS.search(file.read(1 << 20).replace(b"\0", b"")) is not None
+    except OSError:
+        return True  # reading it again reports why
