@@ -98,7 +98,7 @@ def _integers_through_floats(sample: Sample) -> Finding | None:
     ]
     largest = max([np.abs(sample.expected.astype(FLOAT64)).max(), *operands])
     error = np.abs(got.astype(np.longdouble) - expected).max()
-    for through, digits in ((FLOAT32, 24), (FLOAT64, 53)):
+    for through, digits in ((FLOAT64, 53), (FLOAT32, 24)):
         fits = (convert(sample.got.astype(through), sample.got.dtype) == sample.got).all()
         fits = fits and (through == FLOAT64 or _tally(sample, "float32").used <= 1)
         if fits and 4 * largest > 2**digits and error <= largest * 2.0 ** (8 - digits):
