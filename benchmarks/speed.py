@@ -19,8 +19,9 @@ import psutil
 HERE = Path(__file__).resolve().parent
 OPVET = [str(Path(sys.executable).with_name("opvet"))]
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-c", os.devnull, "-p", "no:cacheprovider", f"--rootdir={HERE}"]
-# Some machines pin OpenBLAS to an older CPU, which would slow only the numpy side.
-ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS_")}
+# Some machines pin OpenBLAS to an older CPU, which would slow only the numpy side, and some turn
+# off the bytecode cache, which would slow only an editable install.
+ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.startswith(("OPENBLAS_", "PYTHONDONTWRITE"))}
 ENVIRONMENT["ORT_DISABLE_TELEMETRY"] = "1"
 
 

@@ -19,10 +19,10 @@ from opvet.core.precision import parse_precision
 from opvet.core.result import Result
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import judge
+from opvet.operators.lookup import operator_of
 from opvet.report.error_map import error_map_lines
 from opvet.runner.engine import Engine, Request
 from opvet.runner.plugins import Registry, active_registry
-from opvet.suite.binding import operator_of
 from opvet.suite.jobs import Settings, build_job
 from opvet.suite.schema import Invalid
 

@@ -9,7 +9,7 @@ from opvet.core.dtypes import DTYPES, convert, is_float, kind_of
 from opvet.core.tolerance import AUTO
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import judge
-from opvet.suite.binding import takes
+from opvet.operators.lookup import takes
 from support import OPERATORS, executor, inputs_of, sampled_jobs
 
 SCHEMAS = onnx.defs.get_all_schemas_with_history()

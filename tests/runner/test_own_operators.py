@@ -9,7 +9,7 @@ from opvet.core.tolerance import AUTO
 from opvet.judge.diagnosis.precision import with_bits
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import judge
-from opvet.suite.binding import operator_of
+from opvet.operators.lookup import operator_of
 from opvet.suite.inputs import make_inputs
 from support import OPERATORS, UNRULY, inputs_of, job_of, write
 

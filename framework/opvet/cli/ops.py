@@ -20,9 +20,9 @@ def ops(
     from rich.text import Text
 
     from opvet.core.errors import InvalidCase, UsageError
+    from opvet.operators.lookup import find_operator
     from opvet.report.terminal import new_console, plain_table
     from opvet.runner.engine import Engine, Request
-    from opvet.suite.binding import find_operator
     from opvet.tools.support import dtypes_of, probes, supported
 
     with Engine(Request(backends or (), plugins or ())) as engine:

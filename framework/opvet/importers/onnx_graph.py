@@ -17,7 +17,7 @@ from opvet.core.operator import Operator
 from opvet.core.signature import ONNX_TYPES
 from opvet.importers.onnx_nodes import Test, described, node_test, operator_name
 from opvet.importers.onnx_values import Unknown, Value, of_constant, of_declaration, of_tensor
-from opvet.suite.binding import find_operator
+from opvet.operators.lookup import find_operator
 from opvet.suite.jobs import Settings, build_job
 from opvet.suite.schema import Invalid
 

@@ -20,11 +20,11 @@ from opvet.core.result import Mismatch, Status
 from opvet.core.timing import Timing
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import Verdict, check_form, judge
+from opvet.operators.lookup import operator_of
 from opvet.runner import memory
 from opvet.runner.options import BackendSpec, RunOptions
 from opvet.runner.plugins import Registry
 from opvet.runner.timing import measure
-from opvet.suite.binding import operator_of
 from opvet.suite.inputs import make_inputs
 
 

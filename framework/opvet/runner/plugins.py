@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import pluggy
 
-import opvet.importers
 import opvet.operators
 from opvet.core import hooks
 from opvet.core.backend import Backend
@@ -50,6 +49,8 @@ class Registry:
         files: Sequence[str] = (),
         deadly: Mapping[str, str] | None = None,
         on_load: Callable[[str], None] = lambda key: None,
+        *,
+        is_worker: bool = False,  # a worker reads no files, so it starts without the importers
     ) -> None:
         self.plugins = Plugins([os.path.abspath(file) for file in files], deadly or {})
         self.backends: dict[str, type[Backend]] = {}
@@ -58,7 +59,8 @@ class Registry:
         self.broken: list[BrokenPlugin] = []
         self._owners: dict[tuple[str, str], str] = {}
         self._register("opvet", lambda: opvet.operators)
-        self._register("opvet", lambda: opvet.importers)
+        if not is_worker:
+            self._register("opvet", lambda: importlib.import_module("opvet.importers"))
         if self.broken:
             raise RuntimeError(f"opvet's own operators and importers do not load: {self.broken[0].reason}")
         _active[:] = [self]

@@ -148,8 +148,8 @@ _spares: list[WorkerProcess] = []
 
 
 def start_ahead(count: int, threads: int) -> None:
-    """Starts workers now, to import their libraries while the parent imports its own and reads the suites."""
-    _spares.extend(WorkerProcess(threads) for _ in range(count))
+    """Has `count` workers import their libraries while the parent imports its own and reads the suites."""
+    _spares.extend(WorkerProcess(threads) for _ in range(count - len(_spares)))
 
 
 def new_worker(threads: int) -> WorkerProcess:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import cache
 from queue import Empty, SimpleQueue
 
+from opvet.importers import opvet_importers
+from opvet.operators import opvet_operators
 from opvet.runner.plugins import Plugins, Registry, installed_plugins
 from opvet.runner.process import ENDED, STARTING_SECONDS, Events, borrowed_worker
 
@@ -12,6 +14,9 @@ from opvet.runner.process import ENDED, STARTING_SECONDS, Events, borrowed_worke
 def safe_registry(files: Sequence[str]) -> Registry:
     stamps = tuple((os.path.abspath(file), os.path.getmtime(file)) for file in files if os.path.isfile(file))
     has_outsiders = stamps or any(not entry.value.startswith("opvet_backends") for entry in installed_plugins())
+    # Loaded now, while the worker is still starting.
+    opvet_operators()
+    opvet_importers()
     return Registry(files, _deadly_plugins(stamps) if has_outsiders else {})
 
 

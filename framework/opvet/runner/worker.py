@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import gc
 import os
 import pickle
 import signal
@@ -67,6 +68,7 @@ def _die_with_parent() -> None:
 def main() -> None:
     channel = _Channel()
     faulthandler.enable()
+    gc.disable()  # importing makes many objects and no garbage
     _die_with_parent()
     # Imported here, after the streams are safe and while the parent is still busy with its own imports.
     from threadpoolctl import threadpool_limits
@@ -86,17 +88,28 @@ def main() -> None:
     kind, *content = channel.receive()
     registry = None
     if kind == "survey":
-        registry = Registry(content[0].files, content[0].deadly, lambda key: channel.send("loading", key))
+        registry = Registry(
+            content[0].files, content[0].deadly, lambda key: channel.send("loading", key), is_worker=True
+        )
         channel.send("surveyed")
         kind, *content = channel.receive()
     spec, plugins, options, threads = content
     try:
         reference = reference_for(options, plugins, threads)
-        executor = Executor(spec, registry or Registry(*plugins), options, threads, on_backend, reference)
+        executor = Executor(
+            spec,
+            registry or Registry(plugins.files, plugins.deadly, is_worker=True),
+            options,
+            threads,
+            on_backend,
+            reference,
+        )
     except Unusable as error:
         channel.send("unusable", (BrokenStart if isinstance(error, BrokenStart) else Unusable)(str(error)))
         return
     channel.send("ready", executor.info)
+    gc.freeze()
+    gc.enable()
 
     leaks = memory.LeakWatch()
     while not executor.is_spoilt:

@@ -6,40 +6,18 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import onnx
 
 from opvet.core.case import Case, Tensor
 from opvet.core.dtypes import DTYPES, FLOAT32, INT64, NAMES, Array, DType, Shape, kind_of, parse_dtype
-from opvet.core.errors import InvalidCase, require, suggest
+from opvet.core.errors import InvalidCase, require
 from opvet.core.operator import Operator
 from opvet.core.precision import arithmetic_for, computing_with
 from opvet.core.signature import Parameter, parameter_at
-from opvet.operators.fused import fused_operator
+from opvet.operators.lookup import main_position, takes
 from opvet.suite import limits
 from opvet.suite.schema import Invalid, brief, unknown_key
 
 _FALLBACK_TYPES = tuple(DTYPES[name] for name in ("float32", "int32", "uint8", "bool"))
-
-
-def find_operator(name: Any, operators: Mapping[str, Operator]) -> Operator:
-    require(isinstance(name, str), f"op is an operator's name, not {brief(name)}")
-    if name in operators:
-        return operators[name]
-    for known, operator in operators.items():
-        if known.lower() == name.lower():
-            return operator
-    if "." in name or onnx.defs.has(name):
-        return _without_reference(name)
-    raise InvalidCase(f"unknown operator '{name}'{suggest(name, operators)}")
-
-
-def operator_of(case: Case, operators: Mapping[str, Operator]) -> Operator:
-    return fused_operator(case, operators) if case.steps else find_operator(case.op, operators)
-
-
-@lru_cache
-def _without_reference(name: str) -> Operator:
-    return Operator(name, None)
 
 
 def by_position(written: Any, parameters: tuple[Parameter, ...], what: str) -> list[tuple[int, Any, Any]]:
@@ -61,16 +39,6 @@ def by_position(written: Any, parameters: tuple[Parameter, ...], what: str) -> l
         raise Invalid([InvalidCase(unknown_key(key, names, what), key) for key in unknown])
     require(len(set(found.values())) == len(found), f"two keys name the same {what}")
     return [(position, key, written[key]) for key, position in found.items() if position is not None]
-
-
-def main_position(operator: Operator, parameters: tuple[Parameter, ...]) -> int:
-    return 0 if operator.main is None else [parameter.name for parameter in parameters].index(operator.main)
-
-
-def takes(operator: Operator, opset: int, dtype: DType) -> bool:
-    parameters = operator.signature_at(opset).inputs
-    allowed = parameters[main_position(operator, parameters)].dtypes
-    return kind_of(dtype) in (operator.kinds or {kind_of(each) for each in allowed})
 
 
 @lru_cache(maxsize=4096)

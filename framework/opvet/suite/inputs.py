@@ -25,7 +25,7 @@ from opvet.core.errors import InvalidCase, require
 from opvet.core.job import Source
 from opvet.core.operator import Operator
 from opvet.core.signature import parameter_at
-from opvet.suite.binding import main_position
+from opvet.operators.lookup import main_position
 
 _CHUNK = 1 << 16
 

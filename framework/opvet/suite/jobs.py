@@ -16,8 +16,9 @@ from opvet.core.job import Job, Origin, Source
 from opvet.core.operator import Operator
 from opvet.core.signature import Parameter, parameter_at
 from opvet.core.tolerance import Rule, Tolerance
+from opvet.operators.lookup import find_operator
 from opvet.suite.attributes import checked_attributes
-from opvet.suite.binding import bind_outputs, by_position, check_sizes, find_operator, input_types
+from opvet.suite.binding import bind_outputs, by_position, check_sizes, input_types
 from opvet.suite.expressions import Variables, holds, template
 from opvet.suite.inputs import check_data, is_main_input, make_inputs, resolved_source
 from opvet.suite.rules import Override, inherited_tolerances, parse_overrides, plain_tolerance, rules_for

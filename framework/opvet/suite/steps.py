@@ -12,7 +12,8 @@ from opvet.core.errors import InvalidCase, require, suggest
 from opvet.core.job import Job, Source
 from opvet.core.operator import Operator
 from opvet.core.signature import Parameter, Signature, is_onnx_operator
-from opvet.suite.binding import by_position, find_operator
+from opvet.operators.lookup import find_operator
+from opvet.suite.binding import by_position
 from opvet.suite.inputs import resolved_source
 from opvet.suite.schema import StepSpec, at, validated
 

@@ -9,7 +9,7 @@ from opvet.core.errors import InvalidCase
 from opvet.core.job import Job, Origin
 from opvet.core.operator import Operator
 from opvet.core.result import Result
-from opvet.suite.binding import takes
+from opvet.operators.lookup import takes
 from opvet.suite.jobs import Settings, build_job
 from opvet.suite.schema import Invalid
 

@@ -15,7 +15,7 @@ from opvet.core.errors import InvalidCase, UsageError
 from opvet.core.job import Job, Origin
 from opvet.core.operator import Operator
 from opvet.core.signature import is_onnx_operator
-from opvet.suite.binding import find_operator, main_position, takes
+from opvet.operators.lookup import find_operator, main_position, takes
 from opvet.suite.jobs import Settings, build_job
 from opvet.suite.schema import Invalid
 from opvet.tools.explore.data_sets import data_sets

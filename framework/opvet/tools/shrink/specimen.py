@@ -12,8 +12,8 @@ from opvet.core.job import Job, Source
 from opvet.core.operator import Operator
 from opvet.core.signature import Signature, parameter_at
 from opvet.core.tolerance import AUTO, Tolerance
+from opvet.operators.lookup import find_operator, operator_of
 from opvet.suite.attributes import TYPE_CODES
-from opvet.suite.binding import find_operator, operator_of
 from opvet.suite.inputs import default_data, is_main_input, make_inputs
 from opvet.suite.jobs import Settings, build_job
 

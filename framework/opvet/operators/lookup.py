@@ -1,0 +1,45 @@
+"""Finding a case's operator, and its main input."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+import onnx
+
+from opvet.core.case import Case
+from opvet.core.dtypes import DType, kind_of
+from opvet.core.errors import InvalidCase, suggest
+from opvet.core.operator import Operator
+from opvet.core.signature import Parameter
+from opvet.operators.fused import fused_operator
+
+
+def find_operator(name: object, operators: Mapping[str, Operator]) -> Operator:
+    if not isinstance(name, str):
+        raise InvalidCase(f"op is an operator's name, not a {type(name).__name__}")
+    if name in operators:
+        return operators[name]
+    for known, operator in operators.items():
+        if known.lower() == name.lower():
+            return operator
+    if "." in name or onnx.defs.has(name):
+        return _without_reference(name)
+    raise InvalidCase(f"unknown operator '{name}'{suggest(name, operators)}")
+
+
+def operator_of(case: Case, operators: Mapping[str, Operator]) -> Operator:
+    return fused_operator(case, operators) if case.steps else find_operator(case.op, operators)
+
+
+@lru_cache
+def _without_reference(name: str) -> Operator:
+    return Operator(name, None)
+
+
+def main_position(operator: Operator, parameters: tuple[Parameter, ...]) -> int:
+    return 0 if operator.main is None else [parameter.name for parameter in parameters].index(operator.main)
+
+
+def takes(operator: Operator, opset: int, dtype: DType) -> bool:
+    parameters = operator.signature_at(opset).inputs
+    allowed = parameters[main_position(operator, parameters)].dtypes
+    return kind_of(dtype) in (operator.kinds or {kind_of(each) for each in allowed})
