@@ -23,6 +23,8 @@ app = typer.Typer(
 # Each module here lists its commands in COMMANDS.
 _modules = [importlib.import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)]
 _commands = {name: command for module in _modules for name, command in getattr(module, "COMMANDS", {}).items()}
+for _name in sorted(_commands, key=lambda name: (name not in ("run", "list"), name != "run", name)):
+    app.command(_name)(_commands[_name])
 
 
 def _print_version(is_asked: bool) -> None:
@@ -43,9 +45,8 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     # Building every command's parser would take as long as a small run.
-    asked = [name for name in sys.argv[1:2] if name in _commands]
-    for name in asked or sorted(_commands, key=lambda name: (name not in ("run", "list"), name != "run", name)):
-        app.command(name)(_commands[name])
+    if asked := [command for command in app.registered_commands if command.name in sys.argv[1:2]]:
+        app.registered_commands = asked
     try:
         app(prog_name="opvet")
     except UsageError as error:

@@ -152,8 +152,9 @@ def accumulated(
     if bias is not None:
         # A kernel may start its accumulator from the bias.
         size += bias * bias
-    size = np.sqrt(size)
-    noise = size * (gain * units.adding * (terms.length + (bias is not None)) ** 0.5 + 1.5 * units.partial_sums)
+    size **= 0.5
+    noise = size.copy() if settings.thorough else size
+    noise *= gain * units.adding * (terms.length + (bias is not None)) ** 0.5 + 1.5 * units.partial_sums
     if units.operands:
         noise += 1.25 * units.operands * np.abs(scale) * np.sqrt(terms.squares)
 

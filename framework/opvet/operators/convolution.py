@@ -49,8 +49,8 @@ def correlate(
     # Padding times an infinite weight is NaN in kernels that multiply it, and nothing in those that skip it.
     has_odd_weights = is_float and not np.isfinite(weights if energies is None else energies).all()
     # Wide enough for BLAS to repay packing the weights, and otherwise small enough to stay in cache.
-    width = max(min(max(weights.shape[1], 256), (1 << 23) // max(length * groups, 1)), 1)
-    width = max(width, (1 << 17) // max(channels + length * groups // 2, 1))
+    width = max(min(max(weights.shape[1], 512), (1 << 23) // max(length * groups, 1)), 1)
+    width = max(width, (1 << 18) // max(channels + length * groups // 2, 1))
 
     images = None
     for batch, *area in boxes((x.shape[0], *(axis.output for axis in axes)), width):

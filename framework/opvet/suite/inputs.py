@@ -127,8 +127,13 @@ def _draw(data: Data, tensor: Tensor, generator: np.random.Generator) -> Array:
     if size <= _CHUNK:
         return _chunk(data, tensor.dtype, size, generator).astype(tensor.dtype, copy=False).reshape(tensor.shape)
     flat = np.empty(size, tensor.dtype)
+    is_plain = data == uniform(*data.parameters[:2]) if data.distribution == "uniform" else False
     for start in range(0, size, _CHUNK):
-        flat[start : start + _CHUNK] = _chunk(data, tensor.dtype, min(_CHUNK, size - start), generator)
+        part = flat[start : start + _CHUNK]
+        if is_plain and tensor.dtype in (FLOAT32, FLOAT64):
+            _uniform(data.parameters[0], data.parameters[1], part, generator)
+        else:
+            part[...] = _chunk(data, tensor.dtype, len(part), generator)
     return flat.reshape(tensor.shape)
 
 
@@ -148,9 +153,9 @@ def _floats(data: Data, dtype: DType, count: int, generator: np.random.Generator
     work = FLOAT64 if dtype == FLOAT64 else FLOAT32
     parameters = data.parameters
     if data.distribution == "uniform":
-        values = _uniform(parameters[0], parameters[1], work, count, generator)
+        values = _uniform(parameters[0], parameters[1], np.empty(count, work), generator)
     elif data.distribution == "log_uniform":
-        values = np.exp(_uniform(math.log(parameters[0]), math.log(parameters[1]), FLOAT64, count, generator))
+        values = np.exp(_uniform(math.log(parameters[0]), math.log(parameters[1]), np.empty(count), generator))
     elif data.distribution == "normal":
         values = generator.standard_normal(count, work) * parameters[1] + parameters[0]
     elif data.distribution == "integers":
@@ -166,17 +171,21 @@ def _floats(data: Data, dtype: DType, count: int, generator: np.random.Generator
     return values
 
 
-def _uniform(low: float, high: float, work: DType, count: int, generator: np.random.Generator) -> Array:
+def _uniform(low: float, high: float, out: Array, generator: np.random.Generator) -> Array:
     """From raw bits, which is quick and, unlike a grid of 2⁻²⁴, leaves small values all their digits."""
-    bits = 8 * work.itemsize
-    raw = generator.bit_generator.random_raw(count if bits == 64 else (count + 1) // 2)
-    is_centred = low == -high
-    values = raw.view(f"{'i' if is_centred else 'u'}{work.itemsize}")[:count].astype(work)
-    step = (high / 2 - low / 2) / 2.0 ** (bits - 1)
-    if step < 1e-37 and work == FLOAT32:
-        values = values.astype(FLOAT64)
-    values *= step
-    return values if is_centred or low == 0 else values + low
+    bits, is_centred = 8 * out.itemsize, low == -high
+    raw = generator.bit_generator.random_raw(len(out) if bits == 64 else (len(out) + 1) // 2)
+    out[...] = raw.view(f"{'i' if is_centred else 'u'}{out.itemsize}")[: len(out)]
+    half_width, step = high / 2 - low / 2, 2.0 ** (1 - bits)
+    if half_width * step < 1e-37 or not is_centred:
+        # In two steps, so that no factor is subnormal and no product overflows.
+        out *= step
+        out *= half_width / 2
+        out += 0 if is_centred else low / 2
+        out *= 2
+    else:
+        out *= half_width * step
+    return out
 
 
 def _integers(data: Data, dtype: DType, count: int, generator: np.random.Generator) -> Array:
