@@ -39,7 +39,7 @@ def run(
     """Runs suites as `opvet run` does, and returns the results by backend, then in the suites' order.
 
     `options` are keyword, case, dtype, op, dim, seed, tolerance, reference, jobs, timeout, repeat, in_process,
-    known, update_known, last_failed, maxfail and shard.
+    scheduler, known, update_known, last_failed, maxfail and shard.
     Raises UsageError, or its subclass SuiteError, where the command would exit with 2.
     """
     options = {key: value for key, value in options.items() if value is not None}
@@ -48,7 +48,7 @@ def run(
     known = [field.name for field in dataclasses.fields(Request)]
     for key in options.keys() - set(known):
         raise UsageError(f"opvet.run has no option '{key}'{suggest(key, known)}")
-    request = Request(_listed(backends), [os.fspath(file) for file in _listed(plugins)], **options)
+    request = Request(backends=_listed(backends), plugins=[os.fspath(file) for file in _listed(plugins)], **options)
     with Engine(request) as engine:
         engine.start_backends()
         plan = engine.plan([os.fspath(target) for target in _listed(targets)])

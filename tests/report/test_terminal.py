@@ -67,7 +67,7 @@ def test_the_time_left_allows_for_large_cases_running_first(tmp_path):
           - {name: small, op: Neg, matrix: {n: {range: [1, 200]}}, inputs: [[n]]}
           - {name: large, op: MatMul, inputs: [[4096, 4096], [4096, 4096]]}
     """
-    with Engine(Request(["numpy"], in_process=True)) as engine:
+    with Engine(Request(backends=["numpy"], in_process=True)) as engine:
         plan = engine.plan([str(write(tmp_path, "s.yaml", suite))])
         total, total_weight = engine.extent(plan)
     share = share_done(1, total, weight(next(plan.longest_first())), total_weight)

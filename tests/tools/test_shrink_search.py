@@ -32,7 +32,7 @@ def trials():
     with pytest.MonkeyPatch.context() as patch:
         # The class stays the one of this module, with the lists that the tests fill.
         patch.setattr("opvet.runner.execution.start_backend", lambda *_: Planted())
-        with Trials(Request(["numpy"], in_process=True, jobs=1)) as started:
+        with Trials(Request(backends=["numpy"], in_process=True, jobs=1)) as started:
             started.start()
             yield started
 

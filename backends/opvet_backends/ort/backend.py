@@ -187,7 +187,7 @@ class OnnxRuntime(opvet.Backend):
         options = self._ort.SessionOptions()
         options.intra_op_num_threads = self.threads
         options.log_severity_level = 4
-        options.enable_cpu_mem_arena = False  # a session runs one case, so an arena would only round its memory up
+        options.enable_cpu_mem_arena = False  # most sessions run one case, so an arena would only round memory up
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if self.provider != CPU and forbids_cpu:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
@@ -260,9 +260,8 @@ class OnnxRuntime(opvet.Backend):
         # cuDNN loads only when a kernel needs it, so CUDA is tried with a convolution.
         op, tensors = ("Conv", (x, x._replace(name="W"))) if self.provider == CUDA else ("Relu", (x,))
         y = opvet.Tensor("Y", x.dtype, (1, 1, 1, 1) if op == "Conv" else x.shape)
-        built = opvet.to_onnx(
-            opvet.Case("probe", op, 13, {}, tensors, (y,)), [np.ones(x.shape, x.dtype)] * len(tensors)
-        )
+        probe = opvet.Case("probe", op, opset=13, attrs={}, inputs=tensors, outputs=(y,))
+        built = opvet.to_onnx(probe, [np.ones(x.shape, x.dtype)] * len(tensors))
         try:
             session = self._session(built.model.SerializeToString(), self._new_options(forbids_cpu=False))
             session.run(None, built.feeds)

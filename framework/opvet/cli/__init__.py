@@ -50,7 +50,7 @@ def main() -> None:
     try:
         app(prog_name="opvet")
     except UsageError as error:
-        from opvet.report.failure_text import printable
+        from opvet.report.escaping import printable
 
         count = len(error.mistakes) if isinstance(error, SuiteError) else 0
         text = f"{error}\n{count} mistake{'s' * (count > 1)} found" if count else f"opvet: {error}"

@@ -29,8 +29,10 @@ def audit(
     from opvet.runner.engine import Engine, Request
     from opvet.tools import audit as tool
 
-    selection = {"dtypes": dtypes or (), "ops": ops or (), "dims": dims or (), "plugins": plugins or ()}
-    engine = Engine(Request(keyword=keyword, seed=seed, tolerance=tolerance, **selection))  # type: ignore[arg-type]
+    request = Request.of(
+        plugins=plugins, keyword=keyword, dtypes=dtypes, ops=ops, dims=dims, seed=seed, tolerance=tolerance
+    )
+    engine = Engine(request)
     plan = engine.plan(targets, to_run=False)
     with new_console(stderr=True).status("auditing") as status:
         found = tool.audit(plan, engine.registry.operators, seed, backend, status.update)
@@ -41,7 +43,7 @@ def audit(
 def _print(console: "Console", found: "Audit") -> None:
     from rich.text import Text
 
-    from opvet.report.failure_text import printable
+    from opvet.report.escaping import printable
     from opvet.report.terminal import plain_table
 
     dtypes: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
@@ -54,9 +56,8 @@ def _print(console: "Console", found: "Audit") -> None:
         console.print(table)
         console.print()
     for kernel, job, tolerance in found.false_alarms:
-        console.print(
-            printable(f"{job.origin.location}: {tolerance} would fail a sound kernel ({kernel}) on {job.case.id}")
-        )
+        alarm = f"{job.origin.location}: {tolerance} would fail a sound kernel ({kernel}) on {job.case.id}"
+        console.print(printable(alarm))
     if names := sorted(found.unaudited):
         listed = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
         console.print(printable(f"Not audited, since the catalogue has no faults for them: {listed}."), style="dim")

@@ -41,10 +41,22 @@ def bench(
         raise UsageError("--seconds is a number above 0")
     started = time.monotonic()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    request = Request(
-        backends or (), plugins or (), keyword, cases or (), dtypes or (), ops or (), seed, tolerance, reference,
-        jobs=1, timeout=timeout, dims=dims or (), known=known, timing=seconds,
-    )  # fmt: skip
+    request = Request.of(
+        backends=backends,
+        plugins=plugins,
+        keyword=keyword,
+        cases=cases,
+        dtypes=dtypes,
+        ops=ops,
+        dims=dims,
+        seed=seed,
+        tolerance=tolerance,
+        reference=reference,
+        jobs=1,
+        timeout=timeout,
+        known=known,
+        timing=seconds,
+    )
     files, timings = ReportFiles(json, csv=csv), Timings()
     with Engine(request) as engine:
         engine.start_backends()

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from opvet.cli import options as shared
-from opvet.cli import shrinking
-from opvet.cli.shrinking import say
+from opvet.cli.searching import HANG_SECONDS, OneBackend, OutputFolder, check_folder, checked_seconds, progress, say
 
 if TYPE_CHECKING:
     from opvet.tools.explore import Explorer
@@ -17,8 +16,8 @@ if TYPE_CHECKING:
 
 
 def explore(
-    backend: shrinking.OneBackend = None,
-    output: shrinking.OutputFolder = Path("results/explored"),
+    backend: OneBackend = None,
+    output: OutputFolder = Path("results/explored"),
     ops: Annotated[list[str] | None, typer.Option("--op", metavar="NAME", help="An operator. Default: all.")] = None,
     dtypes: Annotated[
         list[str] | None, typer.Option("--dtype", metavar="T", help="A dtype. Default: all that ONNX allows.")
@@ -27,9 +26,7 @@ def explore(
     seed: Annotated[int, typer.Option(metavar="N", help="Decides the cases and their order.")] = 0,
     plugins: shared.Plugins = None,
     jobs: shared.Jobs = None,
-    timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", help="When a case counts as hung.")
-    ] = shrinking.HANG_SECONDS,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="When a case counts as hung.")] = HANG_SECONDS,
 ) -> None:
     """Run random valid cases, and write the smallest failure of each cause as a suite in DIR."""
     from opvet.runner.engine import Request
@@ -37,15 +34,15 @@ def explore(
     from opvet.tools.explore.cases import drawn_jobs, selection
     from opvet.tools.shrink.trials import Trials
 
-    shrinking.checked_seconds(seconds)
-    shrinking.check_folder(output)
+    checked_seconds(seconds)
+    check_folder(output)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    request = Request([backend] if backend else (), plugins or (), seed=seed, jobs=jobs, timeout=timeout)
+    request = Request.of(backends=[backend] if backend else (), plugins=plugins, seed=seed, jobs=jobs, timeout=timeout)
     with Trials(request) as trials:
         operators, types = selection(trials.settings.operators, ops or (), dtypes or ())
         trials.start()
         started, is_interrupted = time.monotonic(), False
-        with shrinking.progress() as show:
+        with progress() as show:
 
             def on_progress() -> None:
                 left = max(seconds - (time.monotonic() - started), 0)

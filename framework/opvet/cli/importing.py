@@ -20,14 +20,14 @@ def import_files(
     plugins: shared.Plugins = None,
 ) -> None:
     """Write the cases of outside files as a suite."""
-    from opvet.report.failure_text import printable
+    from opvet.report.escaping import printable
     from opvet.runner.engine import Engine, Request
     from opvet.suite.export import Export, write_suite
     from opvet.suite.recognition import SUFFIXES
 
     if output is not None and output.suffix.lower() not in SUFFIXES:
         raise UsageError(f"-o {output}: a suite's name ends in .yaml")
-    engine = Engine(Request(plugins=plugins or (), ops=ops or (), dims=dims or ()))
+    engine = Engine(Request.of(plugins=plugins, ops=ops, dims=dims))
     tests, count = engine.imported(targets)
     for notice in engine.notices:
         print(printable(notice), file=sys.stderr)

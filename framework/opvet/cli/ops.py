@@ -25,7 +25,7 @@ def ops(
     from opvet.runner.engine import Engine, Request
     from opvet.tools.support import dtypes_of, probes, supported
 
-    with Engine(Request(backends or (), plugins or ())) as engine:
+    with Engine(Request.of(backends=backends, plugins=plugins)) as engine:
         operators = engine.registry.operators
         try:
             chosen = [find_operator(name, operators) for name in names or sorted(operators)]

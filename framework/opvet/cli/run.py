@@ -53,11 +53,28 @@ def run(
         from opvet.report.outputs import ReportFiles
         from opvet.runner.engine import Engine, Request
 
-        request = Request(
-            backends or (), plugins or (), keyword, cases or (), dtypes or (), ops or (), seed, tolerance, reference,
-            jobs, timeout, repeat, in_process, dims=dims or (), scheduler=scheduler, known=known,
-            update_known=update_known, last_failed=last_failed, maxfail=maxfail, shard=shard,
-        )  # fmt: skip
+        request = Request.of(
+            backends=backends,
+            plugins=plugins,
+            keyword=keyword,
+            cases=cases,
+            dtypes=dtypes,
+            ops=ops,
+            dims=dims,
+            seed=seed,
+            tolerance=tolerance,
+            reference=reference,
+            jobs=jobs,
+            timeout=timeout,
+            repeat=repeat,
+            in_process=in_process,
+            scheduler=scheduler,
+            known=known,
+            update_known=update_known,
+            last_failed=last_failed,
+            maxfail=maxfail,
+            shard=shard,
+        )
         files = ReportFiles(json, junit, html)
         with Engine(request) as engine:
             engine.start_backends()

@@ -1,17 +1,15 @@
 """`opvet shrink`."""
 
-import contextlib
 import dataclasses
 import signal
 import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from opvet.cli import options as shared
-from opvet.core.errors import UsageError
+from opvet.cli.searching import HANG_SECONDS, OneBackend, OutputFolder, check_folder, checked_seconds, progress, say
 from opvet.runner.process import cores, start_ahead
 
 if TYPE_CHECKING:
@@ -19,15 +17,11 @@ if TYPE_CHECKING:
     from opvet.tools.shrink.search import Shrinker
     from opvet.tools.shrink.trials import Trials
 
-OneBackend = Annotated[str | None, typer.Option("--backend", "-b", metavar="NAME[:key=value,...]", help="The backend.")]
-OutputFolder = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")]
 Patience = Annotated[
     float | None,
     typer.Option("--timeout", metavar="SECONDS", help="When a case counts as hung. Default: 10, more if it is large."),
 ]
-HANG_SECONDS = 10
 _COST_PER_SECOND = 1e7
-_LOG_SECONDS = 5
 
 
 def shrink(
@@ -55,10 +49,20 @@ def shrink(
     from opvet.tools.shrink.trials import Trials
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    request = Request(
-        [backend] if backend else (), plugins or (), keyword, cases or (), dtypes or (), ops or (), seed, tolerance,
-        reference, jobs, repeat=repeat, dims=dims or (),
-    )  # fmt: skip
+    request = Request.of(
+        backends=[backend] if backend else (),
+        plugins=plugins,
+        keyword=keyword,
+        cases=cases,
+        dtypes=dtypes,
+        ops=ops,
+        dims=dims,
+        seed=seed,
+        tolerance=tolerance,
+        reference=reference,
+        jobs=jobs,
+        repeat=repeat,
+    )
     selected = list(Engine(request).plan(targets))
     if not selected:
         typer.echo("No case is selected, so there is nothing to shrink.")
@@ -135,52 +139,6 @@ def _write(trials: "Trials", shrinker: "Shrinker", job: "Job", output: Path, *, 
     say(f"{script}: {'runs without opvet' if is_standalone else 'runs that case through opvet'}")
     for notice in folder.notices:
         say(notice)
-
-
-def checked_seconds(seconds: float) -> float:
-    if not seconds > 0:
-        raise UsageError("--seconds must be above 0")
-    return seconds
-
-
-def check_folder(folder: Path) -> None:
-    """Fails before the search rather than after it."""
-    import tempfile
-
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    try:
-        tempfile.TemporaryFile(dir=existing).close()
-    except OSError as error:
-        raise UsageError(f"cannot write to {folder}: {error.strerror}") from None
-
-
-def say(text: str) -> None:
-    from opvet.report.failure_text import printable
-
-    print(printable(text), flush=True)
-
-
-@contextlib.contextmanager
-def progress() -> Iterator[Callable[[str], None]]:
-    """Yields the function that shows a line of progress: in place on a terminal, and now and then in a log."""
-    from rich.text import Text
-
-    from opvet.report.failure_text import printable
-    from opvet.report.terminal import new_console
-
-    console, last = new_console(stderr=True), time.monotonic()
-
-    def log(text: str) -> None:
-        nonlocal last
-        if time.monotonic() - last > _LOG_SECONDS:
-            last = time.monotonic()
-            console.print(printable(text), soft_wrap=True)
-
-    if not console.is_terminal:
-        yield log
-        return
-    with console.status("") as status:
-        yield lambda text: status.update(Text(printable(text), no_wrap=True, overflow="ellipsis"))
 
 
 COMMANDS = {"shrink": shrink}

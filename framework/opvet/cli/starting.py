@@ -13,7 +13,7 @@ from opvet.core.errors import UsageError
 
 def init(folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Where to write.")] = Path()) -> None:
     """Write a starter suite and backend. Nothing is ever written over."""
-    from opvet.report.failure_text import printable
+    from opvet.report.escaping import printable
     from opvet.runner.plugins import Registry
     from opvet.tools.json_schema import schema_text
     from opvet.tools.starter import BACKEND, SUITE, write_starter
@@ -36,7 +36,7 @@ def schema(
 
     registry = Registry(plugins or ())
     for plugin in (plugin for plugin in registry.broken if plugin.name in (plugins or ())):
-        raise UsageError(f"the plugin {plugin.name} did not load: {plugin.reason}")
+        raise UsageError(str(plugin))
     if output is None:
         sys.stdout.write(schema_text(registry))
         return

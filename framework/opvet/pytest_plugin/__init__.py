@@ -1,5 +1,6 @@
 """The pytest front. Every project that has opvet installed loads it, so the engine waits for a suite."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,24 +17,13 @@ _ITEMS = pytest.StashKey["Items"]()
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("opvet", "operator suites").addoption
-    add(
-        "--opvet-backend",
-        action="append",
-        default=[],
-        metavar="NAME[:key=value,...]",
-        help="a backend to test",
-    )
-    add("--opvet-plugin", action="append", default=[], metavar="FILE.py", help="load a plugin from a file")
-    add("--opvet-case", action="append", default=[], metavar="ID", help="only the case with this id")
-    add(
-        "--opvet-dtype",
-        action="append",
-        default=[],
-        metavar="T",
-        help="use this dtype in place of each test's",
-    )
-    add("--opvet-op", action="append", default=[], metavar="NAME", help="only this operator")
-    add("--opvet-dim", action="append", default=[], metavar="NAME=SIZE", help="the size of a model's symbolic axis")
+    add_repeated = partial(add, action="append", default=[])
+    add_repeated("--opvet-backend", metavar="NAME[:key=value,...]", help="a backend to test")
+    add_repeated("--opvet-plugin", metavar="FILE.py", help="load a plugin from a file")
+    add_repeated("--opvet-case", metavar="ID", help="only the case with this id")
+    add_repeated("--opvet-dtype", metavar="T", help="use this dtype in place of each test's")
+    add_repeated("--opvet-op", metavar="NAME", help="only this operator")
+    add_repeated("--opvet-dim", metavar="NAME=SIZE", help="the size of a model's symbolic axis")
     add("--opvet-seed", type=int, metavar="N", help="with a case's id, decides its data")
     add("--opvet-tolerance", metavar="SPEC", help="auto, exact, ulp=4, rtol=1e-3,atol=1e-5 or norm=1e-4")
     add("--opvet-reference", metavar="BACKEND", help="compare with this backend's outputs")
@@ -41,13 +31,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--opvet-timeout", type=float, metavar="SECONDS", help="for a backend to compute one case")
     add("--opvet-repeat", type=int, metavar="N", help="run and judge each case N times")
     add("--opvet-in-process", action="store_true", default=None, help="no workers, for a debugger")
-    add(
-        "--opvet-suite",
-        action="append",
-        default=[],
-        metavar="TARGET",
-        help="also collect a built-in suite or an outside file",
-    )
+    add_repeated("--opvet-suite", metavar="TARGET", help="also collect a built-in suite or an outside file")
     add("--opvet-scheduler", metavar="ADDRESS", help="run on this Dask cluster")
     add("--opvet-known", metavar="FILE", help="expected failures: a file, or opvet:onnxruntime")
     add("--opvet-update-known", action="store_true", help="make that file agree with this run")

@@ -13,11 +13,19 @@ from opvet.core.errors import UsageError
 from opvet.core.job import Job
 from opvet.core.result import Result
 from opvet.pytest_plugin.reports import wants_results
-from opvet.report.failure_text import failure_text, printable
+from opvet.report.escaping import printable
+from opvet.report.failure_text import failure_text
 from opvet.report.json_report import to_json
 from opvet.runner.engine import Engine, Request
 from opvet.runner.last_failed import NONE_FAILED
 from opvet.runner.process import cores
+
+# Each is --opvet-NAME. A repeated one fills the request's field of that name in the plural.
+_REPEATED_OPTIONS = ("backend", "plugin", "case", "dtype", "op", "dim")
+_SINGLE_OPTIONS = (
+    *("seed", "tolerance", "reference", "jobs", "timeout", "repeat", "in_process", "scheduler"),
+    *("known", "update_known", "last_failed", "shard"),
+)
 
 
 class Items:
@@ -25,7 +33,7 @@ class Items:
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._is_xdist_worker = hasattr(config, "workerinput")
+        self._xdist: dict[str, Any] | None = getattr(config, "workerinput", None)  # in one of its workers
         self._streams: dict[str, Iterator[Result]] = {}
         self._finished: dict[tuple[str, str], Result] = {}
         self._queued: set[tuple[str, str]] = set()
@@ -34,23 +42,12 @@ class Items:
     @cached_property
     def engine(self) -> Engine:
         option = self._config.option
-        numbers = ("seed", "tolerance", "reference", "jobs", "timeout", "repeat", "in_process", "scheduler")
-        records = ("known", "update_known", "last_failed", "shard")
-        given = {
-            name: value for name in (*numbers, *records) if (value := getattr(option, f"opvet_{name}")) is not None
-        }
-        if self._is_xdist_worker:
+        given = {name: getattr(option, f"opvet_{name}") for name in _SINGLE_OPTIONS}
+        given |= {f"{name}s": getattr(option, f"opvet_{name}") for name in _REPEATED_OPTIONS}
+        if self._xdist is not None:
             # xdist has shared the cores out already.
-            given |= {"jobs": 1, "cores": max(1, cores() // self._config.workerinput["workercount"])}  # type: ignore[attr-defined]
-        lists = (
-            option.opvet_backend,
-            option.opvet_plugin,
-            None,
-            option.opvet_case,
-            option.opvet_dtype,
-            option.opvet_op,
-        )
-        return Engine(Request(*lists, dims=option.opvet_dim, **given))
+            given |= {"jobs": 1, "cores": max(1, cores() // self._xdist["workercount"])}
+        return Engine(Request.of(**given))
 
     @cached_property
     def backends(self) -> list[str]:
@@ -91,7 +88,7 @@ class Items:
 
     def result(self, item: "CaseItem") -> Result:
         key = (item.backend, item.job.case.id)
-        if not self._streams and not self._is_xdist_worker and not self.engine.request.in_process:
+        if not self._streams and self._xdist is None and not self.engine.request.in_process:
             self._run_ahead(each for each in item.session.items if isinstance(each, CaseItem))
         for rival in self.engine.rivals(item.backend):
             self._drain(rival)
@@ -125,11 +122,8 @@ class Items:
         if isinstance(item, CaseItem) and call.when == "call" and (result := item.result) is not None:
             report.opvet_status, report.duration = result.status, result.seconds
             if result.status == "unsupported":
-                report.longrepr = (
-                    item.job.origin.file,
-                    item.job.origin.line,
-                    printable(f"Skipped: unsupported: {result.message}"),
-                )
+                origin, reason = item.job.origin, printable(f"Skipped: unsupported: {result.message}")
+                report.longrepr = origin.file, origin.line, reason
             report.opvet_case = result.backend, result.id
             if wants_results(self._config):
                 report.opvet_result, report.opvet_facts = to_json(result), self.engine.facts[result.backend]
@@ -186,11 +180,12 @@ class CaseItem(pytest.Item):
         result = self.result = self._items.result(self)
         if result.status == "unsupported":
             pytest.skip(result.message)
+        # The first line is what pytest's short summary shows.
+        first_line = printable(result.message).partition("\n")[0]
         if result.status == "xfail":
-            pytest.xfail(printable(result.message).partition("\n")[0])
+            pytest.xfail(first_line)
         if result.is_bad:
-            # The first line is what pytest's short summary shows.
-            raise BadResult(f"{printable(result.message).partition(chr(10))[0][:120]}\n\n{failure_text(result)}")
+            raise BadResult(f"{first_line[:120]}\n\n{failure_text(result)}")
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         return str(excinfo.value) if isinstance(excinfo.value, BadResult) else super().repr_failure(excinfo, style)

@@ -38,7 +38,7 @@ class Reports:
     def pytest_sessionstart(self) -> None:
         if wants_results(self._config) and not self._config.option.collectonly:
             from opvet.report.environment import environment
-            from opvet.report.failure_text import printable
+            from opvet.report.escaping import printable
             from opvet.report.outputs import ReportFiles
             from opvet.runner.records import Records
             from opvet.runner.shards import parse_shard
@@ -93,7 +93,7 @@ class Reports:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         for notice in self._notices:
-            from opvet.report.failure_text import printable
+            from opvet.report.escaping import printable
 
             terminalreporter.line(printable(f"opvet: {notice}"))
         if self._checked_nothing:

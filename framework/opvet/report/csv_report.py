@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from opvet.core.result import Result, Status
-from opvet.report.failure_text import printable
+from opvet.report.escaping import printable
 from opvet.runner.files import replacing
 
 _TEXTS = ("id", "op", "dtype", "backend", "status")

@@ -1,17 +1,10 @@
 """A bad result in plain text, the same in the terminal, in pytest and in JUnit."""
 
-import re
-
 from opvet.core.result import Result
 from opvet.report.error_map import error_map_lines
+from opvet.report.escaping import printable
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _DETAIL_LINES = 14
-
-
-def printable(text: str) -> str:
-    """Text from a suite or a backend, with nothing left in it that could steer a terminal."""
-    return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], text.replace("\r\n", "\n"))
 
 
 def evidence_lines(result: Result) -> list[str]:

@@ -30,9 +30,8 @@ def write(path: Path, environment: Mapping[str, Any], counts: Mapping[Status, in
         ElementTree.SubElement(properties, "property", name=name, value=value)
     # One test case at a time, since a run may have a million.
     with replacing(path) as file:
-        file.write(
-            f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites {numbers}>\n<testsuite name="opvet" {numbers}>\n'
-        )
+        file.write('<?xml version="1.0" encoding="utf-8"?>\n')
+        file.write(f'<testsuites {numbers}>\n<testsuite name="opvet" {numbers}>\n')
         file.write(_serialised(properties))
         file.writelines(_serialised(_test_case(result)) for result in results)
         file.write("</testsuite>\n</testsuites>\n")

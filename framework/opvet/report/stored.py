@@ -103,6 +103,5 @@ def _result(record: Any, place: str) -> Result:
     if result.mismatch is None or checked.mismatch is None:
         return checked
     # Checking has turned integers into floats, which cannot hold them all.
-    return checked._replace(
-        mismatch=checked.mismatch._replace(got=result.mismatch.got, expected=result.mismatch.expected)
-    )
+    mismatch = checked.mismatch._replace(got=result.mismatch.got, expected=result.mismatch.expected)
+    return checked._replace(mismatch=mismatch)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from opvet.core.result import Result, Status
 
 _DISTINCT_TEXTS = 200
+_KEPT_FAILURES = 10
 
 
 @dataclass
@@ -22,12 +23,11 @@ class Row:
 
 
 class Summary:
-    def __init__(self, kept_failures: int = 10) -> None:
+    def __init__(self) -> None:
         self.counts: Counter[Status] = Counter()
         self.rows: defaultdict[tuple[str, str, str], Row] = defaultdict(Row)  # by backend, suite and operator
         self.failures: list[Result] = []
         self.remarks: Counter[tuple[str, str]] = Counter()  # notes, and reasons for `unsupported`, by backend
-        self._kept_failures = kept_failures
         self._spare_failures: list[Result] = []
 
     def add(self, result: Result) -> None:
@@ -47,11 +47,11 @@ class Summary:
         """One failure of each kind comes before a second of any."""
         is_new = all(_kind(result) != _kind(other) for other in self.failures)
         kept = self.failures if is_new else self._spare_failures
-        if len(kept) < self._kept_failures:
+        if len(kept) < _KEPT_FAILURES:
             kept.append(result)
 
     def first_failures(self) -> list[Result]:
-        return (self.failures + self._spare_failures)[: self._kept_failures]
+        return (self.failures + self._spare_failures)[:_KEPT_FAILURES]
 
 
 def _remarks(result: Result) -> tuple[str, ...]:

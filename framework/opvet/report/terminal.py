@@ -9,7 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from opvet.core.result import BAD_STATUSES, STATUSES, Result, Status
-from opvet.report.failure_text import evidence_lines, printable
+from opvet.report.escaping import printable
+from opvet.report.failure_text import evidence_lines
 from opvet.report.summary import Row, Summary
 
 _STYLES: dict[Status, str] = {"pass": "green", "unsupported": "yellow", "xfail": "yellow"}
@@ -59,10 +60,8 @@ def print_outcome(console: Console, summary: Summary, notices: Sequence[str], du
 def print_failure(console: Console, result: Result) -> None:
     # Locations and commands are left for the terminal to wrap, so that they can be clicked and pasted.
     console.print()
-    console.print(
-        Text.assemble((result.status.upper(), "bold red"), printable(f" {result.id} on {result.backend}")),
-        soft_wrap=True,
-    )
+    head = Text.assemble((result.status.upper(), "bold red"), printable(f" {result.id} on {result.backend}"))
+    console.print(head, soft_wrap=True)
     console.print(printable(f"  {result.location}"), style="cyan", soft_wrap=True)
     for paragraph in (result.message[:1500], *(f"note: {note}" for note in result.notes)):
         for wrapped in Text(printable(paragraph)).wrap(console, max(console.width - 2, 20)):
@@ -75,9 +74,8 @@ def print_failure(console: Console, result: Result) -> None:
 def _table(rows: Mapping[tuple[str, str, str], Row]) -> Table:
     numbers = ("pass", "bad", "unsup", "xfail", "used", "time")
     has_xfail = any(row.counts["xfail"] for row in rows.values())
-    table = plain_table(
-        "suite", "operator", "backend", *(n for n in numbers if n != "xfail" or has_xfail), right=numbers
-    )
+    shown = (name for name in numbers if name != "xfail" or has_xfail)
+    table = plain_table("suite", "operator", "backend", *shown, right=numbers)
     for (backend, suite, op), row in sorted(_folded(rows).items(), key=lambda item: (*item[0][1:], item[0][0])):
         bad = sum(row.counts[status] for status in BAD_STATUSES)
         counts = [(row.counts["pass"], "green"), (bad, "bold red"), (row.counts["unsupported"], "yellow")]

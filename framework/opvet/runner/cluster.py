@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import opvet
 from opvet.core.errors import Unusable, UsageError
 from opvet.core.job import Job
-from opvet.runner.execution import BackendInfo, Finished, Outcome
 from opvet.runner.options import BackendSpec, RunOptions
+from opvet.runner.outcome import BackendInfo, Finished, Outcome
 from opvet.runner.plugins import Plugins
 from opvet.runner.pool import Pool
 

@@ -10,22 +10,22 @@ from opvet.core.backend import Backend
 from opvet.core.errors import BrokenStart, Unusable, UsageError
 from opvet.core.job import Job
 from opvet.core.result import Result
-from opvet.runner.execution import Outcome
 from opvet.runner.last_failed import NONE_FAILED
 from opvet.runner.options import BackendSpec, RunOptions, parse_backend
+from opvet.runner.outcome import Outcome
+from opvet.runner.placement import Workers, start_workers
 from opvet.runner.planning import Planner
+from opvet.runner.plugin_trial import safe_registry
 from opvet.runner.plugins import Registry
 from opvet.runner.process import discard_spares
 from opvet.runner.records import Records
 from opvet.runner.request import Request
 from opvet.runner.shards import parse_shard, weight
-from opvet.runner.survey import safe_registry
-from opvet.runner.workers import Workers, start_workers
 from opvet.suite.expansion import Plan
 
 __all__ = ["Engine", "Request"]
 
-_WEIGHED = 2_500
+_WEIGHED = 2_500  # jobs, from which the progress bar estimates the whole run
 
 
 class Engine:
@@ -40,18 +40,18 @@ class Engine:
         self.weight_done = 0
         self._only: dict[str, set[str]] | None = None  # by backend, the ids that `last_failed` leaves
         self.registry = Registry(request.plugins) if request.in_process else safe_registry(request.plugins)
-        self.notices = [f"the plugin {plugin.name} did not load: {plugin.reason}" for plugin in self.registry.broken]
+        self.notices = [str(plugin) for plugin in self.registry.broken]
         self.facts: dict[str, dict[str, str]] = {}  # what each backend that was started says of itself
         reference = None if request.reference is None else self._spec(request.reference)
         self._options = RunOptions(
-            request.seed,
-            request.jobs,
-            request.timeout,
-            request.repeat,
-            request.in_process,
-            reference,
-            request.cores,
-            request.scheduler,
+            seed=request.seed,
+            jobs=request.jobs,
+            timeout=request.timeout,
+            repeat=request.repeat,
+            in_process=request.in_process,
+            reference=reference,
+            cores=request.cores,
+            scheduler=request.scheduler,
             timing=request.timing,
         )
         self._specs: dict[str, BackendSpec] = {}  # by label, those that are to run
@@ -100,7 +100,7 @@ class Engine:
         # A loose plugin is named in order to be tested, so its failure must not turn into a green run of the rest.
         for plugin in self.registry.broken if not asked else ():
             if plugin.name in self.request.plugins:
-                raise UsageError(f"the plugin {plugin.name} did not load: {plugin.reason}")
+                raise UsageError(str(plugin))
         for backend in asked or [name for name in self.registry.backends if name != "numpy"]:
             spec = self._spec(backend)
             if self._specs.setdefault(spec.label, spec) != spec:
@@ -118,7 +118,8 @@ class Engine:
             is_slip = isinstance(error, BrokenStart) and self.registry.is_loose(label)
             if self.request.backends or is_slip:
                 raise UsageError(f"the backend {label} is not usable: {error}")
-            self.notices.append(f"{label} is left out: {str(error).partition(chr(10))[0]}")
+            first_line = str(error).partition("\n")[0]
+            self.notices.append(f"{label} is left out: {first_line}")
             del self._specs[label]
         if not self._specs:
             self._specs["numpy"] = self._spec("numpy")
@@ -219,9 +220,26 @@ class Engine:
         self.weight_done += weight(job)
         tolerance = str(job.rule_for(label, case.outputs[0].name).tolerance) if case.outputs else ""
         result = Result(
-            case.id, origin.suite, origin.test, case.op, job.dtype, label, outcome.status, outcome.message,
-            origin.location, case.attrs, tolerance, *outcome[2:-1],
-        )  # fmt: skip
+            id=case.id,
+            suite=origin.suite,
+            test=origin.test,
+            location=origin.location,
+            op=case.op,
+            attrs=case.attrs,
+            dtype=job.dtype,
+            backend=label,
+            tolerance=tolerance,
+            status=outcome.status,
+            message=outcome.message,
+            used=outcome.used,
+            seconds=outcome.seconds,
+            backend_seconds=outcome.backend_seconds,
+            notes=outcome.notes,
+            tags=outcome.tags,
+            mismatch=outcome.mismatch,
+            detail=outcome.detail,
+            timing=outcome.timing,
+        )
         if self.records.known is not None:
             result = self.records.known.judged(result, self.facts[label], accepts_all=self.request.update_known)
         if result.status in ("pass", "unsupported"):

@@ -5,7 +5,7 @@ import pickle
 import time
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -16,48 +16,16 @@ from opvet.core.dtypes import Array
 from opvet.core.errors import BrokenStart, Fault, Unsupported, Unusable, suggest
 from opvet.core.job import Job
 from opvet.core.precision import parse_precision
-from opvet.core.result import Mismatch, Status
-from opvet.core.timing import Timing
+from opvet.core.result import Status
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import Verdict, check_form, judge
 from opvet.operators.lookup import operator_of
 from opvet.runner import memory
 from opvet.runner.options import BackendSpec, RunOptions
+from opvet.runner.outcome import OUT_OF_MEMORY, BackendInfo, Computed, Outcome
 from opvet.runner.plugins import Registry
 from opvet.runner.timing import measure
 from opvet.suite.inputs import make_inputs
-
-
-class Outcome(NamedTuple):
-    """The part of a Result that only running the job can tell."""
-
-    status: Status
-    message: str = ""
-    used: float | None = None
-    seconds: float = 0
-    backend_seconds: float = 0
-    notes: tuple[str, ...] = ()
-    tags: tuple[str, ...] = ()
-    mismatch: Mismatch | None = None
-    detail: str = ""
-    timing: Timing | None = None
-    extra: Any = None  # for the runner itself: a Computed, or OUT_OF_MEMORY
-
-
-OUT_OF_MEMORY = "out of memory"
-Finished = tuple[Job, Outcome]
-
-
-class Computed(NamedTuple):
-    """What a reference backend gives in place of an Outcome."""
-
-    outputs: list[Array]
-    precision: str | None
-
-
-class BackendInfo(NamedTuple):
-    max_workers: int | None
-    facts: dict[str, str]
 
 
 class _Stop(Exception):
@@ -117,9 +85,8 @@ class Executor:
         except Exception as error:
             message = f"the reference, not the backend, raised {type(error).__name__}: {error}"
             outcome = Outcome("error", message, detail=_trace(error))
-        status, message, used, _, _, notes, *rest = outcome
-        seconds = time.perf_counter() - started
-        return Outcome(status, message, used, seconds, self._backend_seconds, take_notes() + notes, *rest)  # type: ignore[arg-type]
+        seconds, notes = time.perf_counter() - started, take_notes() + outcome.notes
+        return outcome._replace(seconds=seconds, backend_seconds=self._backend_seconds, notes=notes)
 
     def _check(self, job: Job) -> Outcome:
         if job.unsupported:
@@ -149,9 +116,8 @@ class Executor:
                 if not (difference := _difference(case, first, outputs)):
                     continue
                 differing.append(difference)
-            verdict = judge(
-                expectation, outputs, tolerances, parse_precision("+".join(filter(None, (declared, theirs))))
-            )
+            precision = parse_precision("+".join(filter(None, (declared, theirs))))
+            verdict = judge(expectation, outputs, tolerances, precision)
             if not verdict.passed:
                 worst = verdict._replace(message=f"Run {turn + 1} of {repeat}: {verdict.message}") if turn else verdict
                 break
@@ -169,7 +135,9 @@ class Executor:
             notes += (f"{len(differing)} of {turn} repeats differ from the first run; {differing[0]}",)
         status: Status = "pass" if worst.passed else "fail"
         timing = self._compute(case, inputs, timed=True)[0] if worst.passed and self._options.timing else None
-        return Outcome(status, worst.message, worst.used, 0, 0, notes, tags, worst.mismatch, timing=timing)
+        return Outcome(
+            status, worst.message, worst.used, notes=notes, tags=tags, mismatch=worst.mismatch, timing=timing
+        )
 
     def _as_reference(self, job: Job, inputs: Sequence[Array | None]) -> Outcome:
         outputs, declared = self._compute(job.case, inputs)
@@ -213,17 +181,15 @@ class Executor:
             raise _Stop(Outcome("fail", str(error), tags=(error.tag,))) from None
         except SystemExit as error:
             self.is_spoilt = True
-            raise _Stop(
-                Outcome("crash", f"the backend called sys.exit({error.code!r})", detail=_trace(error))
-            ) from None
+            message = f"the backend called sys.exit({error.code!r})"
+            raise _Stop(Outcome("crash", message, detail=_trace(error))) from None
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt) and self._options.in_process:
                 raise
             self.is_spoilt = not self.backend.survives(error)
             extra = OUT_OF_MEMORY if isinstance(error, MemoryError) else None
-            raise _Stop(
-                Outcome("error", f"{type(error).__name__}: {error}", detail=_trace(error), extra=extra)
-            ) from None
+            message = f"{type(error).__name__}: {error}"
+            raise _Stop(Outcome("error", message, detail=_trace(error), extra=extra)) from None
         finally:
             self._on_backend(False)
         for tensor, x, fingerprint in zip(case.inputs, inputs, before, strict=True):
@@ -235,9 +201,8 @@ class Executor:
 def _with_shapes_of(outputs: Any, case: Case) -> Case:
     if not isinstance(outputs, list | tuple) or len(outputs) != len(case.outputs):
         return case
-    return case._replace(
-        outputs=tuple(t._replace(shape=np.shape(y)) for t, y in zip(case.outputs, outputs, strict=True))
-    )
+    shaped = (tensor._replace(shape=np.shape(y)) for tensor, y in zip(case.outputs, outputs, strict=True))
+    return case._replace(outputs=tuple(shaped))
 
 
 def _fingerprint(array: Array | None) -> int:

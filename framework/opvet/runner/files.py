@@ -34,11 +34,10 @@ def replacing(path: Path) -> Iterator[IO[str]]:
     """A file that takes the place of `path` only once it is whole. An OSError names `path`."""
     target = path if is_special(path) else path.resolve()
     draft = target if is_special(path) else target.with_name(f".{target.name[:100]}.{os.getpid()}.tmp")
+    # Appending, because /dev/stdout may lead to a log that already holds something.
+    mode = "a" if draft == target else "w"
     try:
-        # Appending, because /dev/stdout may lead to a log that already holds something.
-        with draft.open(
-            "a" if draft == target else "w", encoding="utf-8", errors="backslashreplace", newline=""
-        ) as file:
+        with draft.open(mode, encoding="utf-8", errors="backslashreplace", newline="") as file:
             yield file
             if draft != target:
                 file.flush()

@@ -43,9 +43,8 @@ class Planner:
         importing = self._importing()
         keyword = keyword_matcher(request.keyword) if request.keyword else None
         selection = Selection(keyword, set(request.cases) or None, importing.ops, dtypes)
-        settings = Settings(
-            self.registry.operators, request.seed, tolerance, request.reference is not None or not to_run
-        )
+        can_compare = request.reference is not None or not to_run
+        settings = Settings(self.registry.operators, request.seed, tolerance, has_reference_backend=can_compare)
         tests, mistakes = read_targets(targets, importing)
         plan = Plan(tests, settings, selection, mistakes)
         for case_id in set(request.cases) - {job.case.id for job in plan} if request.cases and is_whole_run else ():

@@ -5,6 +5,7 @@ import hashlib
 import importlib.util
 import os
 import sys
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from importlib.metadata import EntryPoint, entry_points
@@ -27,6 +28,9 @@ _LOOSE_PREFIX = "opvet_plugin_"
 class BrokenPlugin(NamedTuple):
     name: str
     reason: str
+
+    def __str__(self) -> str:
+        return f"the plugin {self.name} did not load: {self.reason}"
 
 
 class Plugins(NamedTuple):
@@ -80,7 +84,7 @@ class Registry:
         if name in self.backends:
             return self.backends[name]
         lines = [f"no backend is named '{name}'{suggest(name, self.backends)}"]
-        lines += [f"the plugin {plugin.name} did not load: {plugin.reason}" for plugin in self.broken]
+        lines += [str(plugin) for plugin in self.broken]
         raise UsageError("\n".join(lines))
 
     def is_loose(self, backend: str) -> bool:
@@ -88,31 +92,12 @@ class Registry:
 
     def _register(self, name: str, load: Callable[[], Any], *, replaces: bool = False) -> None:
         """A loose file may replace what is installed, such as the package that it is the source of."""
-        manager = pluggy.PluginManager("opvet")
-        manager.add_hookspecs(hooks)
         try:
             # What a plugin prints must not end up in `list --json`.
             with contextlib.redirect_stdout(sys.stderr):
                 plugin = load()
-            manager.register(plugin, name)
-            manager.check_pending()
-            if not manager.get_hookcallers(plugin):
-                raise TypeError("it has no function marked @opvet.hookimpl")
-            backends = [each for found in manager.hook.opvet_backends() for each in found]
-            operators = [each for found in manager.hook.opvet_operators() for each in found]
-            importers = [each for found in manager.hook.opvet_importers() for each in found]
-            for backend in backends:
-                if not (isinstance(backend, type) and issubclass(backend, Backend) and hasattr(backend, "name")):
-                    raise TypeError(
-                        f"opvet_backends must return subclasses of opvet.Backend with a name, not {backend!r}"
-                    )
-            for operator in operators:
-                if not isinstance(operator, Operator):
-                    raise TypeError(f"opvet_operators must return opvet.Operator objects, not {operator!r}")
-            for importer in importers:
-                if not isinstance(importer, Importer):
-                    raise TypeError(f"opvet_importers must return opvet.Importer objects, not {importer!r}")
-            kinds = {"backend": backends, "operator": operators, "importer": importers}
+            backends, operators, importers = _offered_by(plugin, name)
+            kinds: dict[str, Sequence[Any]] = {"backend": backends, "operator": operators, "importer": importers}
             for key in [(kind, each.name) for kind, found in kinds.items() for each in found]:
                 if key in self._owners and (not replaces or self._owners[key] == name):
                     raise ValueError(f"the {key[0]} '{key[1]}' is already registered by {self._owners[key]}")
@@ -133,13 +118,33 @@ def active_registry() -> Registry | None:
     return _active[0] if _active else None
 
 
+def _offered_by(plugin: Any, name: str) -> tuple[list[type[Backend]], list[Operator], list[Importer]]:
+    """Each plugin gets a manager of its own, so that whatever is wrong can be charged to it."""
+    manager = pluggy.PluginManager("opvet")
+    manager.add_hookspecs(hooks)
+    manager.register(plugin, name)
+    manager.check_pending()
+    if not manager.get_hookcallers(plugin):
+        raise TypeError("it has no function marked @opvet.hookimpl")
+    backends = [each for found in manager.hook.opvet_backends() for each in found]
+    operators = [each for found in manager.hook.opvet_operators() for each in found]
+    importers = [each for found in manager.hook.opvet_importers() for each in found]
+    for backend in backends:
+        if not (isinstance(backend, type) and issubclass(backend, Backend) and hasattr(backend, "name")):
+            raise TypeError(f"opvet_backends must return subclasses of opvet.Backend with a name, not {backend!r}")
+    for operator in operators:
+        if not isinstance(operator, Operator):
+            raise TypeError(f"opvet_operators must return opvet.Operator objects, not {operator!r}")
+    for importer in importers:
+        if not isinstance(importer, Importer):
+            raise TypeError(f"opvet_importers must return opvet.Importer objects, not {importer!r}")
+    return backends, operators, importers
+
+
 def _place_of(error: BaseException, file: str) -> str:
-    place, trace = "", error.__traceback__
-    while trace is not None:
-        if trace.tb_frame.f_code.co_filename == os.path.abspath(file):
-            place = f" ({file}:{trace.tb_lineno})"
-        trace = trace.tb_next
-    return place
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = [line for frame, line in frames if frame.f_code.co_filename == os.path.abspath(file)]
+    return f" ({file}:{lines[-1]})" if lines else ""
 
 
 def _import_file(path: Path) -> ModuleType:

@@ -12,8 +12,8 @@ from typing import Any
 from opvet.core.errors import BrokenStart, Unusable
 from opvet.core.job import Job
 from opvet.runner import memory
-from opvet.runner.execution import OUT_OF_MEMORY, BackendInfo, Finished, Outcome
 from opvet.runner.options import BackendSpec, RunOptions
+from opvet.runner.outcome import OUT_OF_MEMORY, BackendInfo, Finished, Outcome
 from opvet.runner.plugins import Plugins
 from opvet.runner.process import DEFAULT_TIMEOUT, ENDED, STARTING_SECONDS, Events, WorkerProcess, cores, new_worker
 
@@ -206,18 +206,14 @@ class Pool:
         waited = time.monotonic() - max(process.last_heard, worker.busy_since)
         if waited < _TICK or not self._events.empty():
             return
+        judging_limit = _JUDGING_FACTOR * max(limit, DEFAULT_TIMEOUT)
         if process.has_exited:
             process.kill()  # a child of it may be holding the pipe open
         elif not worker.is_ready and limit and waited > max(limit, STARTING_SECONDS):
             self._remove(worker)
-            self._start_failures.append(
-                BrokenStart(f"it did not start within {waited:.0f} s\n{process.last_output()}".strip())
-            )
-        elif (
-            worker.jobs
-            and limit
-            and waited > (limit if worker.is_in_backend else _JUDGING_FACTOR * max(limit, DEFAULT_TIMEOUT))
-        ):
+            message = f"it did not start within {waited:.0f} s\n{process.last_output()}"
+            self._start_failures.append(BrokenStart(message.strip()))
+        elif worker.jobs and limit and waited > (limit if worker.is_in_backend else judging_limit):
             job = self._remove_running(worker)
             assert job is not None
             who = "the backend" if worker.is_in_backend else "the reference"

@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from queue import SimpleQueue
 from typing import Any
 
@@ -18,6 +18,7 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS
 # Faulting in fresh pages for every tensor costs a fifth of a run, so glibc keeps some and asks for huge ones.
 _MALLOC = ("hugetlb=1", "mmap_threshold=0x2000000", "trim_threshold=0x6000000")
 _ALLOCATOR = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{setting}" for setting in _MALLOC)}
+_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; from opvet.runner.worker import main; main()"
 _KEPT_OUTPUT = 6000
 DEFAULT_TIMEOUT = 300.0
 STARTING_SECONDS = 120
@@ -125,11 +126,8 @@ class WorkerProcess:
                 stream.flush()
 
 
-_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; from opvet.runner.worker import main; main()"
-
-
-def _background(function: Any, *arguments: Any) -> threading.Thread:
-    thread = threading.Thread(target=function, args=arguments, daemon=True)
+def _background(function: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=function, daemon=True)
     thread.start()
     return thread
 

@@ -2,8 +2,8 @@
 
 from opvet.core.errors import Unusable
 from opvet.core.job import Job
-from opvet.runner.execution import Outcome
 from opvet.runner.options import BackendSpec, RunOptions
+from opvet.runner.outcome import Outcome
 from opvet.runner.plugins import Plugins
 from opvet.runner.pool import Pool
 
@@ -27,5 +27,5 @@ class ReferenceBackend:
 def reference_for(options: RunOptions, plugins: Plugins, threads: int) -> ReferenceBackend | None:
     if options.reference is None:
         return None
-    own = RunOptions(options.seed, jobs=1, timeout=options.timeout, cores=threads, is_reference=True)
+    own = RunOptions(seed=options.seed, jobs=1, timeout=options.timeout, cores=threads, is_reference=True)
     return ReferenceBackend(options.reference, plugins, own)

@@ -3,13 +3,14 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Self
 
 from opvet.core.backend import Backend
 from opvet.core.errors import UsageError
 from opvet.runner.process import DEFAULT_TIMEOUT
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Request:
     """The command line's options, as typed."""
 
@@ -35,6 +36,11 @@ class Request:
     maxfail: int = 0  # 0 is no limit
     shard: str | None = None
     timing: float = 0  # seconds to spend on timing each case that passes
+
+    @classmethod
+    def of(cls, **options: Any) -> Self:
+        """From a front's options, of which those that were not given are None."""
+        return cls(**{name: value for name, value in options.items() if value is not None})
 
     def check(self) -> None:
         if self.jobs is not None and self.jobs < 1:

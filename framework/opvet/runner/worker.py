@@ -87,23 +87,16 @@ def main() -> None:
 
     kind, *content = channel.receive()
     registry = None
-    if kind == "survey":
-        registry = Registry(
-            content[0].files, content[0].deadly, lambda key: channel.send("loading", key), is_worker=True
-        )
-        channel.send("surveyed")
+    if kind == "load plugins":
+        (plugins,) = content
+        registry = Registry(plugins.files, plugins.deadly, lambda key: channel.send("loading", key), is_worker=True)
+        channel.send("plugins loaded")
         kind, *content = channel.receive()
     spec, plugins, options, threads = content
     try:
         reference = reference_for(options, plugins, threads)
-        executor = Executor(
-            spec,
-            registry or Registry(plugins.files, plugins.deadly, is_worker=True),
-            options,
-            threads,
-            on_backend,
-            reference,
-        )
+        registry = registry or Registry(plugins.files, plugins.deadly, is_worker=True)
+        executor = Executor(spec, registry, options, threads, on_backend, reference)
     except Unusable as error:
         channel.send("unusable", (BrokenStart if isinstance(error, BrokenStart) else Unusable)(str(error)))
         return
@@ -112,6 +105,7 @@ def main() -> None:
     gc.enable()
 
     leaks = memory.LeakWatch()
+    is_always_apart = options.repeat > 1 or options.timing > 0 or reference is not None
     while not executor.is_spoilt:
         kind, *content = channel.receive()
         if kind == "close":
@@ -124,12 +118,8 @@ def main() -> None:
             threadpool_limits(content[0])
             continue
         for job in content[0]:
-            if (
-                is_timed_apart := job.cost >= TIMED_APART
-                or options.repeat > 1
-                or options.timing > 0
-                or reference is not None
-            ):
+            is_timed_apart = is_always_apart or job.cost >= TIMED_APART
+            if is_timed_apart:
                 channel.send("backend", False)
             outcome = executor.run(job)
             executor.is_spoilt |= leaks.is_too_large()

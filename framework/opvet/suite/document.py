@@ -10,6 +10,7 @@ import yaml
 from opvet.core.errors import KeyPath, Mistake, SuiteError
 from opvet.suite import limits
 
+LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # only its parser is used
 _INTEGER = re.compile(r"[-+]?[0-9]{1,200}")
 _FLOAT = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _WORDS: dict[str, Any] = {
@@ -82,7 +83,7 @@ def parse_document(text: bytes, name: str, folder: Path) -> Document:
     document = Document(name, None, folder, text=text)
     builder = _Builder(document)
     try:
-        for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+        for event in yaml.parse(text, LOADER):
             builder.take(event)
     except yaml.MarkedYAMLError as error:
         raise SuiteError([_syntax_mistake(document, error)]) from None

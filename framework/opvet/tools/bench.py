@@ -9,7 +9,7 @@ from rich.text import Text
 
 from opvet.core.result import Result, Status
 from opvet.core.timing import Timing
-from opvet.report.failure_text import printable
+from opvet.report.escaping import printable
 from opvet.report.terminal import plain_table
 
 _ROWS = 500

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from opvet.report.failure_text import printable
+from opvet.report.escaping import printable
 from opvet.tools.diff import REGRESSIONS, Diff
 
 _MESSAGE_LENGTH = 200

@@ -11,7 +11,7 @@ import jinja2
 from opvet.core.dtypes import DTYPES
 from opvet.core.result import BAD_STATUSES, STATUSES, Result, Status
 from opvet.report.environment import flattened
-from opvet.report.failure_text import printable
+from opvet.report.escaping import printable
 from opvet.report.json_report import plain
 from opvet.runner.files import replacing
 

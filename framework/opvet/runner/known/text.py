@@ -12,7 +12,7 @@ import yaml
 
 from opvet.core.errors import SuiteError, UsageError
 from opvet.runner.known.entries import FORMAT
-from opvet.suite.document import Document, parse_document, scalar
+from opvet.suite.document import LOADER, Document, parse_document, scalar
 
 _PLAIN = re.compile(r"[A-Za-z0-9]([-\w ./\[\]+=,()*]*[\w.\])*])?")
 _LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")  # YAML's own
@@ -59,9 +59,8 @@ class _Source:
         stop = stated if stated > self._starts[-1] else len(self._lines) + 1
         indent = re.split("[^ ]", self._lines[self._starts[0] - 1])[0]
         yield from self._lines[: self._starts[0] - 1]
-        for old, new, start, following in zip(
-            self._entries, kept, self._starts, [*self._starts[1:], stop], strict=True
-        ):
+        next_starts = [*self._starts[1:], stop]
+        for old, new, start, following in zip(self._entries, kept, self._starts, next_starts, strict=True):
             end = following
             while end > start and self._lines[end - 2].strip() in ("", self._comments.get(end - 1)):
                 end -= 1
@@ -88,9 +87,8 @@ class _Source:
             head, number = f"{indent}{'  ' if lines else '- '}{key}:", numbers.get(id(old), {}).get(key, 0)
             if key in ("id", "except") and isinstance(value, list) and value:
                 before = old.get(key)
-                places = (
-                    {each: numbers[id(before)][i] for i, each in enumerate(before)} if isinstance(before, list) else {}
-                )
+                listed = before if isinstance(before, list) else []
+                places = {each: numbers[id(before)][i] for i, each in enumerate(listed)}
                 lines += [(number, head), *((places.get(each, 0), f"{indent}    - {_yaml(each)}") for each in value)]
             else:
                 lines.append((number, f"{head} {_yaml(value)}"))
@@ -108,11 +106,8 @@ class _Source:
 
 def _comments(text: str) -> Iterator[tuple[int, str]]:
     """By line. A # within a scalar starts none."""
-    tokens = yaml.scan(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    marks = (
-        mark for token in tokens if isinstance(token, yaml.ScalarToken) for mark in (token.start_mark, token.end_mark)
-    )
-    edges = [(mark.line, mark.column) for mark in marks if mark]
+    scalars = (token for token in yaml.scan(text, LOADER) if isinstance(token, yaml.ScalarToken))
+    edges = [(mark.line, mark.column) for token in scalars for mark in (token.start_mark, token.end_mark) if mark]
     for index, line in enumerate(text.split("\n")):
         for match in re.finditer("#", line):
             if bisect.bisect_right(edges, (index, match.start())) % 2 == 0:
@@ -122,9 +117,8 @@ def _comments(text: str) -> Iterator[tuple[int, str]]:
 
 def _yaml(value: Any, *, is_nested: bool = False) -> str:
     if isinstance(value, dict):
-        return (
-            "{" + ", ".join(f"{_yaml(k, is_nested=True)}: {_yaml(v, is_nested=True)}" for k, v in value.items()) + "}"
-        )
+        pairs = (f"{_yaml(key, is_nested=True)}: {_yaml(item, is_nested=True)}" for key, item in value.items())
+        return "{" + ", ".join(pairs) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(_yaml(each, is_nested=True) for each in value) + "]"
     if not isinstance(value, str):

@@ -40,9 +40,8 @@ def update(
             _raise_ceiling(edited[left[0]] or {}, result)
             continue
         reason = entries[0].spec.reason if entries else NO_REASON
-        new[result.backend, result.suite, result.test, result.status, math.isinf(error_of(result)), reason].append(
-            result
-        )
+        kind = result.backend, result.suite, result.test, result.status, math.isinf(error_of(result)), reason
+        new[kind].append(result)
 
     added = [_entry_for(group, key[-1], list(facts)) for key, group in new.items()]
     kept = [edited.get(entry, entry.written) for entry in known.entries]

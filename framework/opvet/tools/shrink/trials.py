@@ -38,7 +38,9 @@ class Trials:
     def __init__(self, request: Request) -> None:
         self.request = request
         self.engine = Engine(request)
-        self.settings = Settings(self.engine.registry.operators, request.seed, None, request.reference is not None)
+        self.settings = Settings(
+            self.engine.registry.operators, request.seed, has_reference_backend=request.reference is not None
+        )
         self.workers = request.jobs or cores()
         self.count = 0
         self.label = ""

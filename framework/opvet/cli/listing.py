@@ -9,6 +9,7 @@ import typer
 from opvet.cli import options as shared
 
 if TYPE_CHECKING:
+    from opvet.core.case import Tensor
     from opvet.core.job import Job
 
 
@@ -23,13 +24,10 @@ def list_cases(
     as_json: Annotated[bool, typer.Option("--json", help="Print each case's attributes and tensors.")] = False,
 ) -> None:
     """List the cases of suites, without running them."""
-    from opvet.report.failure_text import printable
+    from opvet.report.escaping import printable
     from opvet.runner.engine import Engine, Request
 
-    request = Request(
-        plugins=plugins or (), keyword=keyword, cases=cases or (), dtypes=dtypes or (), ops=ops or (), dims=dims or ()
-    )
-    engine = Engine(request)
+    engine = Engine(Request.of(plugins=plugins, keyword=keyword, cases=cases, dtypes=dtypes, ops=ops, dims=dims))
     count = 0
     for count, job in enumerate(engine.plan(targets, to_run=False), 1):
         print(f"{'[' if count == 1 else ','}{json.dumps(_described(job))}" if as_json else job.case.id)
@@ -45,12 +43,12 @@ def _described(job: "Job") -> dict[str, Any]:
     from opvet.report.json_report import plain
 
     case = job.case
-    inputs, outputs = (
-        [tensor and {"name": tensor.name, "dtype": NAMES[tensor.dtype], "shape": tensor.shape} for tensor in tensors]
-        for tensors in (case.inputs, case.outputs)
-    )
-    for output in outputs if job.has_open_shapes else ():
-        output["shape"] = None  # type: ignore[index, assignment]
+
+    def described(tensor: "Tensor", *, has_shape: bool = True) -> dict[str, Any]:
+        return {"name": tensor.name, "dtype": NAMES[tensor.dtype], "shape": tensor.shape if has_shape else None}
+
+    inputs = [tensor and described(tensor) for tensor in case.inputs]
+    outputs = [described(tensor, has_shape=not job.has_open_shapes) for tensor in case.outputs]
     head = {"id": case.id, "test": job.origin.test, "op": case.op, "opset": case.opset}
     head |= {"unsupported": job.unsupported} if job.unsupported else {}
     return {**head, "attrs": plain(case.attrs), "inputs": inputs, "outputs": outputs}
@@ -60,12 +58,12 @@ def backends(plugins: shared.Plugins = None) -> None:
     """List the backends, and say why any is not usable."""
     from rich.text import Text
 
-    from opvet.report.failure_text import printable
+    from opvet.report.escaping import printable
     from opvet.report.terminal import new_console, plain_table
     from opvet.runner.engine import Engine, Request
 
     table = plain_table("backend", "usable", "details")
-    with Engine(Request(plugins=plugins or ())) as engine:
+    with Engine(Request.of(plugins=plugins)) as engine:
         for name, reason in engine.survey().items():
             details = reason or ", ".join(f"{key} {value}" for key, value in engine.facts[name].items())
             table.add_row(

@@ -33,10 +33,10 @@ def _first_deadly(plugins: Plugins) -> tuple[str, str] | None:
     loading = None
     with borrowed_worker() as process:
         process.listen(events)
-        process.send("survey", plugins)
+        process.send("load plugins", plugins)
         try:
             while (message := events.get(timeout=STARTING_SECONDS)[1]) is not ENDED:
-                if message[0] == "surveyed":
+                if message[0] == "plugins loaded":
                     return None
                 loading = message[1]
             process.wait(1)

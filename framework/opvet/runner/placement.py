@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 from opvet.core.job import Job
-from opvet.runner.execution import BackendInfo, Executor, Finished
+from opvet.runner.execution import Executor
 from opvet.runner.options import BackendSpec, RunOptions
+from opvet.runner.outcome import BackendInfo, Finished
 from opvet.runner.plugins import Registry
 from opvet.runner.pool import Pool
 from opvet.runner.process import cores

@@ -1,0 +1,40 @@
+"""What a worker sends back."""
+
+from typing import Any, NamedTuple
+
+from opvet.core.dtypes import Array
+from opvet.core.job import Job
+from opvet.core.result import Mismatch, Status
+from opvet.core.timing import Timing
+
+
+class Outcome(NamedTuple):
+    """The part of a Result that only running the job can tell."""
+
+    status: Status
+    message: str = ""
+    used: float | None = None
+    seconds: float = 0
+    backend_seconds: float = 0
+    notes: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    mismatch: Mismatch | None = None
+    detail: str = ""
+    timing: Timing | None = None
+    extra: Any = None  # for the runner itself: a Computed, or OUT_OF_MEMORY
+
+
+OUT_OF_MEMORY = "out of memory"
+Finished = tuple[Job, Outcome]
+
+
+class Computed(NamedTuple):
+    """What a reference backend gives in place of an Outcome."""
+
+    outputs: list[Array]
+    precision: str | None
+
+
+class BackendInfo(NamedTuple):
+    max_workers: int | None
+    facts: dict[str, str]
