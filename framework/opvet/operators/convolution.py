@@ -19,7 +19,7 @@ from opvet.core.precision import arithmetic, widen
 from opvet.core.products import matmul
 from opvet.core.signature import Attribute
 from opvet.core.sums import dot
-from opvet.core.tiles import Tiles, boxes
+from opvet.core.tiles import TILE_ELEMENTS, Tiles, boxes, within
 from opvet.operators.common import require_one_kind, require_shape, with_headroom
 from opvet.operators.matrix import BYTE_TYPES, require_short_integers, sample_byte_type
 from opvet.operators.windows import (
@@ -131,14 +131,16 @@ def conv_transpose(case: Case, x: Array, w: Array, bias: Array | None = None) ->
     by_output = widen(w).reshape(groups, depth, *w.shape[1:]).swapaxes(1, 2)
     by_output = by_output.reshape(groups * w.shape[1], depth, *w.shape[2:])
     start = None if bias is None else widen(bias)
-    for phase in itertools.product(*(range(min(axis.stride, axis.output)) for axis in axes)):
-        taps, plain = zip(*map(_phase_axis, axes, phase), strict=True)
+    phases = [[(first, *_phase_axis(axis, first)) for first in range(min(axis.stride, axis.output))] for axis in axes]
+    for combination in itertools.product(*phases):
+        phase, taps, plain = zip(*combination, strict=True)
         if all(taps):
-            source, weights = x, by_output[(..., *np.ix_(*taps))]
+            tiles = correlate(x, by_output[(..., *np.ix_(*taps))], start, plain, groups)
         else:  # no input reaches these outputs
-            source, weights = x[:, :0], by_output[(slice(None), slice(0), *[slice(1)] * len(axes))]
-            plain = tuple(axis._replace(kernel=1) for axis in plain)
-        for (batch, channels, *area), sums in correlate(source, weights, start, plain, groups):
+            shape = (len(x), len(by_output), *(axis.output for axis in plain))
+            fill = by_output.dtype.type(0) if start is None else start.reshape(-1, *[1] * len(axes))
+            tiles = ((box, within(np.broadcast_to(fill, shape), box)) for box in boxes(shape, TILE_ELEMENTS))
+        for (batch, channels, *area), sums in tiles:
             spaced = (
                 slice(first + cut.start * axis.stride, first + (cut.stop - 1) * axis.stride + 1, axis.stride)
                 for first, cut, axis in zip(phase, area, axes, strict=True)

@@ -12,6 +12,7 @@ from opvet.report.journal import Journal
 from opvet.report.json_report import write_json
 from opvet.runner.files import check_writable, is_special
 
+_STDOUT = Path("/dev/stdout")
 _SOURCES = (".yaml", ".yml", ".py", ".onnx", ".jsonl")
 
 
@@ -22,7 +23,7 @@ class ReportFiles:
         self, json: Path | None = None, junit: Path | None = None, html: Path | None = None, csv: Path | None = None
     ) -> None:
         by_module = {"json_report": json, "junit": junit, "html": html, "csv_report": csv}
-        self._paths = {module: path for module, path in by_module.items() if path is not None}
+        self._paths = {module: _STDOUT if str(path) == "-" else path for module, path in by_module.items() if path}
         if len({path.resolve() for path in self._paths.values()}) < len(self._paths):
             raise UsageError("each report needs a file of its own")
         for path in self._paths.values():
@@ -30,7 +31,7 @@ class ReportFiles:
             if path.suffix.lower() in _SOURCES and path.exists():
                 raise UsageError(f"a report would replace {path}; give the report a name of its own")
             check_writable(path)
-        self.takes_stdout = Path("/dev/stdout") in self._paths.values()
+        self.takes_stdout = _STDOUT in self._paths.values()
         self._journal: Journal | None = None
 
     def start(self, environment: Mapping[str, Any], *, keeps_journal: bool = True) -> list[str]:

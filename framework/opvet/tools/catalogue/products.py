@@ -101,6 +101,10 @@ def _bias_after_rounding(case: Case, a: Array, b: Array, bias: Array | None = No
     return scaled if bias is None else scaled + stored(case, np.asarray(addend(case, bias), a.dtype))
 
 
+def _rounded_product(case: Case, a: Array, b: Array, bias: Array | None = None) -> Array:
+    return finished(case, stored(case, sums(case, a, b)), bias)
+
+
 def _bias_first(case: Case, a: Array, b: Array, bias: Array | None = None) -> Array | None:
     if bias is None or case.attrs["transA"] or case.attrs["transB"] or case.outputs[0].size * len(b) > _MOST_TERMS:
         return None
@@ -188,6 +192,7 @@ KERNELS = [
     Kernel("split-K", OPS, FLOATS, by(lambda case, a, b: running_sum(_split(a, b, 7)))),
     Kernel("truncating tensor cores", OPS, HALVES, by(_tensor_core)),
     Kernel("bias after rounding", ("Gemm", "Conv"), FLOATS, _bias_after_rounding),
+    Kernel("epilogue fused after rounding", ("Gemm",), FLOATS, _rounded_product),
     Kernel("bias first", ("Gemm",), FLOATS, _bias_first),
     Kernel(
         "TF32",
