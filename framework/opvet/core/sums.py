@@ -166,7 +166,7 @@ def accumulated(
         )
         per_term = size * units.truncation + gain * underflow * np.maximum(np.abs(scale), 1)
         result.bound = _drift(terms, reach, magnitudes, np.abs(scale), bias, units) + per_term * terms.length
-    scaled = result = _scaled(result, scale) if is_scaled else result
+    scaled = result = _scaled(result, scale, is_attribute=of_products) if is_scaled else result
     if bias is not None:
         stored = result.stored()
         result = Approx(stored.value + bias, stored.bound, stored.noise)
@@ -205,7 +205,7 @@ def finite_sizes(values: Array) -> Array:
     return np.where(np.isfinite(values), np.abs(values), 0)
 
 
-def _scaled(sums: Approx, scale: Any) -> Approx:
+def _scaled(sums: Approx, scale: Any, *, is_attribute: bool) -> Approx:
     """Applies `scale` to sums whose allowance is already in scaled units."""
     settings = arithmetic()
     value = sums.value * scale
@@ -213,9 +213,10 @@ def _scaled(sums: Approx, scale: Any) -> Approx:
         return Approx(value, sums.bound, sums.noise)
     size = np.abs(scale)
     stored = Approx(sums.value, sums.bound / size, sums.noise / size).stored().bound * size
-    # The factor itself is rounded, perhaps to the tensors' type, and then the product is.
+    # The factor is rounded, and then the product. An attribute may go to the tensors' type; a count may not.
+    holder = settings.storage if is_attribute else settings.registers
     exact_scale = np.asarray(scale, FLOAT64)
-    scale_error = np.fmin(np.abs(round_to(exact_scale, settings.storage) / exact_scale - 1), 0.5)
+    scale_error = np.fmin(np.abs(round_to(exact_scale, holder) / exact_scale - 1), 0.5)
     relative = np.where(exact_scale == 0, 0, scale_error) + 2 * settings.unit
     return Approx(value, np.fmax(sums.bound, stored) + np.abs(value) * relative, sums.noise)
 

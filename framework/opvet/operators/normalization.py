@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from operator import methodcaller
 from typing import Any, NamedTuple
@@ -77,6 +78,13 @@ def stash_type(case: Case) -> DType:
     return DTYPE_OF_ONNX_TYPE.get(case.attrs.get("stash_type", 0), FLOAT64)
 
 
+def _stashed(case: Case) -> AbstractContextManager[None]:
+    """With a `stash_type`, no step of the statistics may be held in the tensors' 16 bits."""
+    settings = arithmetic()
+    is_wide = "stash_type" in case.attrs and settings.declared.tensors is None
+    return narrowed_to(stash_type(case), widest=settings.registers if is_wide else None)
+
+
 def _first_axis(case: Case) -> int:
     return checked_axis(case.attrs["axis"], case.input(0).ndim)
 
@@ -84,7 +92,7 @@ def _first_axis(case: Case) -> int:
 @tiled(_first_axis)
 def layer_normalization(case: Case, x: Array, scale: Array, bias: Array | None = None) -> tuple[Approx, ...]:
     axes = tuple(range(_first_axis(case), x.ndim))
-    with narrowed_to(stash_type(case)):
+    with _stashed(case):
         rows = standardised(x, axes, case.attrs["epsilon"])
     statistics = (unspecified(each, rows.lacks_statistics) for each in (rows.mean, rows.inverse_deviation))
     return unspecified(scaled_and_shifted(rows.values, scale, bias), rows.overflows), *statistics
@@ -93,7 +101,7 @@ def layer_normalization(case: Case, x: Array, scale: Array, bias: Array | None =
 @tiled(_first_axis)
 def rms_normalization(case: Case, x: Array, scale: Array) -> Approx:
     axes = tuple(range(_first_axis(case), x.ndim))
-    with narrowed_to(stash_type(case)):
+    with _stashed(case):
         mean_square = mean(x * x, axes, keepdims=True)
         mean_square = mean_square.loosened(3 * arithmetic().unit * mean_square.value)
         values = x * inverse_root(mean_square + case.attrs["epsilon"])
@@ -113,7 +121,7 @@ def group_normalization(case: Case, x: Array, scale: Array, bias: Array) -> Tile
     for batch, cut in boxes((len(x), groups), TILE_ELEMENTS // (width * pixels)):
         box = batch, slice(cut.start * width, cut.stop * width)
         part = widen(x[box])
-        with narrowed_to(stash_type(case)):
+        with _stashed(case):
             grouped = part.reshape(len(part), -1, width, pixels)
             rows = standardised(grouped, (2, 3), case.attrs["epsilon"], is_stashed="stash_type" in case.attrs)
         result = unspecified(scaled_and_shifted(rows.values, scale[cut], bias[cut]), rows.overflows)
