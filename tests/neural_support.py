@@ -7,7 +7,7 @@ from opvet.core.errors import InvalidCase
 from opvet.core.tolerance import AUTO
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import judge
-from opvet.suite.schema import Invalid
+from opvet.suite.mistakes import Invalid
 from support import OPERATORS, inputs_of, job_of
 
 torch = pytest.importorskip("torch")

@@ -24,7 +24,7 @@ from opvet.report.error_map import error_map_lines
 from opvet.runner.engine import Engine, Request
 from opvet.runner.plugins import Registry, active_registry
 from opvet.suite.jobs import Settings, build_job
-from opvet.suite.schema import Invalid
+from opvet.suite.mistakes import Invalid
 
 PathLike = str | os.PathLike[str]
 
@@ -104,7 +104,7 @@ def assert_correct(
         job = build_job(test, Settings(operators), "assert_correct")
         declared = parse_precision(precision)
     except (InvalidCase, Invalid) as error:
-        raise UsageError("; ".join(map(str, Invalid.of(error).errors))) from None
+        raise UsageError(str(error)) from None
 
     case, operator = job.case, operator_of(job.case, operators)
     if isinstance(produced, dict):

@@ -7,7 +7,7 @@ import pytest
 
 from judging import accepts, accepts_values, computed, in_torch
 from opvet.core.errors import InvalidCase
-from opvet.suite.schema import Invalid
+from opvet.suite.mistakes import Invalid
 from support import job_of, sampled_jobs
 
 torch = pytest.importorskip("torch")

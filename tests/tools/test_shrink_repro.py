@@ -8,7 +8,7 @@ from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import judge
 from opvet.suite.jobs import Settings
 from opvet.tools.repro.scribe import Answer
-from opvet.tools.repro.script import Plea, standalone_script
+from opvet.tools.repro.script import Reproduction, standalone_script
 from opvet.tools.shrink.specimen import specimen_of
 from opvet.tools.shrink.validity import Validator
 from support import OPERATORS, executor, inputs_of, job_of
@@ -18,7 +18,7 @@ def script_passes(folder, job, source, mismatch=None, **names):
     settings = Settings(OPERATORS)
     case = Validator(settings, "test").first(specimen_of(job, settings, ""))
     result = Result("", "", "", "", "", "", "fail", mismatch=mismatch)
-    script, files = standalone_script(Plea(case, result, None, [], 1, 1), Answer(source, None))
+    script, files = standalone_script(Reproduction(case, result, None, [], 1, 1), Answer(source, None))
     assert "opvet" not in script
     for name, content in files.items():
         (folder / name).parent.mkdir(exist_ok=True)

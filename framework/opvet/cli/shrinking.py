@@ -121,7 +121,7 @@ def _shrink(trials: "Trials", selected: list["Job"], output: Path, deadline: flo
 
 def _write(trials: "Trials", shrinker: "Shrinker", job: "Job", output: Path, *, checks: bool) -> None:
     from opvet.tools.repro import write_repro
-    from opvet.tools.repro.script import Plea
+    from opvet.tools.repro.script import Reproduction
     from opvet.tools.shrink.saving import Folder
     from opvet.tools.shrink.wording import remarks, repeats_for, rerun_command
 
@@ -134,8 +134,8 @@ def _write(trials: "Trials", shrinker: "Shrinker", job: "Job", output: Path, *, 
     say(f"{file}: {rerun_command(trials, file, best, tries)}")
     trials.engine.kill()
     timeout = trials.patience(best.case.job) if best.result.status == "timeout" else trials.request.timeout
-    plea = Plea(best.case, best.result, trials.request, notes, repeats_for(tries), timeout)
-    script, is_standalone = write_repro(folder, plea, checks=checks)
+    repro = Reproduction(best.case, best.result, trials.request, notes, repeats_for(tries), timeout)
+    script, is_standalone = write_repro(folder, repro, checks=checks)
     say(f"{script}: {'runs without opvet' if is_standalone else 'runs that case through opvet'}")
     for notice in folder.notices:
         say(notice)

@@ -54,9 +54,8 @@ class Arguments:
         for value in values:
             kind, *rest = value if isinstance(value, list) and value else [None]
             if kind in ("TensorShape", "Size2D", ""):
-                require(
-                    rest and all(type(size) is int and size > 0 for size in rest), "sizes are whole numbers from 1 up"
-                )
+                are_sizes = rest and all(type(size) is int and size > 0 for size in rest)
+                require(are_sizes, "sizes are whole numbers from 1 up")
                 self.shapes.append(value[1:])
             elif kind == "PadStrideInfo":
                 self.sliding = _sliding(rest)
@@ -68,9 +67,8 @@ class Arguments:
 
     def take(self, form: str, shapes: tuple[int, ...], numbers: int = 0) -> None:
         is_whole = len(self.shapes) in shapes and len(self.numbers) == numbers and not self.words
-        require(
-            is_whole and all(type(number) in (int, float) for number in self.numbers), f"expected add_config({form})"
-        )
+        are_numbers = all(type(number) in (int, float) for number in self.numbers)
+        require(is_whole and are_numbers, f"expected add_config({form})")
 
 
 def _sliding(values: list[Any]) -> Sliding:

@@ -88,10 +88,8 @@ def window_attrs(windows: Sequence[Window]) -> dict[str, Any]:
 
 def _sliding(name: str, op: str, batch: int, reads: int, writes: int, windows: Sequence[Window]) -> Layer:
     windows = [each.cropped() for each in windows]
-    x, y = (
-        shaped(batch, reads, *(max(each.size, 0) for each in windows)),
-        shaped(batch, writes, *(w.output for w in windows)),
-    )
+    x = shaped(batch, reads, *(max(each.size, 0) for each in windows))
+    y = shaped(batch, writes, *(each.output for each in windows))
     reason = "every window lies in the padding" if any(each.size < 1 for each in windows) else ""
     return Layer(name, op, {"X": x}, window_attrs(windows), y, reason)
 

@@ -50,7 +50,7 @@ def read(reading: Reading) -> Iterator[Entry]:
         if reading.path.is_dir():
             yield from _folder_entries(reading.path, operators)
         elif reading.path.exists():
-            yield from _model_entries(reading, operators)
+            yield from _model_entries(reading)
         else:
             yield from _node_test_entries(operators)
     except UnreadableData as error:
@@ -97,12 +97,12 @@ def _layer_name(layer: Layer) -> str:
     return node if op.lower() in node.lower() else f"{op}-{node}"
 
 
-def _model_entries(reading: Reading, operators: Mapping[str, Operator]) -> Iterator[Entry]:
+def _model_entries(reading: Reading) -> Iterator[Entry]:
     model = _load(reading.path)
     missing = open_sizes(_fed_inputs(model.graph), reading.dims)
     options = " ".join(f"--dim {shlex.quote(f'{name}=N')}" for name in missing)
     require(not missing, f"the model leaves sizes open; give each a number with {options}")
-    layers = Walk(model, reading.path.parent, operators, reading.dims).layers()
+    layers = Walk(model, reading.path.parent, reading.operators, reading.dims).layers()
     require(layers, "the model has no operators")
     # In a tree of models, every file may be called model.onnx.
     suite = {"suite": f"{reading.path.parent.name}-{reading.path.stem}"} if reading.in_tree else {}

@@ -19,7 +19,7 @@ from opvet.importers.onnx_nodes import Test, described, node_test, operator_name
 from opvet.importers.onnx_values import Unknown, Value, of_constant, of_declaration, of_tensor
 from opvet.operators.lookup import find_operator
 from opvet.suite.jobs import Settings, build_job
-from opvet.suite.schema import Invalid
+from opvet.suite.mistakes import Invalid
 
 Scope = MutableMapping[str, Value | Unknown]
 
@@ -59,9 +59,8 @@ class Walk:
     def layers(self) -> list[Layer]:
         self._graph(self._model.graph, {}, self._stored.inputs if self._stored else {})
         for name in sorted(self._unchecked):
-            reason = (
-                f"the stored output '{name}' does not come from an operator that opvet can run on the stored inputs"
-            )
+            source = "an operator that opvet can run on the stored inputs"
+            reason = f"the stored output '{name}' does not come from {source}"
             self._add(name, {"op": "Identity", "unsupported": reason})
         return list(self._layers.values())
 
@@ -96,10 +95,9 @@ class Walk:
             for name, value in zip(node.input, inputs, strict=False):
                 if isinstance(value, Unknown):
                     raise InvalidCase(f"its input '{name}' {value.reason}")
-            return self._checked(node, label, inputs)  # type: ignore[arg-type]
+            return self._checked(node, label, [value for value in inputs if not isinstance(value, Unknown)])
         except (InvalidCase, Invalid) as error:
-            reason = "; ".join(map(str, Invalid.of(error).errors))
-            self._add(label, {**described(node, inputs), "unsupported": reason.replace("$", "_")})
+            self._add(label, {**described(node, inputs), "unsupported": str(error).replace("$", "_")})
             self._unchecked -= set(node.output)
         if self._stored is None and (branch_outputs := self._subgraphs(node, scope)):
             return branch_outputs
@@ -144,22 +142,18 @@ class Walk:
         self, node: onnx.NodeProto, expected: list[Value | None], operator: Operator, inputs: list[Value | None]
     ) -> Test:
         arrays = [value.load() if value and value.load else None for value in expected]
-        keys: Test = {
-            "expect": [
-                x if x is None else {"dtype": NAMES[x.dtype], "shape": list(x.shape), "values": x} for x in arrays
-            ]
-        }
+        expect = [x if x is None else {"dtype": NAMES[x.dtype], "shape": list(x.shape), "values": x} for x in arrays]
+        keys: Test = {"expect": expect}
         stated = self._stored and self._stored.tolerance
         follows_others = any(value and value.is_computed for value in inputs)
+
+        def output(name: str, x: Array | None) -> Test | None:
+            if x is not None and is_float(x.dtype):
+                return {"tolerance": stated or _rough_tolerance(x, follows_others)}
+            return {} if name else None
+
         if stated or follows_others or operator.allowance is None:
-            keys["outputs"] = [
-                {"tolerance": stated or _rough_tolerance(x, follows_others)}
-                if x is not None and is_float(x.dtype)
-                else {}
-                if name
-                else None
-                for x, name in zip(arrays, node.output, strict=True)
-            ]
+            keys["outputs"] = [output(name, x) for name, x in zip(node.output, arrays, strict=True)]
         return keys
 
     def _add(self, label: str, test: Test, settings: Sequence[bytes] = ()) -> None:
@@ -168,9 +162,8 @@ class Walk:
             name: (value.dtype, value.tobytes()) if isinstance(value, np.ndarray) else value
             for name, value in sorted(test.get("attrs", {}).items())
         }
-        key = repr(
-            ({**test, "inputs": forms, "attrs": attrs, "expect": None}, settings, self._stored and len(self._layers))
-        )
+        place = self._stored and len(self._layers)  # the nodes of a stored run have their own values, and never merge
+        key = repr(({**test, "inputs": forms, "attrs": attrs, "expect": None}, settings, place))
         self._layers.setdefault(key, Layer(test, [])).nodes.append(label)
 
     def _subgraphs(self, node: onnx.NodeProto, scope: Scope) -> list[Value | Unknown | None]:
@@ -202,9 +195,8 @@ class Walk:
         data = {name: onnx.numpy_helper.from_array(load(), name) for name, load in small.items()}
         try:
             schema = onnx.defs.get_schema(node.op_type, self._opsets.get(node.domain, 1), node.domain)
-            found = onnx.shape_inference.infer_node_outputs(
-                schema, node, types, data, None, list(self._model.opset_import)
-            )
+            opsets = list(self._model.opset_import)
+            found = onnx.shape_inference.infer_node_outputs(schema, node, types, data, None, opsets)
         except (onnx.defs.SchemaError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
             return []
         return [of_declaration(name, found[name], {}) if name in found else None for name in node.output if name]
@@ -218,13 +210,9 @@ def _rough_tolerance(expected: Array, follows_others: bool) -> dict[str, float]:
 
 
 def _evaluated(operator: Operator, case: Case, inputs: Sequence[Value | None]) -> list[Array]:
-    arrays = [
-        x
-        and (
-            x.load()
-            if x.load and operator.name not in ("Shape", "Size")
-            else np.broadcast_to(np.zeros((), x.dtype), x.shape)
-        )
-        for x in inputs
-    ]
-    return operator.evaluate(case, arrays)
+    def array(x: Value) -> Array:
+        if x.load and operator.name not in ("Shape", "Size"):
+            return x.load()
+        return np.broadcast_to(np.zeros((), x.dtype), x.shape)
+
+    return operator.evaluate(case, [None if x is None else array(x) for x in inputs])

@@ -13,8 +13,7 @@ from opvet.core.errors import InvalidCase, require
 from opvet.core.operator import Operator
 from opvet.core.signature import attribute_value, is_onnx_operator, onnx_schema, onnx_signature, parameter_at
 from opvet.importers.onnx_values import Unknown, Value
-from opvet.operators.lookup import main_position
-from opvet.suite.inputs import is_main_input
+from opvet.operators.lookup import is_main_input, main_position
 
 Test = dict[str, Any]
 

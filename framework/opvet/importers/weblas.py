@@ -11,7 +11,7 @@ from typing import Any
 from opvet.core.errors import InvalidCase, Mistake, SuiteError, require
 from opvet.core.importer import Entry, Importer, Reading
 from opvet.importers.layers import Layer, Window, gemm, pool, with_bias
-from opvet.suite.schema import brief, unknown_key
+from opvet.suite.mistakes import brief, unknown_key
 from opvet.suite.sweeps import id_text
 from opvet.suite.texts import first_text, read_text
 
@@ -22,7 +22,7 @@ _DEFAULTS: dict[str, dict[str, float]] = {
     "sgemm": {"alpha": 1, "beta": 1},
     "sdwns": {"factor": 2, "stride": 2},
 }
-_SPACE = re.compile(r"\s*")
+_NOT_SPACE = re.compile(r"\S")
 
 
 def _read(reading: Reading) -> Iterator[Entry]:
@@ -42,23 +42,22 @@ def _specs(reading: Reading) -> Iterator[tuple[int, Any]]:
     text = re.sub(r",(?=\s*[\]}])", " ", text)
     start = re.search(r"(?m)^[ \t]*\[(?=\s*[{\]])", text)
     if start is None:
-        raise SuiteError(
-            [Mistake(f"{reading.path}:1", 'a weblas spec is a list such as [{"in": [{"shape": [2, 3]}]}]')]
-        )
+        message = 'a weblas spec is a list such as [{"in": [{"shape": [2, 3]}]}]'
+        raise SuiteError([Mistake(f"{reading.path}:1", message)])
     if title := text[: start.start()].strip():
         require("{" not in title, "there is a case before the start of the list")
         reading.notice(f"{reading.path}:1: passed over as a title: {title.splitlines()[0][:80]}")
 
     def after_space(position: int) -> int:
-        return _SPACE.match(text, position).end()  # type: ignore[union-attr]
+        found = _NOT_SPACE.search(text, position)
+        return found.start() if found else len(text)
 
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=_number)
     position, counted, line = after_space(start.end()), 0, 1
     try:
         while not text.startswith("]", position):
             line, counted = line + text.count("\n", counted, position), position
-            spec, end = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=_number).raw_decode(
-                text, position
-            )
+            spec, end = decoder.raw_decode(text, position)
             yield line, spec
             position = after_space(end)
             if not text.startswith((",", "]"), position):

@@ -98,19 +98,26 @@ def _evidence(position: int, name: str, collector: _Collector) -> Evidence:
         expected = stored
     count = int(np.count_nonzero(collector.wrong))
     mismatch = Mismatch(
-        name,
-        got.shape,
-        count,
-        index,
-        number(got[index]),
-        number(expected),
-        allowed,
-        _error_map(collector.wrong),
+        output=name,
+        shape=got.shape,
+        wrong=count,
+        worst=index,
+        got=number(got[index]),
+        expected=number(expected),
+        allowed=allowed,
+        error_map=_error_map(collector.wrong),
     )
-    kept = widen(within(got, collector.box))
-    values = kept, collector.expected, collector.allowed
     return Evidence(
-        position, collector.tally, collector.wrong, collector.box, *values, mismatch, got, collector.leading
+        position=position,
+        tally=collector.tally,
+        wrong=collector.wrong,
+        box=collector.box,
+        got=widen(within(got, collector.box)),
+        expected=collector.expected,
+        allowed=collector.allowed,
+        mismatch=mismatch,
+        output=got,
+        leading=collector.leading,
     )
 
 

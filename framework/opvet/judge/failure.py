@@ -36,17 +36,15 @@ def _what_is_wrong(evidence: Evidence, dtype: DType) -> str:
     if mismatch.wrong:
         summary = f"{mismatch.wrong:,} of {size:,} elements {'is' if mismatch.wrong == 1 else 'are'} wrong"
     elif tally.norm_share > 1:
-        summary = (
-            f"the error's norm is {tally.relative_norm:.3g} of the expected one, allowed {tally.tolerance.limit:g}"
-        )
+        limit = tally.tolerance.limit
+        summary = f"the error's norm is {tally.relative_norm:.3g} of the expected one, allowed {limit:g}"
     elif tally.rms_share > 1:
         summary = f"none of {size:,} elements is wrong alone, but their rms error is {tally.rms_share:.3g}× the limit"
     else:
         summary = f"none of {size:,} elements is wrong alone, but their bias is {tally.mean_share:.3g}× the limit"
     got, expected = (_number(value, dtype) for value in (mismatch.got, mismatch.expected))
-    allowed = (
-        f", allowed ±{mismatch.allowed:.3g}" if np.isfinite(mismatch.allowed) and np.isfinite(mismatch.expected) else ""
-    )
+    has_room = np.isfinite(mismatch.allowed) and np.isfinite(mismatch.expected)
+    allowed = f", allowed ±{mismatch.allowed:.3g}" if has_room else ""
     return f"{mismatch.output}: {summary}. Worst at {list(mismatch.worst)}: got {got}, expected {expected}{allowed}."
 
 

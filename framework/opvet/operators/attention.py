@@ -19,8 +19,7 @@ from opvet.core.products import matmul
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE, ONNX_TYPES
 from opvet.core.sums import dot, total
 from opvet.core.tiles import Box, Tiles, boxes, part_of
-from opvet.operators.common import require_broadcasts_to, require_shape
-from opvet.operators.intermediates import narrowed_to
+from opvet.operators.common import narrowed_to, optional_input, require_broadcasts_to, require_shape
 from opvet.operators.softmax import shifted
 
 _SCORES_PER_TILE = 1 << 16
@@ -50,10 +49,6 @@ class _Inputs(NamedTuple):
     past: int
 
 
-def _optional(case: Case, position: int) -> Tensor | None:
-    return case.inputs[position] if position < len(case.inputs) else None
-
-
 def _by_head_shape(case: Case, tensor: Tensor, attribute: str) -> Shape:
     heads: Any = case.attrs.get(attribute)
     if tensor.ndim == 4:
@@ -78,7 +73,7 @@ def sizes_of(case: Case) -> Sizes:
     require(v_shape[:3] == k_shape[:3], "V differs from K in batch, heads or tokens", "inputs", "V")
     message = f"the {kv_heads} heads of K do not divide the {heads} of Q"
     require(0 < kv_heads <= heads and heads % kv_heads == 0, message, "inputs", "K")
-    past_key, past_value = _optional(case, 4), _optional(case, 5)
+    past_key, past_value = optional_input(case, 4), optional_input(case, 5)
     require((past_key is None) == (past_value is None), "past_key and past_value go together", "inputs")
     past = past_key.shape[2] if past_key is not None and past_key.ndim > 2 else 0
     require_shape(past_key, (batch, kv_heads, past, depth))
@@ -88,11 +83,11 @@ def sizes_of(case: Case) -> Sizes:
 
 def _shapes(case: Case, q: Tensor, *others: Tensor | None) -> list[Shape]:
     batch, heads, kv_heads, queries, keys, depth, value_depth = sizes_of(case)
-    mask, valid_keys = _optional(case, 3), _optional(case, 6)
+    mask, valid_keys = optional_input(case, 3), optional_input(case, 6)
     may_be_short = mask is not None and mask.ndim > 0 and case.opset >= 24
     require_broadcasts_to(mask, (batch, heads, queries, min(mask.shape[-1], keys) if mask and may_be_short else keys))
     require_shape(valid_keys, (batch,))
-    require(not (valid_keys and _optional(case, 4)), "nonpad_kv_seqlen cannot go with past_key", "inputs")
+    require(not (valid_keys and optional_input(case, 4)), "nonpad_kv_seqlen cannot go with past_key", "inputs")
     require(case.attrs["softcap"] >= 0, "softcap cannot be negative", "attrs", "softcap")
     for name in ("left_window_size", "right_window_size"):
         require(case.attrs.get(name, -1) >= -1, f"{name} is -1 for no limit, or 0 and up", "attrs", name)
@@ -280,7 +275,7 @@ def _mask_data(case: Case, mask: Tensor) -> Data:
 
 
 def _most_valid_keys(case: Case) -> int:
-    mask = _optional(case, 3)
+    mask = optional_input(case, 3)
     return min((sizes_of(case).keys, *(mask.shape[-1:] if mask else ())))
 
 

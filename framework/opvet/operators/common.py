@@ -1,19 +1,46 @@
-"""Shape rules and default data that several families share."""
+"""Shape rules, default data and precisions that several families share."""
 
 import math
+import zlib
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
+
+import numpy as np
 
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers, uniform
-from opvet.core.dtypes import DTYPES, Shape, float_format, kind_of, value_range
+from opvet.core.draw import Draw
+from opvet.core.dtypes import DTYPES, FLOAT32, FLOAT64, DType, Shape, float_format, kind_of, value_range
 from opvet.core.errors import InvalidCase, require
-from opvet.core.precision import arithmetic
+from opvet.core.precision import arithmetic, computing_with
 
 
 def storage_unit() -> float:
     """The relative error of writing an intermediate in the tensors' own type."""
     return float_format(arithmetic().storage).unit
+
+
+def narrowed_to(*dtypes: DType, widest: DType | None = None) -> AbstractContextManager[None]:
+    """For a stage that ONNX lets run in one of `dtypes`, where that is less precise than `widest`.
+
+    That is the tensors' type, unless ONNX forbids the stage to use it.
+    """
+    settings = arithmetic()
+    storage = max(settings.storage if widest is None else widest, *dtypes, key=lambda dtype: float_format(dtype).unit)
+    return computing_with(settings._replace(storage=storage, registers=FLOAT64 if storage == FLOAT64 else FLOAT32))
+
+
+def optional_input(case: Case, position: int) -> Tensor | None:
+    return case.inputs[position] if position < len(case.inputs) else None
+
+
+def generator_for(case: Case) -> np.random.Generator:
+    return np.random.default_rng(zlib.crc32(case.id.encode()))
+
+
+def sample_unary(draw: Draw) -> dict[str, Any]:
+    return {"inputs": [draw.shape()]}
 
 
 def same_shape(case: Case, x: Tensor, *others: Any) -> Shape:
@@ -69,20 +96,23 @@ def checked_axis(axis: int, rank: int, *path: str) -> int:
     return axis % rank
 
 
+def stated_axis(case: Case) -> int:
+    """The attribute `axis`, counted from the front of the first input."""
+    return checked_axis(case.attrs["axis"], case.input(0).ndim)
+
+
 def checked_axes(axes: Sequence[int], rank: int, *path: str) -> tuple[int, ...]:
     counted = tuple(checked_axis(int(axis), rank, *path) for axis in axes)
     require(len(set(counted)) == len(counted), f"axes {[int(axis) for axis in axes]} repeat an axis", *path)
     return counted
 
 
-def with_headroom(
-    terms: int | Callable[[Case], int], factors: int = 1, floats: Data | None = None
-) -> Callable[[Case, Tensor], Data]:
+def with_headroom(terms: int | Callable[[Case], int], factors: int = 1) -> Callable[[Case, Tensor], Data]:
     """Data for a sum of `terms` products of `factors` values: integers as large as cannot overflow the output."""
 
     def data(case: Case, tensor: Tensor) -> Data:
         if kind_of(tensor.dtype) == "float":
-            return floats or uniform(-1, 1)
+            return uniform(-1, 1)
         low, high = value_range(tensor.dtype)
         count = max(terms(case) if callable(terms) else terms, 1)
         room = value_range(case.outputs[0].dtype)[1] // count

@@ -27,7 +27,7 @@ from opvet.core.errors import require
 from opvet.core.operator import Operator
 from opvet.core.precision import arithmetic, widen
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE
-from opvet.operators.common import checked_axis, require_shape
+from opvet.operators.common import checked_axis, require_shape, sample_unary
 from opvet.operators.moves import (
     Test,
     along,
@@ -205,9 +205,7 @@ OPERATORS = [
         lambda case, x: (len(_asked_sizes(case)),),
         sample=_sample_shape,
     ),
-    movement(
-        "Size", lambda case, x: np.int64(x.size), lambda case, x: (), sample=lambda draw: {"inputs": [draw.shape()]}
-    ),
+    movement("Size", lambda case, x: np.int64(x.size), lambda case, x: (), sample=sample_unary),
     movement(
         "ConstantOfShape",
         lambda case, sizes: np.broadcast_to(_fill_value(case), case.outputs[0].shape),

@@ -14,13 +14,13 @@ from opvet.core.approx import Approx, approx, integer_result, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array, Shape, float_format, is_float
+from opvet.core.dtypes import Array, Shape, is_float
 from opvet.core.errors import require
 from opvet.core.operator import Operator
 from opvet.core.precision import arithmetic, widen
 from opvet.core.sums import dot, total
 from opvet.core.tiles import Tiles, boxes, within
-from opvet.operators.common import require_one_kind, with_headroom
+from opvet.operators.common import require_one_kind, storage_unit, with_headroom
 
 _TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
 _PATH = ("attrs", "equation")
@@ -105,7 +105,7 @@ def einsum(case: Case, *operands: Array) -> Tiles:
         result = contracted(*parts)
         if is_chain and arithmetic().thorough:
             # A kernel may take the steps in any order and store each, which costs a rounding of every term.
-            roundings = (_steps(distinct, output) - 1) * float_format(arithmetic().storage).unit
+            roundings = (_steps(distinct, output) - 1) * storage_unit()
             result = result.loosened(roundings * contracted(*map(np.abs, parts)).value)
             # The order also decides between an infinity and NaN.
             result = unspecified(result, np.isinf(result.value))
@@ -171,9 +171,7 @@ def _product(a: _Factor, b: _Factor, kept: set[str]) -> _Factor:
 
 def _shape(case: Case, *operands: Tensor) -> Shape:
     require_one_kind(*operands)
-    message = "uint64 cannot be mixed with other integer types"
     _, output, sizes = parse_equation(case)
-    require(len({tensor.dtype == np.uint64 for tensor in operands}) == 1, message, "inputs")
     return tuple(sizes[label] for label in output)
 
 

@@ -16,7 +16,7 @@ from opvet.core.errors import require
 from opvet.core.operator import Operator
 from opvet.core.precision import arithmetic
 from opvet.core.tiles import elementwise
-from opvet.operators.common import same_shape, storage_unit
+from opvet.operators.common import same_shape, sample_unary, storage_unit
 
 # Shipped activations are accurate in their tails only to 18 roundings of 1.
 _ABSOLUTE_FLOOR = 32
@@ -27,10 +27,6 @@ _GELU_MODES = {"approximate": ("none", "tanh")}
 _NUMBERS = ("float", "int")
 
 Samples = Mapping[str, Sequence[Any]]
-
-
-def sample_unary(draw: Draw) -> dict[str, Any]:
-    return {"inputs": [draw.shape()]}
 
 
 def unary(

@@ -134,9 +134,8 @@ def _carried(
     def patterns() -> Iterator[Array]:
         generator = np.random.default_rng(0)
         while True:
-            yield rerun(
-                {n: np.where(generator.random(r.low.shape) < 0.5, r.low, r.high) for n, r in ranges.items()}
-            ).value
+            mixed = {n: np.where(generator.random(r.low.shape) < 0.5, r.low, r.high) for n, r in ranges.items()}
+            yield rerun(mixed).value
 
     def change(trial: Array) -> Array:
         size = np.abs(trial.astype(np.longdouble if trial.dtype.kind != "f" else trial.dtype) - own.value)
@@ -177,9 +176,8 @@ def _carried(
             # Noise stays noise, so that its rms and its mean are still judged.
             result.noise, room = room * share / PEAK_NOISE, room * (1 - share)
         result = result.loosened(room)
-    if unknown := {
-        n: np.where(r.free, np.nan, r.stored) for n, r in ranges.items() if r.free is not None and r.free.any()
-    }:
+    unknown = {n: np.where(r.free, np.nan, r.stored) for n, r in ranges.items() if r.free is not None and r.free.any()}
+    if unknown:
         spoilt = rerun(unknown).value
         result = unspecified(result, (spoilt != spoilt) if spoilt.dtype.kind == "f" else spoilt != ends[2])
     return result

@@ -1,7 +1,6 @@
 """Operators that read at given indices."""
 
 import math
-import zlib
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from opvet.core.data import Data, integers
 from opvet.core.draw import Draw
 from opvet.core.dtypes import Array, Shape, value_range
 from opvet.core.errors import InvalidCase, require
-from opvet.operators.common import checked_axis
+from opvet.operators.common import checked_axis, generator_for
 from opvet.operators.moves import Test, has_attribute, movement, replaced, require_rank, signed
 
 
@@ -39,10 +38,6 @@ def from_the_front(case: Case, indices: Array) -> Array:
     check_indices(case, None, indices)
     sizes = indexed_sizes(case)
     return indices.astype(np.int64) + (indices < 0) * np.array(sizes[0] if len(sizes) == 1 else sizes, np.int64)
-
-
-def generator_for(case: Case) -> np.random.Generator:
-    return np.random.default_rng(zlib.crc32(case.id.encode()))
 
 
 def in_both_spellings(case: Case, tensor: Tensor, indices: Array) -> Array:

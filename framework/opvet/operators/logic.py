@@ -15,8 +15,15 @@ from opvet.core.operator import Operator
 from opvet.core.precision import widen
 from opvet.core.tiles import elementwise, tiled
 from opvet.operators.arithmetic import broadcasting, sample_broadcast
-from opvet.operators.common import broadcast_shape, require_one_kind, require_shape, same_shape, storage_unit
-from opvet.operators.functions import sample_unary, unary
+from opvet.operators.common import (
+    broadcast_shape,
+    require_one_kind,
+    require_shape,
+    same_shape,
+    sample_unary,
+    storage_unit,
+)
+from opvet.operators.functions import unary
 
 _ANY_KIND = ("float", "int", "bool")
 _NOT_FINITE = uniform(-1, 1)._replace(special=(np.nan, np.inf, -np.inf), special_share=0.5)

@@ -9,7 +9,7 @@ from opvet.core.case import Case
 from opvet.core.dtypes import DType, kind_of
 from opvet.core.errors import InvalidCase, suggest
 from opvet.core.operator import Operator
-from opvet.core.signature import Parameter
+from opvet.core.signature import Parameter, parameter_at
 from opvet.operators.fused import fused_operator
 
 
@@ -37,6 +37,12 @@ def _without_reference(name: str) -> Operator:
 
 def main_position(operator: Operator, parameters: tuple[Parameter, ...]) -> int:
     return 0 if operator.main is None else [parameter.name for parameter in parameters].index(operator.main)
+
+
+def is_main_input(operator: Operator, opset: int, position: int) -> bool:
+    """Whether the input holds ordinary data of the test's dtype."""
+    formal = operator.signature_at(opset).inputs
+    return parameter_at(formal, position).group == formal[main_position(operator, formal)].group
 
 
 def takes(operator: Operator, opset: int, dtype: DType) -> bool:

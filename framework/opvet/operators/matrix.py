@@ -10,7 +10,7 @@ from opvet.core.approx import approx, factor, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.draw import Draw
 from opvet.core.dtypes import Array, Shape, is_float
-from opvet.core.errors import require
+from opvet.core.errors import InvalidCase, require
 from opvet.core.operator import Operator
 from opvet.core.precision import widen
 from opvet.core.sums import dot
@@ -111,7 +111,7 @@ def matmul_shape(case: Case, a: Tensor, b: Tensor) -> Shape:
 def _require_same_length(a: Tensor, in_a: int, b: Tensor, in_b: int) -> None:
     if in_a != in_b:
         message = f"{a.name} {list(a.shape)} and {b.name} {list(b.shape)} differ in K: {in_a} and {in_b}"
-        require(False, message, "inputs", b.name)
+        raise InvalidCase(message, "inputs", b.name)
 
 
 def require_short_integers(*operands: Tensor) -> None:

@@ -21,8 +21,7 @@ from opvet.core.precision import arithmetic, widen
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE, ONNX_TYPES
 from opvet.core.sums import mean
 from opvet.core.tiles import TILE_ELEMENTS, Tiles, boxes, part_of, tiled
-from opvet.operators.common import checked_axis, require_broadcasts_to, require_shape
-from opvet.operators.intermediates import narrowed_to
+from opvet.operators.common import narrowed_to, require_broadcasts_to, require_shape, stated_axis
 
 
 class Standardised(NamedTuple):
@@ -85,22 +84,18 @@ def _stashed(case: Case) -> AbstractContextManager[None]:
     return narrowed_to(stash_type(case), widest=settings.registers if is_wide else None)
 
 
-def _first_axis(case: Case) -> int:
-    return checked_axis(case.attrs["axis"], case.input(0).ndim)
-
-
-@tiled(_first_axis)
+@tiled(stated_axis)
 def layer_normalization(case: Case, x: Array, scale: Array, bias: Array | None = None) -> tuple[Approx, ...]:
-    axes = tuple(range(_first_axis(case), x.ndim))
+    axes = tuple(range(stated_axis(case), x.ndim))
     with _stashed(case):
         rows = standardised(x, axes, case.attrs["epsilon"])
     statistics = (unspecified(each, rows.lacks_statistics) for each in (rows.mean, rows.inverse_deviation))
     return unspecified(scaled_and_shifted(rows.values, scale, bias), rows.overflows), *statistics
 
 
-@tiled(_first_axis)
+@tiled(stated_axis)
 def rms_normalization(case: Case, x: Array, scale: Array) -> Approx:
-    axes = tuple(range(_first_axis(case), x.ndim))
+    axes = tuple(range(stated_axis(case), x.ndim))
     with _stashed(case):
         mean_square = mean(x * x, axes, keepdims=True)
         mean_square = mean_square.loosened(3 * arithmetic().unit * mean_square.value)
@@ -164,7 +159,7 @@ def _with_given_statistics(
 
 
 def _layer_shapes(case: Case, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Shape]:
-    axis = _first_axis(case)
+    axis = stated_axis(case)
     require_broadcasts_to(scale, x.shape)
     require_broadcasts_to(bias, x.shape)
     per_row = (*x.shape[:axis], *[1] * (x.ndim - axis))

@@ -15,7 +15,7 @@ from opvet.core.operator import Operator
 from opvet.core.precision import arithmetic
 from opvet.core.sums import mean, total
 from opvet.core.tiles import tiled
-from opvet.operators.common import checked_axes, checked_axis
+from opvet.operators.common import checked_axes, stated_axis
 from opvet.operators.pooling import lp_norm, window_sums
 from opvet.operators.windows import Axis
 
@@ -38,13 +38,9 @@ def mean_variance_normalization(case: Case, x: Array) -> Approx:
     return unspecified(result, variance.worst >= variance.value)
 
 
-def _norm_axis(case: Case) -> int:
-    return checked_axis(case.attrs["axis"], case.input(0).ndim)
-
-
-@tiled(_norm_axis)
+@tiled(stated_axis)
 def lp_normalization(case: Case, x: Array) -> Approx:
-    norm = lp_norm(x, case.attrs["p"], lambda powers: total(powers, (_norm_axis(case),), keepdims=True))
+    norm = lp_norm(x, case.attrs["p"], lambda powers: total(powers, (stated_axis(case),), keepdims=True))
     result, is_zero = x / norm.stored(), norm.value == 0
     return Approx(np.where(is_zero, 0, result.value), np.where(is_zero, 0, result.bound))
 
@@ -80,7 +76,7 @@ def _mean_variance_shape(case: Case, x: Tensor) -> Shape:
 
 
 def _lp_shape(case: Case, x: Tensor) -> Shape:
-    _norm_axis(case)
+    stated_axis(case)
     return x.shape
 
 

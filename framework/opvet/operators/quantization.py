@@ -15,7 +15,7 @@ from opvet.core.operator import Operator
 from opvet.core.precision import arithmetic, computing_with, widen
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE
 from opvet.core.tiles import TILE_ELEMENTS, Box, Tiles, boxes, within
-from opvet.operators.common import checked_axis, require_shape
+from opvet.operators.common import checked_axis, optional_input, require_shape
 
 _NEWER_TYPES = ("int16", "uint16", "int4", "uint4", "float8_e4m3fn", "float8_e5m2")
 
@@ -146,7 +146,7 @@ def dynamic_quantize_linear(case: Case, x: Array) -> tuple[Approx, ...]:
 
 def _quantised_type(case: Case) -> DType:
     stated = DTYPE_OF_ONNX_TYPE.get(case.attrs.get("output_dtype", 0))
-    zero_point = case.inputs[2] if len(case.inputs) > 2 else None
+    zero_point = optional_input(case, 2)
     if zero_point is None:
         return DTYPES["uint8"] if stated is None else stated
     agree = stated is None or stated == zero_point.dtype

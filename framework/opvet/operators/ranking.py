@@ -14,14 +14,10 @@ from opvet.core.errors import require
 from opvet.core.operator import Operator
 from opvet.core.precision import widen
 from opvet.core.tiles import Tiles
-from opvet.operators.common import checked_axis, require_shape
+from opvet.operators.common import require_shape, stated_axis
 from opvet.operators.reduction import Axes, lanes, reduced_tiles
 
 _FLAG = (0, 1)
-
-
-def _axis(case: Case) -> int:
-    return checked_axis(case.attrs["axis"], case.input(0).ndim)
 
 
 def _unless_nan(result: Array, x: Array, axis: int) -> Approx:
@@ -31,7 +27,7 @@ def _unless_nan(result: Array, x: Array, axis: int) -> Approx:
 
 def _arg_extreme(name: str, find: Callable[..., Any]) -> Operator:
     def reference(case: Case, x: Array) -> Tiles:
-        axis = _axis(case)
+        axis = stated_axis(case)
 
         def reduce(part: Array, axes: Axes, dtype: DType) -> Approx:
             if case.attrs.get("select_last_index"):
@@ -45,7 +41,7 @@ def _arg_extreme(name: str, find: Callable[..., Any]) -> Operator:
 
 
 def _arg_shape(case: Case, x: Tensor) -> Shape:
-    axis = _axis(case)
+    axis = stated_axis(case)
     require(x.shape[axis], f"{case.op} has no result along axis {axis}, which is empty", "inputs")
     return (*x.shape[:axis], *(1,) * case.attrs["keepdims"], *x.shape[axis + 1 :])
 
@@ -66,7 +62,7 @@ def _sample_arg(draw: Draw) -> dict[str, Any]:
 
 def _ranks(case: Case, x: Array) -> Array:
     """Positions from the best value to the worst. Of equal values, the first comes first."""
-    axis = _axis(case)
+    axis = stated_axis(case)
     if not case.attrs.get("largest", 1):
         return np.argsort(x, axis, kind="stable")
     return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
@@ -74,7 +70,7 @@ def _ranks(case: Case, x: Array) -> Array:
 
 def _shortlist(case: Case, x: Array, count: int) -> Array:
     """Positions, in order, that hold the best `count` values and all that tie with them. It spares a full sort."""
-    axis = _axis(case)
+    axis = stated_axis(case)
     length, wants_largest = x.shape[axis], case.attrs.get("largest", 1)
     if not 0 < count < length // 4 or not x.size or (x != x).any():
         return np.broadcast_to(np.arange(length).reshape(-1, *[1] * (x.ndim - axis - 1)), x.shape)
@@ -86,7 +82,7 @@ def _shortlist(case: Case, x: Array, count: int) -> Array:
 
 
 def top_k(case: Case, x: Array, k: Array | None = None) -> Tiles:
-    axis = _axis(case)
+    axis = stated_axis(case)
     for box, part in lanes(x, (axis,)):
         count = case.outputs[0].shape[axis]
         shortlist = _shortlist(case, part, count)
@@ -99,14 +95,14 @@ def _in_sorted_order(case: Case, outputs: list[Array]) -> list[Array]:
     """With `sorted: 0`, the pairs of a value and its index may come in any order."""
     if case.attrs.get("sorted", 1):
         return outputs
-    axis, (values, indices) = _axis(case), outputs
+    axis, (values, indices) = stated_axis(case), outputs
     by_index = np.argsort(indices, axis)
     order = np.take_along_axis(by_index, _ranks(case, widen(np.take_along_axis(values, by_index, axis))), axis)
     return [np.take_along_axis(output, order, axis) for output in outputs]
 
 
 def _top_k_shapes(case: Case, x: Tensor, given: Array | None = None) -> list[Shape]:
-    axis, path = _axis(case), ("attrs", "k") if given is None else ("inputs", "K")
+    axis, path = stated_axis(case), ("attrs", "k") if given is None else ("inputs", "K")
     if given is not None:
         require_shape(case.input(1), (1,))
     k = case.attrs["k"] if given is None else given.item()

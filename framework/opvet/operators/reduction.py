@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import Allowance, rounded
+from opvet.core.allowance import rounded
 from opvet.core.approx import Approx, approx, either, function, unless_overflowed, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers, log_uniform, normal, uniform
@@ -59,13 +59,11 @@ def reduced_tiles(case: Case, x: Array, axes: Axes, reduce: Reduce) -> Tiles:
         if case.attrs["keepdims"]:
             yield tuple(slice(0, 1) if axis in axes else cut for axis, cut in enumerate(box)), result
         else:
-            yield (
-                tuple(cut for axis, cut in enumerate(box) if axis not in axes),
-                result.moved(lambda y: y.squeeze(axes)),
-            )
+            kept = tuple(cut for axis, cut in enumerate(box) if axis not in axes)
+            yield kept, result.moved(lambda y: y.squeeze(axes))
 
 
-def reduction(name: str, reduce: Reduce, allowance: Allowance = rounded, **details: Any) -> Operator:
+def reduction(name: str, reduce: Reduce, **details: Any) -> Operator:
     def reference(case: Case, x: Array, given: Array | None = None) -> Tiles:
         yield from reduced_tiles(case, x, reduced_axes(case, x.ndim, given), reduce)
 
@@ -80,7 +78,7 @@ def reduction(name: str, reduce: Reduce, allowance: Allowance = rounded, **detai
 
     choices = {"keepdims": (0, 1), "noop_with_empty_axes": (0, 1)}
     return Operator(
-        name, reference, allowance, shapes=_shape, static=("axes",), choices=choices, sample=sample, **details
+        name, reference, rounded, shapes=_shape, static=("axes",), choices=choices, sample=sample, **details
     )
 
 

@@ -10,7 +10,7 @@ from opvet.core.data import Data, integers
 from opvet.core.draw import Draw
 from opvet.core.dtypes import Array, Shape
 from opvet.core.errors import require
-from opvet.operators.common import checked_axes, require_shape, same_shape
+from opvet.operators.common import checked_axes, require_shape, same_shape, sample_unary
 from opvet.operators.moves import (
     Test,
     along,
@@ -178,7 +178,7 @@ def _sample_reverse_sequence(draw: Draw) -> Test:
 _BLOCK_MODES = {"mode": ("DCR", "CRD")}
 
 OPERATORS = [
-    movement("Identity", reshape, same_shape, sample=lambda draw: {"inputs": [draw.shape()]}),
+    movement("Identity", reshape, same_shape, sample=sample_unary),
     movement(
         "Reshape", reshape, _reshaped, static=("shape",), choices={"allowzero": (0, 1)}, since=5, sample=_sample_reshape
     ),

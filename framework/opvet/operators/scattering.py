@@ -12,14 +12,13 @@ from opvet.core.draw import Draw
 from opvet.core.dtypes import Array, DType, Shape, convert, float_format, kind_of, value_range
 from opvet.core.errors import require
 from opvet.core.precision import arithmetic, widen
-from opvet.operators.common import checked_axis, require_shape, with_headroom
+from opvet.operators.common import checked_axis, generator_for, require_shape, with_headroom
 from opvet.operators.gathering import (
     check_indices,
     distinct_tuples,
     element_places,
     elements_shape,
     from_the_front,
-    generator_for,
     in_both_spellings,
     indexed_sizes,
     sample_elements,
@@ -86,9 +85,8 @@ def _wrapped_or_saturated(value: Array, reach: Array, counts: Array, dtype: DTyp
 
 def _reduction(case: Case) -> str:
     name = case.attrs.get("reduction", "none")
-    require(
-        case.opset >= _FIRST_OPSET[name], f"reduction {name} needs opset {_FIRST_OPSET[name]}", "attrs", "reduction"
-    )
+    first = _FIRST_OPSET[name]
+    require(case.opset >= first, f"reduction {name} needs opset {first}", "attrs", "reduction")
     return name
 
 

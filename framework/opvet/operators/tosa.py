@@ -128,7 +128,7 @@ def _table_shape(case: Case, x: Tensor, entries: Tensor) -> Shape:
 
 
 def _sample_table(draw: Draw) -> dict[str, Any]:
-    x = _stated(draw.shape(), draw.dtype, ("int16", "int8") if draw.dtype != "int8" else ("int8",))
+    x = _stated(draw.shape(), draw.dtype, ("int16", "int8"))
     return {"inputs": [x, {"shape": [256 if x["dtype"] == "int8" else 513], "dtype": x["dtype"], "constant": True}]}
 
 
@@ -189,7 +189,9 @@ def conv_transpose_integer_bias(
 
 
 def _conv_transpose_shape(case: Case, x: Tensor, w: Tensor, bias: Tensor, *zero_points: Tensor | None) -> Shape:
-    shape = _CONVOLUTIONS["ConvTranspose"].shapes(case, x, w)  # type: ignore[misc]
+    plain_shape = _CONVOLUTIONS["ConvTranspose"].shapes
+    assert plain_shape is not None
+    shape = plain_shape(case, x, w)
     _require_type(bias, "int32", "int64")
     require_shape(bias, shape[1:2], (1,))
     for zero_point in zero_points:

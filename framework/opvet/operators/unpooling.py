@@ -1,7 +1,6 @@
 """MaxUnpool."""
 
 import math
-import zlib
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from opvet.core.draw import Draw
 from opvet.core.dtypes import Array, Shape
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.operators.common import require_shape
+from opvet.operators.common import generator_for, require_shape
 from opvet.operators.windows import Axis, stated_axes
 
 
@@ -51,7 +50,7 @@ def _check_indices(case: Case, x: Any, indices: Array | None, output_shape: Any 
 
 def _indices_data(case: Case, indices: Tensor) -> Array:
     """A cell of each window, from the part that the next window does not share."""
-    generator = np.random.default_rng(zlib.crc32(case.id.encode()))
+    generator = generator_for(case)
     sizes = case.outputs[0].shape[2:]
     batch, channel, *windows = np.indices(indices.shape, sparse=True)
     cells = [

@@ -54,12 +54,8 @@ def stated_axes(case: Case, sizes: Shape, kernel: Sequence[int]) -> list[Axis]:
     require(len(kernel) == rank, f"the kernel has {len(kernel)} axes and the input {rank} spatial ones", "inputs")
     require(min(kernel) > 0, f"the kernel {list(kernel)} is empty", "inputs")
     pads = per_axis(case, "pads", 2 * rank, 0, 0)
-    require(
-        case.attrs.get("auto_pad", "NOTSET") == "NOTSET" or not any(pads),
-        "pads cannot go with auto_pad",
-        "attrs",
-        "pads",
-    )
+    is_explicit = case.attrs.get("auto_pad", "NOTSET") == "NOTSET"
+    require(is_explicit or not any(pads), "pads cannot go with auto_pad", "attrs", "pads")
     strides, dilations = per_axis(case, "strides", rank, 1, 1), per_axis(case, "dilations", rank, 1, 1)
     rows = zip(sizes, kernel, strides, dilations, pads[:rank], pads[rank:], strict=True)
     return [Axis._make((*row, 0)) for row in rows]

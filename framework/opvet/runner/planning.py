@@ -11,8 +11,9 @@ from opvet.runner.plugins import Registry
 from opvet.runner.request import Request
 from opvet.suite.expansion import Plan
 from opvet.suite.jobs import Settings
+from opvet.suite.mistakes import Invalid
 from opvet.suite.outside import Importing
-from opvet.suite.schema import Invalid, parse_tolerance
+from opvet.suite.schema import parse_tolerance
 from opvet.suite.selection import Selection, keyword_matcher
 from opvet.suite.targets import read_targets
 
@@ -39,7 +40,7 @@ class Planner:
             tolerance = None if request.tolerance is None else parse_tolerance(request.tolerance)
             dtypes = tuple(dict.fromkeys(parse_dtype(name) for names in request.dtypes for name in names.split(",")))
         except (InvalidCase, Invalid) as error:
-            raise UsageError("; ".join(map(str, Invalid.of(error).errors))) from None
+            raise UsageError(str(error)) from None
         importing = self._importing()
         keyword = keyword_matcher(request.keyword) if request.keyword else None
         selection = Selection(keyword, set(request.cases) or None, importing.ops, dtypes)

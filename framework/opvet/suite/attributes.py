@@ -11,7 +11,8 @@ from opvet.core.dtypes import FLOAT32, convert, parse_dtype
 from opvet.core.errors import InvalidCase, require, suggest
 from opvet.core.operator import Operator
 from opvet.core.signature import ONNX_TYPES, Attribute, Signature
-from opvet.suite.schema import Invalid, ValuesSpec, brief, unknown_key
+from opvet.suite.mistakes import Invalid, brief, unknown_key
+from opvet.suite.schema import ValuesSpec
 from opvet.suite.tensors import WrittenTensor
 
 # Integer attributes that hold an ONNX type code, for which a suite may write the type's name.
@@ -109,11 +110,9 @@ def _string(name: str, value: Any) -> str:
 def _shown(value: Any) -> str:
     if isinstance(value, str) and value.lower() in ("yes", "no", "on", "off"):
         return f"'{value}'; write 1 or 0"
-    return (
-        f"'{value}'; for a variable, write ${value}"
-        if isinstance(value, str) and value.isidentifier()
-        else brief(value)
-    )
+    if isinstance(value, str) and value.isidentifier():
+        return f"'{value}'; for a variable, write ${value}"
+    return brief(value)
 
 
 def _untyped(value: Any) -> Any:

@@ -15,7 +15,7 @@ from opvet.core.precision import arithmetic_for, computing_with
 from opvet.core.signature import Parameter, parameter_at
 from opvet.operators.lookup import main_position, takes
 from opvet.suite import limits
-from opvet.suite.schema import Invalid, brief, unknown_key
+from opvet.suite.mistakes import Invalid, brief, unknown_key
 
 _FALLBACK_TYPES = tuple(DTYPES[name] for name in ("float32", "int32", "uint8", "bool"))
 
@@ -192,11 +192,7 @@ def _output_type(operator: Operator, case: Case, output: Parameter, computed: DT
 
 def check_sizes(tensors: Sequence[Tensor | None]) -> None:
     for tensor in tensors:
-        if (
-            tensor is not None
-            and math.prod(size or 1 for size in tensor.shape) * tensor.dtype.itemsize > limits.TENSOR_BYTES
-        ):
-            message = (
-                f"{tensor.name} {list(tensor.shape)} is over the limit of {limits.TENSOR_BYTES >> 40} TiB for a tensor"
-            )
+        if tensor and math.prod(size or 1 for size in tensor.shape) * tensor.dtype.itemsize > limits.TENSOR_BYTES:
+            limit = f"{limits.TENSOR_BYTES >> 40} TiB"
+            message = f"{tensor.name} {list(tensor.shape)} is over the limit of {limit} for a tensor"
             raise InvalidCase(message, "inputs", tensor.name)

@@ -89,9 +89,8 @@ def parse_document(text: bytes, name: str, folder: Path) -> Document:
         raise SuiteError([_syntax_mistake(document, error)]) from None
     except yaml.reader.ReaderError as error:
         line = text.count(b"\n", 0, error.position) + 1
-        raise SuiteError(
-            [document.mistake_on(line, f"not valid UTF-8 text ({error.reason}); save it as UTF-8")]
-        ) from None
+        message = f"not valid UTF-8 text ({error.reason}); save it as UTF-8"
+        raise SuiteError([document.mistake_on(line, message)]) from None
     return document
 
 

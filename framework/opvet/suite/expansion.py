@@ -9,9 +9,10 @@ from opvet.core.dtypes import DTYPES, NAMES, DType
 from opvet.core.errors import InvalidCase, Mistake, SuiteError
 from opvet.core.job import Job
 from opvet.suite import limits
-from opvet.suite.files import Test
-from opvet.suite.jobs import Draft, JobBuilder, Settings
-from opvet.suite.schema import Invalid
+from opvet.suite.drafts import Draft, Drafter
+from opvet.suite.jobs import JobBuilder, Settings
+from opvet.suite.mistakes import Invalid
+from opvet.suite.reader import Test
 from opvet.suite.selection import Selection
 from opvet.suite.sweeps import Combination, id_text
 from opvet.suite.unsupported import UnsupportedDraft
@@ -91,7 +92,8 @@ def _check_size(expansions: list["_Expansion"]) -> None:
 class _Expansion:
     def __init__(self, test: Test, settings: Settings, selection: Selection) -> None:
         self.test, self._selection = test, selection
-        self._builder = JobBuilder(test.keys, test.origin, test.document.folder, settings)
+        self._drafter = Drafter(test.keys, test.document.folder, settings.operators)
+        self._builder = JobBuilder(test.origin, test.document.folder, settings)
         self._prefix = f"{test.origin.suite}/{id_text(test.origin.test)}["
         self._ops = selection.ops if test.ops is None else test.ops
         stated = test.keys.get("dtype")
@@ -116,7 +118,7 @@ class _Expansion:
             if self._mistaken_cases >= _MISTAKEN_CASES_PER_TEST:
                 return
             try:
-                own_dtypes = self._builder.dtypes(combination.variables())
+                own_dtypes = self._drafter.dtypes(combination.variables())
             except (InvalidCase, Invalid) as error:
                 self._record(error, combination)
                 continue
@@ -128,7 +130,7 @@ class _Expansion:
             for turn, dtype in enumerate(selection.dtypes or own_dtypes):
                 self.visited += 1
                 try:
-                    draft = self._builder.draft(combination.variables(dtype), dtype)
+                    draft = self._drafter.draft(combination.variables(dtype), dtype)
                     if draft is None:
                         continue
                     self.is_all_excluded = False
@@ -169,7 +171,7 @@ class _Expansion:
 
     def _is_sound(self, combination: Combination, dtype: DType | None) -> bool:
         try:
-            if draft := self._builder.draft(combination.variables(dtype), dtype):
+            if draft := self._drafter.draft(combination.variables(dtype), dtype):
                 self._builder.build(draft, self._prefix)
         except (InvalidCase, Invalid):
             return False

@@ -78,13 +78,18 @@ class Export:
         tensor: dict[str, Any] = {"dtype": NAMES[array.dtype]}
         if array.size <= _INLINE_VALUES or self._folder is None:
             return tensor | {"shape": list(array.shape), "values": short_numbers(array.ravel())}
-        saved = io.BytesIO()
         # numpy cannot describe the types of ml_dtypes, so they are saved as bytes.
-        np.save(saved, array if is_numpy_type(array.dtype) else array.view(f"V{array.itemsize}"), allow_pickle=False)
-        # Named by content, so that a file which an earlier suite needs is never replaced by another.
-        name = f"{self._folder}/{hashlib.sha256(saved.getbuffer()).hexdigest()[:16]}.npy"
-        self.files[name] = saved.getvalue()
+        plain = array if is_numpy_type(array.dtype) else array.view(f"V{array.itemsize}")
+        name, content = npy_file(self._folder, plain)
+        self.files[name] = content
         return tensor | {"file": name}
+
+
+def npy_file(folder: str, array: Array) -> tuple[str, bytes]:
+    """It is named by its content, so that a file which an earlier suite needs is never replaced by another."""
+    saved = io.BytesIO()
+    np.save(saved, array, allow_pickle=False)
+    return f"{folder}/{hashlib.sha256(saved.getbuffer()).hexdigest()[:16]}.npy", saved.getvalue()
 
 
 def short_numbers(flat: Array) -> list[Any]:
@@ -93,9 +98,8 @@ def short_numbers(flat: Array) -> list[Any]:
         return flat.tolist()
     exact = flat.astype(FLOAT64)
     short = flat.astype(np.float32).astype(str).astype(FLOAT64)
-    is_same = flat.dtype != FLOAT64 and np.array_equal(
-        convert(short, flat.dtype).astype(FLOAT64), exact, equal_nan=True
-    )
+    read_back = convert(short, flat.dtype).astype(FLOAT64)
+    is_same = flat.dtype != FLOAT64 and np.array_equal(read_back, exact, equal_nan=True)
     return (short if is_same else exact).tolist()
 
 

@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -24,9 +25,9 @@ from opvet.core.dtypes import (
 from opvet.core.errors import InvalidCase, require
 from opvet.core.job import Source
 from opvet.core.operator import Operator
-from opvet.core.signature import parameter_at
-from opvet.operators.lookup import main_position
+from opvet.operators.lookup import is_main_input
 
+NOTHING_ASKED = Data()
 _CHUNK = 1 << 16
 
 
@@ -39,9 +40,10 @@ def make_inputs(operator: Operator, case: Case, sources: Sequence[Source | None]
             arrays.append(None)
             continue
         source = resolved_source(operator, case, position, source)
-        array = (
-            _draw(source, tensor, generator) if isinstance(source, Data) else np.array(source, tensor.dtype, order="C")
-        )
+        if isinstance(source, Data):
+            array = _draw(source, tensor, generator)
+        else:
+            array = np.array(source, tensor.dtype, order="C")
         arrays.append(array if tensor.layout is None else _laid_out(array, tensor.layout))
     return arrays
 
@@ -52,14 +54,8 @@ class _Seed(np.random.bit_generator.ISeedSequence):
     def __init__(self, text: str) -> None:
         self.digest = hashlib.blake2b(text.encode()).digest()
 
-    def generate_state(self, n_words: int, dtype: object = np.uint32) -> Array:
-        return np.frombuffer(self.digest, dtype, n_words)  # type: ignore[call-overload]
-
-
-def is_main_input(operator: Operator, opset: int, position: int) -> bool:
-    """Whether the input holds ordinary data of the test's dtype."""
-    formal = operator.signature_at(opset).inputs
-    return parameter_at(formal, position).group == formal[main_position(operator, formal)].group
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Array:
+        return np.frombuffer(self.digest, dtype, n_words)
 
 
 def default_data(operator: Operator, case: Case, position: int) -> Source:
@@ -76,18 +72,13 @@ def default_data(operator: Operator, case: Case, position: int) -> Source:
 def resolved_source(operator: Operator, case: Case, position: int, source: Source | None) -> Source:
     """With the operator's default filled in."""
     assert source is not None
-    is_open = isinstance(source, Data) and source.distribution is None
-    return (
-        _with_default(source, default_data(operator, case, position))
-        if isinstance(source, Data) and is_open
-        else source
-    )
+    if isinstance(source, Data) and source.distribution is None:
+        return _with_default(source, default_data(operator, case, position))
+    return source
 
 
 def _with_default(asked: Data, default: Source) -> Source:
-    if not isinstance(default, Data):
-        return default
-    if asked == _NOTHING_ASKED:
+    if not isinstance(default, Data) or asked == NOTHING_ASKED:
         return default
     return asked._replace(
         distribution=default.distribution,
@@ -97,9 +88,6 @@ def _with_default(asked: Data, default: Source) -> Source:
         signed=default.signed or asked.signed,
         sparse=max(default.sparse, asked.sparse),
     )
-
-
-_NOTHING_ASKED = Data()
 
 
 def check_data(data: Data, dtype: DType) -> None:
@@ -113,9 +101,8 @@ def check_data(data: Data, dtype: DType) -> None:
     if is_float(dtype):
         return
     if data.distribution == "uniform":
-        require(
-            math.ceil(min(values)) <= max(values), f"no {NAMES[dtype]} lies between {min(values)} and {max(values)}"
-        )
+        least, most = min(values), max(values)
+        require(math.ceil(least) <= most, f"no {NAMES[dtype]} lies between {least} and {most}")
     listed = values if data.distribution in ("constant", "choice") else []
     for value in (*listed, *(data.special if isinstance(data.special, tuple) else ())):
         if value % 1:
@@ -188,18 +175,20 @@ def _uniform(low: float, high: float, out: Array, generator: np.random.Generator
     return out
 
 
+def _holding(largest: int) -> DType:
+    return np.dtype(np.uint64 if largest >= 2**63 else np.int64)
+
+
 def _integers(data: Data, dtype: DType, count: int, generator: np.random.Generator) -> Array:
     low, high = value_range(dtype)
-    wide = np.dtype(np.uint64 if high >= 2**63 else np.int64)
+    wide = _holding(high)
     is_exact = data.scale % 1 == 0 and data.offset % 1 == 0 and all(p % 1 == 0 for p in data.parameters)
     if not is_exact or data.distribution in ("normal", "log_uniform"):
         rough = np.rint(_floats(data, FLOAT64, count, generator))
         return np.clip(rough, low, high if high < 2**53 else np.nextafter(high, 0)).astype(wide)
     whole = [int(parameter) for parameter in data.parameters]
     if data.distribution in ("uniform", "integers"):
-        values = generator.integers(
-            whole[0], whole[1], count, np.uint64 if whole[1] >= 2**63 else np.int64, endpoint=True
-        )
+        values = generator.integers(whole[0], whole[1], count, _holding(whole[1]), endpoint=True)
     else:
         values = generator.choice(np.array([value % 2**64 for value in whole], np.uint64), count)
     if data.signed or data.scale != 1 or data.offset:
@@ -215,9 +204,7 @@ def _integers(data: Data, dtype: DType, count: int, generator: np.random.Generat
 def special_values(dtype: DType) -> Array:
     if not is_float(dtype):
         low, high = value_range(dtype)
-        return np.unique(
-            np.array([low, low + 1, max(low, -1), 0, 1, high - 1, high], np.uint64 if high >= 2**63 else np.int64)
-        )
+        return np.unique(np.array([low, low + 1, max(low, -1), 0, 1, high - 1, high], _holding(high)))
     form = float_format(dtype)
     sizes = [0.0, form.smallest_subnormal, form.smallest_normal, 1.0, form.largest]
     if np.isinf(convert(np.array(np.inf), dtype)):

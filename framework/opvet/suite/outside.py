@@ -10,7 +10,7 @@ from opvet.core.errors import InvalidCase, Mistake, SuiteError, require, suggest
 from opvet.core.importer import Importer, Reading
 from opvet.core.operator import Operator
 from opvet.suite import limits
-from opvet.suite.schema import brief, unknown_key
+from opvet.suite.mistakes import brief, unknown_key
 from opvet.suite.sweeps import id_text
 
 Place = tuple[str, int]  # a file and a line
@@ -32,10 +32,10 @@ class Gathered(NamedTuple):
 class Importing:
     """A run's importers and what its command line tells them. It collects what they have to say."""
 
-    importers: Mapping[str, Importer] = field(default_factory=dict)
-    ops: tuple[str, ...] = ()
-    dims: Mapping[str, int] = field(default_factory=dict)
-    operators: Mapping[str, Operator] = field(default_factory=dict)
+    importers: Mapping[str, Importer]
+    ops: tuple[str, ...]
+    dims: Mapping[str, int]
+    operators: Mapping[str, Operator]
     notices: list[str] = field(default_factory=list)
 
     def find(self, target: str) -> list[Outside]:
@@ -122,9 +122,8 @@ def _test_for(
     suite, name = id_text(keys.pop("suite")), id_text(keys.pop("name", None) or keys.get("op", "test"))
     count = 1 if has_row else repeats.get((suite, name), 1)
     while test := tests.get((suite, unique := name if count == 1 else f"{name}-{count}")):
-        if has_row and _is_equal(
-            {**keys, "suite": suite, "name": unique, "shapes": test.keys.get("shapes")}, test.keys
-        ):
+        as_joined = {**keys, "suite": suite, "name": unique, "shapes": test.keys.get("shapes")}
+        if has_row and _is_equal(as_joined, test.keys):
             return test
         count += 1
     repeats[suite, name] = count

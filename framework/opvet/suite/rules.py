@@ -8,7 +8,8 @@ from opvet.core.dtypes import DTYPES, DType, parse_dtype
 from opvet.core.errors import InvalidCase, suggest
 from opvet.core.tolerance import Rule
 from opvet.suite.expressions import Variables, holds
-from opvet.suite.schema import Invalid, OverrideSpec, at, parse_tolerance, validated
+from opvet.suite.mistakes import Invalid, at
+from opvet.suite.schema import OverrideSpec, parse_tolerance, validated
 
 
 class Override(NamedTuple):

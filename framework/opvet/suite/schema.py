@@ -1,8 +1,6 @@
 """The keys of a suite file. Parts that may hold `$variables` are checked once those are filled in."""
 
 import math
-import reprlib
-from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -12,6 +10,7 @@ from opvet.core.data import Data
 from opvet.core.errors import InvalidCase, KeyPath, require, suggest
 from opvet.core.tolerance import Tolerance
 from opvet.suite.document import scalar
+from opvet.suite.mistakes import Invalid, brief, unknown_key
 
 FORMAT = 1
 
@@ -119,27 +118,6 @@ class SuiteSpec(Strict):
     tests: list[Any] | None = None
 
 
-class Invalid(Exception):
-    """Several mistakes at once. `sound_part` is what could be read in spite of them."""
-
-    def __init__(self, errors: list[InvalidCase], sound_part: Any = None) -> None:
-        self.errors = errors
-        self.sound_part = sound_part
-
-    @classmethod
-    def of(cls, error: "InvalidCase | Invalid", *prefix: str | int) -> "Invalid":
-        errors = error.errors if isinstance(error, Invalid) else [error]
-        return cls([InvalidCase(str(each), *prefix, *each.path) for each in errors])
-
-
-def at(parse: Callable[..., T], path: KeyPath, *arguments: Any) -> T:
-    """Calls `parse`, and places its mistakes under `path`."""
-    try:
-        return parse(*arguments)
-    except (InvalidCase, Invalid) as error:
-        raise Invalid.of(error, *path) from None
-
-
 def validated(model: type[Model], value: Any, *path: str | int) -> Model:
     try:
         return model.model_validate(value)
@@ -174,24 +152,6 @@ def _explain(model: type[BaseModel], details: ErrorDetails) -> str:
             return f"{key} must be true or false, not {brief(given)}"
     wanted = details["msg"].removeprefix("Input ").replace("a valid ", "a ").replace("a integer", "a number")
     return f"{key}: {wanted.replace('dictionary', 'mapping')}, not {brief(given)}"
-
-
-def unknown_key(key: str, known: list[str], what: str = "key") -> str:
-    if ":" in key:
-        return f"unknown {what} '{key}'; put a space after the colon"
-    if key.endswith(")"):
-        return f"unknown {what} '{key}'; inside {{...}} write a shape as [2, 3], not (2, 3)"
-    return f"unknown {what} '{key}'{suggest(key, known)}"
-
-
-# Variables defined through each other can hold a value far too large to print.
-_SHORT = reprlib.Repr()
-_SHORT.maxlevel, _SHORT.maxstring, _SHORT.maxlist = 3, 60, 12
-
-
-def brief(value: Any) -> str:
-    text = "nothing" if value is None else str(value).lower() if isinstance(value, bool) else _SHORT.repr(value)
-    return text if len(text) < 60 else f"{text[:57]}..."
 
 
 DATA_BY_NAME: dict[str, dict[str, Any]] = {

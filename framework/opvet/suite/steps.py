@@ -15,7 +15,8 @@ from opvet.core.signature import Parameter, Signature, is_onnx_operator
 from opvet.operators.lookup import find_operator
 from opvet.suite.binding import by_position
 from opvet.suite.inputs import resolved_source
-from opvet.suite.schema import StepSpec, at, validated
+from opvet.suite.mistakes import at
+from opvet.suite.schema import StepSpec, validated
 
 PREVIOUS = "_"
 
@@ -99,9 +100,8 @@ def _operand_names(
     """By default the first step reads the test's inputs in order, and any other the result before it."""
     written = spec.inputs if spec.inputs is not None else [previous] if previous else inputs
     given = {position: name for position, _, name in by_position(written, operator.signature_at(opset).inputs, "input")}
-    names = [
-        previous if given.get(i) == PREVIOUS and previous else given.get(i) for i in range(max(given, default=0) + 1)
-    ]
+    listed = map(given.get, range(max(given, default=0) + 1))
+    names = [previous if name == PREVIOUS and previous else name for name in listed]
     for name in names:
         is_known = name is None or (isinstance(name, str) and (name in inputs or name in known))
         require(is_known, f"no input or earlier result is named '{name}'{suggest(name, [*inputs, *known])}")

@@ -10,7 +10,7 @@ from opvet.core.dtypes import NAMES, DType
 from opvet.core.errors import InvalidCase, KeyPath, require
 from opvet.suite import limits
 from opvet.suite.expressions import VARIABLE_NAME, Variables, template
-from opvet.suite.schema import brief, unknown_key
+from opvet.suite.mistakes import brief, unknown_key
 
 _OPERATOR_WORDS = str.maketrans({"$": "", " ": "", "*": "x", "/": "_over_", "%": "_mod_"})
 _NOT_FOR_IDS = re.compile(r"[^\w.+-]+")
@@ -134,9 +134,8 @@ class Sweep:
 
     def most_dtypes(self) -> int:
         """The longest list that a variable could hand to `dtype`."""
-        values = (
-            v for grid in self._grids[:100] for each in grid for c in choices_of(each) for v in c.variables.values()
-        )
+        choices = (choice for grid in self._grids[:100] for each in grid for choice in choices_of(each))
+        values = (value for choice in choices for value in choice.variables.values())
         return max((len(v) for v in values if isinstance(v, list) and v and isinstance(v[0], str)), default=1)
 
     def __iter__(self) -> Iterator[Combination]:
@@ -197,7 +196,6 @@ def check_distinct(axes: list[Sequence[Choice]], path: KeyPath) -> None:
     for each in axes:
         names = names_in(each) - {"label"}
         if repeated := seen & names:
-            raise InvalidCase(
-                f"the variable '{min(repeated)}' is set twice, in the rows or the matrix; keep one", *path
-            )
+            message = f"the variable '{min(repeated)}' is set twice, in the rows or the matrix; keep one"
+            raise InvalidCase(message, *path)
         seen |= names

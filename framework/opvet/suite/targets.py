@@ -6,8 +6,8 @@ from pathlib import Path
 
 from opvet.core.errors import Mistake, SuiteError, UsageError, suggest
 from opvet.suite.document import read_document
-from opvet.suite.files import BUILTIN_FOLDER, SuiteReader, Test, suite_name
 from opvet.suite.outside import Importing
+from opvet.suite.reader import BUILTIN_FOLDER, SuiteReader, Test, suite_name
 from opvet.suite.recognition import SUFFIXES, looks_like_suite
 from opvet.suite.sweeps import id_text
 
@@ -17,7 +17,7 @@ def builtin_suites() -> dict[str, Path]:
     return {path.stem: path for path in sorted(BUILTIN_FOLDER.iterdir()) if path.name not in ("shapes", "known")}
 
 
-def read_targets(targets: Sequence[str], importing: Importing | None = None) -> tuple[list[Test], list[Mistake]]:
+def read_targets(targets: Sequence[str], importing: Importing) -> tuple[list[Test], list[Mistake]]:
     reader = SuiteReader(importing)
     tests: list[Test] = []
     seen: set[Path] = set()

@@ -26,7 +26,8 @@ from opvet.core.dtypes import (
 from opvet.core.errors import InvalidCase, SuiteError, require
 from opvet.suite import limits
 from opvet.suite.expressions import Variables, expression
-from opvet.suite.schema import InputSpec, ValuesSpec, brief, parse_data, validated
+from opvet.suite.mistakes import brief
+from opvet.suite.schema import InputSpec, ValuesSpec, parse_data, validated
 from opvet.suite.texts import read_text
 
 _SIZES_WITH_X = re.compile(r"(?!0x)\d{1,20}(\s*[x×]\s*\d{1,20})+")
@@ -58,9 +59,9 @@ def _explain_size(size: Any, written: list[Any]) -> str:
     message = f"a size is a whole number from 0 up, not {brief(size)}, in {brief(written)}"
     if isinstance(size, list):
         return f"{message}; shapes never sweep, so put the choices in `matrix` and use $name"
-    return (
-        f"{message}; use // to divide, or {{values: [...]}} for literal values" if isinstance(size, float) else message
-    )
+    if isinstance(size, float):
+        return f"{message}; use // to divide, or {{values: [...]}} for literal values"
+    return message
 
 
 def stated_dtype(text: str | None, *path: str | int) -> DType | None:

@@ -9,7 +9,7 @@ from opvet.core.errors import InvalidCase, require
 from opvet.core.job import Job, Origin
 from opvet.core.operator import Operator
 from opvet.suite.expressions import Variables
-from opvet.suite.schema import Invalid, brief
+from opvet.suite.mistakes import Invalid, brief
 from opvet.suite.tensors import WrittenTensor, parse_shape
 
 KEYS_AS_WRITTEN = ("unsupported", "op", "opset", "attrs", "inputs", "outputs")

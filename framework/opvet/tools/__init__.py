@@ -1,1 +1,1 @@
-"""What builds on the engine: audit, shrink, explore, bench and diff."""
+"""What builds on the engine: auditing, shrinking, exploring, timing, comparing and merging, and starter files."""

@@ -86,9 +86,8 @@ def _audit_group(jobs: list[Job], operator: Operator, seed: int, backend: str, f
         uncaught = [fault for fault in uncaught if not trial.fails(fault, tolerance)]
         for fault in uncaught if tolerance != AUTO else ():
             if fault.name not in too_loose and trial.fails(fault, AUTO):
-                too_loose[fault.name] = (
-                    f"a tighter tolerance than {tolerance} at {job.origin.location}; `auto` catches it"
-                )
+                place = job.origin.location
+                too_loose[fault.name] = f"a tighter tolerance than {tolerance} at {place}; `auto` catches it"
     found.gaps += [
         Gap(fault.name, operator.name, jobs[0].dtype, too_loose.get(fault.name, fault.advice)) for fault in uncaught
     ]

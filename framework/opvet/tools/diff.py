@@ -75,9 +75,8 @@ def compare(old: Stored, new: Stored, growth: float, slowdown: float) -> Diff:
     for (label, case_id), result in before.items():
         # A case may leave a suite on purpose, but a backend that drops out or a run that dies hides failures.
         is_lost = result.status in _PASSING and (label not in new_labels or not new.is_complete)
-        diff.changes["No longer run" if is_lost else "Only in the old report"].append(
-            Change(case_id, label, f"was {result.status}")
-        )
+        kind = "No longer run" if is_lost else "Only in the old report"
+        diff.changes[kind].append(Change(case_id, label, f"was {result.status}"))
     return diff
 
 

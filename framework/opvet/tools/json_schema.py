@@ -193,9 +193,8 @@ def _signatures(operator: Operator) -> Iterable[Signature]:
 def _attribute(formal: Attribute, choices: Iterable[Any] | None) -> Schema:
     form = {"description": formal.kind + ", required" * formal.required}
     default = {"default": formal.default} if isinstance(formal.default, int | float | str | list) else {}
-    return (
-        form | default | ({} if choices is None else _any_of(_enum(choices), {"type": ["string", "boolean", "null"]}))
-    )
+    options = {} if choices is None else _any_of(_enum(choices), {"type": ["string", "boolean", "null"]})
+    return form | default | options
 
 
 def _names(parameters: tuple[Parameter, ...], item: str) -> Schema:

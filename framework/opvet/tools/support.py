@@ -11,7 +11,7 @@ from opvet.core.operator import Operator
 from opvet.core.result import Result
 from opvet.operators.lookup import takes
 from opvet.suite.jobs import Settings, build_job
-from opvet.suite.schema import Invalid
+from opvet.suite.mistakes import Invalid
 
 # A backend may lack one form of an operator and have the others, so each type gets a few cases.
 _DRAWS = 3
@@ -24,9 +24,10 @@ def dtypes_of(operator: Operator) -> list[str]:
 
 def probes(chosen: Iterable[Operator], operators: Mapping[str, Operator]) -> Iterator[Job]:
     for operator in chosen:
-        for dtype in dtypes_of(operator) if operator.sample is not None else ():
+        if operator.sample is None:
+            continue
+        for dtype in dtypes_of(operator):
             for index in range(_DRAWS):
-                assert operator.sample is not None
                 case_id = f"ops/{operator.name}[{index}-{dtype}]"
                 test = {"op": operator.name, "dtype": dtype, **operator.sample(Draw(case_id, dtype, DEFAULT_OPSET))}
                 try:

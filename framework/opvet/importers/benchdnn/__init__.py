@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from opvet.core.importer import Entry, Importer, Reading
-from opvet.importers.benchdnn.descriptors import DRIVERS, LOOKS_LIKE_DESCRIPTOR
+from opvet.importers.benchdnn.descriptors import DRIVER_NAMES, LOOKS_LIKE_DESCRIPTOR
 from opvet.importers.benchdnn.script import begins_entry, words_of
 from opvet.suite.texts import first_text
 
@@ -19,7 +19,7 @@ def _read(reading: Reading) -> Iterator[Entry]:
 def _recognises(path: Path) -> bool:
     """Its files have no suffix of their own, so they are known by benchdnn's names or by most of their lines."""
     is_so_named = re.match(r"(shapes|set|option_set|harness|test)_", path.name) or (
-        path.absolute().parent.name in DRIVERS and path.name.islower()
+        path.absolute().parent.name in DRIVER_NAMES and path.name.islower()
     )
     if is_so_named and not path.suffix and path.is_file():
         return True
@@ -34,5 +34,5 @@ def _is_descriptor(target: str) -> bool:
 
 
 IMPORTERS = [
-    Importer("benchdnn", _read, _recognises, knows_name=_is_descriptor, operations=DRIVERS, options=("driver",))
+    Importer("benchdnn", _read, _recognises, knows_name=_is_descriptor, operations=DRIVER_NAMES, options=("driver",))
 ]

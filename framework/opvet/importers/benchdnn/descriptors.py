@@ -16,7 +16,7 @@ _KEYS = {
     "bnorm": {"mb", "ic", "id", "ih", "iw", "eps"},
 }
 _SHAPE_COUNTS = {"matmul": (2, 3), "binary": (2, 3), "reduction": (2,), "softmax": (1,), "eltwise": (1,), "lnorm": (1,)}
-DRIVERS = (*_KEYS, *_SHAPE_COUNTS)
+DRIVER_NAMES = (*_KEYS, *_SHAPE_COUNTS)
 
 _PAIR = re.compile(r"(?:(eps)([0-9]*\.?[0-9]+(?:e[-+]?[0-9]+)?|[0-9]+\.)|([a-mo-z]+)([0-9]{1,15}))_*", re.ASCII)
 _SHAPES = re.compile(r"[0-9]{1,15}(?:[x:][0-9]{1,15})*_*")

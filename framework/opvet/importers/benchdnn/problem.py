@@ -103,9 +103,8 @@ class Problem(NamedTuple):
             layer = layer.refused(reason + ("" if bias == types[2] else f" with a bias of {bias}"))
         named = zip(layer.inputs.items(), (*types[:2], bias), strict=False)
         inputs = {name: {**keys, "dtype": _TYPES[dtype]} for (name, keys), dtype in named}
-        layer = layer._replace(
-            name=f"{layer.name}-mixed", inputs=inputs, output={**layer.output, "dtype": _TYPES[types[2]]}
-        )
+        output = {**layer.output, "dtype": _TYPES[types[2]]}
+        layer = layer._replace(name=f"{layer.name}-mixed", inputs=inputs, output=output)
         return Typed(layer if any(floats) or layer.unsupported else _quantised(layer), None)
 
 

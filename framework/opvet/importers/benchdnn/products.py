@@ -36,9 +36,8 @@ def inner_product(problem: Problem) -> Typed:
     if direction == "BWD_D":
         return problem.of_products(gemm("ip-backward-data", batch, writes, reads), [result, weights, source])
     if direction.startswith("BWD"):
-        return problem.of_products(
-            gemm("ip-backward-weights", writes, batch, reads, transA=1), [result, source, weights]
-        )
+        gradient = gemm("ip-backward-weights", writes, batch, reads, transA=1)
+        return problem.of_products(gradient, [result, source, weights])
     return _forward(problem, gemm("ip", batch, reads, writes, transB=1), writes)
 
 

@@ -118,9 +118,8 @@ def _entry(problem: Problem, driver: str, token: Token, reading: Reading) -> Ent
     if options.get("dir", "").upper() == "BWD_WB":
         reading.notice("of benchdnn's --dir=BWD_WB, the gradient of the weights is checked and that of the bias is not")
     # Where all tensors have one type, the id ends in it.
-    has_one_type = (
-        dtype is not None and len({t for key in _TYPE_OPTIONS for t in options.get(key, "").split(":") if t}) == 1
-    )
+    types = {name for key in _TYPE_OPTIONS for name in options.get(key, "").split(":") if name}
+    has_one_type = dtype is not None and len(types) == 1
     shown = [_label(name, value) for name, value in options.items() if not (has_one_type and name in _TYPE_OPTIONS)]
     label = "-".join(filter(None, [descriptor.problem, id_text(descriptor.name).strip("_"), *shown]))
     return layer.entry(id_text(label), token.file, token.line, dtype)
@@ -129,6 +128,6 @@ def _entry(problem: Problem, driver: str, token: Token, reading: Reading) -> Ent
 def _label(name: str, value: str) -> str:
     if len(value) > 40:
         value = hashlib.sha256(value.encode()).hexdigest()[:8]
-    return (
-        value if name in ("dir", "alg") else f"{name.removeprefix('attr-')}{'' if value[0].isdigit() else '_'}{value}"
-    )
+    if name in ("dir", "alg"):
+        return value
+    return f"{name.removeprefix('attr-')}{'' if value[0].isdigit() else '_'}{value}"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from opvet.core.errors import InvalidCase, Mistake, SuiteError, require, suggest
 from opvet.core.importer import Reading
-from opvet.importers.benchdnn.descriptors import DRIVERS, LOOKS_LIKE_DESCRIPTOR
+from opvet.importers.benchdnn.descriptors import DRIVER_NAMES, LOOKS_LIKE_DESCRIPTOR
 from opvet.suite import limits
 from opvet.suite.texts import read_text
 
@@ -97,8 +97,8 @@ class Script:
         written, equals, value = text.partition("=")
         name, options = written.removeprefix("--").replace("_", "-"), self._options
         kind = _KINDS.get(name)
-        if name == "reset" or name in DRIVERS:
-            self._options = Options({}, driver=name if name in DRIVERS else options.driver)
+        if name == "reset" or name in DRIVER_NAMES:
+            self._options = Options({}, driver=name if name in DRIVER_NAMES else options.driver)
         elif kind is _LAYOUTS:
             self._reading.notice(f"benchdnn's {written} only picks a memory layout, and is ignored")
         elif kind is _HARNESS or re.fullmatch(r"-v\d+", name):
@@ -110,7 +110,7 @@ class Script:
             except (re.error, OverflowError, RecursionError) as error:
                 raise InvalidCase(f"--match takes a regular expression: {error}") from None
         else:
-            require(kind is not _OTHER_DRIVERS, f"opvet imports {', '.join(DRIVERS)}, but not {name}")
+            require(kind is not _OTHER_DRIVERS, f"opvet imports {', '.join(DRIVER_NAMES)}, but not {name}")
             if kind is not _LISTS and not name.startswith("attr-"):
                 known = (f"--{each}" for each in (*_KINDS, "batch", "match", "reset"))
                 raise InvalidCase(f"unknown option {written}{suggest(written, known)}")

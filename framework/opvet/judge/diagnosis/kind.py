@@ -58,10 +58,9 @@ def _special(got: Array, expected: Array, dtype: DType) -> Finding | None:
         and abs(got[0]) >= 1
         and (np.abs(expected) > np.abs(got)).all()
         and len(np.unique(expected)) >= _FEWEST
+        and (got * expected > 0).all()
     ):
-        return (
-            Finding("saturation", f"The values saturate at ±{abs(got[0]):g}.") if (got * expected > 0).all() else None
-        )
+        return Finding("saturation", f"The values saturate at ±{abs(got[0]):g}.")
     return None
 
 
@@ -151,10 +150,8 @@ def _fitted(evidence: Evidence, mask: Array) -> Finding | None:
         for tag, pattern in (("gain", expected.astype(wide)), ("offset", np.ones_like(error))):
             amount = np.dot(pattern * weights, error * weights) / np.dot(pattern * weights, pattern * weights)
             left = np.abs(error - amount * pattern)
-            if (
-                np.mean(left <= 2 * allowed + 1e-6 * np.abs(error) + (got.dtype.kind != "f") * (tag == "gain") * 0.5)
-                >= 0.99
-            ):
+            rounding = (got.dtype.kind != "f") * (tag == "gain") * 0.5
+            if np.mean(left <= 2 * allowed + 1e-6 * np.abs(error) + rounding) >= 0.99:
                 fits[tag] = float(_rms(left * weights) / _rms(error * weights)), float(amount)
         ranked = sorted(fits, key=fits.__getitem__)
         # On values of one size a gain and an offset look alike.

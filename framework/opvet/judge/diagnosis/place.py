@@ -92,7 +92,5 @@ def _border(case: Case, wrong: Array) -> Iterator[Candidate]:
     if not np.asarray(wrong.any((0, 1)))[np.ix_(*inside)].any():
         share = 1 - math.prod(map(len, inside)) / math.prod(wrong.shape[2:])
         # It explains more than a last row that happens to be the only padded one.
-        yield (
-            share * 0.5 if share < 1 else 1,
-            Finding("border", "Only outputs whose window reaches the padding are wrong."),
-        )
+        finding = Finding("border", "Only outputs whose window reaches the padding are wrong.")
+        yield share * 0.5 if share < 1 else 1, finding

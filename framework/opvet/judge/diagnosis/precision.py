@@ -15,9 +15,10 @@ from opvet.judge.expectation import passed_through
 from opvet.judge.tally import Tally
 
 _NAMES = {"tf32": "TF32"}
+Rounding = Literal["even", "away", "down"]
 
 
-def with_bits(x: Array, bits: int, rounding: Literal["even", "away", "down"] = "even") -> Array:
+def with_bits(x: Array, bits: int, rounding: Rounding = "even") -> Array:
     """float32 values cut to `bits` significant bits."""
     dropped = 24 - bits
     raw = np.array(x, FLOAT32).view(np.uint32)
@@ -44,9 +45,8 @@ def find_lost_precision(sample: Sample) -> Finding | None:
     for name, inputs in _narrowed(sample):
         values = sample.reference_for(case, inputs)
         is_stored_so = name != "tf32" and (round_to(sample.got, DTYPES[name]) == sample.got).all()
-        if (sample.is_reproduced_by(values) or (is_stored_so and sample.got.size > 1)) and _tally(
-            sample, name
-        ).used <= 1:
+        is_suggested = sample.is_reproduced_by(values) or (is_stored_so and sample.got.size > 1)
+        if is_suggested and _tally(sample, name).used <= 1:
             sentence = f"The error is as if computed in {_NAMES.get(name, name)}. {_how_to_declare(sample, name)}"
             return Finding(name, sentence)
     return None
@@ -63,6 +63,7 @@ def _narrowed(sample: Sample) -> Iterator[tuple[str, Inputs]]:
     everything = range(len(inputs))
     # A tensor core rounds the two operands and not the bias. float16 has TF32's 11 bits.
     operands = [(0, 1), (0,), (1,), everything] if has_products else [everything]
+    formats: list[tuple[str, int, Rounding]]
     if (round_to(sample.got, DTYPES["float16"]) == sample.got).all() and sample.got.size > 1:
         formats = [("bfloat16", 8, "even"), ("float16", 11, "even")]
         formats = formats if (round_to(sample.got, DTYPES["bfloat16"]) == sample.got).all() else formats[1:]
@@ -77,13 +78,8 @@ def _narrowed(sample: Sample) -> Iterator[tuple[str, Inputs]]:
         ]
     for positions in operands:
         for name, bits, rounding in formats:
-            yield (
-                name,
-                [
-                    with_bits(x, bits, rounding) if x is not None and x.dtype == FLOAT32 and i in positions else x  # type: ignore[arg-type]
-                    for i, x in enumerate(inputs)
-                ],
-            )
+            cut = {i: x for i, x in enumerate(inputs) if x is not None and x.dtype == FLOAT32 and i in positions}
+            yield name, [with_bits(cut[i], bits, rounding) if i in cut else x for i, x in enumerate(inputs)]
 
 
 def _integers_through_floats(sample: Sample) -> Finding | None:
@@ -103,9 +99,8 @@ def _integers_through_floats(sample: Sample) -> Finding | None:
         fits = fits and (through == FLOAT64 or _tally(sample, "float32").used <= 1)
         if fits and 4 * largest > 2**digits and error <= largest * 2.0 ** (8 - digits):
             advice = _how_to_declare(sample, "float32") if through == FLOAT32 else "Above 2^53 it cannot hold them."
-            return Finding(
-                f"integers-through-{through}", f"The error is as if the integers passed through {through}. {advice}"
-            )
+            sentence = f"The error is as if the integers passed through {through}. {advice}"
+            return Finding(f"integers-through-{through}", sentence)
     return None
 
 
@@ -135,9 +130,8 @@ def find_accumulation(sample: Sample) -> Finding | None:
 def _has_structure(sample: Sample) -> bool:
     """Rounding noise fills a matrix's whole rank, while a few missing or extra terms fill little of it."""
     tile = within(sample.output, sample.boxes[0])
-    error = np.nan_to_num(
-        (sample.got - sample.expected)[: tile.size].reshape(tile.shape).astype(FLOAT64), posinf=0, neginf=0
-    )
+    error = (sample.got - sample.expected)[: tile.size].reshape(tile.shape)
+    error = np.nan_to_num(error.astype(FLOAT64), posinf=0, neginf=0)
     if error.ndim > 2 and "auto_pad" in sample.expectation.case.attrs:
         error = error[0].reshape(error.shape[1], -1)
     matrix = error.reshape(-1, error.shape[-1])[:256, :256] if error.ndim else error.reshape(1, 1)
@@ -150,9 +144,8 @@ def _has_structure(sample: Sample) -> bool:
 def _tally(sample: Sample, declaration: str) -> Tally:
     """The sample, judged as if the backend had declared this too."""
     declared, more = arithmetic().declared, parse_precision(declaration)
-    merged = declared._replace(
-        **{key: new for key, new in more._asdict().items() if new is not None and new is not False}
-    )
+    stated = {key: new for key, new in more._asdict().items() if new is not None and new is not False}
+    merged = declared._replace(**stated)
     tally = Tally(AUTO, sample.output.dtype)
     with computing_with(sample.expectation.arithmetic(merged)):
         for box, want in sample.tiles(sample.expectation):

@@ -43,15 +43,15 @@ class Sample(NamedTuple):
             return None
         got = got.astype(expected.dtype)
         return cls(
-            expectation,
-            evidence.position,
-            evidence.output,
-            boxes,
-            got,
-            expected,
-            allowed,
-            is_wrong,
-            evidence.tally.tolerance.kind == "auto",
+            expectation=expectation,
+            position=evidence.position,
+            output=evidence.output,
+            boxes=boxes,
+            got=got,
+            expected=expected,
+            allowed=allowed,
+            is_wrong=is_wrong,
+            is_auto=evidence.tally.tolerance.kind == "auto",
         )
 
     def tiles(self, expectation: Expectation) -> Iterator[tuple[Box, Approx]]:
@@ -65,9 +65,8 @@ class Sample(NamedTuple):
                 tiles = list(self.tiles(Expectation(self.expectation.operator, case, inputs)))
         except Exception:  # references are written for valid cases only
             return None
-        if [(box, want.value.shape) for box, want in tiles] != [
-            (box, within(self.output, box).shape) for box in self.boxes
-        ]:
+        shapes = [(box, within(self.output, box).shape) for box in self.boxes]
+        if [(box, want.value.shape) for box, want in tiles] != shapes:
             return None
         return _joined([want.value for _, want in tiles])
 
@@ -93,14 +92,13 @@ def _joined(tiles: list[Array]) -> Array:
 
 
 def find_misreading(sample: Sample) -> Finding | None:
-    case, inputs = sample.expectation.case, sample.expectation.inputs
     # A few small integers, zeros or infinities are too easily matched by chance.
     wrong = sample.got[sample.is_wrong].astype(np.float64)
     is_telling = np.isfinite(wrong) & ((wrong % 1 != 0) | (np.abs(wrong) > 100))
     if not is_telling.any() and len(np.unique(wrong)) < 4:
         return None
     for trials in (_omitted_inputs, _ignored_attributes, _missing_terms, _misread_inputs):
-        for altered, altered_inputs, finding in trials(sample.expectation, case, inputs):
+        for altered, altered_inputs, finding in trials(sample.expectation):
             if sample.is_reproduced_by(sample.reference_for(altered, altered_inputs)):
                 return finding
     return None
@@ -110,7 +108,8 @@ def _replaced(items: Sequence[Any], position: int, item: Any) -> tuple[Any, ...]
     return (*items[:position], item, *items[position + 1 :])
 
 
-def _omitted_inputs(expectation: Expectation, case: Case, inputs: Inputs) -> Iterator[Trial]:
+def _omitted_inputs(expectation: Expectation) -> Iterator[Trial]:
+    case, inputs = expectation.case, expectation.inputs
     formal = expectation.operator.signature_at(case.opset).inputs
     for position, (parameter, tensor) in enumerate(zip(formal, case.inputs, strict=False)):
         if tensor is not None and (parameter.optional or parameter.name == "bias"):
@@ -118,7 +117,8 @@ def _omitted_inputs(expectation: Expectation, case: Case, inputs: Inputs) -> Ite
             yield case, _replaced(inputs, position, None), finding
 
 
-def _ignored_attributes(expectation: Expectation, case: Case, inputs: Inputs) -> Iterator[Trial]:
+def _ignored_attributes(expectation: Expectation) -> Iterator[Trial]:
+    case, inputs = expectation.case, expectation.inputs
     operator = expectation.operator
     for name, formal in (operator.signature_at(case.opset).attrs or {}).items():
         value = case.attrs.get(name)
@@ -145,7 +145,8 @@ def summed_axis(case: Case, inputs: Inputs) -> tuple[int, int] | None:
     return None
 
 
-def _missing_terms(expectation: Expectation, case: Case, inputs: Inputs) -> Iterator[Trial]:
+def _missing_terms(expectation: Expectation) -> Iterator[Trial]:
+    case, inputs = expectation.case, expectation.inputs
     if (found := summed_axis(case, inputs)) is None:
         return
     position, axis = found
@@ -163,22 +164,19 @@ def _missing_terms(expectation: Expectation, case: Case, inputs: Inputs) -> Iter
         yield case, _replaced(inputs, position, shortened), finding
 
 
-def _misread_inputs(expectation: Expectation, case: Case, inputs: Inputs) -> Iterator[Trial]:
+def _misread_inputs(expectation: Expectation) -> Iterator[Trial]:
+    case, inputs = expectation.case, expectation.inputs
     for position, (tensor, x) in enumerate(zip(case.inputs, inputs, strict=True)):
         if tensor is None or x is None or x.size < 2:
             continue
         if position == 1 and "Conv" in case.op:
             flipped = np.flip(x, tuple(range(2, x.ndim)))
-            yield (
-                case,
-                _replaced(inputs, 1, flipped),
-                Finding("transposed", "The output is as if the kernel were flipped."),
-            )
+            finding = Finding("transposed", "The output is as if the kernel were flipped.")
+            yield case, _replaced(inputs, 1, flipped), finding
         elif x.ndim > 1 and x.shape[-1] == x.shape[-2] > 1:
             finding = Finding("transposed", f"The output is as if {tensor.name} were transposed.")
             yield case, _replaced(inputs, position, x.swapaxes(-1, -2)), finding
         if x.ndim and len(x) > 1 and tensor.name not in expectation.operator.static:
-            finding = Finding(
-                "stuck-index", f"The output is as if {tensor.name}[0] were read for every {tensor.name}[i]."
-            )
+            sentence = f"The output is as if {tensor.name}[0] were read for every {tensor.name}[i]."
+            finding = Finding("stuck-index", sentence)
             yield case, _replaced(inputs, position, np.broadcast_to(x[:1], x.shape)), finding

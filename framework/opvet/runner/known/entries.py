@@ -19,8 +19,9 @@ from opvet.core.errors import InvalidCase, Mistake, SuiteError, UsageError, requ
 from opvet.core.result import Result, Status
 from opvet.runner.files import check_writable
 from opvet.suite.document import Document, parse_document, read_document
-from opvet.suite.files import BUILTIN_FOLDER
-from opvet.suite.schema import Invalid, OneOrMore, Strict, validated
+from opvet.suite.mistakes import Invalid
+from opvet.suite.reader import BUILTIN_FOLDER
+from opvet.suite.schema import OneOrMore, Strict, validated
 
 FORMAT = 1
 NO_REASON = "not explained yet"

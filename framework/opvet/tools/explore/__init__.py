@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from opvet.core.errors import InvalidCase
 from opvet.core.job import Job
 from opvet.core.result import Result, Status
-from opvet.suite.schema import Invalid
+from opvet.suite.mistakes import Invalid
 from opvet.tools.explore.causes import Cause, Finding, cause_of
 from opvet.tools.shrink.search import Failure, Shrinker
 from opvet.tools.shrink.specimen import specimen_of

@@ -17,7 +17,7 @@ from opvet.core.operator import Operator
 from opvet.core.signature import is_onnx_operator
 from opvet.operators.lookup import find_operator, main_position, takes
 from opvet.suite.jobs import Settings, build_job
-from opvet.suite.schema import Invalid
+from opvet.suite.mistakes import Invalid
 from opvet.tools.explore.data_sets import data_sets
 
 # Most kernels exist for these, so they are drawn more often.
@@ -60,8 +60,7 @@ def _job(test: dict[str, Any], settings: Settings, name: str) -> Job | str:
     try:
         return build_job(test, settings, f"explore/{name}", Origin("", "explore", name, "", 0))
     except (InvalidCase, Invalid) as error:
-        reasons = "; ".join(map(str, Invalid.of(error).errors))
-        return f"the `sample` of {test['op']} drew an invalid test: {reasons}"
+        return f"the `sample` of {test['op']} drew an invalid test: {error}"
 
 
 def _test(operator: Operator, seed: str, wanted: Sequence[DType]) -> dict[str, Any] | None:

@@ -8,25 +8,24 @@ from pathlib import Path
 
 import numpy as np
 
+from opvet.runner.process import STARTING_SECONDS
 from opvet.tools.repro.scribe import ask_backend
-from opvet.tools.repro.script import WRONG, Plea, standalone_script, through_opvet
+from opvet.tools.repro.script import WRONG, Reproduction, standalone_script, through_opvet
 from opvet.tools.shrink.saving import Folder
 from opvet.tools.shrink.validity import Valid
 
-_STARTING_SECONDS = 120
 
-
-def write_repro(folder: Folder, plea: Plea, *, checks: bool = True) -> tuple[Path, bool]:
+def write_repro(folder: Folder, repro: Reproduction, *, checks: bool = True) -> tuple[Path, bool]:
     """Also whether it runs without opvet. Such a script is kept only if it has been seen to fail."""
-    answer = ask_backend(plea.request, plea.result.backend, plea.case.job) if _needs_no_judge(plea.case) else None
+    answer = ask_backend(repro.request, repro.result.backend, repro.case.job) if _needs_no_judge(repro.case) else None
     if answer is not None:
-        script, files = standalone_script(plea, answer)
-        if not checks or _shows_failure(script, files, plea):
+        script, files = standalone_script(repro, answer)
+        if not checks or _shows_failure(script, files, repro):
             for name, content in files.items():
                 folder.write(name, content)
             return folder.write("repro.py", script.encode()), True
         folder.notices.append("a script without opvet did not show the failure, so repro.py uses opvet")
-    return folder.write("repro.py", through_opvet(plea, folder.path).encode()), False
+    return folder.write("repro.py", through_opvet(repro, folder.path).encode()), False
 
 
 def _needs_no_judge(case: Valid) -> bool:
@@ -36,12 +35,11 @@ def _needs_no_judge(case: Valid) -> bool:
         return bool(job.expect) and all(values is not None for values in job.expect)
     if operator.reorder is None:
         return True
-    inputs = [None if each is None else each.values for each in case.specimen.inputs]
-    flipped = [np.flip(output) for output in operator.evaluate(job.case, inputs)]
+    flipped = [np.flip(output) for output in operator.evaluate(job.case, case.specimen.input_values)]
     return all(a.tobytes() == b.tobytes() for a, b in zip(operator.reorder(job.case, flipped), flipped, strict=True))
 
 
-def _shows_failure(script: str, files: dict[str, bytes], plea: Plea) -> bool:
+def _shows_failure(script: str, files: dict[str, bytes], repro: Reproduction) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
         trial = Folder(Path(scratch))
         for name, content in files.items():
@@ -54,7 +52,7 @@ def _shows_failure(script: str, files: dict[str, bytes], plea: Plea) -> bool:
                 capture_output=True,
                 text=True,
                 errors="replace",
-                timeout=_STARTING_SECONDS + plea.timeout,
+                timeout=STARTING_SECONDS + repro.timeout,
                 check=False,
             )
         except subprocess.TimeoutExpired:
@@ -63,7 +61,7 @@ def _shows_failure(script: str, files: dict[str, bytes], plea: Plea) -> bool:
     signs = {
         "fail": WRONG in done.stdout,
         "timeout": "Timeout (" in done.stderr,
-        "error": f"{plea.result.message.partition(':')[0]}:" in done.stderr,
+        "error": f"{repro.result.message.partition(':')[0]}:" in done.stderr,
         "crash": "Traceback (" not in done.stderr and WRONG not in done.stdout,
     }
-    return done.returncode != 0 and signs[plea.result.status]
+    return done.returncode != 0 and signs[repro.result.status]

@@ -1,7 +1,5 @@
 """The text of repro.py. Whatever came from a suite or a backend's message goes in as a comment or through `repr`."""
 
-import hashlib
-import io
 import os
 import re
 import textwrap
@@ -15,7 +13,7 @@ from opvet.core.precision import parse_precision
 from opvet.core.result import Result
 from opvet.judge.expectation import Expectation
 from opvet.runner.request import Request
-from opvet.suite.export import short_numbers
+from opvet.suite.export import npy_file, short_numbers
 from opvet.suite.inputs import make_inputs
 from opvet.tools.repro.accepted import Accepted, accepted
 from opvet.tools.repro.scribe import Answer
@@ -26,7 +24,7 @@ from opvet.tools.shrink.validity import Valid
 WRONG = "WRONG:"
 
 
-class Plea(NamedTuple):
+class Reproduction(NamedTuple):
     """What a script must show."""
 
     case: Valid
@@ -117,22 +115,22 @@ print("right")
 """
 
 
-def through_opvet(plea: Plea, folder: Path) -> str:
+def through_opvet(repro: Reproduction, folder: Path) -> str:
     here = folder.resolve()
-    plugins = ", ".join(f"HERE / {os.path.relpath(Path(file).resolve(), here)!r}" for file in plea.request.plugins)
-    options = {"timeout": plea.timeout, "repeat": plea.repeat, "reference": plea.request.reference}
+    plugins = ", ".join(f"HERE / {os.path.relpath(Path(file).resolve(), here)!r}" for file in repro.request.plugins)
+    options = {"timeout": repro.timeout, "repeat": repro.repeat, "reference": repro.request.reference}
     listed = ",\n    ".join(f"{name}={value!r}" for name, value in options.items() if value is not None)
-    body = _THROUGH_OPVET.format(backend=plea.result.backend, plugins=plugins, options=listed)
-    return _HEAD + comment(plea.remarks) + body
+    body = _THROUGH_OPVET.format(backend=repro.result.backend, plugins=plugins, options=listed)
+    return _HEAD + comment(repro.remarks) + body
 
 
-def standalone_script(plea: Plea, answer: Answer) -> tuple[str, dict[str, bytes]]:
+def standalone_script(repro: Reproduction, answer: Answer) -> tuple[str, dict[str, bytes]]:
     """The script, and the files of its large tensors."""
     # The rms and the bias take many lines, so they are there only when nothing else shows the failure.
-    has_moments = plea.result.mismatch is not None and not plea.result.mismatch.wrong
-    has_norm = any(output.tolerance.kind == "norm" for output in plea.case.specimen.outputs)
+    has_moments = repro.result.mismatch is not None and not repro.result.mismatch.wrong
+    has_norm = any(output.tolerance.kind == "norm" for output in repro.case.specimen.outputs)
     literals = _Literals()
-    data = _data(plea.case, answer, literals, has_moments)
+    data = _data(repro.case, answer, literals, has_moments)
 
     imports = ["import faulthandler", "import sys", *["from pathlib import Path"] * bool(literals.files), ""]
     imports += [*["import ml_dtypes"] * ("ml_dtypes" in data), "import numpy as np"]
@@ -141,14 +139,14 @@ def standalone_script(plea: Plea, answer: Answer) -> tuple[str, dict[str, bytes]
         parameters=", moments=None" * has_moments + ", norm=None" * has_norm,
         statistics=_MOMENTS * has_moments + _NORM * has_norm,
     )
-    hangs = plea.result.status == "timeout"
+    hangs = repro.result.status == "timeout"
     main = _MAIN.format(
-        repeat=plea.repeat,
+        repeat=repro.repeat,
         wrong=WRONG,
-        arm=f"    faulthandler.dump_traceback_later({plea.timeout:g}, exit=True)\n" * hangs,
+        arm=f"    faulthandler.dump_traceback_later({repro.timeout:g}, exit=True)\n" * hangs,
         disarm="    faulthandler.cancel_dump_traceback_later()\n" * hangs,
     )
-    parts = [_HEAD + comment(plea.remarks), "\n".join(imports), answer.source.rstrip() + "\n"]
+    parts = [_HEAD + comment(repro.remarks), "\n".join(imports), answer.source.rstrip() + "\n"]
     parts += [_LAID_OUT * ("laid_out(" in data) + "\n" + data, "", check, main]
     return "\n".join(parts), literals.files
 
@@ -195,10 +193,8 @@ class _Literals:
         values = np.asarray(values)
         dtype = f"{values.dtype.type.__module__.replace('numpy', 'np')}.{NAMES[values.dtype]}"
         if values.size > INLINE_ELEMENTS:
-            saved = io.BytesIO()
-            np.save(saved, np.ascontiguousarray(values).view(f"u{values.itemsize}"))
-            name = f"{TENSOR_FOLDER}/{hashlib.sha256(saved.getbuffer()).hexdigest()[:16]}.npy"
-            self.files[name] = saved.getvalue()
+            name, content = npy_file(TENSOR_FOLDER, np.ascontiguousarray(values).view(f"u{values.itemsize}"))
+            self.files[name] = content
             return f"np.load(Path(__file__).parent / {name!r}).view({dtype})"
         shape = "" if values.ndim == 1 else f".reshape({list(values.shape)})"
         listed = ", ".join(map(repr, short_numbers(values.ravel())))

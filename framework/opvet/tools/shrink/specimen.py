@@ -12,9 +12,9 @@ from opvet.core.job import Job, Source
 from opvet.core.operator import Operator
 from opvet.core.signature import Signature, parameter_at
 from opvet.core.tolerance import AUTO, Tolerance
-from opvet.operators.lookup import find_operator, operator_of
+from opvet.operators.lookup import find_operator, is_main_input, operator_of
 from opvet.suite.attributes import TYPE_CODES
-from opvet.suite.inputs import default_data, is_main_input, make_inputs
+from opvet.suite.inputs import default_data, make_inputs
 from opvet.suite.jobs import Settings, build_job
 
 
@@ -56,6 +56,10 @@ class Specimen(NamedTuple):
     @property
     def arrays(self) -> dict[int, Array]:
         return {position: each.values for position, each in enumerate(self.inputs) if each is not None}
+
+    @property
+    def input_values(self) -> list[Array | None]:
+        return [None if each is None else each.values for each in self.inputs]
 
     @property
     def elements(self) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from opvet.core.errors import InvalidCase, UsageError
 from opvet.core.job import Job
 from opvet.core.result import Result
-from opvet.suite.schema import Invalid
+from opvet.suite.mistakes import Invalid
 from opvet.tools.shrink.search import Failure
 from opvet.tools.shrink.specimen import specimen_of
 from opvet.tools.shrink.symptom import symptom_of
@@ -38,8 +38,7 @@ def as_failure(trials: Trials, job: Job, result: Result) -> tuple[Failure, str]:
         specimen = specimen_of(job, trials.settings, trials.label)
         failure = Failure(validator.first(specimen), result)
     except (InvalidCase, Invalid) as error:
-        reasons = "; ".join(map(str, Invalid.of(error).errors))
-        raise UsageError(f"{job.origin.location}: {job.case.id} is not a valid case: {reasons}") from None
+        raise UsageError(f"{job.origin.location}: {job.case.id} is not a valid case: {error}") from None
     if specimen.operator.reference is None and not job.has_open_shapes:
         return failure, f"opvet has no reference for {job.case.op}; leave its outputs unstated and use --reference"
     if all(output.expected is None for output in specimen.outputs):

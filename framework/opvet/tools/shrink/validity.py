@@ -1,6 +1,6 @@
 """Keeps a shrinking case valid, so that its failure stays the backend's fault."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from opvet.core.operator import Operator
 from opvet.core.precision import arithmetic_for, computing_with
 from opvet.suite.inputs import make_inputs
 from opvet.suite.jobs import Settings, build_job
-from opvet.suite.schema import Invalid
+from opvet.suite.mistakes import Invalid
 from opvet.tools.shrink.specimen import Specimen
 
 _SMALL_BYTES = 1 << 16
@@ -56,7 +56,7 @@ class Validator:
 
     def first(self, specimen: Specimen) -> Valid:
         job = build_job(specimen.test(), self._settings, self._id)
-        return Valid(specimen, job, oddities(specimen.operator, job, _arrays(specimen)))
+        return Valid(specimen, job, oddities(specimen.operator, job, specimen.input_values))
 
     def after(self, previous: Valid, candidate: Specimen) -> Valid | None:
         """The candidate, with its indices mended if need be, or None if it is no fair successor."""
@@ -77,7 +77,7 @@ class Validator:
             try:
                 specimen = candidate.with_arrays(mend(previous, candidate, job))
                 mended = build_job(specimen.test(), self._settings, self._id) if dependent else job
-                found = oddities(specimen.operator, mended, _arrays(specimen))
+                found = oddities(specimen.operator, mended, specimen.input_values)
             except Exception:  # the reference refuses these values, in whatever way
                 continue
             if all(had or not has for had, has in zip(previous.oddities, found, strict=True)):
@@ -91,21 +91,15 @@ class Validator:
             values = candidate.arrays[position]
             old, new = (candidate.usual_data(case, position) for case in (previous.job.case, job.case))
             if _is_range(old) and _is_range(new):
-                assert isinstance(old, Data) and isinstance(new, Data)  # noqa: PT018
                 was = previous.specimen.arrays[position]
                 if ((was >= old.parameters[0]) & (was <= old.parameters[1])).all():
-                    mended[position] = np.asarray(np.clip(values, new.parameters[0], new.parameters[1])).astype(
-                        values.dtype
-                    )
+                    inside = np.clip(values, new.parameters[0], new.parameters[1])
+                    mended[position] = np.asarray(inside).astype(values.dtype)
         return mended
 
     def _redrawn(self, previous: Valid, candidate: Specimen, job: Job) -> dict[int, Array]:
         drawn = make_inputs(candidate.operator, job.case, job.sources, self._settings.seed)
         return {position: np.asarray(drawn[position]) for position in _dependent(candidate)}
-
-
-def _arrays(specimen: Specimen) -> list[Array | None]:
-    return [None if each is None else each.values for each in specimen.inputs]
 
 
 def _dependent(specimen: Specimen) -> list[int]:
@@ -120,5 +114,5 @@ def _dependent(specimen: Specimen) -> list[int]:
     ]
 
 
-def _is_range(source: object) -> bool:
+def _is_range(source: object) -> TypeGuard[Data]:
     return isinstance(source, Data) and source == Data("integers", source.parameters)

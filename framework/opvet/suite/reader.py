@@ -9,8 +9,9 @@ from opvet.core.errors import InvalidCase, KeyPath, Mistake, SuiteError, require
 from opvet.core.job import Origin
 from opvet.suite import limits
 from opvet.suite.document import Document, read_document
+from opvet.suite.mistakes import Invalid, brief
 from opvet.suite.outside import Gathered, Importing, Outside, Place
-from opvet.suite.schema import FORMAT, Invalid, Strict, SuiteSpec, TestSpec, brief, validated
+from opvet.suite.schema import FORMAT, Strict, SuiteSpec, TestSpec, validated
 from opvet.suite.sweeps import Choice, Sweep, axis, check_distinct, id_text, row_axes
 
 Spec = TypeVar("Spec", bound=Strict)
@@ -80,8 +81,8 @@ def suite_name(path: Path) -> str:
 class SuiteReader:
     """Collects every mistake in `mistakes`, and goes on with whatever is still sound."""
 
-    def __init__(self, importing: Importing | None = None) -> None:
-        self.importing = importing or Importing()
+    def __init__(self, importing: Importing) -> None:
+        self.importing = importing
         self.mistakes: list[Mistake] = []
         self._included: dict[Path, dict[str, Rows]] = {}
 
@@ -90,7 +91,7 @@ class SuiteReader:
         shape_sets = self._shape_sets(document, spec, (Path(document.name).resolve(),))
         defaults, _ = self._lenient(TestSpec, document, spec.defaults or {}, "defaults")
         tests: list[Test] = []
-        lines_by_name: dict[tuple[str, str], int] = {}
+        index_by_name: dict[tuple[str, str], int] = {}
         for index, written in enumerate(spec.tests or ()):
             path = ("tests", index)
             own, is_sound = self._lenient(TestSpec, document, written, *path)
@@ -100,13 +101,11 @@ class SuiteReader:
             suite = id_text(keys.pop("suite", None) or spec.suite or name)
             test = Test(keys, Sweep([], []), Origin(target, suite, test_name, document.name, line), document, path)
             try:
-                first = lines_by_name.setdefault((suite, id_text(test_name)), -index - 1)
-                if first != -index - 1:
-                    earlier = document.line_of(("tests", -first - 1))
-                    raise InvalidCase(
-                        f"the test on line {earlier} is named '{test_name}' too; give each its own name",
-                        "name",
-                    )
+                first = index_by_name.setdefault((suite, id_text(test_name)), index)
+                if first != index:
+                    earlier = document.line_of(("tests", first))
+                    message = f"the test on line {earlier} is named '{test_name}' too; give each its own name"
+                    raise InvalidCase(message, "name")
                 if "from_" in keys:
                     tests += self._tests_from(test, own)
                     continue
@@ -285,6 +284,5 @@ def _sweep(keys: dict[str, Any], sets: dict[str, Rows]) -> Sweep:
     matrix = [axis(name, written, "matrix") for name, written in (keys.pop("matrix", None) or {}).items()]
     for row in rows if matrix else ():
         check_distinct([*row, *matrix], ("matrix",))
-    return Sweep(
-        rows, matrix, has_own_rows=isinstance(shapes, list) and not any(isinstance(row, str) for row in shapes)
-    )
+    has_own_rows = isinstance(shapes, list) and not any(isinstance(row, str) for row in shapes)
+    return Sweep(rows, matrix, has_own_rows)

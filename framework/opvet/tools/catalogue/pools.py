@@ -24,9 +24,8 @@ def _max_pool(case: Case, x: Array) -> Array:
 
 
 def _counts(case: Case, x: Array, *, flipped: bool = False) -> Array:
-    return cell_counts(pool_axes(case), with_padding=bool(case.attrs.get("count_include_pad")) != flipped).astype(
-        x.dtype
-    )
+    with_padding = bool(case.attrs.get("count_include_pad")) != flipped
+    return cell_counts(pool_axes(case), with_padding=with_padding).astype(x.dtype)
 
 
 _SIGNED = (*FLOATS, "int8", "int16", "int32")
