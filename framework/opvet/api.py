@@ -102,8 +102,11 @@ def assert_correct(
     }
     try:
         job = build_job(test, Settings(operators), "assert_correct")
-        declared = parse_precision(precision)
     except (InvalidCase, Invalid) as error:
+        raise UsageError(str(error)) from None
+    try:
+        declared = parse_precision(precision)
+    except ValueError as error:
         raise UsageError(str(error)) from None
 
     case, operator = job.case, operator_of(job.case, operators)

@@ -43,6 +43,8 @@ def test_sixteen_bit_products_may_be_kept_in_float32():
 def test_a_bad_call_is_not_a_failed_assertion():
     with pytest.raises(opvet.UsageError, match="did you mean 'alpha'"):
         opvet.assert_correct("Gemm", [np.ones((1, 1))] * 2, np.ones((1, 1)), {"alhpa": 2.0})
+    with pytest.raises(opvet.UsageError, match="unknown precision 'tf23'; did you mean 'tf32'"):
+        opvet.assert_correct("Relu", np.ones(1), np.ones(1), precision="tf23")
 
 
 def test_the_caller_s_arrays_are_left_as_they_were():
