@@ -1,15 +1,13 @@
-"""What many tests share."""
+"""Ways into opvet for any test: files, the command line, jobs made in memory, and a backend in this process."""
 
 import json
 import subprocess
 import sys
 import textwrap
-import time
 from functools import cache
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 
 from opvet.core.case import DEFAULT_OPSET
@@ -83,27 +81,3 @@ def sampled_jobs(op, dtype, count, opset=DEFAULT_OPSET, **keys):
 def executor(backend):
     """Runs jobs in this process: `executor("onnxruntime").run(job).status`."""
     return Executor(parse_backend(backend), Registry(), RunOptions(in_process=True), threads=1)
-
-
-UNRULY = ROOT / "tests" / "unruly.py"
-
-
-def survivors(folder, seconds=10):
-    """The processes that tests/unruly.py logged in `folder`, and that are still there after a while."""
-
-    def is_alive(pid):
-        try:
-            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    pids = [int(pid) for pid in (folder / "started").read_text().split()]
-    wait_until(lambda: not any(map(is_alive, pids)), seconds)
-    return list(filter(is_alive, pids))
-
-
-def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return condition()

@@ -9,7 +9,7 @@ import pytest
 
 from opvet.core.errors import UsageError
 from opvet.report.stored import read_report
-from rig import PLUGIN, SUITE, case_id, result, write_reports
+from report_rig import PLUGIN, SUITE, case_id, result, write_reports
 from support import cli
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and file size limits")

@@ -8,7 +8,7 @@ import pytest
 
 import opvet
 from opvet.runner.shards import Shard, weight
-from rig import PLUGIN, SUITE, case_id
+from report_rig import PLUGIN, SUITE, case_id
 from support import cli, cli_json, job_of, jobs_of
 
 RIG = ("s.opvet.yaml", "--plugin", PLUGIN, "-b", "rig", "--in-process")

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import unruly
-from support import UNRULY
+from processes import UNRULY
 
 OPTIONS = ("--opvet-backend=unruly", f"--opvet-plugin={UNRULY}", "--opvet-timeout=5")
 MIXED = ["right", "wrong", "segfault", "refuse", "right"]

@@ -3,9 +3,10 @@ import math
 import numpy as np
 import pytest
 
-from neural_support import assert_matches, passes, refusal, torch
+from judging import passes, refusal
 from opvet.core.dtypes import DTYPES
 from support import evaluate, job_of, sampled_jobs
+from torch_comparison import assert_matches, torch
 
 
 def torch_attention(case, q, k, v, mask=None, past_key=None, past_value=None, valid=None):

@@ -3,16 +3,9 @@ import itertools
 import numpy as np
 import pytest
 
-from neural_support import (
-    assert_every_tile_is_judged,
-    assert_matches,
-    padded,
-    refusal,
-    tensors,
-    torch,
-    torch_conv,
-)
+from judging import refusal
 from support import OPERATORS, evaluate, inputs_of, job_of, sampled_jobs
+from torch_comparison import assert_every_tile_is_judged, assert_matches, padded, tensors, torch, torch_conv
 
 
 def torch_conv_transpose(case, x, w, bias=None):

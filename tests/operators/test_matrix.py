@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from neural_support import assert_every_tile_is_judged, assert_matches, passes, refusal, torch
+from judging import passes, refusal
 from support import OPERATORS, evaluate, inputs_of, job_of, sampled_jobs
+from torch_comparison import assert_every_tile_is_judged, assert_matches, torch
 
 
 def torch_gemm(case, a, b, c=0):

@@ -6,6 +6,7 @@ import torch
 from onnx.reference import ReferenceEvaluator
 
 import opvet
+from judging import accepts_arrays
 from opvet.core.dtypes import DTYPES
 from opvet.core.errors import InvalidCase
 from opvet.core.precision import arithmetic_for, computing_with
@@ -16,14 +17,6 @@ MOVES = [op.name for family in (creation, gathering, reshaping, scattering, slic
 INT64_MAX = 2**63 - 1
 # ONNX's evaluator fails on valid cases of these, so they have tests of their own below.
 BEYOND_THE_EVALUATOR = {"GatherElements", "GatherND", "Pad", "ScatterElements", "Unique", "Unsqueeze"}
-
-
-def passes(op, inputs, output, **attrs):
-    try:
-        opvet.assert_correct(op, inputs, [output], attrs=attrs)
-    except AssertionError:
-        return False
-    return True
 
 
 def sampled(op, dtype="float64", count=25):
@@ -109,8 +102,8 @@ def test_unique_in_order_of_appearance():
 
 def test_a_flushed_subnormal_number_fails():
     x = np.array([1e-42, 1], np.float32)
-    assert passes("Identity", [x], x.copy())
-    assert not passes("Identity", [x], np.array([0, 1], np.float32))
+    assert accepts_arrays("Identity", [x], x.copy())
+    assert not accepts_arrays("Identity", [x], np.array([0, 1], np.float32))
 
 
 def test_a_move_is_not_widened():
@@ -123,13 +116,13 @@ def test_a_move_is_not_widened():
 
 def test_pad_may_crop_before_or_after_it_wraps():
     inputs = [np.array([1, 2, 3]), np.array([-1, 1])]
-    verdicts = [passes("Pad", inputs, np.array([2, 3, last]), mode="wrap") for last in (1, 2, 3)]
+    verdicts = [accepts_arrays("Pad", inputs, np.array([2, 3, last]), mode="wrap") for last in (1, 2, 3)]
     assert verdicts == [True, True, False]
 
 
 def test_a_repeated_index_leaves_only_its_own_place_open():
     inputs = [np.array([1, 2]), np.array([0, 0]), np.array([5, 6])]
-    verdicts = [passes("ScatterElements", inputs, np.array(y)) for y in ([5, 2], [6, 2], [6, 6])]
+    verdicts = [accepts_arrays("ScatterElements", inputs, np.array(y)) for y in ([5, 2], [6, 2], [6, 6])]
     assert verdicts == [True, True, False]
 
 
@@ -147,25 +140,25 @@ def test_scattered_sums_may_round_at_each_step_but_not_lose_an_update(dtype):
     stepwise, racing = x.copy(), x.copy()
     np.add.at(stepwise, indices[::-1], updates[::-1])
     racing[indices] += updates
-    assert passes("ScatterElements", inputs, stepwise, reduction="add")
-    assert not passes("ScatterElements", inputs, racing, reduction="add")
+    assert accepts_arrays("ScatterElements", inputs, stepwise, reduction="add")
+    assert not accepts_arrays("ScatterElements", inputs, racing, reduction="add")
 
 
 def test_range_may_multiply_or_keep_adding():
     start, delta = np.float32(3), np.float32(0.1)
     inputs = [np.array(each, np.float32) for each in (start, 102.95, delta)]
     multiplied = start + np.arange(1000, dtype=np.float32) * delta
-    assert passes("Range", inputs, multiplied)
-    assert passes("Range", inputs, np.cumsum([start, *[delta] * 999], dtype=np.float32))
+    assert accepts_arrays("Range", inputs, multiplied)
+    assert accepts_arrays("Range", inputs, np.cumsum([start, *[delta] * 999], dtype=np.float32))
     halves = [np.cumsum([multiplied[at], *[delta] * 499], dtype=np.float32) for at in (0, 500)]
-    assert passes("Range", inputs, np.concatenate(halves))
-    assert not passes("Range", inputs, multiplied * np.float32(1.00003))
+    assert accepts_arrays("Range", inputs, np.concatenate(halves))
+    assert not accepts_arrays("Range", inputs, multiplied * np.float32(1.00003))
 
 
 def test_a_range_of_exact_steps_may_not_drift():
     y = np.arange(100_000, dtype=np.float32)
     y[-1] += 0.125
-    assert not passes("Range", [np.array(each, np.float32) for each in (0, 100_000, 1)], y)
+    assert not accepts_arrays("Range", [np.array(each, np.float32) for each in (0, 100_000, 1)], y)
 
 
 @pytest.mark.parametrize(

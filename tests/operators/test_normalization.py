@@ -3,8 +3,9 @@ import math
 import numpy as np
 import pytest
 
-from neural_support import assert_matches, passes, refusal, torch
+from judging import passes, refusal
 from support import evaluate, job_of, sampled_jobs
+from torch_comparison import assert_matches, torch
 
 F = torch.nn.functional
 

@@ -4,9 +4,10 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from neural_support import assert_matches, passes, refusal, torch_conv
+from judging import passes, refusal
 from opvet.core.dtypes import DTYPES, is_float, value_range
 from support import OPERATORS, evaluate, inputs_of, job_of, sampled_jobs
+from torch_comparison import assert_matches, torch_conv
 
 
 def spread(case, parameter):

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-import opvet
+from judging import accepts_arrays
 from opvet.core.draw import Draw
 from support import OPERATORS, evaluate, inputs_of, sampled_jobs
 
@@ -21,14 +21,6 @@ FILTERS = {
     "cubic-aligned": ({"mode": "bicubic", "align_corners": True}, {"mode": "cubic", **ALIGNED}),
     "cubic-antialias": ({"mode": "bicubic", "antialias": True}, {"mode": "cubic", "cubic_coeff_a": -0.5, **SMOOTH}),
 }
-
-
-def passes(op, inputs, output, **attrs):
-    try:
-        opvet.assert_correct(op, inputs, [np.asarray(output)], attrs=attrs)
-    except AssertionError:
-        return False
-    return True
 
 
 def images(dtype, count=12):
@@ -59,8 +51,8 @@ def test_a_float32_kernel_passes_and_one_that_stores_float16_fails(name):
     options, attrs = FILTERS[name]
     for x, size in images("float32"):
         y = functional.interpolate(torch.tensor(x), size, **options)
-        assert passes("Resize", sized(x, size), y, **attrs)
-        assert not passes("Resize", sized(x, size), y.half().float(), **attrs)
+        assert accepts_arrays("Resize", sized(x, size), y, **attrs)
+        assert not accepts_arrays("Resize", sized(x, size), y.half().float(), **attrs)
 
 
 def test_torchs_nearest_passes_although_float32_moves_some_coordinates():
@@ -69,14 +61,14 @@ def test_torchs_nearest_passes_although_float32_moves_some_coordinates():
         x = ramp(old).reshape(1, 1, -1)
         y = functional.interpolate(torch.tensor(x), [new]).numpy()
         moved += not np.array_equal(y, evaluate("Resize", sized(x, [new]), attrs=attrs)[0])
-        assert passes("Resize", sized(x, [new]), y, **attrs)
+        assert accepts_arrays("Resize", sized(x, [new]), y, **attrs)
     assert moved
 
 
 def test_a_coordinate_that_float32_holds_exactly_has_one_nearest_element():
     attrs = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    assert passes("Resize", sized(ramp(2), [6]), np.float32([0, 0, 0, 1, 1, 1]), **attrs)
-    assert not passes("Resize", sized(ramp(2), [6]), np.float32([0, 0, 0, 0, 1, 1]), **attrs)
+    assert accepts_arrays("Resize", sized(ramp(2), [6]), np.float32([0, 0, 0, 1, 1, 1]), **attrs)
+    assert not accepts_arrays("Resize", sized(ramp(2), [6]), np.float32([0, 0, 0, 0, 1, 1]), **attrs)
 
 
 @pytest.mark.parametrize(("mode", "right", "wrong"), [("round_prefer_ceil", 15, 14), ("round_prefer_floor", 14, 15)])
@@ -85,13 +77,15 @@ def test_an_exact_tie_goes_as_nearest_mode_says(mode, right, wrong):
     (y,) = evaluate("Resize", inputs, attrs={"nearest_mode": mode})
     assert y.tolist() == [1, right - 10, 8, 11, right, 18]
     y[4] = wrong
-    assert not passes("Resize", inputs, y, nearest_mode=mode)
+    assert not accepts_arrays("Resize", inputs, y, nearest_mode=mode)
 
 
 def test_a_tie_that_the_scales_rounding_decides_may_go_either_way():
     inputs = [ramp(5), None, np.float32([0.6])]
     # Output 1 lies at 2 if the scale is 0.6, and just below as float32 holds it.
-    verdicts = [passes("Resize", inputs, np.float32([0, middle, 3]), nearest_mode="floor") for middle in (1, 2, 3)]
+    verdicts = [
+        accepts_arrays("Resize", inputs, np.float32([0, middle, 3]), nearest_mode="floor") for middle in (1, 2, 3)
+    ]
     assert verdicts == [True, True, False]
 
 
@@ -127,7 +121,7 @@ def test_the_aspect_ratio_is_kept_along_negative_axes(policy, shape):
 
 
 def test_a_crop_to_the_same_size_is_no_copy():
-    assert not passes("Resize", [ramp(5), np.float32([0.25, 0.75]), None, np.array([5])], ramp(5), **CROP)
+    assert not accepts_arrays("Resize", [ramp(5), np.float32([0.25, 0.75]), None, np.array([5])], ramp(5), **CROP)
 
 
 def test_nan_must_reach_the_outputs_that_weigh_it_and_no_distant_ones():
@@ -135,8 +129,8 @@ def test_nan_must_reach_the_outputs_that_weigh_it_and_no_distant_ones():
     x[1] = np.nan
     (y,) = evaluate("Resize", sized(x, [16]), attrs={"mode": "linear"})
     assert np.flatnonzero(np.isnan(y)).tolist() == [1, 2, 3, 4]
-    assert not passes("Resize", sized(x, [16]), np.nan_to_num(y), mode="linear")
-    assert not passes("Resize", sized(x, [16]), y * np.nan, mode="linear")
+    assert not accepts_arrays("Resize", sized(x, [16]), np.nan_to_num(y), mode="linear")
+    assert not accepts_arrays("Resize", sized(x, [16]), y * np.nan, mode="linear")
 
 
 def torch_grid_sample(case, inputs):
@@ -156,16 +150,16 @@ def test_grid_sample_passes_in_float32_and_fails_through_float16():
     for job in sampled_jobs("GridSample", "float32", 20):
         inputs = inputs_of(job)
         y = torch_grid_sample(job.case, inputs)
-        assert passes("GridSample", inputs, y, **job.case.attrs)
-        assert y.numel() < 20 or not passes("GridSample", inputs, y.half().float(), **job.case.attrs)
+        assert accepts_arrays("GridSample", inputs, y, **job.case.attrs)
+        assert y.numel() < 20 or not accepts_arrays("GridSample", inputs, y.half().float(), **job.case.attrs)
 
 
 def test_an_infinity_beside_the_edge_may_meet_a_weight_of_zero():
     inputs = sized(np.float32([1, np.inf, 2, 3, 4, 5]), [12])
     (y,) = evaluate("Resize", inputs, attrs={"mode": "linear"})
     assert y[0] == 1
-    assert passes("Resize", inputs, np.float32([np.nan, *y[1:]]), mode="linear")
-    assert not passes("Resize", inputs, np.float32([*y[:5], np.nan, *y[6:]]), mode="linear")
+    assert accepts_arrays("Resize", inputs, np.float32([np.nan, *y[1:]]), mode="linear")
+    assert not accepts_arrays("Resize", inputs, np.float32([*y[:5], np.nan, *y[6:]]), mode="linear")
 
 
 def in_two_passes(x, size, between):
@@ -181,9 +175,9 @@ def test_integers_may_saturate_between_the_passes_of_a_cubic():
     def stored(y):
         return np.clip(y, 0, 255).round().astype(np.uint8)
 
-    assert passes("Resize", sized(x, [13, 16]), stored(in_two_passes(x, [13, 16], stored)), mode="cubic")
+    assert accepts_arrays("Resize", sized(x, [13, 16]), stored(in_two_passes(x, [13, 16], stored)), mode="cubic")
     wrapped = in_two_passes(x, [13, 16], lambda y: y.round() % 256)
-    assert not passes("Resize", sized(x, [13, 16]), stored(wrapped), mode="cubic")
+    assert not accepts_arrays("Resize", sized(x, [13, 16]), stored(wrapped), mode="cubic")
 
 
 def test_the_first_pass_of_a_cubic_may_overflow_only_beside_a_huge_value():
@@ -191,6 +185,6 @@ def test_the_first_pass_of_a_cubic_may_overflow_only_beside_a_huge_value():
     x[3, 0] = np.finfo(np.float32).max
     y = in_two_passes(x, [16, 16], np.float32).astype(np.float32)
     assert np.isinf(y).any()
-    assert passes("Resize", sized(x, [16, 16]), y, mode="cubic")
+    assert accepts_arrays("Resize", sized(x, [16, 16]), y, mode="cubic")
     y[-1, -1] = np.inf
-    assert not passes("Resize", sized(x, [16, 16]), y, mode="cubic")
+    assert not accepts_arrays("Resize", sized(x, [16, 16]), y, mode="cubic")

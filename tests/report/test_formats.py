@@ -14,7 +14,7 @@ from opvet.core.result import STATUSES, Mismatch
 from opvet.core.timing import Timing
 from opvet.report.outputs import ReportFiles
 from opvet.report.stored import read_report
-from rig import HOSTILE, result, write_reports
+from report_rig import HOSTILE, result, write_reports
 
 SAMPLE = Path(__file__).parent / "data" / "format-1.json"
 TIMING = Timing(2e-3, 1e-3, 3e-3, 5e-4, 9, 4_000_000, 1_000_000)

@@ -11,7 +11,7 @@ import pytest
 
 from opvet.core.result import Mismatch
 from opvet.report import html as html_report
-from rig import HOSTILE, result, write_reports
+from report_rig import HOSTILE, result, write_reports
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 FLAGS = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"

@@ -7,7 +7,7 @@ import pytest
 from opvet.core.errors import SuiteError, UsageError
 from opvet.runner.records import Records
 from opvet.suite.targets import builtin_suites
-from rig import result
+from report_rig import result
 from support import ROOT, write
 
 FACTS = {"version": "1.30.2"}

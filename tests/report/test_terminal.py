@@ -10,7 +10,7 @@ from opvet.report.summary import Summary
 from opvet.report.terminal import new_console, print_summary
 from opvet.runner.engine import Engine, Request
 from opvet.runner.shards import weight
-from rig import HOSTILE, result
+from report_rig import HOSTILE, result
 from support import write
 
 

@@ -9,7 +9,8 @@ import pytest
 
 import opvet
 import unruly
-from support import UNRULY, survivors, wait_until, write
+from processes import UNRULY, survivors, wait_until
+from support import write
 
 distributed = pytest.importorskip("distributed")
 

@@ -8,7 +8,8 @@ import pytest
 
 import opvet
 import unruly
-from support import UNRULY, cli, cli_json, survivors, wait_until, write
+from processes import UNRULY, survivors, wait_until
+from support import cli, cli_json, write
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,8 @@ from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import judge
 from opvet.operators.lookup import operator_of
 from opvet.suite.inputs import make_inputs
-from support import OPERATORS, UNRULY, inputs_of, job_of, write
+from processes import UNRULY
+from support import OPERATORS, inputs_of, job_of, write
 
 PLUGIN = """
     import numpy as np

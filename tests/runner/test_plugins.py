@@ -6,7 +6,8 @@ import pytest
 
 import opvet
 import unruly
-from support import ROOT, UNRULY, cli, cli_json, write
+from processes import UNRULY
+from support import ROOT, cli, cli_json, write
 
 EXAMPLE = ROOT / "plugins" / "opvet-example" / "opvet_example.py"
 

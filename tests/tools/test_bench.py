@@ -4,7 +4,7 @@ import csv
 import types
 
 from opvet.runner import timing
-from rig import PLUGIN, SUITE
+from report_rig import PLUGIN, SUITE
 from support import OPERATORS, cli, job_of, write
 
 

@@ -11,7 +11,7 @@ from opvet.core.errors import UsageError
 from opvet.core.timing import Timing
 from opvet.report.stored import read_report
 from opvet.tools.diff import compare
-from rig import HOSTILE, result, write_reports
+from report_rig import HOSTILE, result, write_reports
 
 
 @pytest.fixture(autouse=True)

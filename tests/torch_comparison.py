@@ -1,13 +1,9 @@
-"""What the tests of convolutions, pools, normalisations, attention and quantisation share."""
+"""Compares the references with PyTorch in float64."""
 
 import numpy as np
 import pytest
 
-from opvet.core.errors import InvalidCase
-from opvet.core.tolerance import AUTO
-from opvet.judge.expectation import Expectation
-from opvet.judge.verdict import judge
-from opvet.suite.mistakes import Invalid
+from judging import passes
 from support import OPERATORS, inputs_of, job_of
 
 torch = pytest.importorskip("torch")
@@ -29,18 +25,6 @@ def assert_matches(jobs, compute, tolerance=1e-11):
             np.testing.assert_allclose(mine, np.asarray(theirs), tolerance, tolerance, err_msg=str(job.case))
 
 
-def passes(kernel, **test):
-    """Whether the judge accepts what `kernel(*inputs)` gives for a test."""
-    job = job_of(**test)
-    inputs = inputs_of(job)
-    with np.errstate(all="ignore"):
-        results = kernel(*inputs)
-        results = results if isinstance(results, tuple) else [results]
-        outputs = [np.asarray(y).astype(tensor.dtype) for y, tensor in zip(results, job.case.outputs, strict=True)]
-    expectation = Expectation(OPERATORS[job.case.op], job.case, inputs)
-    return judge(expectation, outputs, [AUTO] * len(outputs), explains=False).passed
-
-
 def assert_every_tile_is_judged(compute, error, **test):
     """On a large float32 case: the reference is right, PyTorch passes, and one late wrong element fails."""
     job = job_of(**test)
@@ -49,13 +33,6 @@ def assert_every_tile_is_judged(compute, error, **test):
     assert passes(lambda *arrays: y, **test)
     y.flat[-7] += error
     assert not passes(lambda *arrays: y, **test)
-
-
-def refusal(**test):
-    """Why a test is not valid."""
-    with pytest.raises((Invalid, InvalidCase)) as caught:
-        job_of(**test)
-    return " ".join(map(str, getattr(caught.value, "errors", [caught.value])))
 
 
 def explicit_pads(case, kernel):
