@@ -67,15 +67,11 @@ def backends(plugins: shared.Plugins = None) -> None:
         for name, reason in engine.survey().items():
             details = reason or ", ".join(f"{key} {value}" for key, value in engine.facts[name].items())
             table.add_row(
-                Text(printable(name)),
-                Text("no", "red") if reason else Text("yes", "green"),
-                Text(printable(details)),
+                Text(printable(name)), Text("no", "red") if reason else Text("yes", "green"), Text(printable(details))
             )
         for plugin in engine.registry.broken:
             table.add_row(
-                Text(plugin.name),
-                Text("no", "red"),
-                Text(printable(f"the plugin did not load: {plugin.reason}")),
+                Text(plugin.name), Text("no", "red"), Text(printable(f"the plugin did not load: {plugin.reason}"))
             )
     new_console().print(table)
 

@@ -11,12 +11,7 @@ Targets = Annotated[
 ]
 Backends = Annotated[
     list[str] | None,
-    Option(
-        "--backend",
-        "-b",
-        metavar="NAME[:key=value,...]",
-        help="A backend to test. Default: every usable one.",
-    ),
+    Option("--backend", "-b", metavar="NAME[:key=value,...]", help="A backend to test. Default: every usable one."),
 ]
 Plugins = Annotated[list[str] | None, Option("--plugin", metavar="FILE.py", help="Load a plugin from a file.")]
 Keyword = Annotated[str | None, Option("-k", metavar="EXPR", help="Only cases whose id matches, as in pytest.")]
@@ -30,9 +25,7 @@ Seed = Annotated[int, Option("--seed", metavar="N", help="With a case's id, deci
 ToleranceSpec = Annotated[
     str | None,
     Option(
-        "--tolerance",
-        metavar="SPEC",
-        help="auto, exact, ulp=4, rtol=1e-3,atol=1e-5 or norm=1e-4; beats the suite's.",
+        "--tolerance", metavar="SPEC", help="auto, exact, ulp=4, rtol=1e-3,atol=1e-5 or norm=1e-4; beats the suite's."
     ),
 ]
 Reference = Annotated[str | None, Option("--reference", metavar="BACKEND", help="Compare with this backend's outputs.")]

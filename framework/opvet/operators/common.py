@@ -69,12 +69,7 @@ def require_broadcasts_to(tensor: Tensor | None, shape: Shape) -> None:
         fits = tensor.ndim <= len(shape) and all(
             own in (1, size) for own, size in zip(tensor.shape[::-1], shape[::-1], strict=False)
         )
-        require(
-            fits,
-            f"{tensor.name} {list(tensor.shape)} does not broadcast to {list(shape)}",
-            "inputs",
-            tensor.name,
-        )
+        require(fits, f"{tensor.name} {list(tensor.shape)} does not broadcast to {list(shape)}", "inputs", tensor.name)
 
 
 def require_shape(tensor: Tensor | None, *shapes: Shape) -> None:

@@ -15,13 +15,7 @@ from opvet.core.operator import Operator
 from opvet.core.precision import widen
 from opvet.core.sums import dot
 from opvet.core.tiles import Box, Tiles, boxes, part_of
-from opvet.operators.common import (
-    broadcast,
-    require_broadcasts_to,
-    require_one_kind,
-    require_shape,
-    with_headroom,
-)
+from opvet.operators.common import broadcast, require_broadcasts_to, require_one_kind, require_shape, with_headroom
 
 BYTE_TYPES = ("int8", "uint8")
 _OPERAND_ELEMENTS = 1 << 21
@@ -55,10 +49,7 @@ def product(a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | Non
     has_rows, has_columns = a.ndim > 1, b.ndim > 1
     a, b = (a if has_rows else a[None]), (b if has_columns else b[:, None])
     for *outer, down, across in _blocks(a, b):
-        sums = dot(
-            _operand(a, a_zero, (*outer, down, slice(None))),
-            _operand(b, b_zero, (*outer, slice(None), across)),
-        )
+        sums = dot(_operand(a, a_zero, (*outer, down, slice(None))), _operand(b, b_zero, (*outer, slice(None), across)))
         if not has_rows:
             sums = sums.moved(lambda array: array[..., 0, :])
         if not has_columns:
@@ -189,10 +180,7 @@ def _sample_gemm(draw: Draw) -> dict[str, Any]:
     ]
     if draw.chance(0.7) or draw.opset < 11:
         inputs.append(draw.broadcastable([rows, columns]))
-    return {
-        "inputs": inputs,
-        "attrs": {**flips, "alpha": draw.pick(factors) or 1.0, "beta": draw.pick(factors)},
-    }
+    return {"inputs": inputs, "attrs": {**flips, "alpha": draw.pick(factors) or 1.0, "beta": draw.pick(factors)}}
 
 
 OPERATORS = [

@@ -114,11 +114,7 @@ def windows(x: Array, axes: Sequence[Axis], fill: Any) -> Array:
     return np.lib.stride_tricks.as_strided(
         whole,
         (*whole.shape[: -len(axes)], *(axis.output for axis in axes), *(axis.kernel for axis in axes)),
-        (
-            *whole.strides[: -len(axes)],
-            *(a.stride * s for a, s in steps),
-            *(a.dilation * s for a, s in steps),
-        ),
+        (*whole.strides[: -len(axes)], *(a.stride * s for a, s in steps), *(a.dilation * s for a, s in steps)),
         writeable=False,
     )
 

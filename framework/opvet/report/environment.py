@@ -29,11 +29,7 @@ def environment(
             **{module.__name__: module.__version__ for module in (np, onnx, ml_dtypes)},
         },
         "platform": platform.platform(),
-        "cpu": {
-            "model": _cpu_model(),
-            "cores": cores(),
-            "features": [name for name, has in features.items() if has],
-        },
+        "cpu": {"model": _cpu_model(), "cores": cores(), "features": [name for name, has in features.items() if has]},
         "backends": {label: dict(facts) for label, facts in backends.items()},
     }
 

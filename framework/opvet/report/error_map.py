@@ -13,7 +13,4 @@ def error_map_lines(mismatch: Mismatch) -> list[str]:
     rows = ["".join(_MARKS[bisect.bisect_left(_UPPER_ENDS, share)] for share in row) for row in mismatch.error_map]
     if len(set("".join(rows))) < 2:
         return []
-    return [
-        f"{mismatch.output}{list(mismatch.shape)}, last axis across (. right, - few wrong, + some, # most):",
-        *rows,
-    ]
+    return [f"{mismatch.output}{list(mismatch.shape)}, last axis across (. right, - few wrong, + some, # most):", *rows]

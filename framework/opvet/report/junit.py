@@ -40,10 +40,7 @@ def write(path: Path, environment: Mapping[str, Any], counts: Mapping[Status, in
 def _test_case(result: Result) -> ElementTree.Element:
     file, _, line = result.location.rpartition(":")
     case = ElementTree.Element(
-        "testcase",
-        classname=f"{result.backend}.{result.suite}",
-        name=result.id,
-        time=f"{result.seconds:.6f}",
+        "testcase", classname=f"{result.backend}.{result.suite}", name=result.id, time=f"{result.seconds:.6f}"
     )
     if line.isdecimal():
         case.attrib |= {"file": file, "line": line}

@@ -88,10 +88,7 @@ def _checked(name: str, value: Any, formal: Attribute, folder: Path) -> Any:
 def _integer(name: str, value: Any) -> int:
     if name in TYPE_CODES and isinstance(value, str):
         return ONNX_TYPES[parse_dtype(value)]
-    require(
-        isinstance(value, int) and -(2**63) <= value < 2**63,
-        f"{name} takes 64-bit integers, not {_shown(value)}",
-    )
+    require(isinstance(value, int) and -(2**63) <= value < 2**63, f"{name} takes 64-bit integers, not {_shown(value)}")
     return int(value)
 
 

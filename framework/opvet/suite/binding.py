@@ -27,10 +27,7 @@ def by_position(written: Any, parameters: tuple[Parameter, ...], what: str) -> l
         message = f"{len(written)} {what}s are given, but there are only {', '.join(p.name for p in parameters)}"
         require(is_variadic or len(written) <= len(parameters), message)
         return [(position, position, value) for position, value in enumerate(written)]
-    require(
-        isinstance(written, dict),
-        f"expected a mapping by name, or a list in ONNX order, not {brief(written)}",
-    )
+    require(isinstance(written, dict), f"expected a mapping by name, or a list in ONNX order, not {brief(written)}")
     names = [parameter_at(parameters, i).name for i in range(len(parameters) + is_variadic * len(written))]
     positions = {name.lower(): i for i, name in enumerate(names)} | {name: i for i, name in enumerate(names)}
     positions.setdefault(parameters[-1].name.lower(), len(parameters) - 1)
@@ -54,9 +51,7 @@ def input_types(
     own = [*stated, *[False] * (len(parameters) - len(stated))]
     for parameter, given in zip(parameters, own, strict=True):
         require(
-            given is not False or parameter.optional,
-            f"{operator.name} needs the input '{parameter.name}'",
-            "inputs",
+            given is not False or parameter.optional, f"{operator.name} needs the input '{parameter.name}'", "inputs"
         )
 
     main = parameters[main_position(operator, formal)]
@@ -120,11 +115,7 @@ def bind_outputs(
     types = operator.types(case) if operator.types else ()
 
     outputs, positions = [], []
-    require(
-        max(wanted, default=0) < len(shapes),
-        f"{operator.name} gives only {len(shapes)} output(s) here",
-        "outputs",
-    )
+    require(max(wanted, default=0) < len(shapes), f"{operator.name} gives only {len(shapes)} output(s) here", "outputs")
     for position, shape in enumerate(shapes[: None if formal[-1].variadic else len(formal)]):
         parameter = parameter_at(formal, position)
         if parameter.optional and position not in wanted:

@@ -214,8 +214,7 @@ def _checked_opset(opset: Any, operator: Operator) -> int | None:
     if opset is not None:
         newest = onnx.defs.onnx_opset_version()
         require(
-            type(opset) is int and 1 <= opset <= newest,
-            f"opset is a number from 1 to {newest}, not {brief(opset)}",
+            type(opset) is int and 1 <= opset <= newest, f"opset is a number from 1 to {newest}, not {brief(opset)}"
         )
         require(opset >= operator.since, f"opvet knows {operator.name} from opset {operator.since} on")
         require(opset <= operator.until, f"opvet knows {operator.name} up to opset {operator.until}")

@@ -197,11 +197,7 @@ def parse_tolerance(value: Any, *path: str | int) -> Tolerance:
     require(isinstance(value, dict), f"a tolerance is {forms}, not {brief(value)}", *path)
     spec = validated(ToleranceSpec, value, *path)
     is_close = spec.rtol is not None or spec.atol is not None
-    require(
-        is_close + (spec.ulp is not None) + (spec.norm is not None) == 1,
-        f"a tolerance is one of {forms}",
-        *path,
-    )
+    require(is_close + (spec.ulp is not None) + (spec.norm is not None) == 1, f"a tolerance is one of {forms}", *path)
     if is_close:
         return Tolerance("close", spec.rtol or 0, spec.atol or 0)
     return Tolerance("ulp", spec.ulp) if spec.ulp is not None else Tolerance("norm", spec.norm or 0)

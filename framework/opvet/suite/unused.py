@@ -45,8 +45,7 @@ def slips(keys: Mapping[str, Any], sweep: Sweep, attributes: Collection[str]) ->
             path = ("matrix", name) if is_matrix else ("shapes",)
             if name in TestSpec.model_fields and name not in ("name", "description"):
                 yield InvalidCase(
-                    f"`{name}` is a variable here, and nothing reads it; move it to the test's own keys",
-                    *path,
+                    f"`{name}` is a variable here, and nothing reads it; move it to the test's own keys", *path
                 )
             elif get_close_matches(name.lower(), ["dtype"], cutoff=0.85):
                 yield InvalidCase(f"nothing reads the variable '{name}'; did you mean 'dtype'?", *path)
