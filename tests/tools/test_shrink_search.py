@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import opvet
+from opvet.runner.outcome import BackendInfo
 from opvet.runner.request import Request
 from opvet.tools.explore.cases import drawn_jobs
 from opvet.tools.shrink.search import Shrinker
@@ -31,7 +32,7 @@ class Planted(opvet.Backend):
 def trials():
     with pytest.MonkeyPatch.context() as patch:
         # The class stays the one of this module, with the lists that the tests fill.
-        patch.setattr("opvet.runner.execution.start_backend", lambda *_: Planted())
+        patch.setattr("opvet.runner.execution.start_backend", lambda *_: (Planted(), BackendInfo(None, {})))
         with Trials(Request(backends=["numpy"], in_process=True, jobs=1)) as started:
             started.start()
             yield started
