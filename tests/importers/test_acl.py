@@ -116,3 +116,15 @@ def test_bare_calls_need_op(tmp_path):
 def test_the_googlenet_header_matches_the_built_in_suite():
     jobs = jobs_of(shared_data("shapes/GoogLeNetInceptionV1GEMMDataset.h"))
     assert [job.case.inputs[:2] for job in jobs] == [job.case.inputs for job in jobs_of("googlenet-gemm")]
+
+
+def test_a_gemm_may_be_given_by_its_sizes(tmp_path):
+    (job,) = jobs_of(header(tmp_path, "GEMMDataset", "5, 3, 7, 0.5f, 2.f"))
+    assert [tensor.shape for tensor in job.case.inputs] == [(5, 7), (7, 3), (5, 3)]
+    assert (job.case.attrs["alpha"], job.case.attrs["beta"]) == (0.5, 2)
+
+
+def test_nothing_is_lost_in_a_comment_that_is_not_one(tmp_path):
+    assert len(jobs_of(write(tmp_path, "a.h", "From datasets/*.h\n" + SAMPLE.read_text()))) == len(jobs_of(SAMPLE))
+    with pytest.raises(SuiteError, match=r"b\.h:2.*comment is not closed"):
+        jobs_of(write(tmp_path, "b.h", "add_config(5, 3, 7, 1, 0);\n/* more\nadd_config(1, 1, 1, 1, 0);"), ops=["gemm"])

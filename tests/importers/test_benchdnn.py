@@ -276,3 +276,38 @@ def test_onednns_shape_files_give_one_case_for_each_descriptor():
         words = [word for line in file.read_text().splitlines() for word in line.partition("#")[0].split()]
         if len(words) < 100 and not any(word.startswith("--") for word in words):
             assert len(jobs_of(file)) == len(words), file
+
+
+def test_one_deconvolution_puts_the_whole_file_in_doubt(tmp_path):
+    text = "ic2ih8oc4oh8kh3ph1\nic2ih4oc4oh9kh3sh2\n"
+    with pytest.raises(SuiteError, match="could be conv or deconv"):
+        cases(tmp_path, text, folder="saved")
+    assert {job.case.op for job in jobs_of(write(tmp_path, "shapes_deconv", text))} == {"ConvTranspose"}
+
+
+def test_files_of_other_drivers_do_not_run_as_something_else(tmp_path):
+    with pytest.raises(SuiteError, match="prelu problems"):
+        cases(tmp_path, "4x3:1x3\n", folder="prelu")
+    write(tmp_path, "conv/shapes_mine", "ic3iw9oc4kw3\n")
+    assert [job.case.op for job in jobs_of(tmp_path)] == ["Conv"]
+
+
+@pytest.mark.parametrize("start", ["--stag=abx \\\n", "1x1 (pointwise) convs\n"])
+def test_what_precedes_a_descriptor_does_not_swallow_it(tmp_path, start):
+    assert len(cases(tmp_path, f"{start}ic3iw9oc4kw3\nic3iw9oc5kw3\n")) == 2
+
+
+@pytest.mark.parametrize("first", ["conv1: ic3iw9oc4kw3", "benchdnn --dt=f16"])
+def test_a_first_line_that_holds_an_entry_is_no_title(tmp_path, first):
+    with pytest.raises(SuiteError, match="shapes_mine:1"):
+        cases(tmp_path, f"{first}\nic3iw9oc5kw3\n")
+
+
+def test_a_folder_of_suites_tells_of_the_files_that_none_names(tmp_path):
+    for name in ("shapes_named", "shapes_other"):
+        write(tmp_path, f"conv/{name}", "ic3iw9oc4kw3\n")
+    write(tmp_path, "s.yaml", "tests:\n- from: {benchdnn: conv/shapes_named}")
+    engine = Engine(Request())
+    assert len(list(engine.plan([str(tmp_path)]))) == 1
+    (notice,) = engine.notices
+    assert ("shapes_other" in notice, "shapes_named" in notice) == (True, False)

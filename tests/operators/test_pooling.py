@@ -119,3 +119,19 @@ def test_an_lp_norm_may_not_overflow_on_the_way():
 )
 def test_bad_cases_are_refused(op, inputs, attrs, words):
     assert words in refusal(op=op, inputs=inputs, attrs=attrs)
+
+
+@pytest.mark.parametrize(
+    ("x", "attrs", "indices", "is_right"),
+    [
+        ([5, 0, 5], {"dilations": [2], "pads": [1, 1]}, [1, 0, 1], True),
+        ([5, 0, 5], {"dilations": [2], "pads": [1, 1]}, [1, 2, 1], True),
+        ([5, 0, 5], {"dilations": [2], "pads": [1, 1]}, [1, 1, 1], False),
+        ([5, 0, 5], {"dilations": [2], "pads": [1, 1]}, [0, 0, 1], False),
+        ([0, 0, 7], {}, [-1, 2], False),
+    ],
+)
+def test_an_index_points_at_one_of_the_largest_cells(x, attrs, indices, is_right):
+    test = {"op": "MaxPool", "dtype": "uint8", "inputs": [{"values": [[x]]}], "attrs": {"kernel_shape": [2], **attrs}}
+    (y,) = evaluate("MaxPool", [np.uint8([[x]])], attrs=test["attrs"])
+    assert passes(lambda x: (y, [[indices]]), outputs=["Y", "Indices"], **test) == is_right

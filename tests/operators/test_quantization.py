@@ -159,3 +159,12 @@ def test_requantisation_rounds_ties_to_even():
 )
 def test_bad_cases_are_refused(op, inputs, attrs, words):
     assert words in refusal(op=op, inputs=inputs, attrs=attrs)
+
+
+@pytest.mark.parametrize("saturate", [0, 1])
+@pytest.mark.parametrize(("got", "is_right"), [([16, 20], True), ([18, 20], False), ([16, 18], False)])
+def test_exact_ties_in_float8_go_to_even(saturate, got, is_right):
+    inputs = [{"values": [8.5, 9.5]}, {"values": 0.5}, {"values": 0, "dtype": "float8_e4m3fn"}]
+    assert (
+        passes(lambda *_: np.float32(got), op="QuantizeLinear", inputs=inputs, attrs={"saturate": saturate}) == is_right
+    )

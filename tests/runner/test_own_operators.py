@@ -116,6 +116,13 @@ def test_a_small_gain_is_seen_through_an_activation():
     assert not judge(Expectation(operator, job.case, inputs), [right * np.float32(1 + 5e-5)], [AUTO]).passed
 
 
+def test_a_tests_attributes_reach_the_steps_that_have_them():
+    steps = ["LeakyRelu", {"op": "Elu", "attrs": {"alpha": 2.0}}, "Neg"]
+    job = job_of(op="my.Kernel", inputs={"X": [4]}, attrs={"alpha": 0.5, "block": 8}, steps=steps)
+    assert [step.case.attrs.get("alpha") for step in job.case.steps] == [0.5, 2.0, None]
+    assert job.case.attrs == {"alpha": 0.5, "block": 8}
+
+
 @pytest.mark.parametrize(
     ("steps", "message"),
     [
@@ -124,6 +131,7 @@ def test_a_small_gain_is_seen_through_an_activation():
         ("[{op: Relu, inputs: [X]}]", "no step reads W"),
         ("[{op: MatMul, atrs: {}}]", "did you mean 'attrs'"),
         ("[MatMul]", "differ in K"),
+        ("[Add, Elu]\n  attrs: {alhpa: 2}", "no step has the attribute 'alhpa'"),
     ],
 )
 def test_mistakes_in_steps(tmp_path, steps, message):

@@ -14,7 +14,7 @@ from opvet.suite.expressions import expression
 from opvet.suite.sweeps import id_text
 from opvet.suite.texts import first_text, read_text
 
-_NOT_CODE = re.compile(r'//.*|/\*(?s:.*?)(?:\*/|\Z)|"(?:[^"\\\n]|\\.)*"|(?m:^[ \t]*(?:\|[ \t]*$|#.*))')
+_NOT_CODE = re.compile(r'//.*|/\*(?!\.h\b)(?s:.*?)(?:\*/|(\Z))|"(?:[^"\\\n]|\\.)*"|(?m:^[ \t]*(?:\|[ \t]*$|#.*))')
 _LANDMARK = re.compile(
     r"\b(?:class|struct)\s+(\w+)(?:\s+final)?\s*:\s*(?:public\s+)?(?:\w+::)*(\w+)|(\bvoid\s+)?\badd_config\s*\("
 )
@@ -115,7 +115,10 @@ def _matmul(given: Arguments) -> Layer:
 
 
 def _gemm(given: Arguments) -> Layer:
-    given.take("A, B, C, dst, alpha, beta", (4,), 2)
+    if not given.shapes and len(given.numbers) == 5:
+        m, n, k, *scales = given.numbers
+        given = Arguments([["", k, m], ["", n, k], ["", n, m], ["", n, m], *scales, *given.words])
+    given.take("A, B, C, dst, alpha, beta) or add_config(m, n, k, alpha, beta", (4,), 2)
     (a, b, c, result), (alpha, beta) = given.shapes, given.numbers
     layer = _product(a, b)
     if math.prod(b[2:]) > 1:
@@ -215,7 +218,7 @@ _OPERATIONS = ("depthwise", "pool", "fc")
 
 
 def _read(reading: Reading) -> Iterator[Entry]:
-    code = _NOT_CODE.sub(lambda found: " " + "\n" * found[0].count("\n"), read_text(reading.path))
+    code = _code(reading)
     asked = [base for base, (_, words) in _DATASETS.items() if set(words) & set(reading.ops)]
     name, base = ("dataset", asked[0]) if asked else ("", "")
     bases: dict[str, str] = {}
@@ -234,6 +237,17 @@ def _read(reading: Reading) -> Iterator[Entry]:
                 reading.mistake(reading.path, line, str(error))
     if not calls:
         reading.notice(f"{reading.path}: there are no calls of add_config")
+
+
+def _code(reading: Reading) -> str:
+    """The file without its comments and strings, line for line."""
+
+    def blank(found: re.Match[str]) -> str:
+        if found[1] is not None:
+            reading.mistake(reading.path, found.string.count("\n", 0, found.start()) + 1, "this comment is not closed")
+        return " " + "\n" * found[0].count("\n")
+
+    return _NOT_CODE.sub(blank, read_text(reading.path))
 
 
 def _arguments(code: str, start: int) -> str:
@@ -293,7 +307,7 @@ def _label(text: str) -> str:
 def _recognises(path: Path) -> bool:
     text = first_text(path)
     is_header = path.name.endswith("Dataset.h") and path.is_file()
-    return is_header or bool(re.search(r"(?m)^(?!\s*#)[^`\n]{0,200}\badd_config\s*\([\s|]*(TensorShape|\{)", text))
+    return is_header or bool(re.search(r"(?m)^(?!\s*#)[^`\n]{0,200}\badd_config\s*\([\s|]*(TensorShape|[{\d])", text))
 
 
 IMPORTERS = [Importer("acl", _read, _recognises, operations=_OPERATIONS)]

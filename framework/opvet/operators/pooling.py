@@ -56,18 +56,25 @@ def max_pool(case: Case, x: Array) -> Tiles:
         else:
             plane_numbers = np.arange(x.shape[0] * x.shape[1]).reshape(x.shape[:2])[box]
             indices = _indices(case, windows(planes, axes, fill), largest, axes, plane_numbers)
-            yield box, (result, unspecified(indices, (largest == fill) | (largest != largest)))
+            yield box, (result, unspecified(indices, only_padding | (largest != largest)))
 
 
 def _indices(case: Case, cells: Array, largest: Array, axes: Sequence[Axis], plane_numbers: Array) -> Approx:
+    """Of any cell that holds the largest value."""
     kernel, sizes = [axis.kernel for axis in axes], [axis.size for axis in axes]
-    is_largest = cells.reshape(*largest.shape, math.prod(kernel)) == largest[..., None]
-    taps = np.unravel_index(is_largest.argmax(-1), kernel)
+    is_inside = windows(np.ones((1, 1, *sizes), bool), axes, False)
+    is_largest = (is_inside & (cells == largest[(..., *[None] * len(axes))])).reshape(*largest.shape, math.prod(kernel))
     outputs: Any = np.indices(largest.shape[2:], sparse=True)
-    places = [o * a.stride + tap * a.dilation - a.before for o, tap, a in zip(outputs, taps, axes, strict=True)]
-    within = np.ravel_multi_index(places, sizes, "clip", "F" if case.attrs["storage_order"] else "C")
     first = plane_numbers.reshape(*plane_numbers.shape, *[1] * len(axes)) * math.prod(sizes)
-    return unspecified(first + within, is_largest.sum(-1) > 1)
+
+    def index_of(chosen: Array) -> Array:
+        taps = np.unravel_index(chosen, kernel)
+        places = [o * a.stride + tap * a.dilation - a.before for o, tap, a in zip(outputs, taps, axes, strict=True)]
+        return first + np.ravel_multi_index(places, sizes, "clip", "F" if case.attrs["storage_order"] else "C")
+
+    ranks, ties = is_largest.cumsum(-1, dtype=np.int32), is_largest.sum(-1, keepdims=True)
+    tied = ((ranks >= np.minimum(rank + 1, ties)).argmax(-1) for rank in range(ties.max(initial=1)))
+    return either(*map(index_of, tied))
 
 
 def window_sums(x: Array, axes: Sequence[Axis], scale: Any = 1) -> Approx:

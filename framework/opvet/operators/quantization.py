@@ -68,13 +68,16 @@ def saturated(real: Approx, zero_point: Any, dtype: DType) -> Approx:
     """As `quantised`, for a float8 type as well."""
     if not is_float(dtype):
         return quantised(real, zero_point, dtype)
-    largest = float_format(dtype).largest
-    return Approx(np.clip(real.value + zero_point, -largest, largest), _doubt_within(real, largest))
+    return _to_float8(real, zero_point, dtype, float_format(dtype).largest)
 
 
-def _doubt_within(real: Approx, limit: float) -> Array:
-    """The allowance, less the part of it that lies beyond the limit."""
-    return np.fmax(real.worst - np.maximum(np.abs(real.value) - limit, 0), 0)
+def _to_float8(real: Approx, zero_point: Any, dtype: DType, limit: float) -> Approx:
+    """Rounded here, because a verdict lets an unrounded tie fall either way."""
+    doubt = np.nan_to_num(real.worst, posinf=0)
+    value, below, above = (
+        round_to(np.clip(real.value + zero_point + offset, -limit, limit), dtype) for offset in (0, -doubt, doubt)
+    )
+    return either(Approx(value, np.nan_to_num(np.minimum(value - below, above - value), posinf=0)), below, above)
 
 
 def is_power_of_two(values: Array) -> Array:
@@ -110,7 +113,7 @@ def quantize_linear(case: Case, x: Array, scale: Array, zero_point: Array | None
                 real = real.loosened(np.nan_to_num(np.abs(real.value * share)))
         offset = 0 if zero_point is None else spread_over(case, zero_point, box)
         if is_float(dtype) and not case.attrs.get("saturate", 1):
-            yield box, Approx(real.value + offset, real.bound)
+            yield box, _to_float8(real, offset, dtype, np.inf)
         else:
             yield box, saturated(real, offset, dtype)
 

@@ -89,7 +89,7 @@ class JobBuilder:
             return builder.build(step, case.id)
 
         inputs = dict(draft.inputs.values())
-        chain = link_steps(draft.outline, inputs, self._settings.operators, draft.opset, build_step)
+        chain = link_steps(draft.outline, inputs, draft.attrs, self._settings.operators, draft.opset, build_step)
         formal = draft.operator.signature_at(draft.opset).outputs
         wanted = {0: (None, None), **_wanted_outputs(draft)}
         outputs = [chain.tensors[formal[position].name] for position in sorted(wanted)]

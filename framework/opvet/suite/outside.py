@@ -11,6 +11,7 @@ from opvet.core.importer import Importer, Reading
 from opvet.core.operator import Operator
 from opvet.suite import limits
 from opvet.suite.mistakes import brief, unknown_key
+from opvet.suite.recognition import SUFFIXES
 from opvet.suite.sweeps import id_text
 
 Place = tuple[str, int]  # a file and a line
@@ -37,6 +38,7 @@ class Importing:
     dims: Mapping[str, int]
     operators: Mapping[str, Operator]
     notices: list[str] = field(default_factory=list)
+    files_read: set[Path] = field(default_factory=set)
 
     def find(self, target: str) -> list[Outside]:
         """What a target on the command line holds. Later importers come first, so a plugin's beat the built-in."""
@@ -72,6 +74,13 @@ class Importing:
         require(importer.knows_name(given), f"there is no file or folder {path}", importer.name)
         return [Outside(importer, replace(reading, target=given))]
 
+    def notice_unread(self, folder: str) -> None:
+        """Of the outside files in a folder of suites that no suite has named."""
+        found = (each.reading.path for each in replace(self, notices=[]).find(folder))
+        read = {path.resolve() for path in self.files_read}
+        if unread := [str(path) for path in found if path.suffix not in SUFFIXES and path.resolve() not in read]:
+            self.notices.append(f"{folder}: passed over, as its suites do not name them in `from:`: {_some(unread)}")
+
     def _within(self, reading: Reading, importers: list[Importer]) -> Iterator[Outside]:
         if not os.path.exists(reading.target):
             yield from [Outside(each, reading) for each in importers if each.knows_name(reading.target)][:1]
@@ -87,20 +96,21 @@ class Importing:
             elif depth and path.is_file():
                 others.append(str(path.relative_to(reading.path)))
         if others:
-            listed = ", ".join(others[:5]) + (f" and {len(others) - 5:,} more" if others[5:] else "")
-            self.notices.append(f"{reading.target}: passed over, as in no known format: {listed}")
+            self.notices.append(f"{reading.target}: passed over, as in no known format: {_some(others)}")
 
     def gather(self, outside: Outside) -> list[Gathered]:
         """Raises SuiteError with every mistake in what is read."""
         importer, reading = outside.importer, replace(outside.reading, notices=self.notices, mistakes=[])
         path = Path(os.path.abspath(reading.target))
         suite = path.name if os.path.isdir(path) else path.stem if os.path.exists(path) else importer.name
+        self.files_read.add(path)
         tests: dict[tuple[str, str], Gathered] = {}
         repeats: dict[tuple[str, str], int] = {}
         try:
             for count, entry in enumerate(importer.read(reading)):
                 require(count < limits.IMPORTED_ENTRIES, f"it gives over {limits.IMPORTED_ENTRIES:,} entries")
                 test = _test_for({"suite": suite, **entry.test}, entry.row is not None, tests, repeats)
+                self.files_read.add(entry.file)
                 test.places.append((str(entry.file), entry.line))
                 if entry.row is not None:
                     test.keys["shapes"].append(dict(entry.row))
@@ -113,6 +123,10 @@ class Importing:
         if reading.mistakes:
             raise SuiteError(reading.mistakes)
         return list(tests.values())
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if names[5:] else "")
 
 
 def _test_for(

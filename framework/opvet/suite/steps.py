@@ -27,6 +27,7 @@ class Outline(NamedTuple):
     operator: Operator
     steps: list[StepSpec]
     results: list[str]
+    is_named: bool  # a kernel that is asked for by name may have attributes of its own
 
 
 def outline(steps: Any, name: str | None, inputs: Sequence[str], operators: Mapping[str, Operator]) -> Outline:
@@ -39,13 +40,13 @@ def outline(steps: Any, name: str | None, inputs: Sequence[str], operators: Mapp
         require(link.reference is not None, f"opvet has no reference for {link.name}", index, "op")
         taken = {text.lower() for text in (*inputs, *results[:index], PREVIOUS)}
         require(results[index].lower() not in taken, f"the name '{results[index]}' is taken; set `output`", index)
-    name = name or "+".join(link.name for link in links)
+    is_named, name = name is not None, name or "+".join(link.name for link in links)
     is_taken = len(links) > 1 and (name in operators or is_onnx_operator(name))
     require(not is_taken, f"{name} is an operator already; leave `op` out, or name the fused kernel")
     outputs = [Parameter(result, optional=result != results[-1]) for result in results]
     signature = Signature(tuple(map(Parameter, inputs)), (outputs[-1], *outputs[:-1]), None)
     allowance = rounded if all(link.allowance is not None for link in links) else None
-    return Outline(Operator(name, None, allowance, signature=signature), specs, results)
+    return Outline(Operator(name, None, allowance, signature=signature), specs, results, is_named)
 
 
 class Chain(NamedTuple):
@@ -58,25 +59,29 @@ class Chain(NamedTuple):
 def link_steps(
     plan: Outline,
     inputs: Mapping[str, Any],
+    attrs: Mapping[str, Any],
     operators: Mapping[str, Operator],
     opset: int,
     build_step: Callable[[dict[str, Any], bool], Job],
 ) -> Chain:
-    """An input gets its type and its data from the first step that reads it.
+    """An input gets its type and its data from the first step that reads it. `attrs` are the whole test's.
 
     `build_step(test, follows_dtype)` builds a step as a test of its own.
     """
     steps: list[Step] = []
     tensors: dict[str, Tensor] = {}
     sources: dict[str, Source] = {}
-    cost = 0
+    cost, unread = 0, set(attrs)
     for index, (spec, result) in enumerate(zip(plan.steps, plan.results, strict=True)):
         operator = find_operator(spec.op, operators)
         previous = plan.results[index - 1] if index else None
         names = at(_operand_names, ("steps", index, "inputs"), spec, operator, opset, list(inputs), previous, tensors)
+        known = operator.signature_at(opset).attrs
+        inherited = {name: value for name, value in attrs.items() if known is None or name in known}
+        unread -= inherited.keys()
         test = {
             "op": operator.name,
-            "attrs": spec.attrs,
+            "attrs": {**inherited, **(spec.attrs or {})} if isinstance(spec.attrs, dict | None) else spec.attrs,
             "inputs": [name and _as_input(name, inputs, tensors, sources) for name in names],
             "outputs": [{"dtype": spec.dtype}],
         }
@@ -91,6 +96,8 @@ def link_steps(
         cost += job.cost
     if unused := [name for name in inputs if name not in tensors]:
         raise InvalidCase(f"no step reads {unused[0]}; list it in a step's `inputs`", "inputs", unused[0])
+    if unread and not plan.is_named:
+        raise InvalidCase(f"no step has the attribute '{min(unread)}'", "attrs", min(unread))
     return Chain(tuple(steps), tensors, sources, cost)
 
 

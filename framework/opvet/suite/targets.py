@@ -37,6 +37,8 @@ def read_targets(targets: Sequence[str], importing: Importing) -> tuple[list[Tes
             reader.mistakes.append(_nothing_at(target))
         for path, typed, is_named in () if found else files:
             tests += _read(reader, path, typed, is_named) if is_new(path) else ()
+        if files and not found and os.path.isdir(target) and target not in builtin_suites():
+            reader.importing.notice_unread(target)
         for outside in found:
             try:
                 if is_new(outside.reading.target):

@@ -13,7 +13,7 @@ from opvet.importers.benchdnn import descriptors
 from opvet.importers.benchdnn.descriptors import Descriptor
 from opvet.importers.benchdnn.drivers import DRIVERS
 from opvet.importers.benchdnn.problem import Problem
-from opvet.importers.benchdnn.script import Options, Script, Token
+from opvet.importers.benchdnn.script import OTHER_DRIVERS, Options, Script, Token
 from opvet.suite.sweeps import id_text
 
 _DEFAULTS = {"attr-fpmath": "strict", "attr-acc-mode": "strict", "bia-dt": "undef", "mb": "0"}
@@ -24,6 +24,12 @@ _MOST_MISTAKES = 200
 def read(reading: Reading) -> Iterator[Entry]:
     asked, algorithm = _asked_for(reading)
     placed = _driver_of_place(reading.path) if os.path.isfile(reading.target) else None
+    if placed and placed not in DRIVERS:
+        cause = f"it lies among benchdnn's {placed} problems, which opvet does not import"
+        if reading.in_tree:
+            reading.notice(f"{reading.target}: passed over, as {cause}")
+            return
+        require(asked, f"{cause}; if it holds others, name their driver, as in `--op conv`")
     if reading.in_tree and placed and asked and placed != asked:
         if set(reading.ops) <= DRIVERS.keys():
             return  # in a tree of drivers' folders, naming one picks it
@@ -36,7 +42,9 @@ def read(reading: Reading) -> Iterator[Entry]:
             reading.mistake(token.file, token.line, str(error), token.text)
     shared = set(DRIVERS)
     for _, _, descriptor in () if asked or placed else parsed:
-        shared &= descriptors.possible_drivers(descriptor) or shared
+        possible = descriptors.possible_drivers(descriptor)
+        # What reads as a convolution does not rule out that its neighbours are deconvolutions.
+        shared &= (possible | {"deconv"} if "conv" in possible else possible) or shared
 
     unmatched = 0
     for token, options, descriptor in parsed:
@@ -77,10 +85,11 @@ def _asked_for(reading: Reading) -> tuple[str | None, str]:
 
 
 def _driver_of_place(path: Path) -> str | None:
-    """From the folder, or from a name such as test_conv_ci."""
+    """From the folder, or from a name such as test_conv_ci or shapes_deconv. It may be one that is not imported."""
     path = Path(os.path.abspath(path))
     in_name = re.match(r"(?:test|harness)_([a-z]+)", path.name)
-    return next((name for name in (path.parent.name.lower(), in_name and in_name[1]) if name in DRIVERS), None)
+    names = [path.parent.name.lower(), in_name and in_name[1], "deconv" if "deconv" in path.name.lower() else None]
+    return next((name for name in names if name in (*DRIVERS, *OTHER_DRIVERS.split())), None)
 
 
 def _only_driver(descriptor: Descriptor, shared: set[str]) -> str:

@@ -17,6 +17,7 @@ from opvet.suite.texts import read_text
 _MOST_TOKENS = 500_000
 _LONGEST_LINE = 100_000
 _MOST_TITLES = 10
+_HOLDS_ENTRY = re.compile(r"--[a-z_-]{1,40}=|ic\d+_?[a-z]{2}\d|\dx\d+:\d")
 _LAYOUTS = "tag stag wtag dtag stat-tag strides inplace allow-enum-tags-only encoding"
 _HARNESS = """
     attr-deterministic attr-same-pd-check attr-scratchpad buffer-prefix canonical check-ref-impl cold-cache
@@ -24,8 +25,8 @@ _HARNESS = """
     global-impl global-skip-impl impl max-ms-per-prb mem-check memory-kind mode mode-modifier num-streams
     perf-template repeats-per-prb runtime-dims-masks skip-impl start stream-kind summary verbose"""
 _LISTS = "alg alpha axis beta bia-dt bia-mask cfg ddt dir dt eps flags grouped mb p sdt ss-dt"
-_OTHER_DRIVERS = "brgemm concat gnorm graph lrn prelu reorder resampling rnn sdpa shuffle sum zeropad"
-_KINDS = {name: names for names in (_LAYOUTS, _HARNESS, _LISTS, _OTHER_DRIVERS) for name in names.split()}
+OTHER_DRIVERS = "brgemm concat gnorm graph lrn prelu reorder resampling rnn sdpa shuffle sum zeropad"
+_KINDS = {name: names for names in (_LAYOUTS, _HARNESS, _LISTS, OTHER_DRIVERS) for name in names.split()}
 
 
 class Token(NamedTuple):
@@ -110,7 +111,7 @@ class Script:
             except (re.error, OverflowError, RecursionError) as error:
                 raise InvalidCase(f"--match takes a regular expression: {error}") from None
         else:
-            require(kind is not _OTHER_DRIVERS, f"opvet imports {', '.join(DRIVER_NAMES)}, but not {name}")
+            require(kind is not OTHER_DRIVERS, f"opvet imports {', '.join(DRIVER_NAMES)}, but not {name}")
             if kind is not _LISTS and not name.startswith("attr-"):
                 known = (f"--{each}" for each in (*_KINDS, "batch", "match", "reset"))
                 raise InvalidCase(f"unknown option {written}{suggest(written, known)}")
@@ -130,7 +131,7 @@ class Script:
             if len(line) > _LONGEST_LINE or len(tokens) > _MOST_TOKENS:
                 raise _too_large(file, number)
             words = words_of(line)
-            if words and not tokens and not begins_entry(words):
+            if words and not tokens and not begins_entry(words) and not _HOLDS_ENTRY.search(line.partition("#")[0]):
                 titles.append(Token(line.strip(), file, number))
                 continue
             for word in words:
@@ -139,7 +140,7 @@ class Script:
                     tokens[-1] = tokens[-1]._replace(text=tokens[-1].text + text)
                 elif text:
                     tokens.append(Token(text, file, number))
-                is_continued = text != word
+                is_continued = text != word and (is_continued or bool(text))
             if tokens and len(tokens[-1].text) > _LONGEST_LINE:
                 raise _too_large(file, number)
         if len(titles) > (_MOST_TITLES if tokens else 0):
@@ -163,5 +164,7 @@ def words_of(line: str) -> list[str]:
 
 
 def begins_entry(words: list[str]) -> bool:
-    is_heading = words[0][0].isdigit() and len(words) > 1 and words[1].isalpha()  # such as "3x3 convolutions"
+    is_heading = (
+        words[0][0].isdigit() and len(words) > 1 and words[1].strip("()[],:.").isalpha()
+    )  # such as "3x3 convolutions"
     return bool(re.match("--[a-z]", words[0]) or (LOOKS_LIKE_DESCRIPTOR.match(words[0]) and not is_heading))
