@@ -165,6 +165,5 @@ def test_bad_cases_are_refused(op, inputs, attrs, words):
 @pytest.mark.parametrize(("got", "is_right"), [([16, 20], True), ([18, 20], False), ([16, 18], False)])
 def test_exact_ties_in_float8_go_to_even(saturate, got, is_right):
     inputs = [{"values": [8.5, 9.5]}, {"values": 0.5}, {"values": 0, "dtype": "float8_e4m3fn"}]
-    assert (
-        passes(lambda *_: np.float32(got), op="QuantizeLinear", inputs=inputs, attrs={"saturate": saturate}) == is_right
-    )
+    test = {"op": "QuantizeLinear", "inputs": inputs, "attrs": {"saturate": saturate}}
+    assert passes(lambda *_: np.float32(got), **test) == is_right

@@ -190,3 +190,8 @@ def test_a_layout_changes_memory_and_nothing_else(layout):
     strides = {"channels_last": (240, 4, 60, 12), "transposed": (240, 80, 4, 16), "strided": (480, 160, 40, 8)}
     assert laid.strides == strides.get(layout, plain.strides)
     assert (laid.ctypes.data % 64 == 4) or layout != "misaligned"
+
+
+def test_a_backend_is_not_its_own_reference():
+    with pytest.raises(opvet.UsageError, match="its own reference"):
+        opvet.run("smoke", "onnxruntime", reference="onnxruntime")

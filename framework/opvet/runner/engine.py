@@ -103,6 +103,8 @@ class Engine:
                 raise UsageError(str(plugin))
         for backend in asked or [name for name in self.registry.backends if name != "numpy"]:
             spec = self._spec(backend)
+            if spec == self._options.reference:
+                raise UsageError(f"{spec.label} cannot be its own reference, as it would always agree")
             if self._specs.setdefault(spec.label, spec) != spec:
                 raise UsageError(f"two different backends are named {spec.label}")
             if not self._namesakes(spec.label):

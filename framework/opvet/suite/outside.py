@@ -38,7 +38,7 @@ class Importing:
     dims: Mapping[str, int]
     operators: Mapping[str, Operator]
     notices: list[str] = field(default_factory=list)
-    files_read: set[Path] = field(default_factory=set)
+    files_read: set[str | Path] = field(default_factory=set)
 
     def find(self, target: str) -> list[Outside]:
         """What a target on the command line holds. Later importers come first, so a plugin's beat the built-in."""
@@ -77,7 +77,7 @@ class Importing:
     def notice_unread(self, folder: str) -> None:
         """Of the outside files in a folder of suites that no suite has named."""
         found = (each.reading.path for each in replace(self, notices=[]).find(folder))
-        read = {path.resolve() for path in self.files_read}
+        read = {Path(path).resolve() for path in self.files_read}
         if unread := [str(path) for path in found if path.suffix not in SUFFIXES and path.resolve() not in read]:
             self.notices.append(f"{folder}: passed over, as its suites do not name them in `from:`: {_some(unread)}")
 

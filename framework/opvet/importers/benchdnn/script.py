@@ -164,7 +164,6 @@ def words_of(line: str) -> list[str]:
 
 
 def begins_entry(words: list[str]) -> bool:
-    is_heading = (
-        words[0][0].isdigit() and len(words) > 1 and words[1].strip("()[],:.").isalpha()
-    )  # such as "3x3 convolutions"
+    # A heading may start with a size, as in "3x3 convolutions".
+    is_heading = words[0][0].isdigit() and len(words) > 1 and words[1].strip("()[],:.").isalpha()
     return bool(re.match("--[a-z]", words[0]) or (LOOKS_LIKE_DESCRIPTOR.match(words[0]) and not is_heading))

@@ -16,7 +16,8 @@ from opvet.suite.texts import read_text
 
 NAME = re.compile(
     r"(?P<op>[a-z][a-z0-9_]*?)(?:_(?P<kernel>\d+(?:x\d+)+)(?=_\d))?_(?P<shape>\d+(?:x\d+)*)"
-    r"_(?P<types>(?:[iuf]|bf)\d[a-z0-9]*|float(?:xfloat)?|b)(?:_(?P<rest>\S*))?(?:\s.*)?",  # a copy's name ends in " (1)"
+    r"_(?P<types>(?:[iuf]|bf)\d[a-z0-9]*|float(?:xfloat)?|b)(?:_(?P<rest>\S*))?"
+    r"(?:\s.*)?",  # a copy's name ends in " (1)"
     re.ASCII,
 )
 _OLD_NAMES = {"padding": "pad", "outpad": "out_pad"}
