@@ -311,3 +311,7 @@ def test_a_folder_of_suites_tells_of_the_files_that_none_names(tmp_path):
     assert len(list(engine.plan([str(tmp_path)]))) == 1
     (notice,) = engine.notices
     assert ("shapes_other" in notice, "shapes_named" in notice) == (True, False)
+
+
+def test_a_list_goes_on_after_a_space_and_a_backslash(tmp_path):
+    assert [job.dtype for job in cases(tmp_path, "--dt=f32, \\\n  f16\nic3iw9oc4kw3\n")] == ["float32", "float16"]

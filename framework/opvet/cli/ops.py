@@ -27,8 +27,9 @@ def ops(
 
     with Engine(Request.of(backends=backends, plugins=plugins)) as engine:
         operators = engine.registry.operators
+        asked = [name.strip() for each in names or () for name in each.split(",")]
         try:
-            chosen = [find_operator(name, operators) for name in names or sorted(operators)]
+            chosen = [find_operator(name, operators) for name in asked or sorted(operators)]
         except InvalidCase as error:
             raise UsageError(f"--op: {error}") from None
         columns = {"types": {operator.name: dtypes_of(operator) for operator in chosen}}

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -68,17 +69,12 @@ def correlate(
         sums = dot(weights, columns, bias=start, spread=per_column)
         if has_odd_weights and any(axis.before or axis.after for axis in axes):
             sums = unspecified(sums, np.isnan(sums.value) & ~np.isfinite(weights).all(-1, keepdims=True))
-        yield (batch, slice(0, channels), *area), sums.moved(_Unflatten((channels, count, *extent)))
+        yield (batch, slice(0, channels), *area), sums.moved(partial(_unflattened, shape=(channels, count, *extent)))
 
 
-class _Unflatten:
+def _unflattened(product: Array, shape: Shape) -> Array:
     """From [group, channel, image × pixel] to [image, channel, *pixels]."""
-
-    def __init__(self, shape: Shape) -> None:
-        self.shape = shape
-
-    def __call__(self, product: Array) -> Array:
-        return product.reshape(self.shape).swapaxes(0, 1)
+    return product.reshape(shape).swapaxes(0, 1)
 
 
 def _weight_energies(weights: Array, taps: int) -> Array:

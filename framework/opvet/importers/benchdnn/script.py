@@ -140,7 +140,8 @@ class Script:
                     tokens[-1] = tokens[-1]._replace(text=tokens[-1].text + text)
                 elif text:
                     tokens.append(Token(text, file, number))
-                is_continued = text != word and (is_continued or bool(text))
+                # After a space, a backslash joins only a list that is plainly unfinished.
+                is_continued = text != word and bool(text or (tokens and tokens[-1].text[-1] in ",=+:"))
             if tokens and len(tokens[-1].text) > _LONGEST_LINE:
                 raise _too_large(file, number)
         if len(titles) > (_MOST_TITLES if tokens else 0):
