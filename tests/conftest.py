@@ -1,5 +1,10 @@
+import signal
+
 import pytest
 from threadpoolctl import threadpool_limits
+
+# A shell's background job ignores Ctrl-C, and so would the runs that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True, scope="session")

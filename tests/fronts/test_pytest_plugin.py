@@ -56,6 +56,15 @@ def test_built_in_suites_can_be_added(pytester):
     done.assert_outcomes(passed=48)
 
 
+def test_last_failed_keeps_the_failures_of_a_built_in_suite(pytester):
+    pytester.makepyfile(test_other="def test_other(): assert False")
+    options = ("--opvet-suite=googlenet-gemm", "--opvet-backend=onnxruntime", "--opvet-tolerance=exact")
+    chosen = ("-k", "m784-k192-n16 or test_other")
+    failed = pytester.runpytest_subprocess(*options, *chosen).parseoutcomes()["failed"]
+    assert failed > 1
+    pytester.runpytest_subprocess(*options, "--lf").assert_outcomes(failed=failed)
+
+
 def test_a_run_that_checked_nothing_fails(project):
     assert project(["refuse"]).runpytest_subprocess(*OPTIONS).ret == 5
 

@@ -31,7 +31,9 @@ _STATED_LIMIT = re.compile(
     r"\w+ data type is not supported with .*|Unsupported value attribute datatype.*"
     r"|Pad should be smaller than kernel|fmod attribute must be true.*"
 )
-_NO_MEMORY = re.compile(r"Failed to allocate memory|Available memory of|out of memory|_STATUS_\w*ALLOC\w*_FAILED")
+_NO_MEMORY = re.compile(
+    r"Failed to allocate memory|Available memory of|out of memory|_STATUS_\w*ALLOC\w*_FAILED|resource allocation failed"
+)
 _CUDA_DEFAULTS = {
     "use_tf32": 0,
     "cudnn_conv_algo_search": "HEURISTIC",  # the exhaustive search takes long, and may choose differently each run

@@ -37,7 +37,7 @@ class Items:
         self._streams: dict[str, Iterator[Result]] = {}
         self._finished: dict[tuple[str, str], Result] = {}
         self._queued: set[tuple[str, str]] = set()
-        self.origins: dict[str, SuiteFile] = {}  # by case id
+        self.origins: dict[str, Suite] = {}  # by case id
 
     @cached_property
     def engine(self) -> Engine:
@@ -61,7 +61,9 @@ class Items:
         report = yield
         if isinstance(collector, pytest.Session) and report.passed:
             report.result += [
-                SuiteFile.from_parent(collector, path=Path(target).absolute(), nodeid=target, items=self, target=target)
+                Suite.from_parent(
+                    collector, name=target, path=Path(target).absolute(), nodeid=target, items=self, target=target
+                )
                 for target in dict.fromkeys(self._config.option.opvet_suite)
             ]
         return report
@@ -130,7 +132,7 @@ class Items:
             item.result = None
         return report
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         for notice in dict.fromkeys(self.engine.notices) if "engine" in vars(self) else ():
             terminalreporter.line(printable(f"opvet: {notice}"))
         if "numpy" in vars(self).get("backends", ()):
@@ -141,7 +143,9 @@ class Items:
             self.engine.close()
 
 
-class SuiteFile(pytest.File):
+class Suite(pytest.Collector):
+    """Not a File, because `--lf` passes over a File that is not on disk, as a built-in suite's name is not."""
+
     def __init__(self, *, items: Items, target: str, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._items, self._target = items, target
@@ -164,6 +168,10 @@ class SuiteFile(pytest.File):
                 # pytest 9 matches --lf by the parsed node id, so it is given as text.
                 nodeid = f"{self.nodeid}::{name}"
                 yield CaseItem.from_parent(self, name=name, nodeid=nodeid, items=self._items, job=job, backend=backend)
+
+
+class SuiteFile(Suite, pytest.File):
+    pass
 
 
 class BadResult(Exception):
