@@ -38,6 +38,13 @@ def test_a_stored_result_that_is_off_by_one_fails(conv):
     assert executor("numpy").run(jobs_of(conv)[0]).status == "fail"
 
 
+@pytest.mark.parametrize("value", ["NaN", "1.5", "300", "-129"])
+def test_a_zero_point_that_does_not_fit_is_refused(conv, value):
+    edit(conv / "test.json", '"input_zp": -3', f'"input_zp": {value}')
+    with pytest.raises(SuiteError, match="does not fit int8"):
+        jobs_of(conv)
+
+
 def test_a_file_stands_for_its_folder(conv):
     assert jobs_of(conv / "desc.json")[0].case == jobs_of(conv)[0].case
 

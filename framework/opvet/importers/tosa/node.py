@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opvet.core.dtypes import DTYPES, NAMES, Array, DType, Shape
-from opvet.core.errors import Unsupported
+from opvet.core.dtypes import DTYPES, NAMES, Array, DType, Shape, is_float
+from opvet.core.errors import Unsupported, require
 
 _TYPES = {
     **{f"{sign}INT{bits}": f"{sign.lower()}int{bits}" for sign in ("", "U") for bits in (4, 8, 16, 32, 64)},
@@ -57,7 +57,10 @@ def dtype_of(name: str) -> DType:
 
 def constant(values: Any, dtype: DType) -> Operand:
     """An unsigned value may be given for a signed tensor, and the other way round."""
-    array = np.array(values).astype(dtype)
+    written, span = np.array(values), 256**dtype.itemsize
+    for value in () if is_float(dtype) else written.ravel().tolist():
+        require(-span // 2 <= value < span and value % 1 == 0, f"{value} does not fit {dtype}")
+    array = written.astype(dtype)
     return Operand(array.shape, dtype, array, True)
 
 
