@@ -1,6 +1,5 @@
 """What the wrong values have in common."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,13 +9,12 @@ from opvet.core.case import Case
 from opvet.core.dtypes import NAMES, Array, DType, is_float, ulp, value_range
 from opvet.judge.diagnosis.finding import Finding
 from opvet.judge.evidence import Evidence
-from opvet.judge.expectation import Expectation
 
 # A fit must leave less than this share of the error, on at least this many different values.
 _LEFT_OVER = 0.35
 _FEWEST = 4
 # Those whose integer results are rounded and saturated.
-_ROUNDING_OPERATORS = ("Quantize", "QLinear", "Rescale", "Resize", "AveragePool", "Mean")
+_ROUNDING_OPERATORS = ("Quantize", "QLinear", "Rescale", "Resize", "AveragePool", "Mean", "Div")
 _MOST_FITTED = 1 << 16
 _INTEGER_LIMITS = [
     limit for bits in (8, 16, 32, 64) for limit in (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1, 2**bits - 1)
@@ -34,9 +32,10 @@ def find_kind(case: Case, evidence: Evidence) -> Finding | None:
     finding = _special(got, expected, dtype) if is_float(dtype) else _out_of_range(got, expected, dtype, rounds)
     finding = (
         finding
+        or _rectified(evidence)
         or _unwritten(got, expected)
         or _moved(evidence)
-        or (_small_steps(got, expected, dtype) if is_float(dtype) or rounds else None)
+        or (_truncated(evidence, dtype) if is_float(dtype) else _one_off(got, expected) if rounds else None)
         or _fitted(evidence, mask)
     )
     if finding is not None and evidence.box:
@@ -48,7 +47,7 @@ def _special(got: Array, expected: Array, dtype: DType) -> Finding | None:
     if np.mean(~np.isfinite(got) & np.isfinite(expected)) >= 0.5:
         if np.isinf(got).sum() > np.isnan(got).sum():
             return Finding("overflow", "The wrong values are infinite: something overflowed on the way.")
-        return Finding("nan", "The wrong values are NaN: an overflow on the way, or memory that was never written.")
+        return Finding("nan", "The wrong values are NaN: an overflow or invalid step on the way, or never written.")
     if (np.isfinite(got) & ~np.isfinite(expected)).all():
         if (np.abs(got) == value_range(dtype)[1]).all():
             return Finding("saturation", f"Where infinity is right, it gives the largest finite {NAMES[dtype]}.")
@@ -60,7 +59,8 @@ def _special(got: Array, expected: Array, dtype: DType) -> Finding | None:
         and len(np.unique(expected)) >= _FEWEST
         and (got * expected > 0).all()
     ):
-        return Finding("saturation", f"The values saturate at ±{abs(got[0]):g}.")
+        limit = f"{got[0]:g}" if (got == got[0]).all() else f"±{abs(got[0]):g}"
+        return Finding("saturation", f"The values saturate at {limit}.")
     return None
 
 
@@ -80,6 +80,15 @@ def _out_of_range(got: Array, expected: Array, dtype: DType, saturates: bool) ->
     return None
 
 
+def _rectified(evidence: Evidence) -> Finding | None:
+    got, wrong = evidence.got, evidence.wrong_in_box
+    if np.count_nonzero(wrong) < 8 or (got < 0).any() or got[wrong].any() or not (evidence.expected[wrong] < 0).all():
+        return None
+    if not got.any():
+        return Finding("zero", "Every value is zero where a negative one is right: clamped at zero, or never written.")
+    return Finding("zero", "Negative values come out as zero, as after a ReLU or from a maximum that starts at zero.")
+
+
 def _unwritten(got: Array, expected: Array) -> Finding | None:
     if not got.any() and (got.dtype.kind == "f" or np.abs(expected.astype(np.float64)).max() > 1):
         return Finding("zero", "The wrong values are all zero: left zero, or never written.")
@@ -88,36 +97,48 @@ def _unwritten(got: Array, expected: Array) -> Finding | None:
     return None
 
 
-def _small_steps(got: Array, expected: Array, dtype: DType) -> Finding | None:
-    if not is_float(dtype):
-        is_one_off = (np.maximum(got, expected) - np.minimum(got, expected) == 1).all()
-        return Finding("rounding", "Every error is 1: the rounding differs.") if is_one_off and got.size > 1 else None
-    is_last_place = np.mean(np.abs(got - expected) <= 1.01 * ulp(expected, dtype)) >= 0.9
-    if is_last_place and got.size >= _FEWEST and np.mean(np.abs(got) < np.abs(expected)) >= 0.98:
-        return Finding("truncation", f"The values are cut towards zero, not rounded to the nearest {NAMES[dtype]}.")
-    return None
+def _one_off(got: Array, expected: Array) -> Finding | None:
+    is_one_off = (np.maximum(got, expected) - np.minimum(got, expected) == 1).all()
+    return Finding("rounding", "Every error is 1: the rounding differs.") if is_one_off and got.size > 1 else None
+
+
+def _truncated(evidence: Evidence, dtype: DType) -> Finding | None:
+    """Right elements bear witness too: about half of all lie a step nearer zero than rounding would put them."""
+    step = max(1, evidence.got.size // _MOST_FITTED)
+    got, expected, is_wrong = (each.flat[::step] for each in (evidence.got, evidence.expected, evidence.wrong_in_box))
+    steps = (np.abs(expected) - np.abs(got)) / ulp(expected, dtype)
+    is_cut, is_not_nearest = (steps > -0.02) & (steps < 1.02), np.abs(steps) > 0.5
+    # A small gain looks much the same, so among few values there may be no exception.
+    if is_not_nearest.sum() < _FEWEST or np.count_nonzero(~is_cut) > max(got.size - 50, 0) / 20:
+        return None
+    if is_not_nearest.mean() < 0.1 or (is_wrong.any() and is_cut[is_wrong].mean() < 0.9):
+        return None
+    return Finding("truncation", f"The values are cut towards zero, not rounded to the nearest {NAMES[dtype]}.")
 
 
 def _moved(evidence: Evidence) -> Finding | None:
-    got, expected, allowed = evidence.got, evidence.expected, evidence.allowed
-    if evidence.wrong_in_box.mean() < 0.1:
+    arrays = got, expected, allowed, wrong = evidence.got, evidence.expected, evidence.allowed, evidence.wrong_in_box
+    if wrong.mean() < 0.1:
         return None
 
-    def fits(mine: Any, theirs: Any, room: Any) -> bool:
+    def fits(mine: Any, theirs: Any, room: Any, is_wrong: Any) -> bool:
         step = max(1, mine.size // 4096)
         mine, theirs, room = (array.flat[::step].astype(np.float64) for array in (mine, theirs, room))
-        return len(np.unique(theirs)) >= _FEWEST and np.mean(np.abs(mine - theirs) <= 2 * room) >= 0.9
+        # Neighbours may be equal anyway, as in a max pool, so the move must mend the wrong ones too.
+        is_close, is_wrong = np.abs(mine - theirs) <= 2 * room, is_wrong.flat[::step]
+        is_mended = is_wrong.any() and min(is_close.mean(), is_close[is_wrong].mean()) >= 0.9
+        return len(np.unique(theirs)) >= _FEWEST and is_mended
 
-    if fits(got, expected, 4 * allowed):
+    if fits(got, expected, 4 * allowed, np.broadcast_to(True, got.shape)):
         return None
     for order, sentence in _axis_orders(got.ndim) if not evidence.box else ():
-        if fits(got, expected.transpose(order), allowed.transpose(order)):
+        if fits(got, expected.transpose(order), allowed.transpose(order), wrong):
             return Finding("transposed", sentence)
-    views = [(axis, [np.moveaxis(array, axis, 0) for array in (got, expected, allowed)]) for axis in range(got.ndim)]
+    views = [(axis, [np.moveaxis(array, axis, 0) for array in arrays]) for axis in range(got.ndim)]
     for step in (1, -1, 2, -2, 3, -3, 4, -4):
         here, there = (slice(step, None), slice(-step)) if step > 0 else (slice(step), slice(-step, None))
-        for axis, (mine, theirs, room) in reversed(views):
-            if len(mine) > 2 * abs(step) and fits(mine[here], theirs[there], room[there]):
+        for axis, (mine, theirs, room, is_wrong) in reversed(views):
+            if len(mine) > 2 * abs(step) and fits(mine[here], theirs[there], room[there], is_wrong[here]):
                 return Finding("shifted", f"The values are right but shifted by {step:+} along axis {axis}.")
     return None
 
@@ -168,39 +189,3 @@ def _fitted(evidence: Evidence, mask: Array) -> Finding | None:
 
 def _rms(values: Array) -> Any:
     return np.sqrt(np.mean(np.square(values)))
-
-
-def find_row_statistic(expectation: Expectation, evidence: Evidence) -> Finding | None:
-    """In a softmax or a normalisation, a wrong sum, mean or variance scales and shifts its whole row alike."""
-    case, got = expectation.case, evidence.got
-    axis = case.attrs.get("axis")
-    is_rowwise = "Softmax" in case.op or "Normalization" in case.op
-    if not is_rowwise or axis is None or evidence.box or got.shape != case.input(0).shape:
-        return None
-    axes = [axis] if "Softmax" in case.op and case.opset >= 13 else list(range(axis % got.ndim, got.ndim))
-    length = math.prod(got.shape[each] for each in axes)
-
-    def rows(array: Array) -> Array:
-        return np.moveaxis(np.broadcast_to(array, got.shape), axes, range(-len(axes), 0)).reshape(-1, length)
-
-    chosen = np.flatnonzero(rows(evidence.wrong).any(-1))[:32]
-    parameters = [x for x in expectation.inputs[1:] if x is not None] or [np.ones(())] * (case.op == "LogSoftmax")
-    weights = 1 / np.maximum(rows(evidence.allowed)[chosen], 1e-300)
-    error = (rows(got - evidence.expected)[chosen] * weights).astype(np.float64)
-    patterns = np.stack([rows(x)[chosen].astype(np.float64) * weights for x in (evidence.expected, *parameters)], -1)
-    if (
-        length < 2 * patterns.shape[-1] + 1
-        or not chosen.size
-        or not np.isfinite(error).all()
-        or not np.isfinite(patterns).all()
-    ):
-        return None
-    left = error - (patterns @ (np.linalg.pinv(patterns) @ error[..., None]))[..., 0]
-    if (
-        _rms(left) < _LEFT_OVER * _rms(error)
-        and np.mean(np.abs(left) <= 2 + 0.01 * np.abs(error).max(-1, keepdims=True)) >= 0.99
-    ):
-        return Finding(
-            "row-statistic", "Each wrong row is scaled or shifted as a whole: its sum, mean or variance is off."
-        )
-    return None

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from opvet.core.case import Case
-from opvet.core.dtypes import Array
+from opvet.core.dtypes import Array, is_float, round_to
 from opvet.judge.diagnosis.finding import Finding
+from opvet.judge.diagnosis.windows import axes_of, is_inside
 from opvet.judge.evidence import Evidence
-from opvet.operators.windows import window_axes
 
 # A place is named only if errors scattered at random would fall within it less often than this.
 _BY_CHANCE = 1e-3
@@ -18,31 +18,53 @@ _WIDTHS = (2, 4, 8, 16, 32, 64, 128, 256)
 Candidate = tuple[float, Finding]  # with the share of the output that the place takes
 
 
-def find_place(case: Case, evidence: Evidence) -> Finding | None:
+def find_place(case: Case, evidence: Evidence, *, follows_data: bool) -> Finding | None:
     wrong, count = evidence.wrong, evidence.mismatch.wrong
-    if count in (0, wrong.size) or _is_tip_of_wider_error(evidence):
+    if count in (0, wrong.size):
         return None
+    is_marginal = _is_marginal(evidence)
     if count == 1:
-        return Finding("single-element", "Only that one element is wrong.") if wrong.size >= 8 else None
-    candidates = [*_border(case, wrong)]
+        is_alone = wrong.size >= 8 and not is_marginal
+        return Finding("single-element", "Only that one element is wrong.") if is_alone else None
+    if is_marginal and not _others_are_rounded_well(evidence):
+        return None  # the wrong elements are only the largest of errors that are everywhere
+
+    def is_dense(share: float) -> bool:
+        return count >= share * wrong.size / 2
+
+    candidates = []
     for axis in range(wrong.ndim):
-        hit = np.asarray(wrong.any(tuple(other for other in range(wrong.ndim) if other != axis)))
-        candidates += _along(np.flatnonzero(hit), len(hit), _axis_name(case, axis, wrong.ndim))
+        hit = np.flatnonzero(wrong.any(tuple(other for other in range(wrong.ndim) if other != axis)))
+        for share, finding in _along(hit, wrong.shape[axis], _axis_name(case, axis, wrong.ndim)):
+            # Errors in one slice may have one cause in the data. Then it takes several slices to make a pattern.
+            is_pattern = share ** len(hit) < _BY_CHANCE
+            is_filled = count >= 0.75 * share * wrong.size and (finding.tag != "lane" or share <= 1 / 3)
+            if is_pattern or (not follows_data and (is_filled or finding.tag != "lane")):
+                candidates.append((share, finding))
     if wrong.ndim > 1 and count < wrong.size // 2:
         # Elementwise kernels see the tensor as one long row.
         flat = _along(np.flatnonzero(wrong), wrong.size, "element")
-        candidates += [(share * 1.01, finding) for share, finding in flat if count > share * wrong.size / 2]
-    share, finding = min(candidates, key=lambda candidate: candidate[0], default=(1.0, None))
+        flat = ((share * 1.01, finding) for share, finding in flat if count > share * wrong.size / 2)
+        candidates += [(share, finding) for share, finding in flat if not follows_data or finding.tag == "tail"]
+    if borders := [*_border(case, wrong)]:
+        # A few errors in one padded row say no more than that it is padded.
+        candidates = [*borders, *((share, finding) for share, finding in candidates if is_dense(share))]
+    share, best = min(candidates, key=lambda candidate: candidate[0], default=(1.0, None))
     # A few errors must also fill much of the place.
-    is_dense = count >= share * wrong.size / 2 and share <= 0.5
-    return finding if share**count < _BY_CHANCE * (50 if is_dense else 1) else None
+    return best if share**count < _BY_CHANCE * (50 if is_dense(share) and share <= 0.5 else 1) else None
 
 
-def _is_tip_of_wider_error(evidence: Evidence) -> bool:
-    """Whether the wrong elements are only the largest of errors that are everywhere."""
-    error = np.abs(evidence.got.astype(np.float64) - evidence.expected.astype(np.float64))
+def _is_marginal(evidence: Evidence) -> bool:
     is_wrong = evidence.wrong_in_box
-    return bool(is_wrong.any() and np.median(np.nan_to_num(error / evidence.allowed, nan=np.inf)[is_wrong]) < 2.5)
+    got, expected, allowed = (each[is_wrong] for each in (evidence.got, evidence.expected, evidence.allowed))
+    error = np.abs(got.astype(np.float64) - expected.astype(np.float64))
+    return bool(error.size and np.median(np.nan_to_num(error / allowed, nan=np.inf)) < 2.5)
+
+
+def _others_are_rounded_well(evidence: Evidence) -> bool:
+    step = max(1, evidence.got.size >> 14)
+    got, expected, is_wrong = (each.flat[::step] for each in (evidence.got, evidence.expected, evidence.wrong_in_box))
+    return is_float(dtype := evidence.output.dtype) and np.mean((got == round_to(expected, dtype))[~is_wrong]) >= 0.8
 
 
 def _axis_name(case: Case, axis: int, rank: int) -> str:
@@ -81,16 +103,10 @@ def _along(hit: Array, size: int, name: str) -> Iterator[Candidate]:
 
 
 def _border(case: Case, wrong: Array) -> Iterator[Candidate]:
-    if "auto_pad" not in case.attrs or case.op == "ConvTranspose" or wrong.ndim < 3:
+    if (axes := axes_of(case)) is None:
         return
-    weights = next((tensor for tensor in case.inputs[1:] if tensor and tensor.ndim == wrong.ndim), None)
-    kernel = case.attrs.get("kernel_shape") or (weights.shape[2:] if weights else None)
-    if kernel is None or case.input(0).ndim != wrong.ndim:
-        return
-    axes = window_axes(case, case.input(0).shape[2:], kernel)
-    inside = [np.flatnonzero(((axis.positions() >= 0) & (axis.positions() < axis.size)).all(-1)) for axis in axes]
-    if not np.asarray(wrong.any((0, 1)))[np.ix_(*inside)].any():
-        share = 1 - math.prod(map(len, inside)) / math.prod(wrong.shape[2:])
+    inside = [np.flatnonzero(is_inside(axis)) for axis in axes]
+    share = 1 - math.prod(map(len, inside)) / math.prod(wrong.shape[2:])
+    if share < 1 and not np.asarray(wrong.any((0, 1)))[np.ix_(*inside)].any():
         # It explains more than a last row that happens to be the only padded one.
-        finding = Finding("border", "Only outputs whose window reaches the padding are wrong.")
-        yield share * 0.5 if share < 1 else 1, finding
+        yield share * 0.5, Finding("border", "Only outputs whose window reaches the padding are wrong.")

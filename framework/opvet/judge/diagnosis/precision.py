@@ -1,5 +1,7 @@
 """Recognises an output that is right for a lower precision than the case asks for."""
 
+import itertools
+import math
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -10,8 +12,7 @@ from opvet.core.precision import arithmetic, computing_with, parse_precision
 from opvet.core.tiles import within
 from opvet.core.tolerance import AUTO
 from opvet.judge.diagnosis.finding import Finding
-from opvet.judge.diagnosis.what_if import Inputs, Sample
-from opvet.judge.expectation import passed_through
+from opvet.judge.diagnosis.sample import Inputs, Sample
 from opvet.judge.tally import Tally
 
 _NAMES = {"tf32": "TF32"}
@@ -39,10 +40,12 @@ def find_lost_precision(sample: Sample) -> Finding | None:
     if not is_float(dtype):
         return _integers_through_floats(sample)
     error, size = (np.median(np.abs(values)) for values in (sample.got - sample.expected, sample.expected))
-    if dtype not in (FLOAT64, FLOAT32, DTYPES["float16"]) or sample.got.size < 4 or not 0 < error < size / 8:
+    if sample.got.size < 4 or not 0 < error < size / 8:
         return None
+    if error > size / 128 and (finding := _through_float8(sample)):
+        return finding
     case = sample.expectation.case
-    for name, inputs in _narrowed(sample):
+    for name, inputs in _narrowed(sample) if dtype in (FLOAT64, FLOAT32, DTYPES["float16"]) else ():
         values = sample.reference_for(case, inputs)
         is_stored_so = name != "tf32" and (round_to(sample.got, DTYPES[name]) == sample.got).all()
         is_suggested = sample.is_reproduced_by(values) or (is_stored_so and sample.got.size > 1)
@@ -52,17 +55,33 @@ def find_lost_precision(sample: Sample) -> Finding | None:
     return None
 
 
+def _through_float8(sample: Sample) -> Finding | None:
+    """No backend can declare this, yet its error is as large as a 16-bit accumulator's."""
+    case, inputs = sample.expectation.case, sample.expectation.inputs
+    if sample.expectation.operator.products is None or not all(
+        is_float(tensor.dtype) for tensor in map(case.input, (0, 1))
+    ):
+        return None
+    for name, positions in itertools.product(("float8_e4m3fn", "float8_e5m2"), ((0, 1), (0,), (1,))):
+        cut = [convert(x, DTYPES[name]) if x is not None and i in positions else x for i, x in enumerate(inputs)]
+        if sample.is_reproduced_by(sample.reference_for(case, cut)):
+            operands = " and ".join(case.input(i).name for i in positions)
+            return Finding("float8", f"The output is as if {operands} were rounded to {name}.")
+    return None
+
+
 def _narrowed(sample: Sample) -> Iterator[tuple[str, Inputs]]:
     inputs, has_products = sample.expectation.inputs, sample.expectation.operator.products is not None
-    if sample.output.dtype == FLOAT64:
-        yield "float32", [x if x is None else passed_through(x, FLOAT32) for x in inputs]
-        return
+    everything = tuple(range(len(inputs)))
+    # A tensor core rounds the two operands and not the bias.
+    operands = dict.fromkeys([(0, 1), (0,), (1,), everything] if has_products else [everything])
     if sample.output.dtype != FLOAT32:
-        yield "bfloat16", [x if x is None or not is_float(x.dtype) else round_to(x, DTYPES["bfloat16"]) for x in inputs]
+        name = "float32" if sample.output.dtype == FLOAT64 else "bfloat16"
+        for positions in operands:
+            cut = {i: x for i, x in enumerate(inputs) if x is not None and is_float(x.dtype) and i in positions}
+            yield name, [round_to(cut[i], DTYPES[name]) if i in cut else x for i, x in enumerate(inputs)]
         return
-    everything = range(len(inputs))
-    # A tensor core rounds the two operands and not the bias. float16 has TF32's 11 bits.
-    operands = [(0, 1), (0,), (1,), everything] if has_products else [everything]
+    # float16 has TF32's 11 bits.
     formats: list[tuple[str, int, Rounding]]
     if (round_to(sample.got, DTYPES["float16"]) == sample.got).all() and sample.got.size > 1:
         formats = [("bfloat16", 8, "even"), ("float16", 11, "even")]
@@ -107,7 +126,7 @@ def _integers_through_floats(sample: Sample) -> Finding | None:
 def find_accumulation(sample: Sample) -> Finding | None:
     """Errors with no pattern, of just the size that a narrow accumulator gives, cannot be reproduced exactly."""
     dtype = sample.output.dtype
-    if not is_float(dtype) or sample.got.size < 8 or _has_structure(sample):
+    if not is_float(dtype) or sample.got.size < 8 or _has_structure(sample) or _is_uneven(sample):
         return None
     narrow = [NAMES[dtype]] if dtype.itemsize == 2 else ["float32"] if dtype == FLOAT64 else ["float16", "bfloat16"]
     candidates = [f"{name}-{kind}" for name in narrow for kind in ("partial-sums", "accumulate")]
@@ -122,8 +141,9 @@ def find_accumulation(sample: Sample) -> Finding | None:
         if tally.used <= 1 and tally.rms > (0.05 if name == "tf32" else 0.003) and is_stored_so:
             if name == "tf32":
                 return Finding(name, f"The error is about as if computed in TF32. {_how_to_declare(sample, name)}")
-            how = f"partial sums were rounded to {name}" if kind == "partial-sums" else f"it used {name} accumulation"
-            return Finding(f"{name}-accumulation", f"The error is as if {how}. {_how_to_declare(sample, declaration)}")
+            cause = f"partial sums rounded to {name}" if kind == "partial-sums" else f"{name} accumulation"
+            sentence = f"The error has no pattern, and about the size that {cause} would give."
+            return Finding(f"{name}-accumulation", f"{sentence} {_how_to_declare(sample, declaration)}")
     return None
 
 
@@ -139,6 +159,19 @@ def _has_structure(sample: Sample) -> bool:
         return False
     energies = np.linalg.svd(matrix, compute_uv=False) ** 2
     return bool(energies[: len(energies) // 4].sum() > 0.97 * energies.sum())
+
+
+def _is_uneven(sample: Sample) -> bool:
+    """An accumulator errs everywhere, so its errors do not keep to a few rows, columns or channels."""
+    tile = within(sample.output, sample.boxes[0])
+    wrong: Array = sample.is_wrong[: tile.size].reshape(tile.shape)
+    for axis, size in enumerate(wrong.shape):
+        counts = np.moveaxis(wrong, axis, 0).reshape(size, -1).sum(-1)
+        hit = np.count_nonzero(counts)
+        # The log of a bound on the chance that random errors fall within any `hit` slices.
+        if 0 < hit <= size / 2 and hit + (counts.sum() - hit) * math.log(hit / size) < math.log(0.01):
+            return True
+    return False
 
 
 def _tally(sample: Sample, declaration: str) -> Tally:
