@@ -219,3 +219,31 @@ def test_a_row_that_wraps_because_its_values_are_large_is_no_place():
     a[5] = 255
     y = (a.astype(np.int32) @ b).astype(np.int16).astype(np.int32)
     assert diagnosis("MatMulInteger", [a, b], y).endswith("wrapped in 16 bits.")
+
+
+@pytest.mark.parametrize("spoilt_share", [1, 0.05])
+def test_gross_errors_in_a_short_sum_are_not_put_down_to_the_accumulator(spoilt_share):
+    x, w = X.bfloat16(), W.bfloat16()
+    y = F.conv2d(x.float(), w.float())
+    y += 0.1 * y.std() * normal(*y.shape) * (torch.rand(y.shape, generator=GENERATOR) < spoilt_share)
+    assert diagnosis("Conv", [x, w], y.bfloat16()) == ""
+
+
+def test_a_narrow_accumulator_in_a_long_convolution():
+    x, w = normal(1, 200, 8, 8).half(), normal(6, 200, 3, 3).half()
+    y = torch.zeros(1, 6, 6, 6).half()
+    for pair in zip(x.float().split(2, 1), w.float().split(2, 1), strict=True):
+        y = (y + F.conv2d(*pair)).half()
+    assert "float16 accumulation" in diagnosis("Conv", [x, w], y)
+
+
+def test_two_stray_errors_make_no_lane():
+    y = ROWS[0, :18].relu()
+    y[[6, 14]] += torch.tensor([1, 3])
+    assert diagnosis("Relu", [ROWS[0, :18]], y) == ""
+
+
+def test_truncation_is_seen_in_the_elements_that_pass_too():
+    a, b = A.bfloat16(), B.bfloat16()
+    y = ((a.float() @ b.float()).view(torch.int32) >> 16 << 16).view(torch.float32).bfloat16()
+    assert "cut towards zero" in diagnosis("MatMul", [a, b], y)

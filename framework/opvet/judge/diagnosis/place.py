@@ -46,6 +46,7 @@ def find_place(case: Case, evidence: Evidence, *, follows_data: bool) -> Finding
         flat = _along(np.flatnonzero(wrong), wrong.size, "element")
         flat = ((share * 1.01, finding) for share, finding in flat if count > share * wrong.size / 2)
         candidates += [(share, finding) for share, finding in flat if not follows_data or finding.tag == "tail"]
+    candidates = [(share, finding) for share, finding in candidates if finding.tag != "lane" or count > 2]
     if borders := [*_border(case, wrong)]:
         # A few errors in one padded row say no more than that it is padded.
         candidates = [*borders, *((share, finding) for share, finding in candidates if is_dense(share))]

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from opvet.core.dtypes import DTYPES, FLOAT32, FLOAT64, NAMES, Array, convert, is_float, round_to
+from opvet.core.dtypes import DTYPES, FLOAT32, FLOAT64, NAMES, Array, DType, convert, float_format, is_float, round_to
 from opvet.core.precision import arithmetic, computing_with, parse_precision
 from opvet.core.tiles import within
 from opvet.core.tolerance import AUTO
@@ -58,9 +58,7 @@ def find_lost_precision(sample: Sample) -> Finding | None:
 def _through_float8(sample: Sample) -> Finding | None:
     """No backend can declare this, yet its error is as large as a 16-bit accumulator's."""
     case, inputs = sample.expectation.case, sample.expectation.inputs
-    if sample.expectation.operator.products is None or not all(
-        is_float(tensor.dtype) for tensor in map(case.input, (0, 1))
-    ):
+    if sample.expectation.operator.products is None or sum(x is not None and is_float(x.dtype) for x in inputs[:2]) < 2:
         return None
     for name, positions in itertools.product(("float8_e4m3fn", "float8_e5m2"), ((0, 1), (0,), (1,))):
         cut = [convert(x, DTYPES[name]) if x is not None and i in positions else x for i, x in enumerate(inputs)]
@@ -138,13 +136,29 @@ def find_accumulation(sample: Sample) -> Finding | None:
         tally = _tally(sample, declaration)
         name, _, kind = declaration.partition("-")
         is_stored_so = name == "tf32" or (round_to(sample.got, DTYPES[name]) == sample.got).all()
-        if tally.used <= 1 and tally.rms > (0.05 if name == "tf32" else 0.003) and is_stored_so:
+        is_sized_so = tally.rms > 0.05 if name == "tf32" else _is_sized_for(sample, DTYPES[name], tally)
+        if tally.used <= 1 and is_sized_so and is_stored_so:
             if name == "tf32":
                 return Finding(name, f"The error is about as if computed in TF32. {_how_to_declare(sample, name)}")
             cause = f"partial sums rounded to {name}" if kind == "partial-sums" else f"{name} accumulation"
             sentence = f"The error has no pattern, and about the size that {cause} would give."
             return Finding(f"{name}-accumulation", f"{sentence} {_how_to_declare(sample, declaration)}")
     return None
+
+
+def _is_sized_for(sample: Sample, accumulator: DType, tally: Tally) -> bool:
+    """An allowance is made for the worst case, so fitting within it is not enough."""
+    finite = sample.only(np.isfinite(sample.got - sample.expected))
+    error, products = finite.got - finite.expected, sample.expectation.operator.products
+    roundings = np.linalg.norm(error) / np.linalg.norm(finite.expected) / float_format(accumulator).unit
+    if roundings > 2 and np.mean(finite.got == round_to(finite.expected, accumulator)) > 0.8:
+        return False  # a few gross errors
+    # A sum that stalls loses far more than one whose roundings cancel.
+    if products is None or np.mean(error * finite.expected < 0) > 0.9:
+        return tally.rms > 0.003
+    # Rounding after each of K terms leaves about 0.3 √K roundings of the result.
+    usual = 0.3 * math.sqrt(products(sample.expectation.case) / sample.output.size + 1)
+    return bool(roundings < 1 + 2.5 * usual and (tally.rms > 0.003 or roundings > usual / 8))
 
 
 def _has_structure(sample: Sample) -> bool:

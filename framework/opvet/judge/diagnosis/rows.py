@@ -177,6 +177,7 @@ def _fitted(patterns: Array, error: Array, allowed: Array) -> Array | None:
     left = error - explained
     # Any pattern takes up some of a random error. These must take up far more than their share.
     is_beyond_chance = np.sum(explained**2) / unknowns > 10 * np.sum(left**2) / (length - unknowns)
-    is_within = np.abs(left) <= 2 + 0.01 * np.abs(error).max(-1, keepdims=True)
+    # A gain magnifies the row's ordinary errors too.
+    is_within = np.abs(left) <= 2 * np.fmax(np.abs(1 + amounts[:, 0]), 1) + 0.01 * np.abs(explained)
     is_mended = is_within.mean() >= 0.99 and is_within[np.abs(error) > 1].mean() >= 0.9
     return amounts[..., 0] if is_beyond_chance and is_mended else None
