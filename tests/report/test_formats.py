@@ -1,6 +1,7 @@
 """JSON, JUnit and CSV, and reading JSON back."""
 
 import csv
+import itertools
 import json
 import math
 from pathlib import Path
@@ -12,6 +13,8 @@ import pytest
 from opvet.core.errors import UsageError
 from opvet.core.result import STATUSES, Mismatch
 from opvet.core.timing import Timing
+from opvet.report import json_stream
+from opvet.report.json_report import from_record
 from opvet.report.outputs import ReportFiles
 from opvet.report.stored import read_report
 from report_rig import HOSTILE, result, write_reports
@@ -60,22 +63,57 @@ def test_a_report_that_was_saved_again_or_has_new_keys_reads_the_same(tmp_path, 
     assert list(read_report(tmp_path / "r.json").results) == list(read_report(SAMPLE).results)
 
 
+@pytest.mark.parametrize("piece", [1, 7, 1 << 20])
+def test_neither_the_order_of_keys_nor_where_the_pieces_end_matters(tmp_path, monkeypatch, piece):
+    monkeypatch.setattr(json_stream, "_PIECE", piece)
+    stored = json.loads(SAMPLE.read_text())
+    stored["results"] = stored["results"][1:3]
+    stored["results"][0]["mismatch"]["got"] = 2**64 - 1
+    for keys in itertools.permutations(["format", "environment", "results"]):
+        content = {"later": -1.25e-30, **{key: stored[key] for key in keys}}
+        (tmp_path / "r.json").write_text(json.dumps(content, separators=",:", ensure_ascii=False), "utf-8")
+        report = read_report(tmp_path / "r.json")
+        assert report.environment == stored["environment"]
+        assert list(report.results) == list(map(from_record, stored["results"]))
+
+
+def test_only_a_journal_s_last_line_may_be_cut(tmp_path):
+    path, line = tmp_path / "r.jsonl", json.dumps(json.loads(SAMPLE.read_text())["results"][1])
+    for length in range(0, len(line), 7):
+        path.write_text(f'{{"format": 1}}\n{line}\n{line[:length]}')
+        assert len(list(read_report(path).results)) == 1
+    path.write_text(f'{{"format": 1}}\n{line[:10]}\n{line}\n')
+    with pytest.raises(UsageError, match=r"r\.jsonl:2: not valid JSON"):
+        list(read_report(path).results)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         (lambda text: "", "is empty"),
         (lambda text: text[:-20], r"r.json:\d+: not valid JSON"),
         (lambda text: "[]", "not a report"),
-        (lambda text: "[" * 100_000, "not valid JSON"),
+        (lambda text: '{"a":' + "[" * 100_000, "r.json:1: not valid JSON"),
+        (lambda text: text + text, "r.json:231: not valid JSON: Extra data"),
+        (
+            lambda text: text.replace('"results": [', '"results": [], "results": ['),
+            'r.json:220: "results" is given twice',
+        ),
+        (lambda text: text.replace('"results"', '"r"'), 'no list of "results"'),
+        (lambda text: text.replace('"status": "crash",', '"status": "crash"'), "r.json:225: not valid JSON"),
+        (lambda text: text.replace('""},', '""}', 1), "r.json:222: not valid JSON: Expecting ','"),
+        (lambda text: text.replace("SIGKILL", "\udce9"), "r.json:225: not valid UTF-8"),
         (lambda text: text.replace('"format": 1', '"format": 2'), "upgrade opvet"),
         (lambda text: text.replace('"status": "pass"', '"status": "ok"'), '"status"'),
-        (lambda text: text.replace('"backend": ', '"b": '), 'result 1: it needs "backend"'),
+        (lambda text: text.replace('"backend": ', '"b": '), 'r.json:221: a result needs "backend"'),
         (lambda text: text.replace('"notes": []', '"notes": 3'), '"notes"'),
         (lambda text: text.replace('"worst"', '"w"'), "not as opvet writes it"),
     ],
 )
-def test_a_damaged_report_is_refused_with_the_cause(tmp_path, change, message):
-    (tmp_path / "r.json").write_text(change(SAMPLE.read_text()))
+@pytest.mark.parametrize("piece", [50, 1 << 20])
+def test_a_damaged_report_is_refused_with_the_line_and_cause(tmp_path, monkeypatch, piece, change, message):
+    monkeypatch.setattr(json_stream, "_PIECE", piece)
+    (tmp_path / "r.json").write_text(change(SAMPLE.read_text()), "utf-8", "surrogateescape")
     with pytest.raises(UsageError, match=message):
         list(read_report(tmp_path / "r.json").results)
 

@@ -1,6 +1,7 @@
 """`opvet merge` and `opvet diff`, on made-up reports."""
 
 import json
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -9,8 +10,10 @@ from typer.testing import CliRunner
 from opvet.cli import app
 from opvet.core.errors import UsageError
 from opvet.core.timing import Timing
+from opvet.report import json_stream
 from opvet.report.stored import read_report
 from opvet.tools.diff import compare
+from opvet.tools.merge import Merge
 from report_rig import HOSTILE, result, write_reports
 
 
@@ -106,6 +109,29 @@ def test_cases_that_are_gone():
     assert kinds(both, both[:1], is_complete=False) == ["No longer run"]
     assert kinds([passed(), passed(backend="gpu")], [passed()]) == ["No longer run"]
     assert kinds([passed(0.1)], [passed(0.4)], seed=1) == []
+
+
+def test_a_long_list_is_counted_whole_and_shown_from_its_first_id():
+    names = [f"{number:02}\udc80" for number in reversed(range(25))]
+    old, new = (report(f"{s}.json", *(result(name, s) for name in names)) for s in ("pass", "fail"))
+    text = command("diff", old, new)[1]
+    assert ("New failures: 25\n  s/t[00" in text, "s/t[20" in text, "and 5 more" in text) == (True, False, True)
+    assert command("diff", old, new, "--all", "--markdown")[1].count("pass -> fail") == 25
+    assert "25 repeated" in command("merge", old, old)[1]
+
+
+def test_memory_does_not_grow_with_the_reports(monkeypatch):
+    monkeypatch.setattr(json_stream, "_PIECE", 10_000)
+    old, new = (Path(report(f"{s}.json", *(result(n, s) for n in range(3000)))) for s in ("pass", "fail"))
+    next(read_report(old).results)  # builds the checker
+    tracemalloc.start()
+    try:
+        counts = sum(1 for _ in Merge([old]).results()), compare(*map(read_report, (old, new)), 2, 2, 20).regressions
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert counts == (3000, 3000)
+    assert peak < old.stat().st_size / 4
 
 
 def test_exit_codes_and_markdown():

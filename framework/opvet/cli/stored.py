@@ -58,13 +58,13 @@ def diff(
 
     if not (growth > 1 and slowdown > 1):
         raise UsageError("--growth and --slowdown are factors above 1, such as 1.2 for 20% more")
-    found = compare(read_report(old), read_report(new), growth, slowdown)
-    most = None if lists_all else _LISTED
+    found = compare(read_report(old), read_report(new), growth, slowdown, None if lists_all else _LISTED)
     if markdown:
-        print(*markdown_lines(found, most), sep="\n")
+        for text in markdown_lines(found):
+            print(text)
     else:
         console = new_console()
-        for line in terminal_lines(found, most):
+        for line in terminal_lines(found):
             console.print(line, soft_wrap=True)
     raise typer.Exit(1 if found.regressions else 0 if found.compared else 5)
 

@@ -1,6 +1,7 @@
 """Reads back a JSON report, or the journal that a killed run leaves."""
 
-import json
+import pickle
+import tempfile
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -11,8 +12,10 @@ from pydantic import TypeAdapter, ValidationError
 from opvet.core.errors import UsageError
 from opvet.core.result import Result
 from opvet.report.json_report import FORMAT, from_record
+from opvet.report.json_stream import JsonStream, Malformed
 
 _NEEDED = ("id", "test", "op", "backend", "status")
+_NO_REPORT = "not a report that `opvet run --json` wrote"
 
 
 class Stored(NamedTuple):
@@ -26,51 +29,80 @@ class Stored(NamedTuple):
 
 
 def read_report(path: Path) -> Stored:
-    """Raises UsageError, now or while the results are taken, if the file is not a report."""
-    if path.suffix.lower() == ".jsonl":
-        with path.open("rb") as file:
-            environment = _environment(_parsed(file.readline(), path), path)
-        return Stored(str(path), {**environment, "complete": False}, _journal_results(path))
-    report = _parsed(path.read_bytes(), path)
-    environment = _environment(report, path)
-    if not isinstance(records := report.get("results"), list):
-        raise UsageError(f'{path}: it has no list of "results"')
-    results = (_result(record, f"{path}: result {number}") for number, record in enumerate(records, 1))
-    return Stored(str(path), environment, results)
+    """Raises UsageError, now or while the results are taken, if the file is not a report. It may be a pipe."""
+    parts = _parts(path)
+    environment = next(parts)
+    return Stored(str(path), environment, (_result(record, place) for record, place in parts))
 
 
-def _journal_results(path: Path) -> Iterator[Result]:
+def _parts(path: Path) -> Iterator[Any]:
+    """The environment, and then each result's record and place."""
     with path.open("rb") as file:
-        for number, line in enumerate(file, 1):
-            try:
-                record = _parsed(line, path, number) if number > 1 and line.strip() else None
-            except UsageError:
-                if file.read().strip():
-                    raise
-                return  # the run died while it wrote its last line
-            if record is not None:
-                yield _result(record, f"{path}:{number}")
+        stream = JsonStream(file, str(path))
+        if not stream.peek():
+            raise UsageError(f"{path}:1: the file is empty")
+        yield from (_journal_parts if path.suffix.lower() == ".jsonl" else _report_parts)(stream)
 
 
-def _parsed(text: bytes, path: Path, line: int | None = None) -> Any:
+def _report_parts(stream: JsonStream) -> Iterator[Any]:
+    start = stream.place()
+    if stream.peek() != "{":
+        raise UsageError(f"{start}: {_NO_REPORT}: it does not start with {{")
+    head: dict[str, Any] = {}
+    places: dict[str, str] = {}
+    waiting, is_begun = 0, False
+    with tempfile.SpooledTemporaryFile(1 << 20) as spool:
+        for key in stream.keys():  # noqa: SIM118
+            if key in places and key in ("format", "environment", "results"):
+                raise UsageError(f'{stream.place()}: "{key}" is given twice, first at {places[key]}')
+            places[key] = stream.place()
+            if key != "results" or stream.peek() != "[":
+                head[key] = stream.value()
+                continue
+            records = (_record(stream) for _ in stream.items("[]"))
+            if is_begun := {"format", "environment"} <= head.keys():
+                yield _environment(head, places, start)
+                yield from records
+            else:  # the keys have been put in another order
+                for record in records:
+                    pickle.dump(record, spool)
+                    waiting += 1
+        stream.end()
+        if not is_begun:
+            environment = _environment(head, places, start)
+            if "results" in head or "results" not in places:
+                raise UsageError(f'{places.get("results", start)}: it has no list of "results"')
+            yield environment
+            spool.seek(0)
+            yield from (pickle.load(spool) for _ in range(waiting))
+
+
+def _journal_parts(stream: JsonStream) -> Iterator[Any]:
+    head, start = _record(stream)
+    yield {**_environment(head, {}, start), "complete": False}
     try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        cause = f"not valid JSON: {error.msg}" if text.strip() else "the file is empty"
-        raise UsageError(f"{path}:{line or error.lineno}: {cause}") from None
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path}: not valid JSON: {error}") from None
+        while stream.peek():
+            yield _record(stream)
+    except Malformed:
+        if stream.has_more_lines():  # otherwise the run died while it wrote its last line
+            raise
 
 
-def _environment(report: Any, path: Path) -> dict[str, Any]:
-    if not isinstance(report, dict) or type(report.get("format")) is not int:
-        raise UsageError(f'{path}: not a report that `opvet run --json` wrote: it has no "format" number')
-    if report["format"] != FORMAT:
-        raise UsageError(f"{path}: this is format {report['format']}, and this opvet reads {FORMAT}; upgrade opvet")
-    environment = report.get("environment") or {}
+def _record(stream: JsonStream) -> tuple[Any, str]:
+    place = stream.place()
+    return stream.value(), place
+
+
+def _environment(head: Any, places: dict[str, str], start: str) -> dict[str, Any]:
+    place = places.get("format", start)
+    if not isinstance(head, dict) or type(head.get("format")) is not int:
+        raise UsageError(f'{place}: {_NO_REPORT}: it has no "format" number')
+    if head["format"] != FORMAT:
+        raise UsageError(f"{place}: this is format {head['format']}, and this opvet reads {FORMAT}; upgrade opvet")
+    environment = head.get("environment") or {}
     parts = environment.get("parts", []) if isinstance(environment, dict) else None
     if not isinstance(parts, list) or not all(map(_is_environment, [environment, *parts])):
-        raise UsageError(f'{path}: its "environment" is not as opvet writes it')
+        raise UsageError(f'{places.get("environment", start)}: its "environment" is not as opvet writes it')
     return environment
 
 
@@ -88,18 +120,18 @@ def _result(record: Any, place: str) -> Result:
         raise UsageError(f"{place}: a result is a JSON object")
     for key in _NEEDED:
         if not isinstance(record.get(key), str):
-            raise UsageError(f'{place}: it needs "{key}", as text')
+            raise UsageError(f'{place}: a result needs "{key}", as text')
     try:
         result = from_record(record)
         checked = _checker().validate_python(result)
     except ValidationError as error:
         first = error.errors()[0]
         field = Result._fields[at] if isinstance(at := first["loc"][0], int) else at
-        raise UsageError(f'{place} ({record["id"]}): "{field}": {first["msg"]}') from None
+        raise UsageError(f'{place}: {record["id"]}: "{field}": {first["msg"]}') from None
     except (TypeError, ValueError, KeyError, OverflowError) as error:
-        raise UsageError(f"{place} ({record['id']}): not as opvet writes it: {error}") from None
+        raise UsageError(f"{place}: {record['id']}: not as opvet writes it: {error}") from None
     if checked.timing is not None and not checked.timing.median > 0:
-        raise UsageError(f"{place} ({result.id}): its median time is not above 0")
+        raise UsageError(f"{place}: {result.id}: its median time is not above 0")
     if result.mismatch is None or checked.mismatch is None:
         return checked
     # Checking has turned integers into floats, which cannot hold them all.

@@ -1,14 +1,18 @@
 """What changed between two reports."""
 
-from collections import defaultdict
+import itertools
+import marshal
+import sqlite3
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from opvet.core.result import Result
+from opvet.core.result import BAD_STATUSES, Status
 from opvet.core.timing import Timing
 from opvet.report.stored import Stored
 from opvet.tools.bench import duration
+from opvet.tools.scratch import as_key, scratch_database
 
 REGRESSIONS = ("New failures", "Lost support", "Errors that grew", "Slower", "No longer run")
 OTHERS = ("Fixed", "Newly supported", "Faster", "Other changes", "Only in the old report")
@@ -24,19 +28,39 @@ class Change(NamedTuple):
     message: str = ""  # the user's
 
 
+class _Brief(NamedTuple):
+    """What is compared of a result."""
+
+    id: str
+    backend: str
+    status: Status
+    message: str
+    tolerance: str
+    used: float | None
+    times: tuple[Any, ...] | None  # a Timing's fields
+
+
 @dataclass
 class Diff:
+    most: int | None  # how many changes of a kind are kept
     changes: defaultdict[str, list[Change]] = field(default_factory=lambda: defaultdict(list))
+    counts: Counter[str] = field(default_factory=Counter)
     notices: list[str] = field(default_factory=list)
     compared: int = 0
     added: int = 0
 
+    def add(self, kind: str, change: Change) -> None:
+        self.counts[kind] += 1
+        if self.most is None or self.counts[kind] <= self.most:
+            self.changes[kind].append(change)
+
     @property
     def regressions(self) -> int:
-        return sum(len(self.changes.get(kind, ())) for kind in REGRESSIONS)
+        return sum(self.counts[kind] for kind in REGRESSIONS)
 
-    def sections(self) -> Iterator[tuple[str, list[Change]]]:
-        return ((kind, sorted(self.changes[kind])) for kind in (*REGRESSIONS, *OTHERS) if kind in self.changes)
+    def sections(self) -> Iterator[tuple[str, int, list[Change]]]:
+        """Each kind, how many changes it has, and those that were kept."""
+        return ((kind, self.counts[kind], self.changes[kind]) for kind in (*REGRESSIONS, *OTHERS) if self.counts[kind])
 
     def verdict(self) -> str:
         found = f"{self.regressions:,} regression(s)" if self.regressions else "No regressions"
@@ -44,44 +68,67 @@ class Diff:
         return f"{found}; {counted}" if self.compared or self.regressions else "The reports have no case in common"
 
 
-def compare(old: Stored, new: Stored, growth: float, slowdown: float) -> Diff:
+def compare(old: Stored, new: Stored, growth: float, slowdown: float, most: int | None = None) -> Diff:
     """`growth` and `slowdown` are the factors from which a larger error and a longer time count."""
-    diff = Diff()
-    before, after = ({(each.backend, each.id): each for each in report.results} for report in (old, new))
-    old_labels, new_labels = ({label for label, _ in results} for results in (before, after))
-    if len(old_labels) == len(new_labels) == 1 and old_labels != new_labels:
-        (label,) = new_labels
-        diff.notices.append(f"{label} is compared with {old_labels.pop()}")
-        before = {(label, case_id): result for (_, case_id), result in before.items()}
-    has_same_data = old.environment.get("seed") == new.environment.get("seed")
+    diff = Diff(most)
+    has_same_data, is_timed = old.environment.get("seed") == new.environment.get("seed"), False
+    with scratch_database("results (id, is_new, brief)") as database:
+        old_labels, new_labels = _store(database, old, is_new=False), _store(database, new, is_new=True)
+        renamed = {}
+        if len(old_labels) == len(new_labels) == 1 and old_labels != new_labels:
+            renamed = {min(old_labels): min(new_labels)}
+            diff.notices.append(f"{min(new_labels)} is compared with {min(old_labels)}")
+        for label, earlier, result in _pairs(database, renamed):
+            if result is not None:
+                diff.compared += earlier is not None
+                diff.added += earlier is None
+                is_timed |= result.times is not None
+                found = list(_status_changes(earlier, result))
+                if earlier is not None and earlier.status in _PASSING and result.status in _PASSING:
+                    found += _grown(earlier, result, growth) if has_same_data else ()
+                    if earlier.times and result.times:
+                        found += _time_changes(Timing(*earlier.times), Timing(*result.times), slowdown)
+                for kind, what in found:
+                    diff.add(kind, Change(result.id, label, what, result.message))
+            elif earlier is not None:
+                # A case may leave a suite on purpose, but a backend that drops out or a run that dies hides failures.
+                is_lost = earlier.status in _PASSING and (label not in new_labels or not new.is_complete)
+                kind = "No longer run" if is_lost else "Only in the old report"
+                diff.add(kind, Change(earlier.id, label, f"was {earlier.status}"))
     if not has_same_data:
         diff.notices.append("the seeds differ, so the sizes of errors are not compared")
-    if old.environment.get("cpu") != new.environment.get("cpu") and any(each.timing for each in after.values()):
+    if is_timed and old.environment.get("cpu") != new.environment.get("cpu"):
         diff.notices.append("the reports are from different CPUs")
     if not new.is_complete:
         diff.notices.append(f"{new.name} is from a run that did not finish")
-
-    for key, result in after.items():
-        earlier = before.pop(key, None)
-        diff.compared += earlier is not None
-        diff.added += earlier is None
-        found = list(_status_changes(earlier, result))
-        if earlier is not None and earlier.status in _PASSING and result.status in _PASSING:
-            found += _grown(earlier, result, growth) if has_same_data else ()
-            found += _time_changes(earlier.timing, result.timing, slowdown)
-        for kind, what in found:
-            message = "" if result.status in _PASSING else result.message
-            diff.changes[kind].append(Change(result.id, result.backend, what, message))
-    for (label, case_id), result in before.items():
-        # A case may leave a suite on purpose, but a backend that drops out or a run that dies hides failures.
-        is_lost = result.status in _PASSING and (label not in new_labels or not new.is_complete)
-        kind = "No longer run" if is_lost else "Only in the old report"
-        diff.changes[kind].append(Change(case_id, label, f"was {result.status}"))
     return diff
 
 
-def _status_changes(old: Result | None, new: Result) -> Iterator[tuple[str, str]]:
-    was, is_wrong = "new" if old is None else old.status, new.is_bad and new.status != "xpass"
+def _store(database: sqlite3.Connection, report: Stored, *, is_new: bool) -> set[str]:
+    """Returns the report's backends."""
+    labels = set()
+    for each in report.results:
+        labels.add(each.backend)
+        message = each.message if is_new and each.status not in _PASSING else ""
+        times = each.timing and tuple(each.timing)
+        brief = marshal.dumps((each.id, each.backend, each.status, message, each.tolerance, each.used, times))
+        database.execute("INSERT INTO results VALUES (?, ?, ?)", (as_key(each.id), is_new, brief))
+    return labels
+
+
+def _pairs(database: sqlite3.Connection, renamed: dict[str, str]) -> Iterator[tuple[str, _Brief | None, _Brief | None]]:
+    """Each case's backends, with the old result and the new, in the order of ids and then of backends."""
+    for _, rows in itertools.groupby(database.execute("SELECT * FROM results ORDER BY id, rowid"), lambda row: row[0]):
+        sides: tuple[dict[str, _Brief], dict[str, _Brief]] = {}, {}
+        for _, is_new, packed in rows:
+            brief = _Brief(*marshal.loads(packed))
+            sides[is_new][renamed.get(brief.backend, brief.backend)] = brief
+        for label in sorted(sides[0] | sides[1]):
+            yield label, sides[0].get(label), sides[1].get(label)
+
+
+def _status_changes(old: _Brief | None, new: _Brief) -> Iterator[tuple[str, str]]:
+    was, is_wrong = "new" if old is None else old.status, new.status in BAD_STATUSES and new.status != "xpass"
     if was == new.status or (old is None and not is_wrong):
         return
     if is_wrong and was in ("new", *_PASSING, "unsupported", "xfail"):
@@ -95,16 +142,14 @@ def _status_changes(old: Result | None, new: Result) -> Iterator[tuple[str, str]
     yield kind, f"{was} -> {new.status}"
 
 
-def _grown(old: Result, new: Result, factor: float) -> Iterator[tuple[str, str]]:
+def _grown(old: _Brief, new: _Brief, factor: float) -> Iterator[tuple[str, str]]:
     if old.used is None or new.used is None or old.tolerance != new.tolerance:
         return
     if new.used >= factor * old.used and new.used - old.used >= _LEAST_GROWTH:
         yield "Errors that grew", f"{old.used:.1%} -> {new.used:.1%} of the allowance"
 
 
-def _time_changes(old: Timing | None, new: Timing | None, factor: float) -> Iterator[tuple[str, str]]:
-    if old is None or new is None:
-        return
+def _time_changes(old: Timing, new: Timing, factor: float) -> Iterator[tuple[str, str]]:
     for kind, quick, slow in (("Slower", old, new), ("Faster", new, old)):
         # Other work on the machine only ever adds time, so the slower run's best call must be slow as well.
         is_apart = slow.low > quick.high and slow.least > quick.median and slow.least >= factor * quick.least

@@ -11,32 +11,31 @@ from opvet.tools.diff import REGRESSIONS, Diff
 _MESSAGE_LENGTH = 200
 
 
-def terminal_lines(diff: Diff, most: int | None) -> Iterator[Text]:
-    """`most` limits the cases that a section lists."""
-    for kind, changes in diff.sections():
-        yield Text(f"{kind}: {len(changes):,}", "bold red" if kind in REGRESSIONS else "bold")
-        for change in changes[:most]:
+def terminal_lines(diff: Diff) -> Iterator[Text]:
+    for kind, count, changes in diff.sections():
+        yield Text(f"{kind}: {count:,}", "bold red" if kind in REGRESSIONS else "bold")
+        for change in changes:
             yield Text(f"  {_one_line(change.id)} on {_one_line(change.backend)}: {change.what}")
             if change.message:
                 yield Text(f"    {_one_line(change.message)[:_MESSAGE_LENGTH]}", "dim")
-        if most is not None and len(changes) > most:
-            yield Text(f"  and {len(changes) - most:,} more; --all lists them", "dim")
+        if count > len(changes):
+            yield Text(f"  and {count - len(changes):,} more; --all lists them", "dim")
         yield Text()
     yield from (Text(_one_line(notice), "dim") for notice in diff.notices)
     yield Text(diff.verdict(), "bold red" if diff.regressions or not diff.compared else "green")
 
 
-def markdown_lines(diff: Diff, most: int | None) -> Iterator[str]:
+def markdown_lines(diff: Diff) -> Iterator[str]:
     yield f"### opvet: {diff.verdict()}"
     for notice in diff.notices:
         yield from ("", _code(notice))
-    for kind, changes in diff.sections():
-        yield from ("", f"**{kind}: {len(changes):,}**", "")
-        for change in changes[:most]:
+    for kind, count, changes in diff.sections():
+        yield from ("", f"**{kind}: {count:,}**", "")
+        for change in changes:
             message = f": {_code(change.message[:_MESSAGE_LENGTH])}" if change.message.strip() else ""
             yield f"- {_code(change.id)} on {_code(change.backend)}, {change.what}{message}"
-        if most is not None and len(changes) > most:
-            yield f"- and {len(changes) - most:,} more"
+        if count > len(changes):
+            yield f"- and {count - len(changes):,} more"
 
 
 def _one_line(text: str) -> str:

@@ -6,15 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from opvet.core.errors import UsageError
-from opvet.core.result import Result, Status
+from opvet.core.result import Result
 from opvet.report.stored import read_report
 from opvet.runner.shards import parse_shard
+from opvet.tools.scratch import as_key, scratch_database
 
 _NAMED = 5
+_ADD = "INSERT OR IGNORE INTO seen VALUES (?, ?, ?, ?)"
+_FIND = "SELECT status, report FROM seen WHERE id = ? AND backend = ?"
 
 
 class Merge:
-    """Reads one report at a time. `environment` is filled in, and the rest is known, once all results are taken."""
+    """Reads one result at a time. `environment` is filled in, and the rest is known, once all results are taken."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self._paths = paths
@@ -24,30 +27,32 @@ class Merge:
 
     def results(self) -> Iterator[Result]:
         """Each once. Raises UsageError at the end if two reports disagree about one."""
-        seen: defaultdict[str, dict[str, tuple[Status, int]]] = defaultdict(dict)
         seeds: list[Any] = []
         parts: list[dict[str, Any]] = []
-        conflicts: list[str] = []
-        for index, path in enumerate(self._paths):
-            report = read_report(path)
-            seeds.append(report.environment.get("seed"))
-            parts += report.environment.get("parts") or [{**report.environment, "file": path.name}]
-            for result in report.results:
-                if (before := seen[result.backend].get(result.id)) is None:
-                    seen[result.backend][result.id] = result.status, index
-                    yield result
-                    continue
-                (status, other), case = before, f"{result.id} on {result.backend}"
-                self.repeats += 1
-                if status != result.status:
-                    conflicts.append(f"{case} is {status} in {self._paths[other]} and {result.status} in {path}")
-                elif seeds[other] != seeds[index]:
-                    conflicts.append(
-                        f"{case} has seed {seeds[other]} in {self._paths[other]} and {seeds[index]} in {path}"
-                    )
+        conflicts, named = 0, []
+        with scratch_database("seen (id, backend, status, report, PRIMARY KEY (id, backend)) WITHOUT ROWID") as seen:
+            for index, path in enumerate(self._paths):
+                report = read_report(path)
+                seeds.append(report.environment.get("seed"))
+                parts += report.environment.get("parts") or [{**report.environment, "file": path.name}]
+                for result in report.results:
+                    key = as_key(result.id), as_key(result.backend)
+                    if seen.execute(_ADD, (*key, result.status, index)).rowcount:
+                        yield result
+                        continue
+                    self.repeats += 1
+                    status, other = seen.execute(_FIND, key).fetchone()
+                    if status != result.status:
+                        conflict = f"is {status} in {self._paths[other]} and {result.status} in {path}"
+                    elif seeds[other] != seeds[index]:
+                        conflict = f"has seed {seeds[other]} in {self._paths[other]} and {seeds[index]} in {path}"
+                    else:
+                        continue
+                    conflicts += 1
+                    named += [f"{result.id} on {result.backend} {conflict}"] * (conflicts <= _NAMED)
         if conflicts:
-            head = f"the reports disagree about {len(conflicts):,} result(s), so nothing is merged"
-            raise UsageError("\n  ".join([f"{head}; `opvet diff` compares runs", *conflicts[:_NAMED]]))
+            head = f"the reports disagree about {conflicts:,} result(s), so nothing is merged"
+            raise UsageError("\n  ".join([f"{head}; `opvet diff` compares runs", *named]))
         self.gaps = [*_unfinished(parts), *_missing_shards(parts)]
         self.environment |= _joined(parts)
 
