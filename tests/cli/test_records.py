@@ -77,8 +77,34 @@ def test_pytest_selects_last_failed_and_shards(pytester, wrong):
     pytester.runpytest(*PYTEST_RIG, "--opvet-maxfail=1").assert_outcomes(passed=1, failed=1)
     pytester.runpytest(*PYTEST_RIG, "--opvet-last-failed").assert_outcomes(failed=1, deselected=5)
     pytester.runpytest(*PYTEST_RIG, "--opvet-shard=1/3", "--opvet-json=r.json", "--opvet-html=r.html")
-    assert [result["id"] for result in json.loads(Path("r.json").read_text())["results"]] == [case_id(1), case_id(6)]
-    assert case_id(6) in Path("r.html").read_text("utf-8")
+    assert [result["id"] for result in json.loads(Path("r.json").read_text())["results"]] == [case_id(1), case_id(4)]
+    assert case_id(4) in Path("r.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("words", "options"),
+    [((), {}), (("-k", "not n2"), {"keyword": "not n2"}), (("--opvet-last-failed",), {"last_failed": True})],
+)
+def test_pytest_and_the_command_line_pick_the_same_shard(pytester, wrong, monkeypatch, words, options):
+    monkeypatch.setattr("opvet.suite.expansion._EARLY_PER_TEST", 3)
+    monkeypatch.setattr("opvet.suite.expansion._EARLY_IN_ALL", 8)
+    # The larger cases lead, but only those that are planned early.
+    large = "suite: b\ntests: [{name: t, op: MatMul, matrix: {n: [2, 7, 301, 401, 501]}, inputs: [[n, n], [n, n]]}]"
+    Path("b.opvet.yaml").write_text(large)
+    pytester.makeconftest("def pytest_collection_modifyitems(items): items.reverse()")
+    targets, backends = ["s.opvet.yaml", "b.opvet.yaml"], ["rig", "rig:wrong=46"]
+    wrong("1257")
+    opvet.run(targets, backends, plugins=PLUGIN, in_process=True)
+    for shard in ("1/3", "2/3", "3/3"):
+        results = opvet.run(targets, backends, plugins=PLUGIN, in_process=True, shard=shard, **options)
+        arguments = (*targets, *PYTEST_RIG, f"--opvet-backend={backends[1]}", f"--opvet-shard={shard}", *words)
+        items = pytester.inline_genitems(*arguments)[0][0].session.items
+        assert sorted(item.name for item in items) == sorted(f"{each.id}[{each.backend}]" for each in results) != []
+
+
+def test_pytest_shards_files_that_share_a_test_s_name(pytester):
+    Path("more.opvet.yaml").write_text(SUITE.replace("1, 2, 3, 4, 5, 6", "7, 8"))
+    pytester.runpytest(*PYTEST_RIG, "--opvet-shard=2/2").assert_outcomes(passed=4, deselected=4)
 
 
 def test_maxfail_stops_and_marks_the_report(folder, wrong):

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import pytest
@@ -43,6 +44,44 @@ def test_xdist_gives_the_same_results_in_one_report(project):
     pytester.runpytest_subprocess(*OPTIONS, "-n2", "--opvet-json=r.json").assert_outcomes(passed=4, failed=4, skipped=2)
     results = json.loads((pytester.path / "r.json").read_text())["results"]
     assert sorted(result["status"] for result in results) == sorted(unruly.STATUS_OF[act] for act in MIXED * 2)
+
+
+BOARD = """
+    import time
+    import opvet
+
+    def log(change):
+        with open("opened.log", "a") as file:
+            file.write(f"{change}\\n")
+
+    class Board(opvet.Backend):
+        name = "board"
+        def __init__(self, cap, tile=1):
+            self.max_workers = cap
+            log(1)
+        def close(self): log(-1)
+        def run(self, case, inputs):
+            time.sleep(0.1)
+            return [inputs[0] @ inputs[1]]
+
+    @opvet.hookimpl
+    def opvet_backends(): return [Board]
+"""
+
+
+@pytest.mark.parametrize(
+    ("cap", "options"),
+    [(1, ("--opvet-backend=board:cap=1,tile=2",)), (2, ("--opvet-in-process", "--dist=worksteal"))],
+)
+def test_xdist_s_processes_keep_within_max_workers(project, cap, options):
+    pytester = project(["right"] * 6)
+    pytester.makepyfile(board=BOARD)
+    done = pytester.runpytest_subprocess(
+        "--opvet-plugin=board.py", f"--opvet-backend=board:cap={cap}", *options, "-n3", timeout=120
+    )
+    done.assert_outcomes(passed=12 // cap)
+    opened = list(itertools.accumulate(map(int, (pytester.path / "opened.log").read_text().split())))
+    assert (max(opened) <= cap, opened[-1]) == (True, 0)
 
 
 def test_other_yaml_is_collected_only_when_named(project):

@@ -1,15 +1,17 @@
 """One pytest item for each case and backend."""
 
+import dataclasses
 import os
+import tempfile
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from opvet.core.errors import UsageError
+from opvet.core.errors import SuiteError, UsageError
 from opvet.core.job import Job
 from opvet.core.result import Result
 from opvet.pytest_plugin.reports import wants_results
@@ -18,7 +20,12 @@ from opvet.report.failure_text import failure_text
 from opvet.report.json_report import to_json
 from opvet.runner.engine import Engine, Request
 from opvet.runner.last_failed import NONE_FAILED
+from opvet.runner.planning import Planner
 from opvet.runner.process import cores
+from opvet.runner.shards import Shard
+
+if TYPE_CHECKING:
+    from opvet.pytest_plugin.sharing import SharingEngine
 
 # Each is --opvet-NAME. A repeated one fills the request's field of that name in the plural.
 _REPEATED_OPTIONS = ("backend", "plugin", "case", "dtype", "op", "dim")
@@ -34,6 +41,7 @@ class Items:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._xdist: dict[str, Any] | None = getattr(config, "workerinput", None)  # in one of its workers
+        self._sharing: SharingEngine | None = None  # the engine, there
         self._streams: dict[str, Iterator[Result]] = {}
         self._finished: dict[tuple[str, str], Result] = {}
         self._queued: set[tuple[str, str]] = set()
@@ -44,10 +52,15 @@ class Items:
         option = self._config.option
         given = {name: getattr(option, f"opvet_{name}") for name in _SINGLE_OPTIONS}
         given |= {f"{name}s": getattr(option, f"opvet_{name}") for name in _REPEATED_OPTIONS}
-        if self._xdist is not None:
-            # xdist has shared the cores out already.
-            given |= {"jobs": 1, "cores": max(1, cores() // self._xdist["workercount"])}
-        return Engine(Request.of(**given))
+        if self._xdist is None:
+            return Engine(Request.of(**given))
+        from opvet.pytest_plugin.sharing import SharingEngine
+
+        # xdist has shared the cores out already, and has given its local workers folders side by side.
+        given |= {"jobs": 1, "cores": max(1, cores() // self._xdist["workercount"])}
+        shared = Path(option.basetemp).parent if option.basetemp else Path(tempfile.gettempdir())
+        self._sharing = SharingEngine(Request.of(**given), shared / f"opvet-{self._xdist['testrunuid']}")
+        return self._sharing
 
     @cached_property
     def backends(self) -> list[str]:
@@ -79,14 +92,40 @@ class Items:
                 wanted = ours
                 self.engine.notices.append(NONE_FAILED)
         if ours and self.engine.shard is not None:
-            # In an order of its own, since plugins may shuffle the items differently on each machine.
-            jobs = {item.job.case.id: item.job for item in wanted}.values()
-            ids = {job.case.id for job in self.engine.shard.of(sorted(jobs, key=lambda job: (-job.cost, job.case.id)))}
-            wanted = [item for item in wanted if item.job.case.id in ids]
+            wanted = self._share(self.engine.shard, wanted)
         if len(wanted) < len(ours):
             dropped = set(ours) - set(wanted)
             self._config.hook.pytest_deselected(items=[item for item in ours if item in dropped])
             items[:] = [item for item in items if item not in dropped]
+
+    def _share(self, shard: Shard, items: list["CaseItem"]) -> list["CaseItem"]:
+        """Plans the selected cases as one run, as the command line does, whatever order the items are in by now."""
+        jobs = {item.job.case.id: item.job for item in items}
+        request = self.engine.request
+        if len(jobs) < len(self.origins):
+            request = dataclasses.replace(request, cases=list(jobs))
+        targets = list(dict.fromkeys(suite.target for suite in self.origins.values()))
+        try:
+            order = list(Planner(request, self.engine.registry, []).plan(targets, is_whole_run=False).longest_first())
+        except SuiteError:  # pytest takes two files with the same suite and test name, and the command line does not
+            order = [jobs[case_id] for case_id in self.origins if case_id in jobs]
+        selected = {(item.backend, item.job.case.id) for item in items}
+        kept = {
+            (backend, job.case.id)
+            for backend in self.backends
+            for job in shard.of(job for job in order if (backend, job.case.id) in selected)
+        }
+        return [item for item in items if (item.backend, item.job.case.id) in kept]
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> Generator[None, Any, Any]:
+        """Waits outside other plugins' wrappers, so that none takes the wait for the test's own time."""
+        if self._sharing is None or not isinstance(item, CaseItem):
+            return (yield)
+        self._sharing.await_turn(item.backend)
+        outcome = yield
+        self._sharing.end_turn(unless=nextitem.backend if isinstance(nextitem, CaseItem) else None)
+        return outcome
 
     def result(self, item: "CaseItem") -> Result:
         key = (item.backend, item.job.case.id)
@@ -148,11 +187,11 @@ class Suite(pytest.Collector):
 
     def __init__(self, *, items: Items, target: str, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._items, self._target = items, target
+        self._items, self.target = items, target
 
     def collect(self) -> Iterator["CaseItem"]:
         try:
-            jobs = list(self._items.engine.plan([self._target], is_whole_run=False))
+            jobs = list(self._items.engine.plan([self.target], is_whole_run=False))
             backends = self._items.backends
         except UsageError as error:
             raise self.CollectError(printable(str(error))) from None
