@@ -89,16 +89,16 @@ def test_pytest_and_the_command_line_pick_the_same_shard(pytester, wrong, monkey
     monkeypatch.setattr("opvet.suite.expansion._EARLY_PER_TEST", 3)
     monkeypatch.setattr("opvet.suite.expansion._EARLY_IN_ALL", 8)
     # The larger cases lead, but only those that are planned early.
-    large = "suite: b\ntests: [{name: t, op: MatMul, matrix: {n: [2, 7, 301, 401, 501]}, inputs: [[n, n], [n, n]]}]"
+    large = "suite: b\ntests: [{name: t, op: MatMul, matrix: {n: [2, 7, 800, 880, 888]}, inputs: [[n, n], [n, n]]}]"
     Path("b.opvet.yaml").write_text(large)
     pytester.makeconftest("def pytest_collection_modifyitems(items): items.reverse()")
-    targets, backends = ["s.opvet.yaml", "b.opvet.yaml"], ["rig", "rig:wrong=46"]
+    targets, backends = ["s.opvet.yaml", "b.opvet.yaml"], ["rig:lacks=888800", "rig:lacks=888800,wrong=46"]
+    arguments = *targets, *words, PYTEST_RIG[0], *PYTEST_RIG[2:], *(f"--opvet-backend={each}" for each in backends)
     wrong("1257")
     opvet.run(targets, backends, plugins=PLUGIN, in_process=True)
     for shard in ("1/3", "2/3", "3/3"):
         results = opvet.run(targets, backends, plugins=PLUGIN, in_process=True, shard=shard, **options)
-        arguments = (*targets, *PYTEST_RIG, f"--opvet-backend={backends[1]}", f"--opvet-shard={shard}", *words)
-        items = pytester.inline_genitems(*arguments)[0][0].session.items
+        items = pytester.inline_genitems(*arguments, f"--opvet-shard={shard}")[0][0].session.items
         assert sorted(item.name for item in items) == sorted(f"{each.id}[{each.backend}]" for each in results) != []
 
 

@@ -84,6 +84,11 @@ def test_xdist_s_processes_keep_within_max_workers(project, cap, options):
     assert (max(opened) <= cap, opened[-1]) == (True, 0)
 
 
+def test_a_process_that_stops_early_gives_up_its_turn(project):
+    options = "--opvet-backend=single", f"--opvet-plugin={UNRULY}", "--opvet-in-process"
+    assert project(["wrong"] * 8).runpytest_subprocess(*options, "-n2", "-x", timeout=60).parseoutcomes()["failed"] > 0
+
+
 def test_other_yaml_is_collected_only_when_named(project):
     pytester = project(["right"], "other.yaml")
     assert pytester.runpytest_subprocess(*OPTIONS).ret == 5

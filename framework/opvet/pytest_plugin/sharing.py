@@ -39,6 +39,11 @@ class SharingEngine(Engine):
                 self._specs[label], self._caps[label], self.facts[label] = self._spec(label), cap, facts
         return list(self._specs)
 
+    def kill(self) -> None:
+        """After -x, a process outlives its session until those that wait have finished theirs."""
+        super().kill()
+        self.end_turn(unless=None)
+
     def _try(self, label: str) -> Unusable | None:
         if (error := super()._try(label)) is None:
             self._caps[label] = self._pool(label).info().max_workers
