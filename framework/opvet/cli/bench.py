@@ -13,6 +13,7 @@ from opvet.runner.process import DEFAULT_TIMEOUT
 
 
 def bench(
+    context: typer.Context,
     targets: shared.Targets,
     backends: shared.Backends = None,
     keyword: shared.Keyword = None,
@@ -34,29 +35,14 @@ def bench(
     from opvet.report.following import follow
     from opvet.report.outputs import ReportFiles
     from opvet.report.terminal import new_console, print_outcome
-    from opvet.runner.engine import Engine, Request
+    from opvet.runner.engine import Engine
     from opvet.tools.bench import Timings
 
     if not 0 < seconds < float("inf"):
         raise UsageError("--seconds is a number above 0")
     started = time.monotonic()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    request = Request.of(
-        backends=backends,
-        plugins=plugins,
-        keyword=keyword,
-        cases=cases,
-        dtypes=dtypes,
-        ops=ops,
-        dims=dims,
-        seed=seed,
-        tolerance=tolerance,
-        reference=reference,
-        jobs=1,
-        timeout=timeout,
-        known=known,
-        timing=seconds,
-    )
+    request = shared.request_of(context, jobs=1, timing=seconds)
     files, timings = ReportFiles(json, csv=csv), Timings()
     with Engine(request) as engine:
         engine.start_backends()

@@ -1,9 +1,12 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
+
+if TYPE_CHECKING:
+    from opvet.runner.request import Request
 
 Targets = Annotated[
     list[str],
@@ -39,3 +42,11 @@ Known = Annotated[
 HtmlFile = Annotated[Path | None, Option("--html", metavar="FILE", help="Write the results as one web page.")]
 JsonFile = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the results as JSON.")]
 JunitFile = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write the results as JUnit XML.")]
+
+
+def request_of(context: Context, **others: Any) -> "Request":
+    """Each of the command's parameters fills the request's field of the same name, if there is one."""
+    from opvet.runner.request import Request
+
+    given = {name: value for name, value in context.params.items() if name in Request.__dataclass_fields__}
+    return Request.of(**given | others)

@@ -12,6 +12,7 @@ from opvet.runner.process import DEFAULT_TIMEOUT, cores, discard_spares, start_a
 
 
 def run(
+    context: typer.Context,
     targets: shared.Targets,
     backends: shared.Backends = None,
     keyword: shared.Keyword = None,
@@ -51,30 +52,9 @@ def run(
             is_large = not (keyword or cases) and not all(map(os.path.isfile, targets))
             start_ahead(min(workers, cores()) if is_large else 1, max(1, cores() // workers))
         from opvet.report.outputs import ReportFiles
-        from opvet.runner.engine import Engine, Request
+        from opvet.runner.engine import Engine
 
-        request = Request.of(
-            backends=backends,
-            plugins=plugins,
-            keyword=keyword,
-            cases=cases,
-            dtypes=dtypes,
-            ops=ops,
-            dims=dims,
-            seed=seed,
-            tolerance=tolerance,
-            reference=reference,
-            jobs=jobs,
-            timeout=timeout,
-            repeat=repeat,
-            in_process=in_process,
-            scheduler=scheduler,
-            known=known,
-            update_known=update_known,
-            last_failed=last_failed,
-            maxfail=maxfail,
-            shard=shard,
-        )
+        request = shared.request_of(context)
         files = ReportFiles(json, junit, html)
         with Engine(request) as engine:
             engine.start_backends()

@@ -25,6 +25,7 @@ _COST_PER_SECOND = 1e7
 
 
 def shrink(
+    context: typer.Context,
     targets: shared.Targets,
     backend: OneBackend = None,
     output: OutputFolder = Path("results/shrunk"),
@@ -45,24 +46,11 @@ def shrink(
     """Cut a failing case down, and write it as DIR/case.yaml and DIR/repro.py."""
     deadline = time.monotonic() + checked_seconds(seconds)
     start_ahead(1, cores())
-    from opvet.runner.engine import Engine, Request
+    from opvet.runner.engine import Engine
     from opvet.tools.shrink.trials import Trials
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    request = Request.of(
-        backends=[backend] if backend else (),
-        plugins=plugins,
-        keyword=keyword,
-        cases=cases,
-        dtypes=dtypes,
-        ops=ops,
-        dims=dims,
-        seed=seed,
-        tolerance=tolerance,
-        reference=reference,
-        jobs=jobs,
-        repeat=repeat,
-    )
+    request = shared.request_of(context, backends=[backend] if backend else (), timeout=None)
     selected = list(Engine(request).plan(targets))
     if not selected:
         typer.echo("No case is selected, so there is nothing to shrink.")

@@ -30,8 +30,8 @@ def schema(
     plugins: shared.Plugins = None,
 ) -> None:
     """Print the JSON Schema of suites, which gives editors completion."""
-    from opvet.runner.files import check_writable, replacing
     from opvet.runner.plugins import Registry
+    from opvet.suite.files import check_writable, replacing
     from opvet.tools.json_schema import schema_text
 
     registry = Registry(plugins or ())

@@ -8,7 +8,7 @@ from typing import Any
 
 from opvet.core.result import Result, Status
 from opvet.report.escaping import printable
-from opvet.runner.files import replacing
+from opvet.suite.files import replacing
 
 _TEXTS = ("id", "op", "dtype", "backend", "status")
 _NUMBERS = ("median_s", "q1_s", "q3_s", "min_s", "samples", "gflop_per_s", "gb_per_s")

@@ -11,7 +11,7 @@ import numpy as np
 from opvet.core.dtypes import NAMES, is_float
 from opvet.core.result import STATUSES, Mismatch, Result, Status
 from opvet.core.timing import Timing
-from opvet.runner.files import replacing
+from opvet.suite.files import replacing
 
 FORMAT = 1
 

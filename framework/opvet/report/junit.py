@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 from opvet.core.result import Result, Status
 from opvet.report.environment import flattened
 from opvet.report.failure_text import failure_text
-from opvet.runner.files import replacing
+from opvet.suite.files import replacing
 
 _ELEMENTS: dict[Status, str] = {
     **dict.fromkeys(("fail", "xpass"), "failure"),

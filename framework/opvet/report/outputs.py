@@ -10,7 +10,7 @@ from opvet.core.errors import UsageError
 from opvet.core.result import Result
 from opvet.report.journal import Journal
 from opvet.report.json_report import write_json
-from opvet.runner.files import check_writable, is_special
+from opvet.suite.files import check_writable, is_special
 
 _STDOUT = Path("/dev/stdout")
 _SOURCES = (".yaml", ".yml", ".py", ".onnx", ".jsonl")

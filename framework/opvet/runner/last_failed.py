@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from opvet.core.result import BAD_STATUSES, Status
-from opvet.runner.files import replacing
+from opvet.suite.files import replacing
 
 NONE_FAILED = "none of these cases was bad when last run from this folder, so all of them run"
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import os
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import yaml
 
 from opvet.core.dtypes import FLOAT64, NAMES, Array, convert, is_float, is_numpy_type, parse_dtype
 from opvet.suite.document import scalar
+from opvet.suite.files import write_whole
 from opvet.suite.sweeps import id_text
 from opvet.suite.tensors import literal_array
 
@@ -107,12 +107,5 @@ def write_suite(tests: list[dict[str, Any]], path: Path) -> int:
     """The suite replaces `path` last, and only when whole. Returns the number of tensor files."""
     export = Export(tests, f"{id_text(path.stem)}.tensors")
     for name, content in [*export.files.items(), (path.name, export.text.encode())]:
-        file = path.parent / name
-        file.parent.mkdir(parents=True, exist_ok=True)
-        partial = file.with_name(f".{file.name}.{os.getpid()}")
-        try:
-            partial.write_bytes(content)
-            partial.replace(file)
-        finally:
-            partial.unlink(missing_ok=True)
+        write_whole(path.parent / name, content)
     return len(export.files)

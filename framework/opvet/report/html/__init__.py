@@ -13,7 +13,7 @@ from opvet.core.result import BAD_STATUSES, STATUSES, Result, Status
 from opvet.report.environment import flattened
 from opvet.report.escaping import printable
 from opvet.report.json_report import plain
-from opvet.runner.files import replacing
+from opvet.suite.files import replacing
 
 # Beyond these a browser crawls, so further results are counted but not listed.
 LISTED = {"bad": 25_000, "xfail": 10_000, "other": 100_000}

@@ -17,8 +17,8 @@ from pydantic import Field
 from opvet.core.dtypes import NAMES, parse_dtype
 from opvet.core.errors import InvalidCase, Mistake, SuiteError, UsageError, require, suggest
 from opvet.core.result import Result, Status
-from opvet.runner.files import check_writable
 from opvet.suite.document import Document, parse_document, read_document
+from opvet.suite.files import check_writable
 from opvet.suite.mistakes import Invalid
 from opvet.suite.reader import BUILTIN_FOLDER
 from opvet.suite.schema import OneOrMore, Strict, validated
@@ -119,12 +119,14 @@ def _version_test(text: str | None) -> Callable[[str], bool]:
         return lambda version: True
     if not text.startswith(tuple("<>=!~")):
         return Patterns([text, f"{text}.*", f"{text}+*"]).__contains__
-    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+    from packaging.specifiers import SpecifierSet
 
     try:
         wanted = SpecifierSet(text)
-    except InvalidSpecifier:
-        raise InvalidCase(f"a version is such as 1.30 or '>=1.28, <1.31', not '{text}'", "version") from None
+        for part in wanted:
+            part.contains("1")  # only now are its numbers read
+    except ValueError:
+        raise InvalidCase(f"a version is such as 1.30 or '>=1.28, <1.31', not '{text[:80]}'", "version") from None
     return lambda version: any(map(wanted.contains, re.findall(r"[0-9]+(?:\.[0-9]+)*", version)[:1]))
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from opvet.core.result import Result
-from opvet.runner.files import replacing
 from opvet.runner.known.entries import NO_REASON, Entry, Known, Patterns, error_of
 from opvet.runner.known.text import rewritten
+from opvet.suite.files import replacing
 
 _HEADROOM = 2  # a wrong result's error differs a little from one machine to the next
 

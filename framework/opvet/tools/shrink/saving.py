@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from opvet.suite.export import Export
+from opvet.suite.files import write_whole
 from opvet.suite.sweeps import id_text
 from opvet.tools.shrink.specimen import Specimen
 
@@ -22,19 +23,14 @@ class Folder:
     def write(self, name: str, content: bytes) -> Path:
         """A different file of that name is first moved aside. `name` never comes from a suite unfiltered."""
         file = self.path / name
-        file.parent.mkdir(parents=True, exist_ok=True)
         if file.is_file() and file.read_bytes() == content:
             return file
-        draft = file.with_name(f".{file.name}.{os.getpid()}.tmp")
-        try:
-            draft.write_bytes(content)
-            if os.path.lexists(file):
-                spares = (file.with_name(f"{file.name}.old{count or ''}") for count in itertools.count())
-                spare = file.rename(next(each for each in spares if not os.path.lexists(each)))
-                self.notices.append(f"the earlier {file.name} is kept as {spare}")
-            return draft.replace(file)
-        finally:
-            draft.unlink(missing_ok=True)
+        if os.path.lexists(file):
+            spares = (file.with_name(f"{file.name}.old{count or ''}") for count in itertools.count())
+            spare = file.rename(next(each for each in spares if not os.path.lexists(each)))
+            self.notices.append(f"the earlier {file.name} is kept as {spare}")
+        write_whole(file, content)
+        return file
 
     def write_suite(self, suite: str, test: str, specimen: Specimen, remarks: Iterable[str]) -> Path:
         suite = id_text(suite)

@@ -5,7 +5,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import Literal, TextIO
 
 from opvet.core.errors import UsageError
 
@@ -30,12 +30,12 @@ def is_special(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[IO[str]]:
+def replacing(path: Path) -> Iterator[TextIO]:
     """A file that takes the place of `path` only once it is whole. An OSError names `path`."""
     target = path if is_special(path) else path.resolve()
     draft = target if is_special(path) else target.with_name(f".{target.name[:100]}.{os.getpid()}.tmp")
     # Appending, because /dev/stdout may lead to a log that already holds something.
-    mode = "a" if draft == target else "w"
+    mode: Literal["a", "w"] = "a" if draft == target else "w"
     try:
         with draft.open(mode, encoding="utf-8", errors="backslashreplace", newline="") as file:
             yield file
@@ -52,3 +52,9 @@ def replacing(path: Path) -> Iterator[IO[str]]:
         if draft != target:
             with contextlib.suppress(OSError):
                 draft.unlink()
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as file:
+        file.buffer.write(content)
