@@ -1,11 +1,14 @@
-"""Mutates suites and outside files, and reports any that make opvet raise something other than SuiteError.
+"""Mutates files, and reports any that make opvet raise something other than its own clear error.
 
-    python benchmarks/fuzz.py --seconds 60 [--seed N] [FILE or TEST FOLDER ...]
+    python benchmarks/fuzz.py --seconds 60 [--seed N] [--kind suites|known|results] [FILE or TEST FOLDER ...]
 
-Without files it takes the samples of every format and the smoke suite.
+Without files it takes samples: of every format and the smoke suite, of known failures, or of JSON results.
 """
 
 import argparse
+import contextlib
+import functools
+import io
 import itertools
 import random
 import re
@@ -15,21 +18,34 @@ import tempfile
 import time
 import traceback
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from opvet.core.errors import SuiteError
+import typer
+
+from opvet.cli import stored
+from opvet.core.errors import SuiteError, UsageError
+from opvet.core.result import Result
 from opvet.runner.engine import Engine, Request
+from opvet.runner.known.entries import read_known
+from opvet.runner.known.review import Review
 
 ROOT = Path(__file__).resolve().parents[1]
 SAMPLES = ROOT / "tests" / "importers" / "samples"
+STORED = ROOT / "tests" / "report" / "data"
 WORD = re.compile(rb'"[^"\n]*"|-?\d+(?:\.\d+)?|[A-Za-z_]+|\s+|.', re.DOTALL)
 NUMBERS = b"0 1 -1 2 3 010 0x10 1.5 -0.0 1e400 255 256 65536 4294967296 9223372036854775808 9**9**9 NaN".split()
 ODDITIES = [
     *b'null true [] {} "" [[]] [ ] { } ( ) , : ; = $ $x # \\ / | -- x n &a *a /* // " \''.split(),
     *(b"\0", b"\xff", b"\r", b"\n", b"\t", "é²٣".encode(), b"9" * 5000, b"[" * 2000, b"a" * 300),
 ]
+VALUES = [
+    *rb'null true -1 0 1e308 -1e400 5e-324 NaN [] {} [[]] [null] [1,"a"] {"a":[]} [{}] "" "nan" "inf" "1/2"'.split(),
+    *(rb'"\ud800"', rb'"\u0000"', rb'"a\nb"', rb'"*"', rb'"<1.x"', b'">=%s"' % (b"9" * 5000), b"9" * 400),
+    b"[" * 600 + b"]" * 600,
+]
+VALUE = re.compile(rb'(?<=: )(?=("[^"\n]*"|\[[^][]*]|{[^{}]*}|[^,}\n]*))')
 CASES_PER_TRY = 300
 
 
@@ -39,12 +55,69 @@ class Finding(NamedTuple):
     trace: str
 
 
-def default_targets() -> list[Path]:
+class Kind(NamedTuple):
+    samples: list[Path]
+    use: Callable[[Path], None]
+    refusal: type[Exception]
+
+
+@functools.cache
+def engine() -> Engine:
+    return Engine(Request())
+
+
+def use_suite(path: Path) -> None:
+    engine().notices.clear()
+    for _ in itertools.islice(engine().plan([str(path)], to_run=False), CASES_PER_TRY):
+        pass
+
+
+def use_known(path: Path) -> None:
+    """Judges a run of every status by the file, and updates it."""
+    facts, attrs = {"version": "2.1"}, {"alpha": 0.5, "pads": (0, 1), "mode": "edge"}
+    for to_update in (False, True):
+        known = read_known(str(path), to_update=to_update)
+        review = Review(known, to_update=to_update)
+        for n, status in enumerate(("pass", "fail", "error", "crash", "timeout", "unsupported", "fail", "pass"), 1):
+            for test, op in (("t", "Neg"), ("u", "Gemm")):
+                result = Result(f"s/{test}[n{n}-float32]", "s", test, op, "float32", "rig", status, attrs=attrs, used=n)
+                review.add(known.judged(result, facts, accepts_all=to_update), facts)
+        review.finish(is_complete=True, is_partial=False)
+    try:
+        read_known(str(path))
+    except UsageError as error:
+        raise AssertionError("the update has damaged the file") from error
+
+
+def use_results(path: Path) -> None:
+    """Merges it into every format, and compares it with a sound report in both directions."""
+    sound, files = STORED / "format-1.json", [path.with_name(f"merged.{suffix}") for suffix in ("json", "xml", "html")]
+    for command in (
+        lambda: stored.merge([path], *files),
+        lambda: stored.diff(sound, path),
+        lambda: stored.diff(path, sound, markdown=True),
+    ):
+        with contextlib.suppress(typer.Exit), contextlib.redirect_stdout(io.StringIO()):
+            command()
+
+
+def suite_samples() -> list[Path]:
     outside = [path for path in SAMPLES.rglob("*") if path.is_file() and "tosa" not in path.relative_to(SAMPLES).parts]
     return sorted([*outside, *SAMPLES.glob("tosa/*"), *ROOT.glob("suites/smoke/*.yaml")])
 
 
+KINDS = {
+    "suites": Kind(suite_samples(), use_suite, SuiteError),
+    "known": Kind(sorted(STORED.glob("*.yaml")), use_known, UsageError),
+    "results": Kind(sorted(STORED.glob("*.json*")), use_results, UsageError),
+}
+
+
 def mutated(content: bytes, chance: random.Random) -> bytes:
+    # Another value for a key leaves the syntax sound, and so reaches the code behind the parser.
+    if chance.random() < 0.4 and (values := [match.span(1) for match in VALUE.finditer(content)]):
+        start, end = chance.choice(values)
+        return content[:start] + chance.choice(VALUES) + content[end:]
     words = WORD.findall(content)
     for _ in range(chance.choice((1, 1, 1, 2, 5))):
         numbers = [index for index, word in enumerate(words) if word[-1:].isdigit()]
@@ -59,13 +132,12 @@ def mutated(content: bytes, chance: random.Random) -> bytes:
     return b"".join(words)
 
 
-def tries(targets: Sequence[Path], seed: int) -> Iterator[Finding | str]:
+def tries(kind: Kind, seed: int) -> Iterator[Finding | str]:
     """One outcome for each mutation, for ever: "read", "refused", or what went wrong."""
     chance = random.Random(seed)
-    engine = Engine(Request())
     with tempfile.TemporaryDirectory() as scratch:
         copies = []
-        for index, target in enumerate(map(Path.resolve, targets)):
+        for index, target in enumerate(map(Path.resolve, kind.samples)):
             # The folder's name and the files beside it are part of what a file means.
             folder = Path(scratch, str(index), target.parent.name)
             if target.is_dir():
@@ -81,27 +153,27 @@ def tries(targets: Sequence[Path], seed: int) -> Iterator[Finding | str]:
             file.write_bytes(content := mutated(original, chance))
             outcome: Finding | str = "read"
             try:
-                for _ in itertools.islice(engine.plan([str(target)], to_run=False), CASES_PER_TRY):
-                    pass
-            except SuiteError:
+                kind.use(target)
+            except kind.refusal:
                 outcome = "refused"
             except Exception:
                 outcome = Finding(file.relative_to(scratch), content, traceback.format_exc(-3))
             file.write_bytes(original)
-            engine.notices.clear()
             yield outcome
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("targets", nargs="*", type=Path)
+    parser.add_argument("--kind", choices=KINDS, default="suites")
     parser.add_argument("--seconds", type=float, default=60, help="of processor time")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     counts: Counter[str] = Counter()
     places: set[str] = set()
     slowest, last = 0.0, time.process_time()
-    for outcome in tries(arguments.targets or default_targets(), arguments.seed):
+    kind = KINDS[arguments.kind]
+    for outcome in tries(kind._replace(samples=arguments.targets or kind.samples), arguments.seed):
         counts[outcome if isinstance(outcome, str) else "raised"] += 1
         if isinstance(outcome, Finding) and (place := re.findall(r"File .*", outcome.trace)[-1]) not in places:
             places.add(place)

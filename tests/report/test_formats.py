@@ -94,6 +94,13 @@ def test_only_a_journal_s_last_line_may_be_cut(tmp_path):
         (lambda text: text[:-20], r"r.json:\d+: not valid JSON"),
         (lambda text: "[]", "not a report"),
         (lambda text: '{"a":' + "[" * 100_000, "r.json:1: not valid JSON"),
+        (lambda text: text.replace("0.04167", "1e400"), "r.json:221: .* not a finite number"),
+        (lambda text: text.replace("6.010000106471125e-07,", '"inf",'), "r.json:221: .* not a finite number"),
+        (lambda text: text.replace("[[0.0, 1.0]", "[[NaN, 1.0]"), 'r.json:222: .*"error_map"'),
+        (lambda text: text.replace('"attrs": {}', '"attrs": {"a": ' + "[" * 600 + "]" * 600 + "}"), "levels deep"),
+        (lambda text: text.replace('"seed": 0', '"seed": ' + "[" * 600 + "]" * 600), 'r.json:3: its "environment"'),
+        (lambda text: text.replace('"seed": 0', '"shard": "3/2"'), 'r.json:3: its "environment"'),
+        (lambda text: text.replace('"complete": true', '"complete": "false"'), 'r.json:3: its "environment"'),
         (lambda text: text + text, "r.json:231: not valid JSON: Extra data"),
         (
             lambda text: text.replace('"results": [', '"results": [], "results": ['),

@@ -204,3 +204,8 @@ def test_a_built_in_file_is_found_by_name_but_is_no_suite_and_is_never_updated(t
 def test_the_manuals_example_is_valid():
     example = (ROOT / "docs" / "reports.md").read_text("utf-8").split("```yaml")[1].split("```")[0]
     assert run(example, result(id="kernels/matmul[m33-k150-n61-float32]"))[0] == ["xfail"]
+
+
+def test_a_version_with_too_many_digits_is_refused_on_its_line():
+    with pytest.raises(SuiteError, match=r"known\.yaml:3: a version is such as"):
+        run(one(f"op: Gemm, version: '>={'9' * 5000}'"), result())

@@ -1,5 +1,6 @@
 """Reads back a JSON report, or the journal that a killed run leaves."""
 
+import math
 import pickle
 import tempfile
 from collections.abc import Iterator
@@ -13,6 +14,8 @@ from opvet.core.errors import UsageError
 from opvet.core.result import Result
 from opvet.report.json_report import FORMAT, from_record
 from opvet.report.json_stream import JsonStream, Malformed
+from opvet.runner.shards import parse_shard
+from opvet.suite.limits import NESTING
 
 _NEEDED = ("id", "test", "op", "backend", "status")
 _NO_REPORT = "not a report that `opvet run --json` wrote"
@@ -107,7 +110,21 @@ def _environment(head: Any, places: dict[str, str], start: str) -> dict[str, Any
 
 
 def _is_environment(value: Any) -> bool:
-    return isinstance(value, dict) and isinstance(value.get("backends", {}), dict)
+    if not isinstance(value, dict) or not _is_shallow(value):
+        return False
+    try:
+        parse_shard(str(value.get("shard", "1/1")))
+    except UsageError:
+        return False
+    return isinstance(value.get("backends", {}), dict) and isinstance(value.get("complete", True), bool)
+
+
+def _is_shallow(value: Any, levels: int = NESTING) -> bool:
+    """The writers follow nested values by recursion."""
+    if not isinstance(value, dict | list):
+        return True
+    items = value.values() if isinstance(value, dict) else value
+    return levels > 0 and all(_is_shallow(item, levels - 1) for item in items)
 
 
 @cache
@@ -130,10 +147,21 @@ def _result(record: Any, place: str) -> Result:
         raise UsageError(f'{place}: {record["id"]}: "{field}": {first["msg"]}') from None
     except (TypeError, ValueError, KeyError, OverflowError) as error:
         raise UsageError(f"{place}: {record['id']}: not as opvet writes it: {error}") from None
-    if checked.timing is not None and not checked.timing.median > 0:
-        raise UsageError(f"{place}: {result.id}: its median time is not above 0")
+    if problem := _out_of_range(checked):
+        raise UsageError(f"{place}: {result.id}: {problem}")
     if result.mismatch is None or checked.mismatch is None:
         return checked
     # Checking has turned integers into floats, which cannot hold them all.
     mismatch = checked.mismatch._replace(got=result.mismatch.got, expected=result.mismatch.expected)
     return checked._replace(mismatch=mismatch)
+
+
+def _out_of_range(result: Result) -> str | None:
+    timing, mismatch = result.timing, result.mismatch
+    if not all(map(math.isfinite, (result.seconds, result.backend_seconds, *(timing[:4] if timing else ())))):
+        return "one of its times is not a finite number"
+    if timing and not timing.median > 0:
+        return "its median time is not above 0"
+    if mismatch and not all(0 <= share <= 1 for row in mismatch.error_map for share in row):
+        return 'its "error_map" has a share that is not from 0 to 1'
+    return None if not result.attrs or _is_shallow(result.attrs) else f'its "attrs" are over {NESTING} levels deep'
