@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -24,21 +25,31 @@ class Approx:
     `bound` is a hard limit. `noise` is the scale of errors that are independent between elements, so that
     their rms and mean are limited too. Each of `others` is an equally defensible reading of the specification,
     and where `free` is set it leaves the result open. Arithmetic drops those two, so add them last.
+
+    A known value rounds in a known direction, so `bound` may hold on one side only. `lean` is then the room
+    above less the room below. To drop it is always safe.
     """
 
-    __slots__ = ("bound", "free", "noise", "others", "value")
+    __slots__ = ("bound", "free", "lean", "noise", "others", "value")
     __array_ufunc__ = None  # so that `array * approx` comes here
 
     def __init__(self, value: Any, bound: Any = 0.0, noise: Any = None) -> None:
         self.value: Array = np.asarray(value)
         self.bound = bound
         self.noise = noise
+        self.lean: Array | None = None
         self.others: tuple[Array, ...] = ()
         self.free: Array | None = None
 
     @property
     def worst(self) -> Any:
         return self.bound if self.noise is None else self.bound + PEAK_NOISE * self.noise
+
+    def sides(self, limit: Any) -> tuple[Any, Any]:
+        """How much of `limit`, which is `bound` or `worst`, holds below the value and how much above."""
+        if self.lean is None:
+            return limit, limit
+        return limit - np.maximum(self.lean, 0), limit + np.minimum(self.lean, 0)
 
     @property
     def is_exact(self) -> bool:
@@ -53,41 +64,44 @@ class Approx:
             return move(part if part.shape == self.value.shape else np.broadcast_to(part, self.value.shape))
 
         result = Approx(move(self.value), follow(self.bound), follow(self.noise))
-        result.others, result.free = tuple(map(follow, self.others)), follow(self.free)
+        result.others, result.free, result.lean = tuple(map(follow, self.others)), follow(self.free), follow(self.lean)
         return result
 
     def loosened(self, room: Any) -> "Approx":
         result = copy(self)
-        result.bound = self.bound + room
+        # What was stored on the way may now have rounded in the other direction.
+        result.bound, result.lean = self.bound + room, None
         return result
 
     def stored(self) -> "Approx":
         """Marks an intermediate that a kernel may write in the tensors' own type, if that is narrow.
 
-        It is charged the rounding that these very values would suffer, not the worst for their size, so a
-        truncating store cannot hide behind it.
+        It is charged the rounding that these very values would suffer, in that direction only, so a small
+        gain or a truncating store cannot hide behind it.
         """
         settings = arithmetic()
-        if settings.storage == settings.registers or not settings.thorough:
+        if not settings.stores:
             return self
         worst = self.worst
-        below = self.value - round_to(self.value - worst, settings.storage)
-        above = round_to(self.value + worst, settings.storage) - self.value
+        (down, up), (hard_down, hard_up) = self.sides(worst), self.sides(self.bound)
+        below = self.value - round_to(self.value - down, settings.storage)
+        above = round_to(self.value + up, settings.storage) - self.value
         # Never more than one rounding, even where it overflows: that is a fault if the result itself fits.
         one_rounding = ulp(np.abs(self.value) + worst, settings.storage) / 2
-        room = np.fmin(np.fmax(below, above), self.bound + one_rounding)
-        return Approx(self.value, np.fmax(room, self.bound), self.noise)
+        below = np.fmax(np.fmin(below, hard_down + one_rounding), hard_down)
+        above = np.fmax(np.fmin(above, hard_up + one_rounding), hard_up)
+        return between(self.value, below, above, self.noise)
 
     def __neg__(self) -> "Approx":
-        return Approx(-self.value, self.bound, self.noise)
+        return leaning(Approx(-self.value, self.bound, self.noise), (self, -1))
 
     def __add__(self, other: Operand) -> "Approx":
         other = approx(other)
-        return _rounded(self.value + other.value, self.worst + other.worst)
+        return leaning(_rounded(self.value + other.value, self.worst + other.worst), (self, 1), (other, 1))
 
     def __sub__(self, other: Operand) -> "Approx":
         other = approx(other)
-        return _rounded(self.value - other.value, self.worst + other.worst)
+        return leaning(_rounded(self.value - other.value, self.worst + other.worst), (self, 1), (other, -1))
 
     def __rsub__(self, other: Operand) -> "Approx":
         return approx(other) - self
@@ -96,14 +110,19 @@ class Approx:
         other = approx(other)
         mine, theirs = self.worst, other.worst
         carried = _scaled(mine, other.value) + _scaled(theirs, self.value) + mine * theirs
-        return _rounded(self.value * other.value, carried)
+        return leaning(_rounded(self.value * other.value, carried), (self, other.value), (other, self.value))
 
     def __truediv__(self, other: Operand) -> "Approx":
         other = approx(other)
         quotient = self.value / other.value
-        least_divisor = np.maximum(np.abs(other.value) - other.worst, 0)
+        down, up = other.sides(other.worst)
+        towards_zero = down if other.lean is None else np.where(other.value > 0, down, up)
+        least_divisor = np.maximum(np.abs(other.value) - towards_zero, 0)
         # GPUs divide through an approximate reciprocal, to 2 ulps.
-        return _rounded(quotient, (self.worst + _scaled(other.worst, quotient)) / least_divisor, roundings=4)
+        result = _rounded(quotient, (self.worst + _scaled(other.worst, quotient)) / least_divisor, roundings=4)
+        if self.lean is None and other.lean is None:
+            return result
+        return leaning(result, (self, 1 / other.value), (other, -quotient / other.value))
 
     def __rtruediv__(self, other: Operand) -> "Approx":
         return approx(other) / self
@@ -115,6 +134,33 @@ class Approx:
 def approx(operand: Operand) -> Approx:
     """Starts a tracked computation from exact values."""
     return operand if isinstance(operand, Approx) else Approx(operand)
+
+
+def between(value: Array, below: Any, above: Any, noise: Any = None) -> Approx:
+    """A value with a different bound on each side."""
+    result = Approx(value, np.fmax(below, above), noise)
+    result.lean = _finite(above - below)
+    return result
+
+
+def leaning(result: Approx, *causes: tuple[Approx, Any]) -> Approx:
+    """Takes back from a new `result` the room that its operands lack on one side. Each comes with its slope."""
+    leans = [_finite(cause.lean * slope) for cause, slope in causes if cause.lean is not None]
+    if leans:
+        result.lean = lean = reduce(np.add, leans)
+        if len(leans) > 1:
+            result.bound = result.bound - (reduce(np.add, map(np.abs, leans)) - np.abs(lean)) / 2
+    return result
+
+
+def any_of(first: Approx, *others: Approx) -> Approx:
+    """One value that kernels reach by different steps, with room for each way."""
+    ways = [way.sides(way.worst) for way in (first, *others)]
+    return between(first.value, *(reduce(np.fmax, side) for side in zip(*ways, strict=True)))
+
+
+def _finite(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, 0)
 
 
 def _scaled(error: Any, factor: Array) -> Any:
@@ -144,11 +190,16 @@ def function(evaluate: Callable[[Array], Array], x: Operand, *, ulps: float = 8,
         shift = shift + np.abs(x.value) * (2 * settings.unit)
     if isinstance(shift, float) and shift == 0:
         return Approx(value, bound)
-    magnified = np.abs(evaluate(x.value + shift) - value)
-    if settings.thorough:
-        magnified = np.fmax(magnified, np.abs(evaluate(x.value - shift) - value))
+    down, up = x.sides(shift)
+    first = evaluate(x.value + up) - value
+    last = evaluate(x.value - down) - value if settings.thorough else first
     # NaN comes of an infinite argument or of a step outside the domain. Neither earns any room.
-    return Approx(value, bound + np.where(np.isfinite(x.value) & ~np.isnan(magnified), magnified, 0))
+    largest = np.fmax(np.abs(first), np.abs(last))
+    largest = np.where(np.isfinite(x.value) & ~np.isnan(largest), largest, 0)
+    if x.lean is None:
+        return Approx(value, bound + largest)
+    below, above = (np.fmin(np.maximum(np.maximum(way * first, way * last), 0), largest) for way in (-1, 1))
+    return between(value, bound + below, bound + above)
 
 
 def factor(value: float) -> Approx:

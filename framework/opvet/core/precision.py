@@ -58,6 +58,11 @@ class Arithmetic(NamedTuple):
     def unit(self) -> float:
         return float_format(self.registers).unit
 
+    @property
+    def stores(self) -> bool:
+        """Whether an allowance must cover intermediates that are held in a narrow type."""
+        return self.thorough and self.storage != self.registers
+
 
 def arithmetic_for(
     case: Case, declared: Precision = FULL_PRECISION, *, thorough: bool = True, may_flush: bool = True

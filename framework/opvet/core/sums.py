@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opvet.core.approx import Approx, Operand, approx, either, unless_overflowed
+from opvet.core.approx import Approx, Operand, approx, between, either, leaning, unless_overflowed
 from opvet.core.dtypes import FLOAT32, FLOAT64, Array, FloatFormat, float_format, round_to
 from opvet.core.likeness import repetition, unevenness
 from opvet.core.precision import TF32_UNIT, Arithmetic, arithmetic
@@ -29,9 +29,10 @@ class Terms(NamedTuple):
     partial_sums: Callable[[], Iterable[Array]]
     repetition: Callable[[], Any] = lambda: 0.0
     unevenness: Callable[[float], Any] = lambda unit: 1.0
+    carried: Approx | None = None  # the total, with only the errors that its terms came with
 
 
-def dot(a: Operand, b: Operand, *, scale: float = 1, bias: Array | None = None, spread: Any = None) -> Approx:
+def dot(a: Operand, b: Operand, *, scale: float = 1, bias: Operand | None = None, spread: Any = None) -> Approx:
     """`scale * (a @ b) + bias`, for operands of two or more dimensions. Integers are exact modulo 2⁶⁴.
 
     Give `spread` where a kernel may work through a transform (FFT, Winograd): it is the sum of squared terms
@@ -41,6 +42,7 @@ def dot(a: Operand, b: Operand, *, scale: float = 1, bias: Array | None = None, 
     left, right = a.value, b.value
     length = left.shape[-1]
     if left.dtype.kind != "f":
+        bias = None if bias is None else approx(bias).value
         exact = matmul(left, right)
         exact = exact if bias is None else exact + bias
         reach = length * largest_magnitude(left) * largest_magnitude(right)
@@ -54,20 +56,21 @@ def dot(a: Operand, b: Operand, *, scale: float = 1, bias: Array | None = None, 
     else:
         squares = matmul(left * left, right * right, rough=True)
         squares = squares if spread is None else np.maximum(squares, spread)
+    sums, errors = matmul(left, right), []
+    if not a.is_exact:
+        errors.append(matmul(_errors(a, a.worst), np.abs(right) + _errors(b, b.worst), rough=True))
+    if not b.is_exact:
+        errors.append(matmul(np.abs(left), _errors(b, b.worst), rough=True))
     terms = Terms(
-        matmul(left, right),
+        sums,
         length,
         squares,
         lambda: matmul(finite_sizes(left), finite_sizes(right), rough=True),
         lambda: _running(matmul(left[..., part], right[..., part, :], rough=True) for part in _parts(length)),
         lambda: repetition(left)[..., None] * repetition(right.swapaxes(-1, -2))[..., None, :],
+        carried=Approx(sums, sum(errors)) if errors else None,
     )
-    result = accumulated(terms, scale, bias, gain=1.0 if spread is None else TRANSFORM_GAIN, of_products=True)
-    if not a.is_exact:
-        result.bound = result.bound + abs(scale) * matmul(_errors(a), np.abs(right) + _errors(b), rough=True)
-    if not b.is_exact:
-        result.bound = result.bound + abs(scale) * matmul(np.abs(left), _errors(b), rough=True)
-    return result
+    return accumulated(terms, scale, bias, gain=1.0 if spread is None else TRANSFORM_GAIN, of_products=True)
 
 
 def total(x: Operand, axes: tuple[int, ...], *, keepdims: bool = False, scale: float = 1) -> Approx:
@@ -92,7 +95,11 @@ def total(x: Operand, axes: tuple[int, ...], *, keepdims: bool = False, scale: f
         rows = np.moveaxis(values, axes, range(-len(axes), 0)).reshape(sums.size, length)
         return measure(rows, *arguments).reshape(sums.shape)
 
-    sums = add_up(values)
+    sums, carried = add_up(values), None
+    if x.lean is not None:
+        carried = between(sums, *(add_up(_errors(x, side)) for side in x.sides(x.worst)))
+    elif not x.is_exact:
+        carried = Approx(sums, add_up(_errors(x, x.worst)))
     terms = Terms(
         sums,
         length,
@@ -101,11 +108,9 @@ def total(x: Operand, axes: tuple[int, ...], *, keepdims: bool = False, scale: f
         partial_sums,
         lambda: of_rows(repetition),
         lambda unit: of_rows(unevenness, unit),
+        carried,
     )
-    result = accumulated(terms, scale)
-    if not x.is_exact:
-        result.bound = result.bound + abs(scale) * add_up(_errors(x))
-    return result
+    return accumulated(terms, scale)
 
 
 def mean(x: Operand, axes: tuple[int, ...], *, keepdims: bool = False) -> Approx:
@@ -137,12 +142,14 @@ def _units(settings: Arithmetic, of_products: bool) -> _Units:
 
 
 def accumulated(
-    terms: Terms, scale: Any = 1, bias: Array | None = None, *, gain: float = 1.0, of_products: bool = False
+    terms: Terms, scale: Any = 1, addend: Operand | None = None, *, gain: float = 1.0, of_products: bool = False
 ) -> Approx:
-    """`scale * terms.total + bias`, with the error of adding the terms up in any order."""
+    """`scale * terms.total + addend`, with the error of adding the terms up in any order."""
     settings = arithmetic()
     units = _units(settings, of_products)
     is_scaled = isinstance(scale, np.ndarray) or scale != 1
+    start = None if addend is None else approx(addend)
+    bias = None if start is None else start.value
 
     reach = _largest_partial_sum(terms) if settings.thorough else terms.total
     size = reach * reach
@@ -166,10 +173,14 @@ def accumulated(
         )
         per_term = size * units.truncation + gain * underflow * np.maximum(np.abs(scale), 1)
         result.bound = _drift(terms, reach, magnitudes, np.abs(scale), bias, units) + per_term * terms.length
+    if terms.carried is not None:
+        result.bound = result.bound + terms.carried.bound * np.abs(scale)
+        result.lean = None if terms.carried.lean is None else terms.carried.lean * np.abs(scale)
     scaled = result = _scaled(result, scale, is_attribute=of_products) if is_scaled else result
-    if bias is not None:
+    if start is not None:
         stored = result.stored()
-        result = Approx(stored.value + bias, stored.bound, stored.noise)
+        result = Approx(stored.value + bias, stored.bound + start.worst, stored.noise)
+        result = leaning(result, (stored, 1), (start, 1))
     if not settings.thorough:
         return result
 
@@ -212,13 +223,18 @@ def _scaled(sums: Approx, scale: Any, *, is_attribute: bool) -> Approx:
     if not settings.thorough:
         return Approx(value, sums.bound, sums.noise)
     size = np.abs(scale)
-    stored = Approx(sums.value, sums.bound / size, sums.noise / size).stored().bound * size
+    unscaled = Approx(sums.value, sums.bound / size, sums.noise / size)
+    unscaled.lean = None if sums.lean is None else sums.lean / size
+    stored = unscaled.stored()
     # The factor is rounded, and then the product. An attribute may go to the tensors' type; a count may not.
     holder = settings.storage if is_attribute else settings.registers
     exact_scale = np.asarray(scale, FLOAT64)
-    scale_error = np.fmin(np.abs(round_to(exact_scale, holder) / exact_scale - 1), 0.5)
-    relative = np.where(exact_scale == 0, 0, scale_error) + 2 * settings.unit
-    return Approx(value, np.fmax(sums.bound, stored) + np.abs(value) * relative, sums.noise)
+    gain = np.where(exact_scale == 0, 0, np.clip(round_to(exact_scale, holder) / exact_scale - 1, -0.5, 0.5))
+    room = np.fmax(sums.bound, stored.bound * size) * (1 + np.abs(gain))
+    result = Approx(value, room + np.abs(value) * (np.abs(gain) + 2 * settings.unit), sums.noise)
+    if not settings.stores:
+        return result
+    return leaning(result, (stored, scale), (between(exact_scale, np.fmax(-gain, 0), np.fmax(gain, 0)), value))
 
 
 def _largest_partial_sum(terms: Terms) -> Array:
@@ -244,9 +260,9 @@ def _running(parts: Iterable[Array]) -> Iterable[Array]:
         yield so_far
 
 
-def _errors(x: Approx) -> Array:
+def _errors(x: Approx, limit: Any) -> Array:
     # The allowance of an infinite term is NaN or infinite, and the sum's own value settles that case.
-    return np.where(np.isfinite(x.value), np.fmax(x.worst, 0), 0)
+    return np.where(np.isfinite(x.value), np.fmax(limit, 0), 0)
 
 
 def _integer_sum(exact: Array, reach: int, in_floats: Callable[[], Approx]) -> Approx:

@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
 from typing import Any
 
+import numpy as np
+
+from opvet.core.approx import Approx
 from opvet.core.case import Case
 from opvet.core.dtypes import Array, Shape
 from opvet.core.precision import widen
@@ -41,6 +44,28 @@ def part_of(array: Array, box: Box, rank: int) -> Array:
     """The part that meets `box` of an array that broadcasts to `rank` dimensions."""
     own = box[rank - array.ndim :]
     return within(array, tuple(slice(None) if size == 1 else cut for size, cut in zip(array.shape, own, strict=False)))
+
+
+def joined(tiles: Sequence[tuple[Box, Approx]], shape: Shape) -> Approx:
+    """The tiles of one output, as a whole."""
+    parts = [part for _, part in tiles]
+    if len(parts) == 1:
+        return parts[0]
+
+    def join(pieces: Sequence[Any], missing: Any = 0.0) -> Any:
+        if parts and all(piece is None for piece in pieces):
+            return None
+        pieces = [np.asarray(missing if piece is None else piece) for piece in pieces]
+        whole = np.empty(shape, np.result_type(*({piece.dtype for piece in pieces} or [type(missing)])))
+        for (box, _), piece in zip(tiles, pieces, strict=True):
+            within(whole, box)[...] = piece
+        return whole
+
+    result = Approx(*(join([getattr(part, name) for part in parts]) for name in ("value", "bound", "noise")))
+    result.lean, result.free = join([part.lean for part in parts]), join([part.free for part in parts], False)
+    for index in range(max((len(part.others) for part in parts), default=0)):
+        result.others += (join([(*part.others, part.value)[min(index, len(part.others))] for part in parts]),)
+    return result
 
 
 def tiled(

@@ -53,7 +53,7 @@ class _Collector:
         self.worst: tuple[tuple[int, ...], Any, float] = ((), 0, 0.0)
 
     def add(self, box: Box, comparison: Comparison) -> None:
-        share, expected, allowed = comparison
+        share, expected, allowed, spare = comparison
         if self._leading_size < (_SAMPLE if self._has_error_in_leading else 16 * _SAMPLE):
             self.leading.append((box, comparison))
             self._leading_size += share.size
@@ -75,7 +75,7 @@ class _Collector:
         if (rank := (float(share[local]), float(error[local]))) > self._worst_rank:
             cuts = [*box, *[slice(0, None)] * (share.ndim - len(box))]
             index = tuple(int(cut.start + i * (cut.step or 1)) for cut, i in zip(cuts, local, strict=True))
-            self._worst_rank, self.worst = rank, (index, expected[local], float(allowed[local]))
+            self._worst_rank, self.worst = rank, (index, expected[local], float((allowed - spare)[local]))
 
 
 def gather(expectation: Expectation, outputs: Sequence[Array], tolerances: Sequence[Tolerance]) -> list[Evidence]:

@@ -1,12 +1,13 @@
 """What a kernel's outputs are compared with: the reference, or given values, with the allowance around them."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
 
 from opvet.core.allowance import exact
-from opvet.core.approx import Approx, either
+from opvet.core.approx import Approx, between, either
 from opvet.core.case import Case
 from opvet.core.dtypes import (
     FLOAT32,
@@ -111,7 +112,12 @@ def _covering(result: Approx, other: Approx) -> Approx:
     """`result`, widened to accept `other` too."""
     if result.value.dtype.kind == "f":
         gap = np.abs(other.value - result.value)
-        result = result.loosened(np.where(np.isfinite(gap), gap, 0))
+        gap = np.where(np.isfinite(gap), gap, 0)
+        # Its intermediates round in their own directions.
+        mine, theirs = result.sides(result.bound), other.sides(np.where(np.isfinite(other.bound), other.bound, 0))
+        both = between(result.value, *(np.fmax(a, b) + gap for a, b in zip(mine, theirs, strict=True)))
+        result = copy(result)
+        result.bound, result.lean = both.bound, both.lean
     result = either(result, other.value, *other.others)
     if other.free is not None:
         result.free = other.free if result.free is None else result.free | other.free

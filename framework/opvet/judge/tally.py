@@ -18,6 +18,7 @@ class Comparison(NamedTuple):
     share: Array
     expected: Array
     allowed: Any
+    spare: Any = 0.0  # how much of `allowed` does not hold on the side where the element lies
 
 
 class Tally:
@@ -103,6 +104,8 @@ class Tally:
         if noise is None:
             self.peak = max(self.peak, peak)
             return True
+        if isinstance(want.bound, np.ndarray):
+            excess = (excess - want.bound.astype(narrow, copy=False)).clip(0, np.inf)
         return self._take(peak, np.copysign(excess / noise, errors), value)
 
     def _take(self, peak: float, errors: Array, value: Array) -> bool:
@@ -137,7 +140,10 @@ class Tally:
     def _floats(self, got: Array, want: Approx) -> Comparison:
         work = arithmetic().work
         got, value = np.asarray(got, work), np.asarray(want.value, work)
-        share, allowed, excess = self._float_share(got, value, want)
+        spare: Any = 0.0
+        if want.lean is not None and self.tolerance.kind == "auto":
+            spare = np.maximum(np.where(got > value, -want.lean, want.lean), 0)
+        share, allowed, excess = self._float_share(got, value, want, spare)
         is_close = share <= 1
         if not is_close.all():
             share = np.where(is_close, share, self._special_share(got, value, allowed, share))
@@ -153,9 +159,9 @@ class Tally:
             self._add_norms(got, value, want)
         elif want.noise is not None and self.tolerance.kind == "auto":
             self._add_moments(np.where(share > 0, excess, 0), got, value, want)
-        return Comparison(share, value, allowed)
+        return Comparison(share, value, allowed, spare)
 
-    def _float_share(self, got: Array, value: Array, want: Approx) -> tuple[Array, Any, Array]:
+    def _float_share(self, got: Array, value: Array, want: Approx, spare: Any = 0.0) -> tuple[Array, Any, Array]:
         """The error beyond the final rounding, as a share of the room for it. Not to be trusted beside NaN or inf."""
         kind, limit, atol = self.tolerance
         rounding: Any = 0.0
@@ -165,7 +171,7 @@ class Tally:
                 # Here an infinite allowance comes of an overflow in working it out.
                 room = np.where(room == np.inf, 0, room)
             # What was rounded may lie in the next binade. The reference is rounded too, which could tip a tie.
-            largest = np.fmin(np.abs(value) + np.fmin(room, np.abs(value)), np.abs(got))
+            largest = np.fmin(np.abs(value) + room, np.abs(got))
             rounding = ulp(largest, self.dtype) * (0.5 + 2.0**-9 * (self.dtype.itemsize == 8) + 2.0**-26)
         elif kind == "close":
             room = atol + limit * np.abs(value)
@@ -175,8 +181,10 @@ class Tally:
             value = round_to(value, self.dtype)
             room = limit * ulp(value, self.dtype) if limit else 0.0
         excess = np.maximum(np.abs(got - value) - rounding, 0)
+        # Within its side's room, an error counts against the larger side, which varies less between runs.
+        own_room = room if isinstance(spare, float) else np.where(excess > room - spare, np.fmax(room - spare, 0), room)
         return (
-            np.where(excess == 0, 0, excess / room),
+            np.where(excess == 0, 0, excess / own_room),
             (ulp(value, self.dtype) / 2 if kind == "auto" else 0) + room,
             excess,
         )

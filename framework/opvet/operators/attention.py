@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opvet.core.allowance import rounded
-from opvet.core.approx import Approx, factor, function, unspecified
+from opvet.core.approx import PEAK_NOISE, Approx, factor, function, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, choice, integers, normal, uniform
 from opvet.core.draw import Draw
@@ -241,7 +241,7 @@ def _scores(q: Array, keys: Array, scale: float) -> Approx:
 def _shares(logits: Approx) -> tuple[Approx, Array]:
     """The softmax with each weight's own error, and the relative error that a whole row has in common."""
     form = float_format(arithmetic().storage)
-    weights = function(np.exp, shifted(logits, (-1,)))
+    weights = function(np.exp, shifted(logits, (-1,)).stored())
     is_masked = logits.value.max(-1, keepdims=True, initial=-np.inf) == -np.inf
     if is_masked.any():
         weights = Approx(np.where(is_masked, 0, weights.value), np.where(is_masked, 0, weights.bound))
@@ -260,7 +260,11 @@ def _mixed(shares: Approx, normaliser_error: Array, v: Array, repeats: Any) -> A
     squares = errors * errors * repeats
     likely = np.sqrt(matmul(squares, finite * finite, rough=True)) + size * np.sqrt(squares.sum(-1, keepdims=True))
     certain = matmul(errors, np.abs(finite), rough=True) + size * errors.sum(-1, keepdims=True)
-    return y.loosened(np.fmin(_INDEPENDENT_ERRORS * likely, certain) + size * normaliser_error)
+    likely *= _INDEPENDENT_ERRORS
+    # Where many keys share the weight, their errors are noise, and so its rms and its mean are judged too.
+    is_noise = likely < certain
+    bound = y.bound + np.where(is_noise, 0, certain) + size * normaliser_error
+    return Approx(y.value, bound, y.noise + np.where(is_noise, likely / PEAK_NOISE, 0))
 
 
 def _products(case: Case) -> int:

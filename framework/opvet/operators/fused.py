@@ -13,7 +13,7 @@ from opvet.core.dtypes import Array, convert, is_float, value_range
 from opvet.core.operator import Operator
 from opvet.core.precision import arithmetic, arithmetic_for, computing_with
 from opvet.core.signature import Parameter, Signature
-from opvet.core.tiles import Tiles, within
+from opvet.core.tiles import Tiles, joined
 
 # With this many random patterns of error, the spread between them bounds what any other could do.
 _PATTERNS = 12
@@ -62,23 +62,7 @@ def _chain(links: Sequence[Operator], case: Case, *inputs: Array) -> Tiles:
 
 
 def _whole(operator: Operator, case: Case, operands: Sequence[Array | None]) -> Approx:
-    tiles = [(box, results[0]) for box, results in operator.tiles(case, operands)]
-    if len(tiles) == 1:
-        return tiles[0][1]
-
-    def joined(parts: list[Any]) -> Array:
-        whole = np.empty(case.outputs[0].shape, np.result_type(*parts) if parts else arithmetic().work)
-        for (box, _), part in zip(tiles, parts, strict=True):
-            within(whole, box)[...] = part
-        return whole
-
-    parts = [part for _, part in tiles]
-    has_noise = any(part.noise is not None for part in parts)
-    noise = joined([0.0 if part.noise is None else part.noise for part in parts]) if has_noise else None
-    result = Approx(joined([part.value for part in parts]), joined([part.bound for part in parts]), noise)
-    for i in range(max((len(part.others) for part in parts), default=0)):
-        result = either(result, joined([part.others[i] if i < len(part.others) else part.value for part in parts]))
-    return unspecified(result, joined([False if part.free is None else part.free for part in parts]) != 0)
+    return joined([(box, results[0]) for box, results in operator.tiles(case, operands)], case.outputs[0].shape)
 
 
 def _range(result: Approx, dtype: Any, *, is_rounded: bool) -> _Range:

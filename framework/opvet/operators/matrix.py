@@ -87,7 +87,7 @@ def _gemm_tiles(case: Case, a: Array, b: Array, c: Array | None) -> Tiles:
             yield box, dot(left, right, scale=alpha, bias=addend)
         else:
             scaled = (approx(addend) * factor(beta)).stored()
-            sums = dot(left, right, scale=alpha, bias=scaled.value).loosened(scaled.bound)
+            sums = dot(left, right, scale=alpha, bias=scaled)
             # BLAS does not read C when beta is 0, while the formula gives NaN for an infinite one.
             yield box, unspecified(sums, (beta == 0) & ~np.isfinite(addend))
 

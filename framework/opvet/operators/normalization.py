@@ -1,25 +1,25 @@
 """Normalisations with a learnt scale."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import partial, reduce
 from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opvet.core.allowance import rounded
-from opvet.core.approx import Approx, Operand, approx, factor, function, unspecified
+from opvet.core.approx import Approx, Operand, any_of, approx, between, factor, function, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import log_uniform, uniform
 from opvet.core.draw import Draw
-from opvet.core.dtypes import FLOAT32, FLOAT64, Array, DType, Shape, float_format
+from opvet.core.dtypes import FLOAT32, FLOAT64, Array, DType, Shape, float_format, round_to
 from opvet.core.errors import require
 from opvet.core.operator import Operator
 from opvet.core.precision import arithmetic, widen
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE, ONNX_TYPES
-from opvet.core.sums import mean
+from opvet.core.sums import mean, total
 from opvet.core.tiles import TILE_ELEMENTS, Tiles, boxes, part_of, tiled
 from opvet.operators.common import narrowed_to, require_broadcasts_to, require_shape, stated_axis
 
@@ -57,14 +57,38 @@ def standardised(x: Array, axes: tuple[int, ...], epsilon: float, *, is_stashed:
     held: Callable[[Approx], Approx] = approx if is_stashed else Approx.stored
     centre = held(mean(x, axes, keepdims=True))
     deviations = held(x - centre)
-    variance = mean(deviations.value * deviations.value, axes, keepdims=True)
-    # Every element is centred on the same slightly wrong mean, which reaches the variance only squared.
-    # Welford's running mean differs for each, so it adds a first-order part that averages out.
+    squares = total(deviations.value * deviations.value, axes, keepdims=True)
     length = math.prod(x.shape[axis] for axis in axes)
-    first_order = 2 * np.sqrt(variance.value) * centre.worst / math.sqrt(max(length, 1))
-    variance = variance.loosened(centre.worst**2 + first_order + 3 * arithmetic().unit * variance.value)
-    inverse = held(inverse_root(held(variance) + epsilon))
+    may_store = not is_stashed and arithmetic().stores
+    # Every element is centred on the same slightly wrong mean, which reaches the variance only squared.
+    # Welford's running mean, which is never stored, differs for each and adds a part that averages out.
+    running_error = total(x, axes, keepdims=True).worst / length if may_store else centre.worst
+    room = squares.worst + 2 * np.sqrt(squares.value) * running_error + 3 * arithmetic().unit * squares.value
+    off_centre = length * centre.worst**2
+    if may_store:
+        room = room + reduce(np.fmax, map(np.abs, _rounding_drifts(x, centre.value, axes)))
+    squares = between(squares.value, room, room + off_centre) if may_store else Approx(squares.value, room + off_centre)
+    variance = squares.stored() / np.asarray(length, x.dtype)
+    padded = held(held(variance) + epsilon)
+    inverse = inverse_root(padded)
+    if may_store:
+        inverse = any_of(inverse, 1 / function(np.sqrt, padded).stored()).stored()
     return Standardised(deviations * inverse, centre, inverse, variance, _overflows(x, axes))
+
+
+def _rounding_drifts(x: Array, centre: Array, axes: tuple[int, ...]) -> Iterator[Array]:
+    """What storing the deviations, or their squares, does to the sum of those. Overflowing earns no room."""
+    storage = arithmetic().storage
+
+    def either_way(values: Array) -> tuple[Array, Array]:
+        stored = round_to(values, storage)
+        return values, np.where(np.isfinite(stored), stored, values)
+
+    for subtracted in either_way(centre):
+        unrounded = np.square(x - subtracted).sum(axes, keepdims=True)
+        for deviations in either_way(x - subtracted):
+            for squares in either_way(deviations * deviations):
+                yield squares.sum(axes, keepdims=True) - unrounded
 
 
 def scaled_and_shifted(values: Approx, scale: Operand, bias: Operand | None) -> Approx:
@@ -151,11 +175,12 @@ def _with_given_statistics(
     for box in boxes(x.shape, TILE_ELEMENTS):
         here = partial(part_of, box=box, rank=x.ndim)
         values = widen(x[box])
-        bound = ((values * gain.moved(here)).stored() + offset.moved(here)).bound
+        result = (values * gain.moved(here)).stored() + offset.moved(here)
         if arithmetic().thorough:
             centred = (approx(values) - here(centre)).stored()
-            bound = np.fmax(bound, scaled_and_shifted(centred * inverse.moved(here), here(scale), here(bias)).bound)
-        yield box, Approx((values - here(centre)) * here(gain.value) + here(bias), bound)
+            result = any_of(result, scaled_and_shifted(centred * inverse.moved(here), here(scale), here(bias)))
+        result.value = (values - here(centre)) * here(gain.value) + here(bias)
+        yield box, result
 
 
 def _layer_shapes(case: Case, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Shape]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from opvet.core.allowance import rounded
-from opvet.core.approx import Approx, approx, factor, function, unspecified
+from opvet.core.approx import Approx, any_of, approx, factor, function, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import normal
 from opvet.core.draw import Draw
@@ -59,9 +59,7 @@ def lrn(case: Case, x: Array) -> Approx:
     history = np.cumsum(np.nan_to_num(base.value, posinf=0) ** 2, axis=1)
     base = base.loosened(4 * arithmetic().unit * np.sqrt(history)).stored()
     result = x * _stored_power(base, -beta)
-    if arithmetic().thorough:
-        result.bound = np.fmax(result.bound, (x / _stored_power(base, beta)).bound)
-    return result
+    return any_of(result, x / _stored_power(base, beta)) if arithmetic().thorough else result
 
 
 def _stored_power(base: Approx, exponent: float) -> Approx:

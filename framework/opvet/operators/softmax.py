@@ -6,16 +6,19 @@ from typing import Any
 import numpy as np
 
 from opvet.core.allowance import exact, rounded
-from opvet.core.approx import Approx, Operand, approx, either, function, unspecified
+from opvet.core.approx import Approx, Operand, approx, between, either, function, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import normal
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array, Shape
+from opvet.core.dtypes import Array, Shape, round_to
 from opvet.core.operator import Operator
 from opvet.core.precision import arithmetic
 from opvet.core.sums import total
 from opvet.core.tiles import tiled
 from opvet.operators.common import checked_axis
+
+# Roundings within limits eᵢ scatter by under half of √Σeᵢ², so this multiple of it is four deviations.
+_SCATTER = 2
 
 
 def row_axes(case: Case) -> tuple[int, ...]:
@@ -28,29 +31,45 @@ def row_axes(case: Case) -> tuple[int, ...]:
 def shifted(logits: Operand, axes: tuple[int, ...]) -> Approx:
     """The logits less their largest. Some kernels subtract the log-sum-exp instead, which is rounded."""
     largest = approx(logits).value.max(axes, keepdims=True, initial=-np.inf)
-    return (logits - Approx(largest, np.abs(largest) * arithmetic().unit)).stored()
+    return logits - Approx(largest, np.abs(largest) * arithmetic().unit)
 
 
-def probabilities(logits: Operand, axes: tuple[int, ...]) -> Approx:
-    weights = function(np.exp, shifted(logits, axes)).stored()
-    sums = total(weights, axes, keepdims=True)
+def _weights_and_sum(gaps: Approx, axes: tuple[int, ...]) -> tuple[Approx, Approx]:
+    in_registers = function(np.exp, gaps)
+    sums = total(in_registers, axes, keepdims=True)
     # Positive terms never cancel, so their error has no heavy tail: three of its noise are nine deviations.
-    return weights / Approx(sums.value, sums.bound + 3 * sums.noise).stored()
+    sums = Approx(sums.value, sums.bound + 3 * sums.noise)
+    if not arithmetic().stores:
+        return in_registers, sums
+
+    def add_up(terms: Array) -> Array:
+        return np.asarray(terms.sum(axes, keepdims=True))
+
+    # A kernel stores a whole row's gaps, or its weights, or both, and so their roundings mostly cancel in the
+    # sum. The scatter is for the few that go otherwise, as in a loop's tail.
+    weights, storage = function(np.exp, gaps.stored()).stored(), arithmetic().storage
+    of_stored_gaps = np.exp(round_to(gaps.value, storage))
+    ways = (weights.value, of_stored_gaps, round_to(weights.value, storage), round_to(of_stored_gaps, storage))
+    drifts = np.array([add_up(way) for way in ways]) - sums.value
+    scatter = _SCATTER * np.sqrt(add_up(np.nan_to_num(weights.bound) ** 2))
+    below, above = (add_up(np.nan_to_num(side)) for side in weights.sides(weights.bound))
+    below, above = np.fmin(below, scatter - drifts.min(0)), np.fmin(above, scatter + drifts.max(0))
+    return weights, between(sums.value, sums.bound + below, sums.bound + above).stored()
 
 
 @tiled(lambda case: row_axes(case)[0])
 def softmax(case: Case, x: Array) -> Approx:
     axes = row_axes(case)
-    return _with_infinite_rows(probabilities(x, axes), x, axes, masked=0)
+    weights, sums = _weights_and_sum(shifted(x, axes), axes)
+    return _with_infinite_rows(weights * (1 / sums).stored(), x, axes, masked=0)
 
 
 @tiled(lambda case: row_axes(case)[0])
 def log_softmax(case: Case, x: Array) -> Approx:
     axes = row_axes(case)
     gaps = shifted(x, axes)
-    weights = function(np.exp, gaps).stored()
-    normaliser = function(np.log, total(weights, axes, keepdims=True).stored()).stored()
-    return _with_infinite_rows(gaps - normaliser, x, axes, masked=-np.inf)
+    normaliser = function(np.log, _weights_and_sum(gaps, axes)[1]).stored()
+    return _with_infinite_rows(gaps.stored() - normaliser, x, axes, masked=-np.inf)
 
 
 @tiled(lambda case: row_axes(case)[0])

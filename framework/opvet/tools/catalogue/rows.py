@@ -73,6 +73,11 @@ def _stored_between_steps(case: Case, rows: Array) -> Array:
     return weights / stored(case, tree_sum(weights))[:, None]
 
 
+def _stored_reciprocal(case: Case, rows: Array) -> Array:
+    weights = _weights(rows)
+    return stored(case, weights) * stored(case, 1 / tree_sum(weights))[:, None]
+
+
 def _as_onnx_defines(case: Case, x: Array, scale: Array, bias: Array | None = None) -> Array:
     """The statistics in float32, and the scale and the bias in the tensors' own type."""
     scaled = stored(case, stored(case, _layer_norm(_two_pass)(case, x, np.ones((), x.dtype))) * scale)
@@ -141,6 +146,7 @@ KERNELS = [
     Kernel("softmax through exp2", _SOFTMAX, FLOATS, _softmax(_base_two)),
     Kernel("two-pass variance", _NORM, FLOATS, _layer_norm(_two_pass)),
     Kernel("softmax stored between steps", _SOFTMAX, FLOATS, _softmax(_stored_between_steps)),
+    Kernel("softmax with a stored reciprocal", _SOFTMAX, FLOATS, _softmax(_stored_reciprocal)),
     Kernel("normalisation stored between steps", _NORM, FLOATS, _as_onnx_defines),
     Kernel("Welford", _NORM, FLOATS, _layer_norm(_welford)),
     Kernel(

@@ -1,14 +1,14 @@
 """The judge's allowance as plain arrays, for a script that has no judge."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from opvet.core.approx import PEAK_NOISE, Approx
-from opvet.core.dtypes import BOOL, FLOAT64, Array, DType, Shape, convert, is_float, value_range
+from opvet.core.dtypes import FLOAT64, Array, DType, convert, is_float, value_range
 from opvet.core.precision import Precision, computing_with
-from opvet.core.tiles import Box, within
+from opvet.core.tiles import Box, joined
 from opvet.core.tolerance import Tolerance
 from opvet.judge.expectation import Expectation
 from opvet.judge.tally import Tally
@@ -33,26 +33,9 @@ def accepted(expectation: Expectation, tolerances: list[Tolerance], declared: Pr
         for position, box, want in expectation.tiles(needs_allowance=any(each.kind == "auto" for each in tolerances)):
             tiles[position].append((box, want))
         return [
-            _accepted(_whole(parts, tensor.shape), tolerance, tensor.dtype)
+            _accepted(joined(parts, tensor.shape), tolerance, tensor.dtype)
             for parts, tolerance, tensor in zip(tiles, tolerances, expectation.case.outputs, strict=True)
         ]
-
-
-def _whole(tiles: list[tuple[Box, Approx]], shape: Shape) -> Approx:
-    def joined(parts: list[Any], dtype: DType | None = None) -> Array:
-        whole = np.empty(shape, dtype or (np.result_type(*{part.dtype for part in parts}) if parts else FLOAT64))
-        for (box, _), part in zip(tiles, parts, strict=True):
-            within(whole, box)[...] = part
-        return whole
-
-    wants = [want for _, want in tiles]
-    result = Approx(joined([want.value for want in wants]), joined([want.bound for want in wants], FLOAT64))
-    if any(want.noise is not None for want in wants):
-        result.noise = joined([0 if want.noise is None else want.noise for want in wants], FLOAT64)
-    result.free = joined([False if want.free is None else want.free for want in wants], BOOL)
-    for index in range(max((len(want.others) for want in wants), default=0)):
-        result.others += (joined([(*want.others, want.value)[min(index, len(want.others))] for want in wants]),)
-    return result
 
 
 def _accepted(want: Approx, tolerance: Tolerance, dtype: DType) -> Accepted:
