@@ -131,6 +131,11 @@ class Unruly(opvet.Backend):
             case "slow":
                 _log("slow", os.getpid())
                 time.sleep(0.05)
+            case "orphan":
+                os.kill(os.getppid(), signal.SIGKILL)
+                time.sleep(600)
+            case "draw":
+                _log("drawn", np.random.random())  # noqa: NPY002 (the shared generator is what is tested)
             case "jitter":
                 return [np.nextafter(y, np.float32(np.inf)) if self.calls % 2 else y]
             case "flaky":

@@ -9,7 +9,7 @@ from opvet.runner.process import start_ahead
 def main() -> None:
     # A worker takes as long to import its libraries as this process does, so it starts before anything else.
     if sys.argv[1:2] == ["run"] and not {"--in-process", "--scheduler", "--help", "-h"} & set(sys.argv):
-        start_ahead(1, threads=1)
+        start_ahead(threads=1)
     gc.set_threshold(50_000)  # importing, and expanding suites, make many objects and little garbage
     from opvet import cli
 

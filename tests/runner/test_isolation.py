@@ -3,11 +3,14 @@ import random
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 import opvet
 import unruly
+from opvet.runner import launcher
 from processes import UNRULY, survivors, wait_until
 from support import cli, cli_json, write
 
@@ -133,3 +136,27 @@ def test_a_plugin_that_crashes_on_import_stops_nothing_else(tmp_path):
     refused = cli("run", "weblas-sscal", "--plugin", plugin)
     assert refused.returncode == 2
     assert "loading the driver" in refused.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked on Linux only")
+def test_losing_the_process_that_forks_workers_costs_one_result(tmp_path):
+    results = run(tmp_path, ["right", "orphan", "right", "segfault", "right"], jobs=1)
+    assert [result.status for result in results] == ["pass", "crash", "pass", "crash", "pass"]
+    assert survivors(tmp_path) == []
+
+
+@pytest.mark.parametrize("platform", ["linux", "darwin"] if sys.platform == "linux" else [sys.platform])
+def test_workers_draw_their_own_numbers_and_leave_nothing_open(tmp_path, monkeypatch, platform):
+    monkeypatch.setattr(launcher, "sys", SimpleNamespace(platform=platform, path=sys.path, executable=sys.executable))
+    here = psutil.Process()
+    children, files = set(here.children(recursive=True)), here.num_fds()
+    results = run(tmp_path, ["draw", "abort", "draw", "abort", "draw"], jobs=1)
+    assert [result.status for result in results] == ["pass", "crash", "pass", "crash", "pass"]
+    assert len(set((tmp_path / "drawn").read_text().split())) == 3
+    assert set(here.children(recursive=True)) <= children
+    assert wait_until(lambda: here.num_fds() <= files, 10)
+
+
+def test_the_reference_backend_caps_the_workers_too(tmp_path):
+    assert {result.status for result in run(tmp_path, ["slow"] * 8, reference="single", jobs=4)} == {"pass"}
+    assert len((tmp_path / "started").read_text().split()) == 2

@@ -1,6 +1,5 @@
 """`opvet run`."""
 
-import os
 import signal
 import time
 from typing import Annotated
@@ -8,7 +7,7 @@ from typing import Annotated
 import typer
 
 from opvet.cli import options as shared
-from opvet.runner.process import DEFAULT_TIMEOUT, cores, discard_spares, start_ahead
+from opvet.runner.process import DEFAULT_TIMEOUT, discard_spares
 
 
 def run(
@@ -46,11 +45,6 @@ def run(
     started = time.monotonic()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        if not in_process and not scheduler:
-            workers = max(jobs or cores(), 1)
-            # One worker's start is all that a few cases repay; a whole built-in suite or folder needs them all.
-            is_large = not (keyword or cases) and not all(map(os.path.isfile, targets))
-            start_ahead(min(workers, cores()) if is_large else 1, max(1, cores() // workers))
         from opvet.report.outputs import ReportFiles
         from opvet.runner.engine import Engine
 

@@ -45,7 +45,7 @@ def shrink(
 ) -> None:
     """Cut a failing case down, and write it as DIR/case.yaml and DIR/repro.py."""
     deadline = time.monotonic() + checked_seconds(seconds)
-    start_ahead(1, cores())
+    start_ahead(cores())
     from opvet.runner.engine import Engine
     from opvet.tools.shrink.trials import Trials
 

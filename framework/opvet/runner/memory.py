@@ -1,15 +1,20 @@
 """How much memory there is, and how much a job needs."""
 
 import contextlib
+import ctypes
 import math
+import sys
 import time
 from functools import cache
 from pathlib import Path
 
 from opvet.core.job import Job
+from opvet.runner.process import cores
 
 # Smaller jobs always fit, and are not worth asking the system about.
 LARGE = 64 << 20
+_MOST_KEPT = 384 << 20
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def needed(job: Job) -> int:
@@ -29,6 +34,21 @@ def limit() -> int:
     if hasattr(psutil, "RLIMIT_AS"):
         limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
     return min(each for each in limits if each > 0)
+
+
+def prepare_allocator(job: Job) -> None:
+    """Lets the allocator keep a large job's pages for the next, as clearing fresh ones takes a tenth of the time."""
+    if needed(job) >= LARGE // 2:
+        _keep_freed()
+
+
+@cache
+def _keep_freed() -> None:
+    if sys.platform == "linux" and (set_option := getattr(ctypes.CDLL(None), "mallopt", None)):
+        # What idle workers keep must not crowd out a busy one.
+        kept = min(_MOST_KEPT, limit() // (8 * cores()))
+        set_option(_TRIM_THRESHOLD, kept)
+        set_option(_MMAP_THRESHOLD, kept * 2 // 3)
 
 
 class LeakWatch:

@@ -15,7 +15,7 @@ from opvet.runner import memory
 from opvet.runner.options import BackendSpec, RunOptions
 from opvet.runner.outcome import OUT_OF_MEMORY, BackendInfo, Finished, Outcome
 from opvet.runner.plugins import Plugins
-from opvet.runner.process import DEFAULT_TIMEOUT, ENDED, STARTING_SECONDS, Events, WorkerProcess, cores, new_worker
+from opvet.runner.process import DEFAULT_TIMEOUT, ENDED, STARTING_SECONDS, Events, WorkerProcess, cores, first_worker
 
 # Small jobs travel in batches. Results still come back one by one, so a crash is charged to the right job.
 _BATCH_JOBS = 64
@@ -49,7 +49,9 @@ class Pool:
         self._start_failures: list[Unusable] = []
         self._threads = max(1, self.cores // self._size)
         self._is_aborted = False
-        self._add_worker()
+        first = first_worker(self._threads)
+        self._launcher = first.launcher
+        self._add_worker(first)
 
     def info(self) -> BackendInfo:
         """Waits for the first worker. Raises Unusable, with the reason, if it does not start."""
@@ -87,7 +89,7 @@ class Pool:
                 yield from ((job, outcome) for job in itertools.chain(_drained(self._waiting), source))
                 return
             while self._waiting and len(self._workers) < self._size and len(self._start_failures) < _FAILED_STARTS:
-                self._add_worker()
+                self._add_worker(WorkerProcess(self._launcher))
             for worker in self._workers.values():
                 self._feed(worker)
             self._waiting.extend(itertools.islice(source, max(2 * self._size * _BATCH_JOBS - len(self._waiting), 0)))
@@ -122,6 +124,7 @@ class Pool:
     def kill(self) -> None:
         while self._workers:
             self._workers.popitem()[0].kill()
+        self._launcher.close()
 
     def _share_cores(self) -> None:
         """Where the backend or the work allows few workers, each gets more threads."""
@@ -131,12 +134,11 @@ class Pool:
             for process in self._workers:
                 process.send("threads", threads)
 
-    def _add_worker(self) -> None:
-        process = new_worker(self._threads)
+    def _add_worker(self, process: WorkerProcess) -> None:
         self._workers[process] = _Worker(process)
         process.listen(self._events)
         process.send("start", self.spec, self._plugins, self._options, self._threads)
-        if process.threads != self._threads:
+        if self._launcher.threads != self._threads:
             process.send("threads", self._threads)
 
     def _feed(self, worker: _Worker) -> None:

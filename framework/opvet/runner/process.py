@@ -5,7 +5,6 @@ import os
 import pickle
 import signal
 import subprocess
-import sys
 import threading
 import time
 from collections import deque
@@ -13,12 +12,8 @@ from collections.abc import Callable, Iterator
 from queue import SimpleQueue
 from typing import Any
 
-# Set for the worker before it loads any of these libraries, unless the user has chosen.
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
-# Faulting in fresh pages for every tensor costs a fifth of a run, so glibc keeps some and asks for huge ones.
-_MALLOC = ("hugetlb=1", "mmap_threshold=0x2000000", "trim_threshold=0x6000000")
-_ALLOCATOR = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{setting}" for setting in _MALLOC)}
-_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; from opvet.runner.worker import main; main()"
+from opvet.runner.launcher import Launcher
+
 _KEPT_OUTPUT = 6000
 DEFAULT_TIMEOUT = 300.0
 STARTING_SECONDS = 120
@@ -32,24 +27,12 @@ def cores() -> int:
 
 
 class WorkerProcess:
-    """Exchanges pickles over the worker's standard input and output, and keeps the end of what it prints.
+    """Exchanges pickles over the worker's standard input and output, and keeps the end of what it prints."""
 
-    It is a plain subprocess, so a user's script needs no `__main__` guard and nothing is ever forked.
-    """
-
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
+    def __init__(self, launcher: Launcher) -> None:
+        self.launcher = launcher
         self.last_heard = time.monotonic()
-        environment = {**dict.fromkeys(_THREAD_VARIABLES, str(threads)), **_ALLOCATOR, **os.environ}
-        # In a session of its own, so that Ctrl-C reaches only the parent and one signal ends all it started.
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-c", _BOOTSTRAP, *sys.path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=environment,
-            start_new_session=True,
-        )
+        self._process = launcher.start()
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
         self._output: deque[bytes] = deque(maxlen=200)
         self._is_killed = False
@@ -81,12 +64,14 @@ class WorkerProcess:
         if self._is_killed:
             return
         self._is_killed = True
-        descendants = [] if self.has_exited else descendants_of(self._process.pid)
-        with contextlib.suppress(OSError, AttributeError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        for process in (self._process, *descendants):
+        # One that has not been forked yet has no id, and no children.
+        is_running = self._process.pid and not self.has_exited
+        for process in (self._process, *(descendants_of(self._process.pid) if is_running else ())):
             with contextlib.suppress(Exception):
                 process.kill()
+        if self._process.pid:
+            with contextlib.suppress(OSError, AttributeError):
+                os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
         self._outbox.put(None)
 
@@ -145,28 +130,31 @@ def descendants_of(pid: int) -> list[Any]:
 _spares: list[WorkerProcess] = []
 
 
-def start_ahead(count: int, threads: int) -> None:
-    """Has `count` workers import their libraries while the parent imports its own and reads the suites."""
-    _spares.extend(WorkerProcess(threads) for _ in range(count - len(_spares)))
+def start_ahead(threads: int) -> None:
+    """Has a worker import its libraries while the parent imports its own and reads the suites."""
+    if not _spares:
+        _spares.append(WorkerProcess(Launcher(threads)))
 
 
-def new_worker(threads: int) -> WorkerProcess:
-    return _spares.pop(0) if _spares else WorkerProcess(threads)
+def first_worker(threads: int) -> WorkerProcess:
+    """Its launcher, which starts the others, is the caller's to close."""
+    return _spares.pop() if _spares else WorkerProcess(Launcher(threads))
 
 
 @contextlib.contextmanager
 def borrowed_worker() -> Iterator[WorkerProcess]:
-    """One that was started ahead goes back afterwards, if it is still alive."""
-    was_spare, process = bool(_spares), new_worker(1)
+    """It goes back to be some pool's first, if it is still alive."""
+    was_spare, process = bool(_spares), first_worker(1)
     try:
         yield process
     finally:
-        if was_spare and not process.has_exited:
-            _spares.insert(0, process)
-        else:
-            process.kill()
+        _spares.append(process)
+        if process.has_exited or not was_spare:
+            discard_spares()
 
 
 def discard_spares() -> None:
     while _spares:
-        _spares.pop().kill()
+        spare = _spares.pop()
+        spare.launcher.close()
+        spare.kill()

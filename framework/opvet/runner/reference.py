@@ -12,7 +12,7 @@ class ReferenceBackend:
     def __init__(self, spec: BackendSpec, plugins: Plugins, options: RunOptions) -> None:
         self._pool = Pool(spec, plugins, options)
         try:
-            self._pool.info()
+            self.max_workers = self._pool.info().max_workers
         except Unusable as error:
             raise Unusable(f"the reference backend {spec.label} is not usable: {error}") from None
 

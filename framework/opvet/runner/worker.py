@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import gc
+import importlib
 import os
 import pickle
 import signal
@@ -11,6 +12,7 @@ import threading
 from queue import SimpleQueue
 from typing import IO, Any, NoReturn
 
+from opvet.runner.launcher import serve
 from opvet.runner.process import descendants_of
 
 # Below this cost, opvet's own part of a job is too short to be worth keeping off the backend's clock.
@@ -65,6 +67,24 @@ def _die_with_parent() -> None:
         libc.prctl(set_parent_death_signal, signal.SIGINT)
 
 
+def main_forking() -> None:
+    """Imports what every worker needs, and then forks them."""
+    gc.disable()
+    # If that fails, each worker fails likewise and can say why.
+    with contextlib.suppress(Exception):
+        for module in ("threadpoolctl", "psutil", "opvet.runner.execution", "opvet.runner.reference"):
+            importlib.import_module(module)
+        importlib.import_module("opvet.operators").opvet_operators()
+
+    def run_worker() -> None:
+        if (random := sys.modules.get("numpy.random")) is not None:
+            random.seed()  # or every worker's backend would draw the same numbers
+        main()
+
+    gc.freeze()
+    serve(run_worker)
+
+
 def main() -> None:
     channel = _Channel()
     faulthandler.enable()
@@ -100,7 +120,9 @@ def main() -> None:
     except Unusable as error:
         channel.send("unusable", (BrokenStart if isinstance(error, BrokenStart) else Unusable)(str(error)))
         return
-    channel.send("ready", executor.info)
+    # Each worker opens a reference backend of its own, so that one's cap holds too.
+    caps = [cap for cap in (executor.info.max_workers, reference and reference.max_workers) if cap]
+    channel.send("ready", executor.info._replace(max_workers=min(caps, default=None)))
     gc.freeze()
     gc.enable()
 
@@ -121,6 +143,7 @@ def main() -> None:
             is_timed_apart = is_always_apart or job.cost >= TIMED_APART
             if is_timed_apart:
                 channel.send("backend", False)
+            memory.prepare_allocator(job)
             outcome = executor.run(job)
             executor.is_spoilt |= leaks.is_too_large()
             channel.send("done", tuple(outcome), executor.is_spoilt)

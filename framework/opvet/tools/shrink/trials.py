@@ -12,7 +12,7 @@ from opvet.core.errors import UsageError
 from opvet.core.job import Job
 from opvet.core.result import Result
 from opvet.runner.engine import Engine, Request
-from opvet.runner.process import cores, start_ahead
+from opvet.runner.process import cores
 from opvet.runner.worker import TIMED_APART
 from opvet.suite.jobs import Settings
 
@@ -46,7 +46,6 @@ class Trials:
         self.label = ""
         self.facts: dict[str, str] = {}
         self._seconds: deque[float] = deque(maxlen=_REMEMBERED)
-        self._has_spare = False
         self._has_hung = False
 
     def __enter__(self) -> Self:
@@ -87,17 +86,12 @@ class Trials:
                 self._has_hung |= result.status == "timeout"
                 if result.status in ("pass", "fail"):
                     self._seconds.append(result.seconds)
-                elif result.status in ("crash", "timeout"):
-                    # One replaces the dead worker, and one is ready for the next time.
-                    start_ahead(2 - self._has_spare, 1)
-                    self._has_spare = True
                 yield int(result.test), result
                 if waiting:
                     check_clock(deadline + _SHORTEST_TIMEOUT)
         finally:
             if waiting:
                 self.engine.kill()
-                self._has_spare = False
 
     def patience(self, job: Job) -> float:
         """A timeout that leaves no doubt of a hang."""
@@ -119,6 +113,5 @@ class Trials:
     def _use_timeout(self, timeout: float) -> None:
         if timeout != self.engine.request.timeout:
             self.engine.close()
-            self._has_spare = False
             self.engine = Engine(dataclasses.replace(self.request, timeout=timeout))
         self.engine.backends()
