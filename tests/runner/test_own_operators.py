@@ -5,6 +5,7 @@ import pytest
 
 import opvet
 from opvet.core.dtypes import round_to
+from opvet.core.precision import arithmetic_for, computing_with
 from opvet.core.tolerance import AUTO
 from opvet.judge.diagnosis.precision import with_bits
 from opvet.judge.expectation import Expectation
@@ -12,7 +13,7 @@ from opvet.judge.verdict import judge
 from opvet.operators.lookup import operator_of
 from opvet.suite.inputs import make_inputs
 from processes import UNRULY
-from support import OPERATORS, inputs_of, job_of, write
+from support import OPERATORS, evaluate, inputs_of, job_of, write
 
 PLUGIN = """
     import numpy as np
@@ -82,6 +83,27 @@ def test_fused_kernels_pass_on_a_runtime_that_runs_their_steps(tmp_path):
     assert [(result.id, result.message) for result in results if result.status != "pass"] == []
     assert {result.op for result in results} >= {"Conv+Relu"}
     assert len(results) == 16
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_an_elementwise_epilogue_is_judged_tile_by_tile(dtype):
+    inputs = {"X": [2, 8, 90, 90], "W": [24, 8, 3, 3], "shift": [24, 1, 1], "skip": [2, 24, 88, 88]}
+    steps = [
+        {"op": "Conv", "inputs": ["X", "W"]},
+        {"op": "Add", "inputs": ["_", "shift"]},
+        "Relu",
+        {"op": "Mul", "inputs": ["skip", "_"]},
+    ]
+    job = job_of(dtype=dtype, inputs=inputs, steps=steps)
+    operator = operator_of(job.case, OPERATORS)
+    arrays = make_inputs(operator, job.case, job.sources, 0)
+    with computing_with(arithmetic_for(job.case, thorough=False)):
+        assert len(list(operator.tiles(job.case, arrays))) > 2
+    x, w, shift, skip = arrays
+    got = skip * np.maximum(evaluate("Conv", [x, w])[0] + shift, 0)
+    assert judge(Expectation(operator, job.case, arrays), [got], [AUTO]).passed
+    got[1, 20, 80, 3] += 0.1
+    assert judge(Expectation(operator, job.case, arrays), [got], [AUTO]).mismatch.worst == (1, 20, 80, 3)
 
 
 def two_layers(dtype, compute, length=256):

@@ -95,4 +95,8 @@ def tiled(
     return decorate
 
 
-elementwise = tiled(lambda case: case.outputs[0].ndim)
+def elementwise(reference: Callable[..., Any]) -> Callable[..., Tiles]:
+    """As `tiled` along every axis. A chain of steps may then give it one tile at a time."""
+    by_tiles: Any = tiled(lambda case: case.outputs[0].ndim)(reference)
+    by_tiles.is_elementwise = True
+    return by_tiles

@@ -1,6 +1,7 @@
 """The reference of a chain of steps, with each step's allowance carried through those after it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,11 +10,11 @@ import numpy as np
 from opvet.core.allowance import exact, rounded
 from opvet.core.approx import PEAK_NOISE, Approx, either, unspecified
 from opvet.core.case import Case, Step
-from opvet.core.dtypes import Array, convert, is_float, value_range
+from opvet.core.dtypes import Array, Shape, convert, is_float, value_range
 from opvet.core.operator import Operator
 from opvet.core.precision import arithmetic, arithmetic_for, computing_with
 from opvet.core.signature import Parameter, Signature
-from opvet.core.tiles import Tiles, joined
+from opvet.core.tiles import Tiles, joined, part_of
 
 # With this many random patterns of error, the spread between them bounds what any other could do.
 _PATTERNS = 12
@@ -42,23 +43,65 @@ class _Range(NamedTuple):
 
 
 def _chain(links: Sequence[Operator], case: Case, *inputs: Array) -> Tiles:
-    values = {tensor.name: x for tensor, x in zip(case.inputs, inputs, strict=True) if tensor}
+    given = {tensor.name: x for tensor, x in zip(case.inputs, inputs, strict=True) if tensor}
+    first, *later = case.steps
+    operands, shape = [None if name is None else given[name] for name in first.inputs], first.case.outputs[0].shape
+    is_epilogue = all(getattr(link.reference, "is_elementwise", False) for link in links[1:])
+    if not is_epilogue or any(step.case.outputs[0].shape != shape for step in later):
+        with _as_step(first):
+            whole = _whole(links[0], first.case, operands)
+        yield (), _followed(links, case, case.steps, given, whole)
+        return
+    # Each tile of the first step goes through the others while it is in cache, and nothing is held whole.
+    tiles = links[0].tiles(first.case, operands)
+    while True:
+        with _as_step(first):
+            tile = next(tiles, None)
+        if tile is None:
+            return
+        box, (result, *_) = tile
+        parts = {name: part_of(given[name], box, len(shape)) for step in later for name in step.inputs if name in given}
+        steps = [first, *(_narrowed(step, parts, result.value.shape) for step in later)]
+        yield box, _followed(links, case, steps, parts, result)
+
+
+def _as_step(step: Step) -> AbstractContextManager[None]:
+    outer = arithmetic()
+    own = arithmetic_for(step.case, outer.declared, thorough=outer.thorough, may_flush=outer.may_flush)
+    return computing_with(own._replace(work=np.promote_types(own.work, outer.work)))
+
+
+def _narrowed(step: Step, parts: Mapping[str, Array], shape: Shape) -> Step:
+    """An elementwise step on one tile, where an earlier step's result has the tile's shape."""
+    inputs = (
+        tensor and tensor._replace(shape=parts[name].shape if name and name in parts else shape)
+        for tensor, name in zip(step.case.inputs, step.inputs, strict=False)
+    )
+    outputs = (step.case.outputs[0]._replace(shape=shape),)
+    return step._replace(case=step.case._replace(inputs=tuple(inputs), outputs=outputs))
+
+
+def _followed(
+    links: Sequence[Operator], case: Case, steps: Sequence[Step], given: Mapping[str, Array], result: Approx
+) -> list[Approx]:
+    """The chain's outputs, from the `result` of its first step."""
+    values = dict(given)
     ranges: dict[str, _Range] = {}
     results: dict[str, Approx] = {}
-    outer = arithmetic()
-    for operator, step in zip(links, case.steps, strict=True):
-        own = arithmetic_for(step.case, outer.declared, thorough=outer.thorough, may_flush=outer.may_flush)
-        with computing_with(own._replace(work=np.promote_types(own.work, outer.work))):
-            operands = [None if name is None else values[name] for name in step.inputs]
-            result = _whole(operator, step.case, operands)
-            if uncertain := {name: ranges[name] for name in step.inputs if name in ranges}:
-                result = (_carried if outer.thorough else _partly_carried)(operator, step, operands, uncertain, result)
+    for operator, step in zip(links, steps, strict=True):
+        with _as_step(step):
+            if step is not steps[0]:
+                operands = [None if name is None else values[name] for name in step.inputs]
+                result = _whole(operator, step.case, operands)
+                if uncertain := {name: ranges[name] for name in step.inputs if name in ranges}:
+                    carry = _carried if arithmetic().thorough else _partly_carried
+                    result = carry(operator, step, operands, uncertain, result)
             dtype = step.case.outputs[0].dtype
             results[step.output] = result
             values[step.output] = result.value if is_float(dtype) else convert(result.value, dtype)
-            if step is not case.steps[-1]:
+            if step is not steps[-1]:
                 ranges[step.output] = _range(result, dtype, is_rounded=operator.allowance is not exact)
-    yield (), [results[tensor.name] for tensor in case.outputs]
+    return [results[tensor.name] for tensor in case.outputs]
 
 
 def _whole(operator: Operator, case: Case, operands: Sequence[Array | None]) -> Approx:
