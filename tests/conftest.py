@@ -14,3 +14,17 @@ def _one_blas_thread():
 
     with threadpool_limits(1):
         yield
+
+
+@pytest.fixture(autouse=True)
+def _diagnosis_must_not_raise(monkeypatch):
+    """A verdict survives a broken diagnosis, which would hide its bugs from every test."""
+    from opvet.judge import diagnosis, failure
+
+    def strictly(*arguments):
+        try:
+            return diagnosis.diagnose(*arguments)
+        except Exception as error:
+            pytest.fail(f"the diagnosis raised {error!r}")
+
+    monkeypatch.setattr(failure, "diagnose", strictly)

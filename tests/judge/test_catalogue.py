@@ -24,7 +24,8 @@ def test_no_sound_kernel_fails():
 def test_faults_fail_and_are_diagnosed():
     trials = list(filter(None, map(benchmark["try_fault"], range(30 * len(FAULTS)))))
     worse = [trial.verdict.passed for trial in trials if trial.is_worse]
-    assert sum(worse) <= 0.005 * len(worse)
+    assert sum(worse) <= 0.002 * len(worse)
+    assert sum(trial.verdict.passed for trial in trials) <= 0.005 * len(trials)
     caught = [trial for trial in trials if not trial.verdict.passed]
     assert len({trial.kernel.name for trial in caught}) >= 45
     diagnoses = Counter(benchmark["diagnosis_of"](trial.kernel, trial.verdict) for trial in caught)

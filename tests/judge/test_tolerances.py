@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import opvet
-from opvet.core.dtypes import DTYPES
+from opvet.core.dtypes import DTYPES, round_to
 from support import evaluate, executor, job_of
 
 INF, NAN = np.inf, np.nan
@@ -215,3 +215,23 @@ def test_a_float64_kernel_may_take_its_attribute_as_typed():
     a = np.random.default_rng(0).uniform(-1, 1, (5, 5))
     for alpha, verdict in ((0.3, True), (float(np.float32(0.3)), True), (0.3000001, False)):
         assert passes("Gemm", [a, a], alpha * (a @ a), dtype=np.float64, attrs={"alpha": 0.3}) == verdict
+
+
+def test_a_sum_that_may_overflow_on_the_way_passes_under_a_stated_tolerance_too():
+    terms = np.float32([3e38, 3e38, -3e38, -3e38, 1])
+    opvet.assert_correct("ReduceSum", [terms], np.float32([np.inf]), tolerance={"rtol": 1e-3})
+    with pytest.raises(AssertionError):
+        opvet.assert_correct("ReduceSum", [terms], np.float32([2]), tolerance={"rtol": 1e-3})
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16"])
+def test_rounding_a_large_array_agrees_with_the_cast_at_every_tie(name):
+    dtype = DTYPES[name]
+    with np.errstate(all="ignore"):
+        every = np.arange(1 << 16, dtype=np.uint16).view(dtype).astype(np.float64)
+        finite = np.sort(every[np.isfinite(every)])
+        ties = np.append((finite[1:] + finite[:-1]) / 2, 1.5 * finite[-1] - 0.5 * finite[-2])
+        values = np.concatenate(
+            [every, ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf), [1e308, -1e-320]]
+        )
+        np.testing.assert_array_equal(round_to(values, dtype), values.astype(dtype).astype(np.float64))

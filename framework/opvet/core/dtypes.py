@@ -1,5 +1,6 @@
 """The element types, and what the judge needs to know about each."""
 
+import math
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
@@ -18,6 +19,7 @@ _FLOATS = ("float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8
 _INTEGERS = tuple(f"{sign}int{bits}" for bits in (4, 8, 16, 32, 64) for sign in ("", "u"))
 DTYPES: dict[str, DType] = {name: np.dtype(getattr(ml_dtypes, name, name)) for name in (*_FLOATS, *_INTEGERS, "bool")}
 FLOAT32, FLOAT64, INT64, BOOL = (DTYPES[name] for name in ("float32", "float64", "int64", "bool"))
+_HALVES = (DTYPES["float16"], DTYPES["bfloat16"])
 
 # numpy works a dtype's name out afresh on every use, which shows in runs of tiny cases.
 NAMES: dict[DType, str] = {dtype: name for name, dtype in DTYPES.items()}
@@ -109,4 +111,11 @@ def convert(values: Array, dtype: DType) -> Array:
 
 def round_to(values: Array, dtype: DType) -> Array:
     """The values as `dtype` would hold them, still in their own type."""
+    if dtype in _HALVES and np.size(values) > 512 and values.dtype == FLOAT64:
+        # Casts to 16 bits go one value at a time, and take several times as long as this.
+        largest = float_format(dtype).largest
+        with np.errstate(all="ignore"):
+            step = ulp(values, dtype).clip(0, largest)
+            overflowing = 2.0 ** (1024 - math.frexp(largest)[1])
+            return np.rint(values / step) * step * overflowing / overflowing
     return convert(values, dtype).astype(values.dtype)

@@ -8,6 +8,7 @@ from opvet.core.dtypes import FLOAT64, Array
 
 # Below this length, errors that grow with the length are smaller than those that grow with its root.
 _LONG_SUM = 128
+_INFINITY_BITS = 0x7FF << 52
 
 
 def unevenness(rows: Array, unit: float) -> Any:
@@ -27,11 +28,18 @@ def repetition(rows: Array) -> Any:
     length = rows.shape[-1]
     if length < _LONG_SUM:
         return np.zeros(rows.shape[:-1])
-    ordered = np.take_along_axis(rows, np.argsort(np.abs(rows).astype(FLOAT64)), -1)
-    signs = np.nan_to_num(np.sign(ordered)).astype(np.int64)
-    is_new = np.diff(np.abs(ordered), prepend=np.nan) != 0
-    before = np.cumsum(signs, -1) - signs
-    run_start = np.maximum.accumulate(np.where(is_new, np.arange(length), 0), -1)
-    # Each value paired with the earlier ones of its size: +1 for the same sign and −1 for the opposite.
-    pairs = (signs * (before - np.take_along_axis(before, run_start, -1))).sum(-1)
-    return np.sqrt(2 * np.maximum(pairs, 0)) / length
+    # With the sign as the lowest bit, a sort brings values of one size together.
+    bits = np.ascontiguousarray(rows, FLOAT64).view(np.uint64).reshape(-1, length)
+    keys = (bits << 1) | (bits >> 63)
+    keys.sort()
+    sizes = keys >> 1
+    is_again = np.zeros(keys.shape, bool)
+    np.equal(sizes[:, 1:], sizes[:, :-1], out=is_again[:, 1:])
+    is_again &= (sizes > 0) & (sizes < _INFINITY_BITS)
+    places = np.flatnonzero(is_again | np.roll(is_again, -1))
+    starts = np.flatnonzero(~is_again.ravel()[places])
+    counts = np.diff(starts, append=len(places))
+    net = counts - 2 * np.add.reduceat((keys.ravel()[places] & 1).view(np.int64), starts)
+    # Of the ordered pairs among values of one size, those of the same sign less those of opposite signs.
+    pairs = np.bincount(places[starts] // length, net * net - counts, len(keys))
+    return np.sqrt(np.maximum(pairs, 0)).reshape(rows.shape[:-1]) / length

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +10,6 @@ from opvet.core.dtypes import Array, is_float, round_to
 from opvet.core.precision import widen
 from opvet.core.result import Mismatch
 from opvet.core.tiles import Box, within
-from opvet.core.tolerance import Tolerance
-from opvet.judge.expectation import Expectation
 from opvet.judge.tally import Comparison, Tally, distance
 
 # Up to this size an output's expected values are kept whole; of a larger one, the tile with most wrong.
@@ -38,9 +35,11 @@ class Evidence(NamedTuple):
         return within(self.wrong, self.box)
 
 
-class _Collector:
-    def __init__(self, got: Array, tolerance: Tolerance) -> None:
-        self.got, self.tally = got, Tally(tolerance, got.dtype)
+class Witness:
+    """Watches the comparison of one output, tile by tile."""
+
+    def __init__(self, got: Array) -> None:
+        self.got = got
         self.wrong = np.zeros(got.shape, bool)
         self.box: Box = ()
         kept = got.shape if got.size <= _WHOLE else ()
@@ -67,10 +66,12 @@ class _Collector:
             self.expected[place], self.allowed[place] = expected, allowed
         elif (count := int(np.count_nonzero(share > 1))) > self._most_wrong:
             self._most_wrong, self.box, self.expected, self.allowed = count, box, widen(expected), allowed
+        if (peak := share.max()) < self._worst_rank[0]:
+            return
         # Of elements that are equally far out, as all are under an exact tolerance, the worst errs most.
         got = self.got[place]
         error = np.abs(widen(got) - expected) if is_float(got.dtype) else distance(got, expected)
-        error = np.where(share == share.max(), np.nan_to_num(error, nan=np.inf, posinf=np.inf), -1)
+        error = np.where(share == peak, np.nan_to_num(error, nan=np.inf, posinf=np.inf), -1)
         local = np.unravel_index(error.argmax(), share.shape)
         if (rank := (float(share[local]), float(error[local]))) > self._worst_rank:
             cuts = [*box, *[slice(0, None)] * (share.ndim - len(box))]
@@ -78,25 +79,12 @@ class _Collector:
             self._worst_rank, self.worst = rank, (index, expected[local], float((allowed - spare)[local]))
 
 
-def gather(expectation: Expectation, outputs: Sequence[Array], tolerances: Sequence[Tolerance]) -> list[Evidence]:
-    """For each wrong output. Call it under `computing_with`."""
-    collectors = [_Collector(got, tolerance) for got, tolerance in zip(outputs, tolerances, strict=True)]
-    for position, box, want in expectation.tiles(needs_allowance=any(t.kind == "auto" for t in tolerances)):
-        collector = collectors[position]
-        collector.add(box, collector.tally.add(within(collector.got, box), want))
-    return [
-        _evidence(position, expectation.case.outputs[position].name, collector)
-        for position, collector in enumerate(collectors)
-        if collector.tally.used > 1
-    ]
-
-
-def _evidence(position: int, name: str, collector: _Collector) -> Evidence:
-    got, (index, expected, allowed) = collector.got, collector.worst
+def evidence_of(position: int, name: str, witness: Witness, tally: Tally) -> Evidence:
+    got, (index, expected, allowed) = witness.got, witness.worst
     number: Any = float if is_float(got.dtype) else int
     if is_float(got.dtype) and not np.isfinite(stored := round_to(np.asarray(expected), got.dtype)):
         expected = stored
-    count = int(np.count_nonzero(collector.wrong))
+    count = int(np.count_nonzero(witness.wrong))
     mismatch = Mismatch(
         output=name,
         shape=got.shape,
@@ -105,19 +93,19 @@ def _evidence(position: int, name: str, collector: _Collector) -> Evidence:
         got=number(got[index]),
         expected=number(expected),
         allowed=allowed,
-        error_map=_error_map(collector.wrong),
+        error_map=_error_map(witness.wrong),
     )
     return Evidence(
         position=position,
-        tally=collector.tally,
-        wrong=collector.wrong,
-        box=collector.box,
-        got=widen(within(got, collector.box)),
-        expected=collector.expected,
-        allowed=collector.allowed,
+        tally=tally,
+        wrong=witness.wrong,
+        box=witness.box,
+        got=widen(within(got, witness.box)),
+        expected=witness.expected,
+        allowed=witness.allowed,
         mismatch=mismatch,
         output=got,
-        leading=collector.leading,
+        leading=witness.leading,
     )
 
 

@@ -96,7 +96,10 @@ class Expectation(NamedTuple):
 def _subnormal(x: Array) -> Array:
     if not is_float(x.dtype):
         return np.zeros((), bool)
-    return (np.abs(x) < x.dtype.type(float_format(x.dtype).smallest_normal)) & (x != 0)
+    # By their bits, since 16-bit floats are compared one at a time.
+    bits = np.dtype(f"u{x.itemsize}")
+    sizes = x.view(bits) & bits.type(np.iinfo(bits).max >> 1)
+    return (sizes < np.array(float_format(x.dtype).smallest_normal, x.dtype).view(bits)) & (sizes != 0)
 
 
 def passed_through(x: Array, through: DType) -> Array:

@@ -4,31 +4,34 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opvet.core.dtypes import Array, DType, is_float
-from opvet.core.precision import Arithmetic, computing_with
+from opvet.core.dtypes import DType, is_float
 from opvet.core.result import Mismatch
-from opvet.core.tolerance import Tolerance
 from opvet.judge.diagnosis import diagnose
-from opvet.judge.evidence import Evidence, gather
+from opvet.judge.evidence import Evidence, Witness, evidence_of
 from opvet.judge.expectation import Expectation
+from opvet.judge.tally import Tally
 
 
 def explain(
-    expectation: Expectation, outputs: Sequence[Array], tolerances: Sequence[Tolerance], settings: Arithmetic
-) -> tuple[float, str, tuple[str, ...], Mismatch]:
-    """The share of the allowance used, the message, the diagnosis's tags, and where the output is wrong."""
-    with computing_with(settings):
-        first, *others = gather(expectation, outputs, tolerances)
-        try:
-            findings = diagnose(expectation, first)
-        except Exception:  # the verdict stands, whatever becomes of its explanation
-            findings = []
-        sentences = [_what_is_wrong(first, outputs[first.position].dtype)]
-        used = max(evidence.tally.used for evidence in (first, *others))
+    expectation: Expectation, witnesses: Sequence[Witness], tallies: Sequence[Tally]
+) -> tuple[str, tuple[str, ...], Mismatch]:
+    """The message, the diagnosis's tags, and where the output is wrong. Call it under `computing_with`."""
+    first, *others = (
+        evidence_of(position, tensor.name, witness, tally)
+        for position, (tensor, witness, tally) in enumerate(
+            zip(expectation.case.outputs, witnesses, tallies, strict=True)
+        )
+        if not tally.used <= 1
+    )
+    try:
+        findings = diagnose(expectation, first)
+    except Exception:  # the verdict stands, whatever becomes of its explanation
+        findings = []
+    sentences = [_what_is_wrong(first, first.output.dtype)]
     sentences += [finding.sentence for finding in findings]
     if others:
         sentences.append(f"Also wrong: {', '.join(evidence.mismatch.output for evidence in others)}.")
-    return used, " ".join(sentences), tuple(finding.tag for finding in findings), first.mismatch
+    return " ".join(sentences), tuple(finding.tag for finding in findings), first.mismatch
 
 
 def _what_is_wrong(evidence: Evidence, dtype: DType) -> str:

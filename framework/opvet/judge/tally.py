@@ -68,7 +68,10 @@ class Tally:
 
     @property
     def norm_share(self) -> float:
-        return float(np.divide(self.relative_norm, self.tolerance.limit)) if self._error_squares else 0.0
+        if not self._error_squares:
+            return 0.0
+        with np.errstate(all="ignore"):
+            return float(np.divide(self.relative_norm, self.tolerance.limit))
 
     def add(self, got: Array, want: Approx) -> Comparison:
         comparison = self._floats(got, want) if is_float(self.dtype) else self._integers(got, want)
@@ -81,6 +84,10 @@ class Tally:
         if value.dtype.kind != "f" or not is_float(self.dtype):
             return value.dtype.kind != "f" and _same_integers(got, value, self.dtype)
         if not value.size:
+            return True
+        if got.itemsize < 4:
+            got = got.astype(value.dtype)  # slow from 16 bits, so it is done once
+        elif noise is None and isinstance(want.bound, float) and (got == value.astype(got.dtype)).all():
             return True
         errors = np.subtract(got, value, out=np.empty_like(value), dtype=value.dtype)
         if noise is not None and isinstance(want.bound, float) and self.dtype == arithmetic().registers:

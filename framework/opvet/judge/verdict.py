@@ -13,6 +13,7 @@ from opvet.core.result import Mismatch
 from opvet.core.signature import is_onnx_operator, onnx_signature
 from opvet.core.tiles import within
 from opvet.core.tolerance import Tolerance
+from opvet.judge.evidence import Witness
 from opvet.judge.expectation import Expectation
 from opvet.judge.tally import Tally
 
@@ -47,19 +48,35 @@ def judge(
             expectation = expectation._replace(given=reorder(expectation.case, given))
     tolerances = [_fitting(tolerance, expectation, position) for position, tolerance in enumerate(tolerances)]
     thorough = expectation.arithmetic(declared)
-    for settings, limit in _passes(expectation, thorough, tolerances):
+
+    def passed(tallies: Sequence[Tally], shows_zeros: bool) -> Verdict:
+        is_weak = not shows_zeros and _zeros_pass(expectation, outputs, tolerances, thorough)
+        return Verdict(True, _used(tallies), tags=("weak",) if is_weak else ())
+
+    for settings, limit in _quick_passes(expectation, thorough, tolerances):
         with computing_with(settings):
             tallies, shows_zeros = measure(expectation, outputs, tolerances, stop_above=limit)
-            used = max(tally.used for tally in tallies)
-        if used <= limit:
-            is_weak = not shows_zeros and _zeros_pass(expectation, outputs, tolerances, thorough)
-            return Verdict(True, used, tags=("weak",) if is_weak else ())
+        if _used(tallies) <= limit:
+            return passed(tallies, shows_zeros)
+    # The full allowance is costly, so one pass both decides and gathers what a message would need.
+    with computing_with(thorough):
+        witnesses = [Witness(output) for output in outputs] if explains else []
+        tallies, shows_zeros = measure(
+            expectation, outputs, tolerances, witnesses, stop_above=np.inf if explains else 1
+        )
+    if _used(tallies) <= 1:
+        return passed(tallies, shows_zeros)
     if not explains:
-        return Verdict(False, used)
+        return Verdict(False, _used(tallies))
     # Only a failure pays for importing the diagnosis.
     from opvet.judge.failure import explain
 
-    return Verdict(False, *explain(expectation, outputs, tolerances, thorough))
+    with computing_with(thorough):
+        return Verdict(False, _used(tallies), *explain(expectation, witnesses, tallies))
+
+
+def _used(tallies: Sequence[Tally]) -> float:
+    return max(tally.used for tally in tallies)
 
 
 def _fitting(tolerance: Tolerance, expectation: Expectation, position: int) -> Tolerance:
@@ -78,24 +95,29 @@ def _fitting(tolerance: Tolerance, expectation: Expectation, position: int) -> T
     return Tolerance("exact") if is_index or output.dtype == BOOL else tolerance
 
 
-def _passes(
+def _quick_passes(
     expectation: Expectation, thorough: Arithmetic, tolerances: Sequence[Tolerance]
 ) -> list[tuple[Arithmetic, float]]:
     """Ever costlier ways to clear the outputs, each with the share of the allowance up to which it may."""
     quick = thorough._replace(thorough=False)
     if any(tolerance.kind != "auto" for tolerance in tolerances):
         has_auto = any(tolerance.kind == "auto" for tolerance in tolerances)
-        return [(thorough if has_auto else quick, 1)]
+        return [] if has_auto else [(quick, 1)]
     products = expectation.operator.products
     if products is not None and not expectation.given and products(expectation.case) >= _WORTH_SCREENING:
         narrow = FLOAT32 if thorough.work == FLOAT64 else FLOAT64
         if expectation.case.outputs[0].dtype.kind not in "iub":
-            return [(quick._replace(work=narrow), _SCREEN_LIMIT), (quick, _SCREEN_LIMIT), (thorough, 1)]
-    return [(quick, _SCREEN_LIMIT), (thorough, 1)]
+            return [(quick._replace(work=narrow), _SCREEN_LIMIT), (quick, _SCREEN_LIMIT)]
+    return [(quick, _SCREEN_LIMIT)]
 
 
 def measure(
-    expectation: Expectation, outputs: Sequence[Array], tolerances: Sequence[Tolerance], *, stop_above: float
+    expectation: Expectation,
+    outputs: Sequence[Array],
+    tolerances: Sequence[Tolerance],
+    witnesses: Sequence[Witness] = (),
+    *,
+    stop_above: float,
 ) -> tuple[list[Tally], bool]:
     """Tallies every output, and tells whether some element plainly could not be zero."""
     tallies = [Tally(t, y.dtype) for t, y in zip(tolerances, expectation.case.outputs, strict=True)]
@@ -107,7 +129,9 @@ def measure(
         check_shape(expectation.operator, got, want)
         unchecked -= got.size
         if arithmetic().thorough or tally.tolerance.kind != "auto" or not tally.clears(got, want):
-            tally.add(got, want)
+            comparison = tally.add(got, want)
+            if witnesses:
+                witnesses[position].add(box, comparison)
             if tally.peak > stop_above:
                 return tallies, True
         shows_zeros = shows_zeros or tally.rules_out_zeros(want)

@@ -227,7 +227,7 @@ def _attend(case: Case, q: Array, k: Array, v: Array, bias: Array | None, repeat
 
 def _scores(q: Array, keys: Array, scale: float) -> Approx:
     scores, settings = dot(q, keys, scale=scale), arithmetic()
-    if not settings.thorough:
+    if not settings.thorough and settings.storage == settings.registers:
         return scores
     # ONNX multiplies both operands by a rounded √scale, and may store them.
     unit = float_format(settings.storage).unit

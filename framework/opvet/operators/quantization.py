@@ -50,10 +50,10 @@ def quantised_shape(case: Case, x: Tensor, scale: Tensor, zero_point: Tensor | N
 
 def quantised(real: Approx, zero_point: Any, dtype: DType) -> Approx:
     """Rounds to nearest, ties to even, and saturates. Within its allowance of a tie, either side will do."""
-    low, high = value_range(dtype)
+    (low, high), is_nan = value_range(dtype), np.isnan(real.value)
 
     def to_integers(values: Array) -> Array:
-        return np.clip(np.nan_to_num(np.rint(values) + zero_point), low, high).astype(np.int64)
+        return np.where(is_nan, 0, (np.rint(values) + zero_point).clip(low, high)).astype(np.int64)
 
     result = Approx(to_integers(real.value))
     doubt = np.where(np.isfinite(real.value), real.worst, 0)
@@ -61,7 +61,7 @@ def quantised(real: Approx, zero_point: Any, dtype: DType) -> Approx:
         doubt = np.fmax(doubt, 0)
         below, above = to_integers(real.value - doubt), to_integers(real.value + doubt)
         result = either(result.loosened(np.minimum(result.value - below, above - result.value)), below, above)
-    return unspecified(result, np.isnan(real.value))
+    return unspecified(result, is_nan)
 
 
 def saturated(real: Approx, zero_point: Any, dtype: DType) -> Approx:
