@@ -13,7 +13,7 @@ from opvet.judge.verdict import judge
 from opvet.operators.lookup import operator_of
 from opvet.suite.inputs import make_inputs
 from processes import UNRULY
-from support import OPERATORS, evaluate, inputs_of, job_of, write
+from support import OPERATORS, evaluate, executor, inputs_of, job_of, write
 
 PLUGIN = """
     import numpy as np
@@ -104,6 +104,36 @@ def test_an_elementwise_epilogue_is_judged_tile_by_tile(dtype):
     assert judge(Expectation(operator, job.case, arrays), [got], [AUTO]).passed
     got[1, 20, 80, 3] += 0.1
     assert judge(Expectation(operator, job.case, arrays), [got], [AUTO]).mismatch.worst == (1, 20, 80, 3)
+
+
+NORM = {"op": "LayerNormalization", "inputs": ["_", "S"]}
+CHAINS = {
+    "rows": ({"X": [3, 90, 600], "R": [90, 600], "S": [600]}, [{"op": "Add", "inputs": ["X", "R"]}, NORM], True),
+    "columns": ({"X": [300, 600]}, ["Exp", {"op": "Softmax", "attrs": {"axis": 0}}], False),
+    "own weights": ({"X": [300, 300]}, ["Relu", {"op": "MatMul", "inputs": ["_", "X"]}, "Softmax"], False),
+    "heads": (
+        {"Q": [5, 200, 16], "K": [5, 16, 200], "V": [1, 200, 16]},
+        [{"op": "MatMul", "inputs": ["Q", "K"]}, "Softmax", {"op": "MatMul", "inputs": ["_", "V"]}],
+        True,
+    ),
+    "broadcast later": ({"X": [1, 300], "R": [400, 300]}, ["Relu", {"op": "Add", "inputs": ["_", "R"]}], False),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("name", CHAINS)
+def test_a_chain_is_cut_only_along_rows_that_no_step_mixes(name, dtype):
+    inputs, steps, is_cut = CHAINS[name]
+    steps = [{"op": steps[0], "inputs": ["X"]} if isinstance(steps[0], str) else steps[0], *steps[1:]]
+    job = job_of(dtype=dtype, inputs=inputs, steps=steps)
+    operator = operator_of(job.case, OPERATORS)
+    arrays = make_inputs(operator, job.case, job.sources, 0)
+    with computing_with(arithmetic_for(job.case).untracked):
+        assert (len(list(operator.tiles(job.case, arrays))) > 1) == is_cut
+    (got,) = executor("onnxruntime").backend.prepare(job.case, arrays)()
+    assert judge(Expectation(operator, job.case, arrays), [got], [AUTO]).passed
+    got.flat[-7] += 0.2
+    assert judge(Expectation(operator, job.case, arrays), [got], [AUTO]).mismatch.wrong == 1
 
 
 def two_layers(dtype, compute, length=256):

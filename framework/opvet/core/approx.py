@@ -108,6 +108,8 @@ class Approx:
 
     def __mul__(self, other: Operand) -> "Approx":
         other = approx(other)
+        if not arithmetic().tracks:
+            return untracked(self.value * other.value)
         mine, theirs = self.worst, other.worst
         carried = _scaled(mine, other.value) + _scaled(theirs, self.value) + mine * theirs
         return leaning(_rounded(self.value * other.value, carried), (self, other.value), (other, self.value))
@@ -115,6 +117,8 @@ class Approx:
     def __truediv__(self, other: Operand) -> "Approx":
         other = approx(other)
         quotient = self.value / other.value
+        if not arithmetic().tracks:
+            return untracked(quotient)
         down, up = other.sides(other.worst)
         towards_zero = down if other.lean is None else np.where(other.value > 0, down, up)
         least_divisor = np.maximum(np.abs(other.value) - towards_zero, 0)
@@ -134,6 +138,11 @@ class Approx:
 def approx(operand: Operand) -> Approx:
     """Starts a tracked computation from exact values."""
     return operand if isinstance(operand, Approx) else Approx(operand)
+
+
+def untracked(value: Array) -> Approx:
+    """For when only values are wanted. Its bound still has their shape, which references may rely on."""
+    return Approx(value, np.zeros(np.shape(value)))
 
 
 def between(value: Array, below: Any, above: Any, noise: Any = None) -> Approx:
@@ -168,7 +177,9 @@ def _scaled(error: Any, factor: Array) -> Any:
 
 
 def _rounded(value: Array, carried: Any, roundings: float = 1) -> Approx:
-    form = float_format(arithmetic().registers)
+    if not (settings := arithmetic()).tracks:
+        return untracked(value)
+    form = float_format(settings.registers)
     return Approx(value, np.abs(value) * (roundings * form.unit) + (carried + form.smallest_normal))
 
 
@@ -180,6 +191,8 @@ def function(evaluate: Callable[[Array], Array], x: Operand, *, ulps: float = 8,
     """
     x, settings = approx(x), arithmetic()
     value = np.asarray(evaluate(x.value))
+    if not settings.tracks:
+        return untracked(value)
     size = np.abs(value)
     bound = size * (2 * ulps * settings.unit) + float_format(settings.registers).smallest_normal
     if floor:

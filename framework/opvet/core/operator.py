@@ -101,7 +101,7 @@ class Operator:
     def evaluate(self, case: Case, inputs: Sequence[Array | None]) -> list[Array]:
         """The reference, rounded to the outputs' types."""
         outputs = [np.empty(tensor.shape, tensor.dtype) for tensor in case.outputs]
-        with computing_with(arithmetic_for(case, thorough=False)):
+        with computing_with(arithmetic_for(case).untracked):
             for box, results in self.tiles(case, inputs):
                 for output, result in zip(outputs, results, strict=True):
                     check_shape(self, within(output, box), result)

@@ -53,6 +53,7 @@ class Arithmetic(NamedTuple):
     # A quick pass leaves out the costly terms of an allowance, so it can clear an output but never fail one.
     thorough: bool = True
     may_flush: bool = True  # whether subnormal numbers may be taken for zero
+    tracks: bool = True  # False where only the values are wanted, so that blocks skip their allowances
 
     @property
     def unit(self) -> float:
@@ -62,6 +63,10 @@ class Arithmetic(NamedTuple):
     def stores(self) -> bool:
         """Whether an allowance must cover intermediates that are held in a narrow type."""
         return self.thorough and self.storage != self.registers
+
+    @property
+    def untracked(self) -> "Arithmetic":
+        return self._replace(thorough=False, tracks=False)
 
 
 def arithmetic_for(

@@ -51,6 +51,8 @@ def dot(a: Operand, b: Operand, *, scale: float = 1, bias: Operand | None = None
         return _integer_sum(exact, reach, lambda: dot(left.astype(FLOAT64), right.astype(FLOAT64), bias=start))
 
     settings = arithmetic()
+    if not settings.tracks:
+        return _bare_sums(matmul(left, right), scale, bias)
     if spread is not None and not settings.thorough:
         squares = spread
     else:
@@ -86,6 +88,9 @@ def total(x: Operand, axes: tuple[int, ...], *, keepdims: bool = False, scale: f
         reach = length * largest_magnitude(values)
         return _integer_sum(add_up(values), reach, lambda: total(values.astype(FLOAT64), axes, keepdims=keepdims))
 
+    if not arithmetic().tracks:
+        return _bare_sums(add_up(values), scale, None)
+
     def partial_sums() -> Iterable[Array]:
         for axis in axes:
             leading = (slice(None),) * (axis % values.ndim)
@@ -117,6 +122,12 @@ def mean(x: Operand, axes: tuple[int, ...], *, keepdims: bool = False) -> Approx
     """The mean of floats. The mean of nothing is NaN."""
     length = math.prod(approx(x).value.shape[axis] for axis in axes)
     return total(x, axes, keepdims=keepdims, scale=1 / length if length else math.nan)
+
+
+def _bare_sums(sums: Array, scale: float, addend: Operand | None) -> Approx:
+    scaled = sums if scale == 1 else sums * scale
+    value = scaled if addend is None else scaled + approx(addend).value
+    return Approx(value, 0.0, np.zeros(value.shape))
 
 
 class _Units(NamedTuple):

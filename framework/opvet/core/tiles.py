@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -68,6 +68,27 @@ def joined(tiles: Sequence[tuple[Box, Approx]], shape: Shape) -> Approx:
     return result
 
 
+class Rows(NamedTuple):
+    """How a case falls into independent parts: along `axes` leading axes of its output, and of the inputs in `cut`."""
+
+    axes: int
+    cut: Sequence[int] | None = None  # their positions; None is all. They align as in broadcasting
+
+
+def by_rows(rows: Callable[[Case], Rows]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Marks a reference that takes its sizes from its arrays, so that a chain of steps may give it parts."""
+
+    def mark(reference: Any) -> Any:
+        reference.rows = rows
+        return reference
+
+    return mark
+
+
+def rows_of(reference: Any, case: Case) -> Rows:
+    return reference.rows(case) if hasattr(reference, "rows") else Rows(0)
+
+
 def tiled(
     free_axes: Callable[[Case], int], split: Sequence[int] | None = None
 ) -> Callable[[Callable[..., Any]], Callable[..., Tiles]]:
@@ -78,6 +99,7 @@ def tiled(
     """
 
     def decorate(reference: Callable[..., Any]) -> Callable[..., Tiles]:
+        @by_rows(lambda case: Rows(free_axes(case), split))
         @wraps(reference)
         def by_tiles(case: Case, *inputs: Array | None) -> Tiles:
             cut = {i: x for i, x in enumerate(inputs) if x is not None and (split is None or i in split)}
@@ -95,8 +117,4 @@ def tiled(
     return decorate
 
 
-def elementwise(reference: Callable[..., Any]) -> Callable[..., Tiles]:
-    """As `tiled` along every axis. A chain of steps may then give it one tile at a time."""
-    by_tiles: Any = tiled(lambda case: case.outputs[0].ndim)(reference)
-    by_tiles.is_elementwise = True
-    return by_tiles
+elementwise = tiled(lambda case: case.outputs[0].ndim)

@@ -112,7 +112,7 @@ class Tally:
             self.peak = max(self.peak, peak)
             return True
         if isinstance(want.bound, np.ndarray):
-            excess = (excess - want.bound.astype(narrow, copy=False)).clip(0, np.inf)
+            excess = (excess - want.bound.astype(narrow, copy=False) / 2).clip(0, np.inf)
         return self._take(peak, np.copysign(excess / noise, errors), value)
 
     def _take(self, peak: float, errors: Array, value: Array) -> bool:

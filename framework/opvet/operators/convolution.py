@@ -20,7 +20,7 @@ from opvet.core.precision import arithmetic, widen
 from opvet.core.products import matmul
 from opvet.core.signature import Attribute
 from opvet.core.sums import dot
-from opvet.core.tiles import TILE_ELEMENTS, Tiles, boxes, within
+from opvet.core.tiles import TILE_ELEMENTS, Rows, Tiles, boxes, by_rows, within
 from opvet.operators.common import require_one_kind, require_shape, with_headroom
 from opvet.operators.matrix import BYTE_TYPES, require_short_integers, sample_byte_type
 from opvet.operators.windows import (
@@ -97,6 +97,7 @@ def _spread(images: Array, energies: Array) -> Array:
     return strongest.transpose(1, 2, 0)
 
 
+@by_rows(lambda case: Rows(1, [0]))
 def conv(case: Case, x: Array, w: Array, bias: Array | None = None) -> Tiles:
     axes = window_axes(case, x.shape[2:], w.shape[2:])
     yield from correlate(x, widen(w), None if bias is None else widen(bias), axes, case.attrs["group"])

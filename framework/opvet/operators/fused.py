@@ -1,24 +1,24 @@
 """The reference of a chain of steps, with each step's allowance carried through those after it."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from opvet.core.allowance import exact, rounded
-from opvet.core.approx import PEAK_NOISE, Approx, either, unspecified
+from opvet.core.approx import Approx
 from opvet.core.case import Case, Step
-from opvet.core.dtypes import Array, Shape, convert, is_float, value_range
+from opvet.core.dtypes import Array, Shape, convert, is_float
 from opvet.core.operator import Operator
 from opvet.core.precision import arithmetic, arithmetic_for, computing_with
 from opvet.core.signature import Parameter, Signature
-from opvet.core.tiles import Tiles, joined, part_of
+from opvet.core.tiles import Box, Rows, Tiles, boxes, part_of, rows_of
+from opvet.operators.carrying import Range, carried, range_of, whole_result
 
-# With this many random patterns of error, the spread between them bounds what any other could do.
-_PATTERNS = 12
-_SPREADS = 10
+# A part of a chain holds about this many elements of an intermediate, unless its weights are larger.
+_PART_ELEMENTS = 1 << 16
 
 
 def fused_operator(case: Case, operators: Mapping[str, Operator]) -> Operator:
@@ -32,179 +32,105 @@ def fused_operator(case: Case, operators: Mapping[str, Operator]) -> Operator:
     return Operator(case.op, partial(_chain, links), allowance if is_judged else None, signature=signature)
 
 
-class _Range(NamedTuple):
-    """Where an intermediate may lie in a sound kernel."""
-
-    low: Array
-    high: Array
-    stored: Array  # as it would be if written in its own type
-    noise_share: Any  # how much of the range is noise
-    free: Array | None
-
-
 def _chain(links: Sequence[Operator], case: Case, *inputs: Array) -> Tiles:
+    """Carrying takes many float64 copies of each intermediate, so the chain is run in the smallest parts it has."""
     given = {tensor.name: x for tensor, x in zip(case.inputs, inputs, strict=True) if tensor}
+    rows = [rows_of(link.reference, step.case) for link, step in zip(links, case.steps, strict=True)]
+    shape = case.steps[0].case.outputs[0].shape
+    is_epilogue = all(
+        step.case.outputs[0].shape == shape and each == Rows(len(shape))
+        for step, each in zip(case.steps[1:], rows[1:], strict=True)
+    )
+    split = _by_tiles(links[0], case, given) if is_epilogue else _by_rows(links[0], case, given, rows)
+    for box, steps, parts, first in split:
+        results = _followed(links, steps, parts, first)
+        yield box, [results[tensor.name] for tensor in case.outputs]
+
+
+_Parts = Iterator[tuple[Box, Sequence[Step], Mapping[str, Array], Approx]]  # with the first step's result
+
+
+def _by_tiles(operator: Operator, case: Case, given: Mapping[str, Array]) -> _Parts:
+    """The first step's own tiles, where the others are elementwise."""
     first, *later = case.steps
-    operands, shape = [None if name is None else given[name] for name in first.inputs], first.case.outputs[0].shape
-    is_epilogue = all(getattr(link.reference, "is_elementwise", False) for link in links[1:])
-    if not is_epilogue or any(step.case.outputs[0].shape != shape for step in later):
-        with _as_step(first):
-            whole = _whole(links[0], first.case, operands)
-        yield (), _followed(links, case, case.steps, given, whole)
-        return
-    # Each tile of the first step goes through the others while it is in cache, and nothing is held whole.
-    tiles = links[0].tiles(first.case, operands)
+    tiles = operator.tiles(first.case, _operands(first, given))
     while True:
         with _as_step(first):
             tile = next(tiles, None)
         if tile is None:
             return
         box, (result, *_) = tile
-        parts = {name: part_of(given[name], box, len(shape)) for step in later for name in step.inputs if name in given}
-        steps = [first, *(_narrowed(step, parts, result.value.shape) for step in later)]
-        yield box, _followed(links, case, steps, parts, result)
+        names = {name for step in later for name in step.inputs if name and name in given}
+        parts = {name: part_of(given[name], box, result.value.ndim) for name in names}
+        shapes = {step.output: result.value.shape for step in case.steps}
+        yield box, [first, *_resized(later, shapes, parts)], parts, result
+
+
+def _by_rows(operator: Operator, case: Case, given: Mapping[str, Array], rows: Sequence[Rows]) -> _Parts:
+    """Blocks of the leading axes that no step mixes; the whole if there are none."""
+    outputs = {step.output: step.case.outputs[0] for step in case.steps}
+    shape = case.steps[0].case.outputs[0].shape[: min(each.axes for each in rows)]
+    while any(tensor.shape[: len(shape)] != shape for tensor in outputs.values()):
+        shape = shape[:-1]
+    # For each operand, the ranks with which steps align it, and None if one needs it whole.
+    ranks: dict[str, set[int | None]] = {name: {tensor.ndim} for name, tensor in outputs.items()}
+    for step, each in zip(case.steps, rows, strict=True):
+        for position, name in enumerate(step.inputs):
+            is_cut = each.cut is None or position in each.cut
+            ranks.setdefault(name or "", set()).add(outputs[step.output].ndim if is_cut else None)
+    shape = shape if all(len(found) == 1 for name, found in ranks.items() if name) else ()
+    cut = {name: rank for name in given for rank in ranks.get(name, ()) if rank and shape}
+
+    most = max([_PART_ELEMENTS, *(x.size for name, x in given.items() if name not in cut)])
+    largest = max(tensor.size for tensor in outputs.values())
+    for box in boxes(shape, most * math.prod(shape) // max(largest, 1) if largest else math.prod(shape)):
+        parts = {name: part_of(x, box, cut[name]) if name in cut else x for name, x in given.items()}
+        sizes = tuple(each.stop - each.start for each in box)
+        steps = _resized(case.steps, {name: sizes + y.shape[len(box) :] for name, y in outputs.items()}, parts)
+        with _as_step(steps[0]):
+            first = whole_result(operator, steps[0].case, _operands(steps[0], parts))
+        yield box, steps, parts, first
+
+
+def _resized(steps: Sequence[Step], results: Mapping[str, Shape], parts: Mapping[str, Array]) -> list[Step]:
+    shapes = {**{name: x.shape for name, x in parts.items()}, **results}
+
+    def resized(step: Step) -> Step:
+        named = zip(step.case.inputs, step.inputs, strict=False)
+        inputs = tuple(tensor._replace(shape=shapes[name]) if tensor and name else tensor for tensor, name in named)
+        outputs = (step.case.outputs[0]._replace(shape=shapes[step.output]),)
+        return step._replace(case=step.case._replace(inputs=inputs, outputs=outputs))
+
+    return list(map(resized, steps))
+
+
+def _operands(step: Step, values: Mapping[str, Array]) -> list[Array | None]:
+    return [None if name is None else values[name] for name in step.inputs]
 
 
 def _as_step(step: Step) -> AbstractContextManager[None]:
     outer = arithmetic()
     own = arithmetic_for(step.case, outer.declared, thorough=outer.thorough, may_flush=outer.may_flush)
-    return computing_with(own._replace(work=np.promote_types(own.work, outer.work)))
-
-
-def _narrowed(step: Step, parts: Mapping[str, Array], shape: Shape) -> Step:
-    """An elementwise step on one tile, where an earlier step's result has the tile's shape."""
-    inputs = (
-        tensor and tensor._replace(shape=parts[name].shape if name and name in parts else shape)
-        for tensor, name in zip(step.case.inputs, step.inputs, strict=False)
-    )
-    outputs = (step.case.outputs[0]._replace(shape=shape),)
-    return step._replace(case=step.case._replace(inputs=tuple(inputs), outputs=outputs))
+    return computing_with(own._replace(work=np.promote_types(own.work, outer.work), tracks=outer.tracks))
 
 
 def _followed(
-    links: Sequence[Operator], case: Case, steps: Sequence[Step], given: Mapping[str, Array], result: Approx
-) -> list[Approx]:
-    """The chain's outputs, from the `result` of its first step."""
+    links: Sequence[Operator], steps: Sequence[Step], given: Mapping[str, Array], result: Approx
+) -> dict[str, Approx]:
+    """Every step's result, from that of the first."""
     values = dict(given)
-    ranges: dict[str, _Range] = {}
+    ranges: dict[str, Range] = {}
     results: dict[str, Approx] = {}
     for operator, step in zip(links, steps, strict=True):
         with _as_step(step):
+            uncertain = {name: ranges[name] for name in step.inputs if name in ranges}
             if step is not steps[0]:
-                operands = [None if name is None else values[name] for name in step.inputs]
-                result = _whole(operator, step.case, operands)
-                if uncertain := {name: ranges[name] for name in step.inputs if name in ranges}:
-                    carry = _carried if arithmetic().thorough else _partly_carried
-                    result = carry(operator, step, operands, uncertain, result)
+                result = carried(operator, step, _operands(step, values), uncertain)
             dtype = step.case.outputs[0].dtype
-            results[step.output] = result
+            # A quick pass clears only what takes half of its room, and a kernel that stores 16 bits takes it all.
+            is_doubled = any(each.narrow_type is not None for each in uncertain.values()) and is_float(dtype)
+            results[step.output] = result.loosened(result.bound) if is_doubled else result
             values[step.output] = result.value if is_float(dtype) else convert(result.value, dtype)
-            if step is not steps[-1]:
-                ranges[step.output] = _range(result, dtype, is_rounded=operator.allowance is not exact)
-    return [results[tensor.name] for tensor in case.outputs]
-
-
-def _whole(operator: Operator, case: Case, operands: Sequence[Array | None]) -> Approx:
-    return joined([(box, results[0]) for box, results in operator.tiles(case, operands)], case.outputs[0].shape)
-
-
-def _range(result: Approx, dtype: Any, *, is_rounded: bool) -> _Range:
-    value = result.value
-    if not is_float(dtype):
-        low, high = value_range(dtype)
-        room = np.floor(np.fmin(np.fmax(result.worst, 0), 2.0**31)).astype(np.int64)
-        readings = [convert(reading, dtype) for reading in (value, *result.others)]
-        if room.any():
-            readings += [
-                convert(np.clip(readings[0].astype(np.int64) + step, low, high), dtype) for step in (-room, room)
-            ]
-        return _Range(np.min(readings, 0), np.max(readings, 0), readings[0], 0.0, None)
-    held = result.loosened(np.abs(value) * arithmetic().unit * is_rounded).stored()
-    stored = convert(value, dtype).astype(value.dtype)
-    room = np.where(
-        np.isfinite(value), np.fmax(held.worst, np.where(np.isfinite(stored), np.abs(stored - value), 0)), 0
-    )
-    low, high = value - room, value + room
-    free = result.free
-    for other in result.others:
-        is_usable = np.isfinite(other) & np.isfinite(value)
-        low, high = np.where(is_usable, np.fmin(low, other), low), np.where(is_usable, np.fmax(high, other), high)
-        is_open = ~is_usable & (other != value) & ~(np.isnan(other) & np.isnan(value))
-        free = is_open if free is None else free | is_open
-    share = 0.0 if held.noise is None else np.nan_to_num(PEAK_NOISE * held.noise / room, posinf=0).clip(0, 1)
-    return _Range(low, high, np.where(np.isfinite(stored), stored, value), share, free)
-
-
-def _partly_carried(
-    operator: Operator, step: Step, operands: Sequence[Array | None], ranges: Mapping[str, _Range], own: Approx
-) -> Approx:
-    """For a quick pass: what moving every operand to the top of its range does, which is never more than all."""
-    if own.value.dtype.kind != "f":
-        return own
-    moved = [ranges[name].high if name and name in ranges else x for name, x in zip(step.inputs, operands, strict=True)]
-    room = np.abs(_whole(operator, step.case, moved).value - own.value)
-    if own.noise is not None or not any(np.any(each.noise_share) for each in ranges.values()):
-        return own.loosened(room)
-    return Approx(own.value, own.bound, room / PEAK_NOISE)
-
-
-def _carried(
-    operator: Operator, step: Step, operands: Sequence[Array | None], ranges: Mapping[str, _Range], own: Approx
-) -> Approx:
-    """Runs the step again with its operands moved about their ranges, and adds what that does to its result."""
-
-    def rerun(moved: Mapping[str, Array], *, thorough: bool = False) -> Approx:
-        altered = [moved.get(name, x) if name else x for name, x in zip(step.inputs, operands, strict=True)]
-        with computing_with(arithmetic()._replace(thorough=thorough)):
-            return _whole(operator, step.case, altered)
-
-    def patterns() -> Iterator[Array]:
-        generator = np.random.default_rng(0)
-        while True:
-            mixed = {n: np.where(generator.random(r.low.shape) < 0.5, r.low, r.high) for n, r in ranges.items()}
-            yield rerun(mixed).value
-
-    def change(trial: Array) -> Array:
-        size = np.abs(trial.astype(np.longdouble if trial.dtype.kind != "f" else trial.dtype) - own.value)
-        return np.where(np.isfinite(size), size, 0)
-
-    # The step's own roundings fall differently on moved operands, so these bring their own allowances.
-    at_ends = [
-        rerun({n: getattr(r, end) for n, r in ranges.items()}, thorough=True) for end in ("low", "high", "stored")
-    ]
-    ends = [each.value for each in at_ends]
-    random = patterns()
-    trials = [next(random)]
-    # Where each result depends on one uncertain value, the two ends say everything.
-    is_elementwise = bool(((trials[0] == ends[0]) | (trials[0] == ends[1]) | (trials[0] != trials[0])).all())
-    is_elementwise = is_elementwise and (
-        own.value.size > 32 or all(r.low.size == own.value.size for r in ranges.values())
-    )
-    trials += [] if is_elementwise else [next(random) for _ in range(_PATTERNS - 1)]
-
-    result = (
-        either(own, *ends, *trials, *(other for each in at_ends for other in each.others))
-        if own.value.dtype.kind != "f"
-        else either(own, *(np.where(np.isfinite(e), own.value, e) for e in ends))
-    )
-    if own.value.dtype != bool:
-        changes = [change(trial) for trial in trials]
-        room = np.max([*(change(each.value) + np.fmax(each.worst - own.worst, 0) for each in at_ends), *changes], 0)
-        if own.value.dtype.kind == "f" and not is_elementwise:
-            room = room + _SPREADS * np.std(changes, 0)
-        share = next(iter(ranges.values())).noise_share
-        if (
-            is_elementwise
-            and len(ranges) == 1
-            and np.shape(share) == room.shape
-            and own.noise is None
-            and own.value.dtype.kind == "f"
-        ):
-            # Noise stays noise, so that its rms and its mean are still judged.
-            result.noise, room = room * share / PEAK_NOISE, room * (1 - share)
-        result = result.loosened(room)
-    unknown = {n: np.where(r.free, np.nan, r.stored) for n, r in ranges.items() if r.free is not None and r.free.any()}
-    if unknown:
-        spoilt = rerun(unknown).value
-        result = unspecified(result, (spoilt != spoilt) if spoilt.dtype.kind == "f" else spoilt != ends[2])
-    return result
+            if step is not steps[-1] and arithmetic().tracks:
+                ranges[step.output] = range_of(result, dtype, is_rounded=operator.allowance is not exact)
+    return results

@@ -14,7 +14,7 @@ from opvet.core.errors import InvalidCase, require
 from opvet.core.operator import Operator
 from opvet.core.precision import widen
 from opvet.core.sums import dot
-from opvet.core.tiles import Box, Tiles, boxes, part_of
+from opvet.core.tiles import Box, Rows, Tiles, boxes, by_rows, part_of
 from opvet.operators.common import broadcast, require_broadcasts_to, require_one_kind, require_shape, with_headroom
 
 BYTE_TYPES = ("int8", "uint8")
@@ -57,6 +57,12 @@ def product(a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | Non
         yield (*outer, *[down] * has_rows, *[across] * has_columns), sums
 
 
+def _matmul_rows(case: Case) -> Rows:
+    a, b = case.input(0).ndim, case.input(1).ndim
+    return Rows(0) if min(a, b) < 2 else Rows(a - 1, [0]) if b == 2 else Rows(max(a, b) - 2)
+
+
+@by_rows(_matmul_rows)
 def matmul(case: Case, a: Array, b: Array) -> Tiles:
     yield from product(a, b)
 
@@ -66,6 +72,7 @@ def matmul_integer(case: Case, a: Array, b: Array, a_zero: Array | None = None, 
     yield from product(a, b, per_row, b_zero)
 
 
+@by_rows(lambda case: Rows(int(case.input(0).ndim == 2 and not case.attrs["transA"]), [0, 2]))
 def gemm(case: Case, a: Array, b: Array, c: Array | None = None) -> Tiles:
     b = b.T if case.attrs["transB"] else b
     c = None if case.opset >= 29 and case.attrs["beta"] == 0 else c

@@ -121,7 +121,7 @@ def _chunk(data: Data, dtype: DType, count: int, generator: np.random.Generator)
         special = special_values(dtype) if data.special is True else np.array(data.special, values.dtype)
         # Each value appears once before any repeats, and at least one does.
         places = generator.permutation(count)[: math.ceil(count * data.special_share)]
-        values[places] = np.resize(generator.permutation(special), len(places))
+        values[places] = np.tile(generator.permutation(special), -(-len(places) // len(special)))[: len(places)]
     return values
 
 

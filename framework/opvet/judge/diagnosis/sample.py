@@ -65,7 +65,7 @@ class Sample(NamedTuple):
         """None if the altered case is not valid, or has another shape."""
         altered = Expectation(self.expectation.operator, case, inputs)
         try:
-            with computing_with(arithmetic()._replace(thorough=False)):
+            with computing_with(arithmetic().untracked):
                 tiles = list(self.tiles(altered))
                 if any(want.value.shape != within(self.output, box).shape for box, want in tiles):
                     return None
