@@ -72,6 +72,59 @@ def test_every_choice_of_stored_steps_passes(op, dtype):
             assert passes(kernel, case_id=f"way-{index}", op=op, dtype=dtype, data=data, **keys(length)), (index, data)
 
 
+def online_softmax(held, x):
+    largest, so_far = x.max(-1, keepdims=True), np.maximum.accumulate(x, -1)
+    return held(np.exp(x - so_far)) * (np.exp(so_far - largest) / row_sum(np.exp(x - largest)))
+
+
+def instance_norm_as_written(held, x, scale, bias):
+    deviations = held(x - held(x.mean(-1, keepdims=True)))
+    variance = held(held(deviations**2).mean(-1, keepdims=True))
+    deviation = held(np.sqrt(held(variance + held(np.float32(1e-5)))))
+    return held(held(scale[:, None] * deviations) / deviation) + bias[:, None]
+
+
+def batch_norm_with_one_gain(held, x, scale, bias, mean, variance):
+    gain = held(scale / np.sqrt(variance + np.float32(1e-5)))
+    return held(held(x - mean[:, None]) * gain[:, None]) + bias[:, None]
+
+
+def two_pass_standardisation(held, x):
+    deviations = held(x - held(x.mean(-1, keepdims=True)))
+    return deviations / held(np.sqrt(held(held(deviations**2).mean(-1, keepdims=True))))
+
+
+def eager_attention(held, q, k, v, mask):
+    return held(softmax([held] * 5, held(held(held(q @ k.swapaxes(-1, -2)) / 8) + mask))) @ v
+
+
+def alibi(slope):
+    tensors = [[1, 2, 32, 64], [1, 2, 1024, 64], [1, 2, 1024, 64]]
+    return {"op": "Attention", "inputs": [*tensors, {"values": [(slope * np.arange(1024)).tolist()] * 32}]}
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize(
+    ("kernel", "test"),
+    [
+        (online_softmax, {"op": "Softmax", "inputs": [[8, 256]]}),
+        (instance_norm_as_written, {"op": "InstanceNormalization", "inputs": [[2, 8, 49], [8], [8]]}),
+        (
+            instance_norm_as_written,
+            {"op": "InstanceNormalization", "inputs": [{"shape": [2, 8, 49], "data": {"normal": [0, 0.01]}}, [8], [8]]},
+        ),
+        (batch_norm_with_one_gain, {"op": "BatchNormalization", "inputs": [[2, 8, 49], [8], [8], [8], [8]]}),
+        (two_pass_standardisation, {"op": "MeanVarianceNormalization", "inputs": [[40, 49]], "attrs": {"axes": [1]}}),
+        (eager_attention, alibi(0.06)),
+        (eager_attention, alibi(0.5)),
+    ],
+)
+def test_other_orders_of_the_steps_pass(kernel, test, dtype):
+    in_this_type = in_float32(lambda *inputs: kernel(lambda x: round_to(x, DTYPES[dtype]), *inputs))
+    for seed in range(4):
+        assert passes(in_this_type, case_id=f"seed-{seed}", dtype=dtype, **test)
+
+
 def softmax_without_its_last_term(x):
     weights = np.exp(x - x.max(-1, keepdims=True))
     return weights / row_sum(weights[:, :-1])

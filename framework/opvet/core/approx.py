@@ -168,6 +168,14 @@ def any_of(first: Approx, *others: Approx) -> Approx:
     return between(first.value, *(reduce(np.fmax, side) for side in zip(*ways, strict=True)))
 
 
+def product_of(first: Operand, second: Operand, third: Operand) -> Approx:
+    """Three factors, of which a kernel may multiply any two first and store that."""
+    result = (approx(first) * second).stored() * third
+    if not arithmetic().stores:
+        return result
+    return any_of(result, (approx(first) * third).stored() * second, (approx(second) * third).stored() * first)
+
+
 def _finite(values: Array) -> Array:
     return np.where(np.isfinite(values), values, 0)
 
@@ -206,6 +214,10 @@ def function(evaluate: Callable[[Array], Array], x: Operand, *, ulps: float = 8,
     down, up = x.sides(shift)
     first = evaluate(x.value + up) - value
     last = evaluate(x.value - down) - value if settings.thorough else first
+    if settings.thorough and (crosses := np.isnan(last) & (x.value > 0) & (x.value < down)).any():
+        # A root's argument falls no further than zero.
+        at_zero = evaluate(np.zeros_like(x.value)) - value
+        last = np.where(crosses & np.isfinite(at_zero), at_zero, last)
     # NaN comes of an infinite argument or of a step outside the domain. Neither earns any room.
     largest = np.fmax(np.abs(first), np.abs(last))
     largest = np.where(np.isfinite(x.value) & ~np.isnan(largest), largest, 0)

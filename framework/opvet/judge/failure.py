@@ -53,4 +53,4 @@ def _what_is_wrong(evidence: Evidence, dtype: DType) -> str:
 
 def _number(value: float, dtype: DType) -> str:
     """With enough digits to tell neighbours in `dtype` apart."""
-    return f"{value:.{min(2 * dtype.itemsize + 1, 17)}g}" if is_float(dtype) else str(value)
+    return f"{value:.{min(max(2 * dtype.itemsize + 1, 7), 17)}g}" if is_float(dtype) else str(value)

@@ -11,7 +11,7 @@ from opvet.core.approx import PEAK_NOISE, Approx, factor, function, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, choice, integers, normal, uniform
 from opvet.core.draw import Draw
-from opvet.core.dtypes import BOOL, DTYPES, FLOAT32, FLOAT64, Array, Shape, float_format, is_float
+from opvet.core.dtypes import BOOL, DTYPES, FLOAT32, FLOAT64, Array, Shape, float_format, is_float, round_to
 from opvet.core.errors import require
 from opvet.core.operator import Operator
 from opvet.core.precision import arithmetic, widen
@@ -26,6 +26,8 @@ _SCORES_PER_TILE = 1 << 16
 # Errors within limits eᵢ that are independent add up to this multiple of √Σeᵢ² at most: each has a standard
 # deviation under a third of its limit, as it is itself a sum of several roundings.
 _INDEPENDENT_ERRORS = 2.5
+# An error of known size, as a noise: two such in one weight still stay within the limit on the rms.
+_KNOWN_ERRORS = 2
 
 
 class Sizes(NamedTuple):
@@ -212,7 +214,9 @@ def _attend(case: Case, q: Array, k: Array, v: Array, bias: Array | None, repeat
     precision = DTYPE_OF_ONNX_TYPE.get(case.attrs.get("softmax_precision", 0), FLOAT64)
     with narrowed_to(precision, case.input(2).dtype):
         shares, normaliser_error = _shares(logits.stored() if precision.itemsize == 2 else logits)
-        y = _mixed(shares.moved(by_key_head), by_key_head(normaliser_error), v, repeats).moved(by_head)
+        scatter = _scatter(shares, scores.value, logits.value)
+        y = _mixed(shares.moved(by_key_head), by_key_head(scatter), by_key_head(normaliser_error), v, repeats)
+        y = y.moved(by_head)
 
     # ONNX holds the scores in the tensors' type, and says nothing of a row whose scores overflow it.
     overflows = np.abs(scores.value).max(-1, keepdims=True, initial=0) > float_format(arithmetic().storage).largest
@@ -241,7 +245,8 @@ def _scores(q: Array, keys: Array, scale: float) -> Approx:
 def _shares(logits: Approx) -> tuple[Approx, Array]:
     """The softmax with each weight's own error, and the relative error that a whole row has in common."""
     form = float_format(arithmetic().storage)
-    weights = function(np.exp, shifted(logits, (-1,)).stored())
+    # What follows takes the larger side of an error for both.
+    weights = function(np.exp, shifted(logits, (-1,)).stored().loosened(0))
     is_masked = logits.value.max(-1, keepdims=True, initial=-np.inf) == -np.inf
     if is_masked.any():
         weights = Approx(np.where(is_masked, 0, weights.value), np.where(is_masked, 0, weights.bound))
@@ -250,21 +255,34 @@ def _shares(logits: Approx) -> tuple[Approx, Array]:
     shares = weights.value * inverse
     # A flash kernel rounds each weight against a running maximum, so the worst rounding is charged, twice.
     errors = weights.bound * inverse + shares * (2 * form.unit) + np.minimum(shares, form.smallest_subnormal)
+    if arithmetic().thorough:
+        # If the leading weights shrink, so does their sum, and that magnifies every error.
+        least_sum = np.where(shares > 0, shares * shares / (shares + errors), 0).sum(-1, keepdims=True)
+        errors = errors / np.where(least_sum > 0, least_sum, 1)
     return Approx(shares, errors), normaliser.worst * inverse + 3 * form.unit + 4 * arithmetic().unit
 
 
-def _mixed(shares: Approx, normaliser_error: Array, v: Array, repeats: Any) -> Approx:
+def _scatter(shares: Approx, scores: Array, logits: Array) -> Array:
+    """Each weight's error as a noise. Where a large logit is stored, its rounding is no limit but the error itself."""
+    noise: Array = shares.bound * (_INDEPENDENT_ERRORS / PEAK_NOISE)
+    if not arithmetic().stores:
+        return noise
+    stages = (scores, logits, logits - logits.max(-1, keepdims=True, initial=-np.inf))
+    roundings = reduce(np.fmax, (np.abs(round_to(stage, arithmetic().storage) - stage) for stage in stages))
+    return np.fmax(noise, np.fmin(shares.value * np.expm1(roundings), shares.bound) * _KNOWN_ERRORS)
+
+
+def _mixed(shares: Approx, scatter: Array, normaliser_error: Array, v: Array, repeats: Any) -> Approx:
     """`shares @ v`. An error eⱼ in a weight moves it by eⱼ·(vⱼ − y), and distinct keys err independently."""
     y, errors = dot(shares.value, v), shares.bound
     size, finite = np.abs(y.value), np.nan_to_num(v, posinf=0, neginf=0)
-    squares = errors * errors * repeats
-    likely = np.sqrt(matmul(squares, finite * finite, rough=True)) + size * np.sqrt(squares.sum(-1, keepdims=True))
+    squares = scatter * scatter * repeats
+    noise = np.sqrt(matmul(squares, finite * finite, rough=True)) + size * np.sqrt(squares.sum(-1, keepdims=True))
     certain = matmul(errors, np.abs(finite), rough=True) + size * errors.sum(-1, keepdims=True)
-    likely *= _INDEPENDENT_ERRORS
     # Where many keys share the weight, their errors are noise, and so its rms and its mean are judged too.
-    is_noise = likely < certain
+    is_noise = PEAK_NOISE * noise < certain
     bound = y.bound + np.where(is_noise, 0, certain) + size * normaliser_error
-    return Approx(y.value, bound, y.noise + np.where(is_noise, likely / PEAK_NOISE, 0))
+    return Approx(y.value, bound, y.noise + np.where(is_noise, noise, 0))
 
 
 def _products(case: Case) -> int:

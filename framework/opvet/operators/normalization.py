@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opvet.core.allowance import rounded
-from opvet.core.approx import Approx, Operand, any_of, approx, between, factor, function, unspecified
+from opvet.core.approx import Approx, Operand, any_of, approx, between, factor, function, product_of, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import log_uniform, uniform
 from opvet.core.draw import Draw
@@ -25,16 +25,20 @@ from opvet.operators.common import narrowed_to, require_broadcasts_to, require_s
 
 
 class Standardised(NamedTuple):
-    values: Approx
+    deviations: Approx
     mean: Approx
     inverse_deviation: Approx
     variance: Approx
     overflows: Array
 
+    def affine(self, scale: Array, bias: Array) -> Approx:
+        """Where ONNX does not fix the order of the products."""
+        return product_of(self.deviations, self.inverse_deviation, scale).stored() + bias
+
     @property
     def lacks_statistics(self) -> Array:
         """An empty row has none, and Welford's updates turn an infinite mean into NaN."""
-        return self.overflows | np.isinf(self.mean.value) | (self.values.value.size == 0)
+        return self.overflows | np.isinf(self.mean.value) | (self.deviations.value.size == 0)
 
 
 def inverse_root(x: Operand) -> Approx:
@@ -69,11 +73,11 @@ def standardised(x: Array, axes: tuple[int, ...], epsilon: float, *, is_stashed:
         room = room + reduce(np.fmax, map(np.abs, _rounding_drifts(x, centre.value, axes)))
     squares = between(squares.value, room, room + off_centre) if may_store else Approx(squares.value, room + off_centre)
     variance = squares.stored() / np.asarray(length, x.dtype)
-    padded = held(held(variance) + epsilon)
+    padded = held(held(variance) + factor(epsilon))
     inverse = inverse_root(padded)
     if may_store:
         inverse = any_of(inverse, 1 / function(np.sqrt, padded).stored()).stored()
-    return Standardised(deviations * inverse, centre, inverse, variance, _overflows(x, axes))
+    return Standardised(deviations, centre, inverse, variance, _overflows(x, axes))
 
 
 def _rounding_drifts(x: Array, centre: Array, axes: tuple[int, ...]) -> Iterator[Array]:
@@ -114,7 +118,9 @@ def layer_normalization(case: Case, x: Array, scale: Array, bias: Array | None =
     with _stashed(case):
         rows = standardised(x, axes, case.attrs["epsilon"])
     statistics = (unspecified(each, rows.lacks_statistics) for each in (rows.mean, rows.inverse_deviation))
-    return unspecified(scaled_and_shifted(rows.values, scale, bias), rows.overflows), *statistics
+    return unspecified(
+        scaled_and_shifted(rows.deviations * rows.inverse_deviation, scale, bias), rows.overflows
+    ), *statistics
 
 
 @tiled(stated_axis)
@@ -143,7 +149,7 @@ def group_normalization(case: Case, x: Array, scale: Array, bias: Array) -> Tile
         with _stashed(case):
             grouped = part.reshape(len(part), -1, width, pixels)
             rows = standardised(grouped, (2, 3), case.attrs["epsilon"], is_stashed="stash_type" in case.attrs)
-        result = unspecified(scaled_and_shifted(rows.values, scale[cut], bias[cut]), rows.overflows)
+        result = unspecified(rows.affine(scale[cut], bias[cut]), rows.overflows)
         yield box, result.moved(methodcaller("reshape", part.shape))
 
 
@@ -160,7 +166,7 @@ def batch_normalization(case: Case, x: Array, *per_channel: Array) -> Tiles:
         ((old * momentum).stored() + (new.stored() * (1 - momentum).stored()).stored()).moved(np.ravel)
         for old, new in zip(running, (batch.mean, batch.variance), strict=True)
     )
-    y = unspecified(scaled_and_shifted(batch.values, scale, bias), batch.overflows)
+    y = unspecified(batch.affine(scale, bias), batch.overflows)
     yield (), (y, *(unspecified(each, batch.lacks_statistics.ravel()) for each in updated))
 
 
@@ -168,7 +174,7 @@ def _with_given_statistics(
     x: Array, scale: Array, bias: Array, centre: Array, variance: Array, *, epsilon: float
 ) -> Tiles:
     """Most kernels fold the parameters into x·gain + offset, which errs by the size of x and of the mean."""
-    deviation = function(np.sqrt, (approx(variance) + epsilon).stored(), ulps=2).stored()
+    deviation = function(np.sqrt, (variance + factor(epsilon)).stored(), ulps=2).stored()
     inverse = (1 / deviation).stored()
     gain = (inverse * scale).stored()
     offset = (bias - (centre * gain).stored()).stored()
@@ -178,7 +184,7 @@ def _with_given_statistics(
         result = (values * gain.moved(here)).stored() + offset.moved(here)
         if arithmetic().thorough:
             centred = (approx(values) - here(centre)).stored()
-            result = any_of(result, scaled_and_shifted(centred * inverse.moved(here), here(scale), here(bias)))
+            result = any_of(result, product_of(centred, inverse.moved(here), here(scale)).stored() + here(bias))
         result.value = (values - here(centre)) * here(gain.value) + here(bias)
         yield box, result
 

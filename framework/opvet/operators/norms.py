@@ -33,7 +33,8 @@ def mean_variance_normalization(case: Case, x: Array) -> Approx:
     deviations = (x - centre).stored()
     mean_square = mean((approx(x) * x).stored(), axes, keepdims=True).stored()
     variance = (mean_square - (centre * centre).stored()).stored()
-    variance.value = mean(deviations.value**2, axes, keepdims=True).value
+    two_pass = mean((deviations * deviations).stored(), axes, keepdims=True).stored()
+    variance = any_of(two_pass, variance)
     result = deviations / (function(np.sqrt, variance).stored() + case.attrs.get("epsilon", 1e-9))
     return unspecified(result, variance.worst >= variance.value)
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from opvet.core.allowance import exact, rounded
-from opvet.core.approx import Approx, Operand, approx, between, either, function, unspecified
+from opvet.core.approx import Approx, Operand, any_of, approx, between, either, function, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import normal
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array, Shape, round_to
+from opvet.core.dtypes import Array, Shape, float_format, round_to
 from opvet.core.operator import Operator
 from opvet.core.precision import arithmetic
 from opvet.core.sums import total
@@ -26,6 +26,10 @@ def row_axes(case: Case) -> tuple[int, ...]:
     rank = case.input(0).ndim
     axis = checked_axis(case.attrs["axis"], rank)
     return (axis,) if case.opset >= 13 else tuple(range(axis, rank))
+
+
+def _as_one_axis(x: Array, axes: tuple[int, ...]) -> Array:
+    return x.reshape(*x.shape[: axes[0]], math.prod(x.shape[axis] for axis in axes), *x.shape[axes[-1] + 1 :])
 
 
 def shifted(logits: Operand, axes: tuple[int, ...]) -> Approx:
@@ -57,10 +61,21 @@ def _weights_and_sum(gaps: Approx, axes: tuple[int, ...]) -> tuple[Approx, Appro
     return weights, between(sums.value, sums.bound + below, sums.bound + above).stored()
 
 
+def _stored_online(weights: Approx, x: Array, axes: tuple[int, ...]) -> Approx:
+    """An online kernel stores weights against the largest logit so far, so before the row's they may round any way."""
+    so_far = np.maximum.accumulate(_as_one_axis(x, axes), axes[0]).reshape(x.shape)
+    is_early = so_far < x.max(axes, keepdims=True, initial=-np.inf)
+    form = float_format(arithmetic().storage)
+    rounding = np.where(is_early, np.fmax(weights.value, form.smallest_normal) * form.unit, 0)
+    return any_of(weights, function(np.exp, shifted(x, axes)).loosened(rounding))
+
+
 @tiled(lambda case: row_axes(case)[0])
 def softmax(case: Case, x: Array) -> Approx:
     axes = row_axes(case)
     weights, sums = _weights_and_sum(shifted(x, axes), axes)
+    if arithmetic().stores:
+        weights = _stored_online(weights, x, axes)
     return _with_infinite_rows(weights * (1 / sums).stored(), x, axes, masked=0)
 
 
@@ -75,7 +90,7 @@ def log_softmax(case: Case, x: Array) -> Approx:
 @tiled(lambda case: row_axes(case)[0])
 def hardmax(case: Case, x: Array) -> Approx:
     axes = row_axes(case)
-    rows = x.reshape(*x.shape[: axes[0]], math.prod(x.shape[axis] for axis in axes), *x.shape[axes[-1] + 1 :])
+    rows = _as_one_axis(x, axes)
     result = np.zeros_like(rows)
     if x.size:
         np.put_along_axis(result, rows.argmax(axes[0], keepdims=True), 1, axes[0])
