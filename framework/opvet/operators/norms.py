@@ -35,8 +35,8 @@ def mean_variance_normalization(case: Case, x: Array) -> Approx:
     variance = (mean_square - (centre * centre).stored()).stored()
     two_pass = mean((deviations * deviations).stored(), axes, keepdims=True).stored()
     variance = any_of(two_pass, variance)
-    result = deviations / (function(np.sqrt, variance).stored() + case.attrs.get("epsilon", 1e-9))
-    return unspecified(result, variance.worst >= variance.value)
+    inverse = 1 / (function(np.sqrt, variance).stored() + case.attrs.get("epsilon", 1e-9))
+    return unspecified(deviations * inverse.stored(), variance.worst >= variance.value)
 
 
 @tiled(stated_axis)
