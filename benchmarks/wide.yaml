@@ -31,3 +31,9 @@ tests:
   - {name: gather, op: Gather, inputs: [[30000, 128], [32, 512]]}
   - {name: resize, op: Resize, inputs: [[4, 16, 128, 128], null, {values: [1, 1, 2, 2]}], attrs: {mode: linear}}
   - {name: conv-relu, inputs: {X: [8, 64, 56, 56], W: [64, 64, 3, 3]}, steps: [Conv, Relu]}
+  - name: add-norm
+    inputs: {X: [4000, 1024], R: [4000, 1024], Scale: [1024]}
+    steps: [{op: Add, inputs: [X, R]}, {op: LayerNormalization, inputs: [_, Scale]}]
+  - name: two-layers
+    inputs: {X: [1024, 512], V: [512, 2048], W: [2048, 512]}
+    steps: [{op: MatMul, inputs: [X, V]}, Relu, {op: MatMul, inputs: [_, W]}]

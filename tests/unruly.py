@@ -20,6 +20,7 @@ STATUS_OF = {
     "reuse": "pass",
     "attrs": "pass",
     "stdin": "pass",
+    "reconfigure": "pass",
     "wrong": "fail",
     "none": "fail",
     "bare": "fail",
@@ -134,6 +135,11 @@ class Unruly(opvet.Backend):
             case "orphan":
                 os.kill(os.getppid(), signal.SIGKILL)
                 time.sleep(600)
+            case "reconfigure":
+                sys.stdout.reconfigure(errors="replace")
+                sys.stderr.reconfigure(errors="replace")
+            case "threads":
+                _log("threads", os.environ["OMP_NUM_THREADS"])
             case "draw":
                 _log("drawn", np.random.random())  # noqa: NPY002 (the shared generator is what is tested)
             case "jitter":

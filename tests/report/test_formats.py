@@ -82,6 +82,8 @@ def test_only_a_journal_s_last_line_may_be_cut(tmp_path):
     for length in range(0, len(line), 7):
         path.write_text(f'{{"format": 1}}\n{line}\n{line[:length]}')
         assert len(list(read_report(path).results)) == 1
+    path.write_bytes(f'{{"format": 1}}\n{line}\n'.encode() + b'{"id\xff\0\0')
+    assert len(list(read_report(path).results)) == 1
     path.write_text(f'{{"format": 1}}\n{line[:10]}\n{line}\n')
     with pytest.raises(UsageError, match=r"r\.jsonl:2: not valid JSON"):
         list(read_report(path).results)

@@ -11,6 +11,7 @@ import pytest
 import opvet
 import unruly
 from opvet.runner import launcher
+from opvet.runner.process import cores
 from processes import UNRULY, survivors, wait_until
 from support import cli, cli_json, write
 
@@ -155,6 +156,28 @@ def test_workers_draw_their_own_numbers_and_leave_nothing_open(tmp_path, monkeyp
     assert len(set((tmp_path / "drawn").read_text().split())) == 3
     assert set(here.children(recursive=True)) <= children
     assert wait_until(lambda: here.num_fds() <= files, 10)
+
+
+def test_a_lone_worker_gets_every_core(tmp_path, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    suite = write(tmp_path, "s.yaml", unruly.suite(["threads", "abort", "threads"]))
+    cli("run", suite, "-b", "unruly", "--plugin", UNRULY, "-j", 1)
+    assert (tmp_path / "threads").read_text().split() == [str(cores())] * 2
+
+
+def test_a_run_ends_where_the_caller_blocks_signals_of_children(tmp_path):
+    write(tmp_path, "s.yaml", unruly.suite(["right"]))
+    script = (
+        "import signal, opvet; signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD]); opvet.run('s.yaml', 'numpy')"
+    )
+    assert subprocess.run([sys.executable, "-c", script], check=False, timeout=60).returncode == 0
+
+
+def test_a_library_that_crashes_on_import_is_shown(tmp_path, monkeypatch):
+    write(tmp_path, "broken/threadpoolctl.py", "import os; print('no such instruction'); os.abort()")
+    monkeypatch.syspath_prepend(tmp_path / "broken")
+    with pytest.raises(opvet.UsageError, match=r"SIGABRT(?s:.*)no such instruction"):
+        opvet.run(write(tmp_path, "s.yaml", unruly.suite(["right"])), "numpy")
 
 
 def test_the_reference_backend_caps_the_workers_too(tmp_path):

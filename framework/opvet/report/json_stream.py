@@ -18,20 +18,16 @@ _NOT_SPACE = re.compile(r"[^ \t\r\n]")
 _decode = json.JSONDecoder().raw_decode
 
 
-class Malformed(UsageError):
-    pass
-
-
 class JsonStream:
-    """Raises Malformed, with the line, where the text is not JSON."""
+    """Raises UsageError, with the line, where the text is not JSON."""
 
-    def __init__(self, file: IO[bytes], name: str) -> None:
+    def __init__(self, file: IO[bytes], name: str, first_line: int = 1) -> None:
         self._name = name
         start = file.read(4)
         pieces = itertools.chain([start], iter(lambda: file.read(_PIECE), b""))
         self._pieces = codecs.iterdecode(pieces, json.detect_encoding(start), "surrogatepass")
         self._text, self._at = "", 0
-        self._line, self._counted = 1, 0  # the number of the line that this position in the text is on
+        self._line, self._counted = first_line, 0  # the number of the line that this position in the text is on
 
     def place(self) -> str:
         """The file and the line of what comes next."""
@@ -85,14 +81,6 @@ class JsonStream:
         if self.peek():
             raise self._malformed("Extra data", self._at)
 
-    def has_more_lines(self) -> bool:
-        """Whether anything follows the line on which the next value starts. It reads past that line."""
-        while (end := self._text.find("\n", self._at)) < 0:
-            if not self._read_on():
-                return False
-        self._at = end
-        return bool(self.peek())
-
     def _take(self, mark: str) -> None:
         if self.peek() != mark:
             raise self._malformed(f"Expecting '{mark}'", self._at)
@@ -120,6 +108,6 @@ class JsonStream:
         self._counted = max(self._counted, position)
         return self._line
 
-    def _malformed(self, cause: str, position: int) -> Malformed:
+    def _malformed(self, cause: str, position: int) -> UsageError:
         cause = cause if position < len(self._text) else "the file ends too soon"
-        return Malformed(f"{self._name}:{self._line_at(position)}: not valid JSON: {cause}")
+        return UsageError(f"{self._name}:{self._line_at(position)}: not valid JSON: {cause}")

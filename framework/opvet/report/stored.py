@@ -1,19 +1,20 @@
 """Reads back a JSON report, or the journal that a killed run leaves."""
 
+import io
 import math
 import pickle
 import tempfile
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
 from opvet.core.errors import UsageError
 from opvet.core.result import Result
 from opvet.report.json_report import FORMAT, from_record
-from opvet.report.json_stream import JsonStream, Malformed
+from opvet.report.json_stream import JsonStream
 from opvet.runner.shards import parse_shard
 from opvet.suite.limits import NESTING
 
@@ -41,14 +42,16 @@ def read_report(path: Path) -> Stored:
 def _parts(path: Path) -> Iterator[Any]:
     """The environment, and then each result's record and place."""
     with path.open("rb") as file:
-        stream = JsonStream(file, str(path))
-        if not stream.peek():
-            raise UsageError(f"{path}:1: the file is empty")
-        yield from (_journal_parts if path.suffix.lower() == ".jsonl" else _report_parts)(stream)
+        if path.suffix.lower() == ".jsonl":
+            yield from _journal_parts(file, str(path))
+        else:
+            yield from _report_parts(JsonStream(file, str(path)))
 
 
 def _report_parts(stream: JsonStream) -> Iterator[Any]:
     start = stream.place()
+    if not stream.peek():
+        raise UsageError(f"{start}: the file is empty")
     if stream.peek() != "{":
         raise UsageError(f"{start}: {_NO_REPORT}: it does not start with {{")
     head: dict[str, Any] = {}
@@ -80,15 +83,26 @@ def _report_parts(stream: JsonStream) -> Iterator[Any]:
             yield from (pickle.load(spool) for _ in range(waiting))
 
 
-def _journal_parts(stream: JsonStream) -> Iterator[Any]:
-    head, start = _record(stream)
+def _journal_parts(file: IO[bytes], name: str) -> Iterator[Any]:
+    def record(number: int, line: bytes) -> tuple[Any, str]:
+        stream = JsonStream(io.BytesIO(line.rstrip()), name, number)
+        found = _record(stream)
+        stream.end()
+        return found
+
+    lines = ((number, line) for number, line in enumerate(file, 1) if line.strip())
+    if (first := next(lines, None)) is None:
+        raise UsageError(f"{name}:1: the file is empty")
+    head, start = record(*first)
     yield {**_environment(head, {}, start), "complete": False}
-    try:
-        while stream.peek():
-            yield _record(stream)
-    except Malformed:
-        if stream.has_more_lines():  # otherwise the run died while it wrote its last line
-            raise
+    for line in lines:
+        try:
+            found = record(*line)
+        except UsageError:
+            if next(lines, None):
+                raise
+            return  # the run died while it wrote its last line
+        yield found
 
 
 def _record(stream: JsonStream) -> tuple[Any, str]:

@@ -14,14 +14,23 @@ import threading
 from collections.abc import Callable
 from typing import IO, Any, Protocol
 
-# Set for the worker before it loads any of these libraries, unless the user has chosen.
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 # Faulting in fresh pages for every tensor costs a fifth of a run, so glibc keeps some and asks for huge ones.
-# Its caches of small blocks would split what it keeps.
-_MALLOC = ("hugetlb=1", "mmap_threshold=0x2000000", "trim_threshold=0x6000000", "tcache_count=0", "mxfast=0")
-_ALLOCATOR = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{setting}" for setting in _MALLOC)}
+_MALLOC = ("hugetlb=1", "mmap_threshold=0x2000000", "trim_threshold=0x6000000")
+# Its caches of small blocks would break up what it keeps. Timed kernels have them, as they would in use.
+_NO_SMALL_CACHES = ("tcache_count=0", "mxfast=0")
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; from opvet.runner import worker; worker.{}()"
 _FORKING_SECONDS = 2
+
+
+def thread_variables(threads: int) -> dict[str, str]:
+    """What a worker's libraries read as they load, unless the user has chosen."""
+    return {name: str(threads) for name in _THREAD_VARIABLES if name not in os.environ}
+
+
+def allocator_variables(*, is_timed: bool) -> dict[str, str]:
+    settings = _MALLOC if is_timed else _MALLOC + _NO_SMALL_CACHES
+    return {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{setting}" for setting in settings)}
 
 
 class Process(Protocol):
@@ -43,31 +52,47 @@ class Process(Protocol):
 class Launcher:
     """Each worker leads a session of its own, so that Ctrl-C misses it and one signal ends all that it started."""
 
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
-        self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+    def __init__(self, threads: int, *, is_timed: bool = False) -> None:
+        self.threads, self._allocator = threads, allocator_variables(is_timed=is_timed)
+        self._servers: list[tuple[subprocess.Popen[bytes], socket.socket]] = []  # one at most
 
     def start(self) -> Process:
         """Returns at once, while the imports may still be under way."""
         if sys.platform != "linux":
             return self._python("main", subprocess.PIPE, subprocess.PIPE)
-        if self._server is None or self._server[0].poll() is not None:
-            self.close()
-            control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-            with theirs:
-                self._server = self._python("main_forking", theirs.fileno(), subprocess.DEVNULL), control
-        return _Forked(*self._server)
+        (their_input, to_input), *outputs = (os.pipe() for _ in range(4))
+        theirs = [their_input, *(writing for _, writing in outputs)]
+        try:
+            server, control = self._running_server(errors=theirs[2])
+            with contextlib.suppress(OSError):  # if the server has died, the pipes close and so tell of it
+                socket.send_fds(control, [b"fork"], theirs)
+        finally:
+            for descriptor in theirs:
+                os.close(descriptor)
+        return _Forked(server, to_input, *(reading for reading, _ in outputs))
 
     def close(self) -> None:
-        """Any workers that are left end too. It can start others afterwards."""
-        if self._server is not None:
-            (server, control), self._server = self._server, None
+        """Any workers that are left end too. It can start others afterwards, and any thread may call it."""
+        with contextlib.suppress(IndexError):
+            server, control = self._servers.pop()
             control.close()
             server.kill()
             server.wait()
 
+    def _running_server(self, errors: int) -> tuple[subprocess.Popen[bytes], socket.socket]:
+        """A new one writes to its first worker's `errors` until it is ready, in case an import crashes."""
+        for server, control in self._servers:
+            if server.poll() is None:
+                return server, control
+        self.close()
+        control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            started = self._python("main_forking", theirs.fileno(), errors), control
+        self._servers.append(started)
+        return started
+
     def _python(self, entry: str, source: int, sink: int) -> subprocess.Popen[bytes]:
-        environment = {**dict.fromkeys(_THREAD_VARIABLES, str(self.threads)), **_ALLOCATOR, **os.environ}
+        environment = {**thread_variables(self.threads), **self._allocator, **os.environ}
         command = [sys.executable, "-P", "-u", "-c", _BOOTSTRAP.format(entry), *sys.path]
         return subprocess.Popen(
             command, stdin=source, stdout=sink, stderr=sink, env=environment, start_new_session=True
@@ -77,20 +102,15 @@ class Launcher:
 class _Forked:
     """A child of the server. Its id, and later its exit code, come as lines on a fourth pipe."""
 
-    def __init__(self, server: subprocess.Popen[bytes], control: socket.socket) -> None:
-        (their_input, to_input), *outputs = (os.pipe() for _ in range(4))
-        theirs = [their_input, *(writing for _, writing in outputs)]
-        with contextlib.suppress(OSError):  # if the server has died, the pipes close and so tell of it
-            socket.send_fds(control, [b"fork"], theirs)
-        for descriptor in theirs:
-            os.close(descriptor)
+    def __init__(self, server: subprocess.Popen[bytes], *pipes: int) -> None:
+        to_input, output, errors, reports = pipes
         self.stdin: IO[bytes] | None = os.fdopen(to_input, "wb")
-        self.stdout: IO[bytes] | None = os.fdopen(outputs[0][0], "rb")
-        self.stderr: IO[bytes] | None = os.fdopen(outputs[1][0], "rb")
+        self.stdout: IO[bytes] | None = os.fdopen(output, "rb")
+        self.stderr: IO[bytes] | None = os.fdopen(errors, "rb")
         self.pid, self._server = 0, server
         self.returncode: int | None = None
         self._has_started, self._has_ended = threading.Event(), threading.Event()
-        threading.Thread(target=self._follow, args=(outputs[2][0],), daemon=True).start()
+        threading.Thread(target=self._follow, args=(reports,), daemon=True).start()
 
     def _follow(self, descriptor: int) -> None:
         with os.fdopen(descriptor, "rb") as lines:
@@ -115,41 +135,58 @@ class _Forked:
             os.kill(self.pid, signal.SIGKILL)
 
 
-def serve(run_worker: Callable[[], None]) -> None:
+def serve(run_worker: Callable[[], None], parent: int) -> None:
     """The server's loop. It forks for each request on its standard input, until the parent has gone."""
     control = socket.socket(fileno=os.dup(0))
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+        os.dup2(nowhere.fileno(), 2)
     woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
     signal.set_wakeup_fd(wake)
     reports: dict[int, int] = {}  # by worker, the pipe for its exit code
 
-    while True:
-        if woken in select.select([control.fileno(), woken], [], [])[0]:
+    # A process that the parent has forked may hold the socket open, so the parent is watched too.
+    while os.getppid() == parent:
+        ready = select.select([control.fileno(), woken], [], [], 1)[0]
+        if woken in ready:
             os.read(woken, 1024)
             while reports and (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 _report(reports[ended[0]], os.waitstatus_to_exitcode(ended[1]))
                 os.close(reports.pop(ended[0]))
-            continue
-        if not (descriptors := socket.recv_fds(control, 16, 4)[1]):
-            return
-        *streams, report = descriptors
-        if (pid := os.fork()) == 0:
-            break
+        elif ready:
+            if not (descriptors := socket.recv_fds(control, 16, 4)[1]):
+                return
+            if not _fork(descriptors, reports):
+                signal.set_wakeup_fd(-1)
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                for descriptor in (control.detach(), woken, wake, *reports.values()):
+                    os.close(descriptor)
+                return run_worker()
+
+
+def _fork(descriptors: list[int], reports: dict[int, int]) -> bool:
+    """False in the child, whose standard streams are then the first three descriptors."""
+    *streams, report = descriptors
+    try:
+        pid = os.fork()
+    except OSError as error:
+        os.write(streams[2], f"cannot start a worker: {error.strerror}".encode())
+        _report(report, 0, 1)
+        pid = -1
+    if pid == 0:
+        os.setsid()
+        for standard, descriptor in enumerate(streams):
+            os.dup2(descriptor, standard)
+    elif pid > 0:
         _report(report, pid)
         reports[pid] = report
-        for descriptor in streams:
-            os.close(descriptor)
-
-    os.setsid()
-    signal.set_wakeup_fd(-1)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    for standard, descriptor in enumerate(streams):
-        os.dup2(descriptor, standard)
-    for descriptor in (control.detach(), woken, wake, *descriptors, *reports.values()):
+    for descriptor in streams if pid > 0 else descriptors:
         os.close(descriptor)
-    run_worker()
+    return pid != 0
 
 
-def _report(pipe: int, number: int) -> None:
+def _report(pipe: int, *numbers: int) -> None:
     with contextlib.suppress(BrokenPipeError):
-        os.write(pipe, b"%d\n" % number)
+        os.write(pipe, b"".join(b"%d\n" % number for number in numbers))

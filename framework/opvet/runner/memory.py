@@ -3,12 +3,14 @@
 import contextlib
 import ctypes
 import math
-import sys
+import os
+import platform
 import time
 from functools import cache
 from pathlib import Path
 
 from opvet.core.job import Job
+from opvet.runner.launcher import allocator_variables
 from opvet.runner.process import cores
 
 # Smaller jobs always fit, and are not worth asking the system about.
@@ -37,18 +39,18 @@ def limit() -> int:
 
 
 def prepare_allocator(job: Job) -> None:
-    """Lets the allocator keep a large job's pages for the next, as clearing fresh ones takes a tenth of the time."""
+    """Lets glibc keep a large job's pages for the next, as clearing fresh ones takes a tenth of the time."""
     if needed(job) >= LARGE // 2:
         _keep_freed()
 
 
 @cache
 def _keep_freed() -> None:
-    if sys.platform == "linux" and (set_option := getattr(ctypes.CDLL(None), "mallopt", None)):
+    if platform.libc_ver()[0] == "glibc" and allocator_variables(is_timed=False).items() <= os.environ.items():
         # What idle workers keep must not crowd out a busy one.
-        kept = min(_MOST_KEPT, limit() // (8 * cores()))
-        set_option(_TRIM_THRESHOLD, kept)
-        set_option(_MMAP_THRESHOLD, kept * 2 // 3)
+        libc, kept = ctypes.CDLL(None), min(_MOST_KEPT, limit() // (8 * cores()))
+        libc.mallopt(_TRIM_THRESHOLD, kept)
+        libc.mallopt(_MMAP_THRESHOLD, kept * 2 // 3)
 
 
 class LeakWatch:

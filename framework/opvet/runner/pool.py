@@ -12,6 +12,7 @@ from typing import Any
 from opvet.core.errors import BrokenStart, Unusable
 from opvet.core.job import Job
 from opvet.runner import memory
+from opvet.runner.launcher import thread_variables
 from opvet.runner.options import BackendSpec, RunOptions
 from opvet.runner.outcome import OUT_OF_MEMORY, BackendInfo, Finished, Outcome
 from opvet.runner.plugins import Plugins
@@ -49,7 +50,7 @@ class Pool:
         self._start_failures: list[Unusable] = []
         self._threads = max(1, self.cores // self._size)
         self._is_aborted = False
-        first = first_worker(self._threads)
+        first = first_worker(self._threads, is_timed=options.timing > 0)
         self._launcher = first.launcher
         self._add_worker(first)
 
@@ -100,6 +101,7 @@ class Pool:
         self._is_aborted = True
         for process in list(self._workers):
             process.kill()
+        self._launcher.close()
 
     def close(self) -> str | None:
         """Lets idle workers close their backends, and ends the rest. Returns what went wrong, if anything."""
@@ -137,7 +139,7 @@ class Pool:
     def _add_worker(self, process: WorkerProcess) -> None:
         self._workers[process] = _Worker(process)
         process.listen(self._events)
-        process.send("start", self.spec, self._plugins, self._options, self._threads)
+        process.send("start", self.spec, self._plugins, self._options, self._threads, thread_variables(self._threads))
         if self._launcher.threads != self._threads:
             process.send("threads", self._threads)
 

@@ -136,9 +136,9 @@ def start_ahead(threads: int) -> None:
         _spares.append(WorkerProcess(Launcher(threads)))
 
 
-def first_worker(threads: int) -> WorkerProcess:
+def first_worker(threads: int, *, is_timed: bool = False) -> WorkerProcess:
     """Its launcher, which starts the others, is the caller's to close."""
-    return _spares.pop() if _spares else WorkerProcess(Launcher(threads))
+    return _spares.pop() if _spares and not is_timed else WorkerProcess(Launcher(threads, is_timed=is_timed))
 
 
 @contextlib.contextmanager
@@ -148,13 +148,17 @@ def borrowed_worker() -> Iterator[WorkerProcess]:
     try:
         yield process
     finally:
-        _spares.append(process)
-        if process.has_exited or not was_spare:
-            discard_spares()
+        if was_spare and not process.has_exited:
+            _spares.append(process)
+        else:
+            _discard(process)
 
 
 def discard_spares() -> None:
     while _spares:
-        spare = _spares.pop()
-        spare.launcher.close()
-        spare.kill()
+        _discard(_spares.pop())
+
+
+def _discard(process: WorkerProcess) -> None:
+    process.launcher.close()  # first, or a worker that is yet to be forked would be waited for
+    process.kill()

@@ -14,6 +14,7 @@ class ReferenceBackend:
         try:
             self.max_workers = self._pool.info().max_workers
         except Unusable as error:
+            self._pool.kill()
             raise Unusable(f"the reference backend {spec.label} is not usable: {error}") from None
 
     def __call__(self, job: Job) -> Outcome:

@@ -69,6 +69,8 @@ def _die_with_parent() -> None:
 
 def main_forking() -> None:
     """Imports what every worker needs, and then forks them."""
+    parent = os.getppid()
+    faulthandler.enable()
     gc.disable()
     # If that fails, each worker fails likewise and can say why.
     with contextlib.suppress(Exception):
@@ -82,7 +84,7 @@ def main_forking() -> None:
         main()
 
     gc.freeze()
-    serve(run_worker)
+    serve(run_worker, parent)
 
 
 def main() -> None:
@@ -112,7 +114,8 @@ def main() -> None:
         registry = Registry(plugins.files, plugins.deadly, lambda key: channel.send("loading", key), is_worker=True)
         channel.send("plugins loaded")
         kind, *content = channel.receive()
-    spec, plugins, options, threads = content
+    spec, plugins, options, threads, variables = content
+    os.environ.update(variables)
     try:
         reference = reference_for(options, plugins, threads)
         registry = registry or Registry(plugins.files, plugins.deadly, is_worker=True)
