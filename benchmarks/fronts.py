@@ -3,6 +3,7 @@
 python benchmarks/fronts.py
 """
 
+import contextlib
 import subprocess
 import sys
 import tempfile
@@ -42,6 +43,18 @@ def compare_assertions(op, side, dtype):
     )
 
 
+def compare_failing():
+    x, w = torch.randn(8, 64, 112, 112), torch.randn(128, 64, 3, 3)
+    got = torch.nn.functional.conv2d(x, w)
+    right = best(lambda: opvet.assert_correct("Conv", [x, w], got))
+    got[-1, -1, -1, -1] += 1
+    started = time.perf_counter()
+    with contextlib.suppress(AssertionError):
+        opvet.assert_correct("Conv", [x, w], got)
+    wrong = time.perf_counter() - started
+    print(f"explaining a wrong convolution {wrong:.1f} s, {wrong / right:.0f}× passing a right one")
+
+
 def command(*arguments):
     started = time.perf_counter()
     done = subprocess.run([sys.executable, "-m", "opvet", *map(str, arguments)], capture_output=True, check=True)
@@ -53,6 +66,7 @@ def main():
         for side in (16, 2048):
             for dtype in (torch.float32, torch.bfloat16):
                 compare_assertions(op, side, dtype)
+    compare_failing()
     outside = [OUTSIDE / name for name in ("shapes/GoogLeNetInceptionV1GEMMDataset.h", "weblas", "tosa_1.0")]
     for target in [*filter(Path.exists, [*outside, OUTSIDE / "onednn/inputs/conv"]), "onnx-node", "conformance"]:
         seconds, cases = command("list", target)

@@ -179,5 +179,6 @@ def _fitted(patterns: Array, error: Array, allowed: Array) -> Array | None:
     is_beyond_chance = np.sum(explained**2) / unknowns > 10 * np.sum(left**2) / (length - unknowns)
     # A gain magnifies the row's ordinary errors too.
     is_within = np.abs(left) <= 2 * np.fmax(np.abs(1 + amounts[:, 0]), 1) + 0.01 * np.abs(explained)
-    is_mended = is_within.mean() >= 0.99 and is_within[np.abs(error) > 1].mean() >= 0.9
+    is_wrong = np.abs(error) > 1
+    is_mended = is_within.mean() >= 0.99 and (is_within & is_wrong).sum() >= max(0.9 * is_wrong.sum(), 1)
     return amounts[..., 0] if is_beyond_chance and is_mended else None
