@@ -74,9 +74,16 @@ def main_forking() -> None:
     gc.disable()
     # If that fails, each worker fails likewise and can say why.
     with contextlib.suppress(Exception):
-        for module in ("threadpoolctl", "psutil", "opvet.runner.execution", "opvet.runner.reference"):
+        for module in (
+            "threadpoolctl",
+            "psutil",
+            "opvet.runner.execution",
+            "opvet.runner.reference",
+            "opvet.core.onnx_model",
+        ):
             importlib.import_module(module)
         importlib.import_module("opvet.operators").opvet_operators()
+        importlib.import_module("onnx.defs").has("Add")  # its schemas load on first use
 
     def run_worker() -> None:
         if (random := sys.modules.get("numpy.random")) is not None:
