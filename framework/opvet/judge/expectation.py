@@ -23,6 +23,7 @@ from opvet.core.dtypes import (
 )
 from opvet.core.operator import Operator
 from opvet.core.precision import Arithmetic, Precision, arithmetic, arithmetic_for, widen
+from opvet.core.sums import finite_sizes
 from opvet.core.tiles import TILE_ELEMENTS, Box, boxes, within
 
 Tile = tuple[int, Box, Approx]  # the output's position, the box within it, and what may be there
@@ -114,10 +115,9 @@ def passed_through(x: Array, through: DType) -> Array:
 def _covering(result: Approx, other: Approx) -> Approx:
     """`result`, widened to accept `other` too."""
     if result.value.dtype.kind == "f":
-        gap = np.abs(other.value - result.value)
-        gap = np.where(np.isfinite(gap), gap, 0)
+        gap = finite_sizes(other.value - result.value)
         # Its intermediates round in their own directions.
-        mine, theirs = result.sides(result.bound), other.sides(np.where(np.isfinite(other.bound), other.bound, 0))
+        mine, theirs = result.sides(result.bound), other.sides(finite_sizes(other.bound))
         both = between(result.value, *(np.fmax(a, b) + gap for a, b in zip(mine, theirs, strict=True)))
         result = copy(result)
         result.bound, result.lean = both.bound, both.lean

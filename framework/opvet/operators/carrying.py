@@ -11,6 +11,7 @@ from opvet.core.case import Case, Step
 from opvet.core.dtypes import Array, convert, is_float, round_to, value_range
 from opvet.core.operator import Operator
 from opvet.core.precision import arithmetic, computing_with
+from opvet.core.sums import finite_sizes
 from opvet.core.tiles import joined
 
 # With this many random patterns of error, the spread between them bounds what any other could do.
@@ -103,8 +104,7 @@ def _fully_carried(own: Approx, rerun: Callable[..., Approx], ranges: Mapping[st
             yield rerun(mixed).value
 
     def change(trial: Array) -> Array:
-        size = np.abs(trial.astype(np.longdouble if trial.dtype.kind != "f" else trial.dtype) - own.value)
-        return np.where(np.isfinite(size), size, 0)
+        return finite_sizes(trial.astype(np.longdouble if trial.dtype.kind != "f" else trial.dtype) - own.value)
 
     # The step's own roundings fall differently on moved operands, so these bring their own allowances.
     at_ends = [

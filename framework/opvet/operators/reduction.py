@@ -16,7 +16,7 @@ from opvet.core.errors import require
 from opvet.core.operator import Operator
 from opvet.core.precision import arithmetic, widen
 from opvet.core.signature import onnx_signature
-from opvet.core.sums import mean, total
+from opvet.core.sums import finite_sizes, mean, total
 from opvet.core.tiles import TILE_ELEMENTS, Tiles, boxes, within
 from opvet.operators.common import checked_axes, storage_unit, with_headroom
 
@@ -95,7 +95,7 @@ def or_opposite_overflow(result: Approx, x: Array, add_up: Callable[[Array], Arr
     """An infinite sum turns NaN if its finite terms overflow the other way first."""
     if x.dtype.kind != "f" or not (is_infinite := np.isinf(result.value)).any():
         return result
-    may_overflow = add_up(np.where(np.isfinite(x), np.abs(x), 0)) > float_format(arithmetic().registers).largest
+    may_overflow = add_up(finite_sizes(x)) > float_format(arithmetic().registers).largest
     return either(result, np.where(is_infinite & may_overflow, np.nan, result.value))
 
 

@@ -38,8 +38,8 @@ def shifted(logits: Operand, axes: tuple[int, ...]) -> Approx:
     return logits - Approx(largest, np.abs(largest) * arithmetic().unit)
 
 
-def _weights_and_sum(gaps: Approx, axes: tuple[int, ...]) -> tuple[Approx, Approx]:
-    in_registers = function(np.exp, gaps)
+def _weights_and_sum(gaps: Approx, in_registers: Approx, axes: tuple[int, ...]) -> tuple[Approx, Approx]:
+    """`in_registers` is the exponential of the gaps, with nothing stored."""
     sums = total(in_registers, axes, keepdims=True)
     # Positive terms never cancel, so their error has no heavy tail: three of its noise are nine deviations.
     sums = Approx(sums.value, sums.bound + 3 * sums.noise)
@@ -61,21 +61,23 @@ def _weights_and_sum(gaps: Approx, axes: tuple[int, ...]) -> tuple[Approx, Appro
     return weights, between(sums.value, sums.bound + below, sums.bound + above).stored()
 
 
-def _stored_online(weights: Approx, x: Array, axes: tuple[int, ...]) -> Approx:
+def _stored_online(in_registers: Approx, x: Array, axes: tuple[int, ...]) -> Approx:
     """An online kernel stores weights against the largest logit so far, so before the row's they may round any way."""
     so_far = np.maximum.accumulate(_as_one_axis(x, axes), axes[0]).reshape(x.shape)
     is_early = so_far < x.max(axes, keepdims=True, initial=-np.inf)
     form = float_format(arithmetic().storage)
-    rounding = np.where(is_early, np.fmax(weights.value, form.smallest_normal) * form.unit, 0)
-    return any_of(weights, function(np.exp, shifted(x, axes)).loosened(rounding))
+    rounding = np.where(is_early, np.fmax(in_registers.value, form.smallest_normal) * form.unit, 0)
+    return in_registers.loosened(rounding)
 
 
 @tiled(lambda case: row_axes(case)[0])
 def softmax(case: Case, x: Array) -> Approx:
     axes = row_axes(case)
-    weights, sums = _weights_and_sum(shifted(x, axes), axes)
+    gaps = shifted(x, axes)
+    in_registers = function(np.exp, gaps)
+    weights, sums = _weights_and_sum(gaps, in_registers, axes)
     if arithmetic().stores:
-        weights = _stored_online(weights, x, axes)
+        weights = any_of(weights, _stored_online(in_registers, x, axes))
     return _with_infinite_rows(weights * (1 / sums).stored(), x, axes, masked=0)
 
 
@@ -83,7 +85,7 @@ def softmax(case: Case, x: Array) -> Approx:
 def log_softmax(case: Case, x: Array) -> Approx:
     axes = row_axes(case)
     gaps = shifted(x, axes)
-    normaliser = function(np.log, _weights_and_sum(gaps, axes)[1]).stored()
+    normaliser = function(np.log, _weights_and_sum(gaps, function(np.exp, gaps), axes)[1]).stored()
     return _with_infinite_rows(gaps.stored() - normaliser, x, axes, masked=-np.inf)
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from opvet.core.errors import Unusable
 from opvet.runner.engine import Engine, Request
 
 _POLL_SECONDS = 0.05
@@ -21,7 +20,6 @@ class SharingEngine(Engine):
     def __init__(self, request: Request, folder: Path) -> None:
         super().__init__(request)
         self._folder = folder
-        self._caps: dict[str, int | None] = {}  # by label
         self._turn: tuple[str, FileLock] | None = None
 
     def backends(self) -> list[str]:
@@ -43,11 +41,6 @@ class SharingEngine(Engine):
         """After -x, a process outlives its session until those that wait have finished theirs."""
         super().kill()
         self.end_turn(unless=None)
-
-    def _try(self, label: str) -> Unusable | None:
-        if (error := super()._try(label)) is None:
-            self._caps[label] = self._pool(label).info().max_workers
-        return error
 
     def await_turn(self, label: str) -> None:
         self.end_turn(unless=label)

@@ -55,7 +55,7 @@ class Engine:
             timing=request.timing,
         )
         self._specs: dict[str, BackendSpec] = {}  # by label, those that are to run
-        self._capped: set[str] = set()
+        self._caps: dict[str, int | None] = {}  # by label, the `max_workers` of those that were started
         self._pools: dict[str, Workers] = {}
 
     def __enter__(self) -> Self:
@@ -138,7 +138,7 @@ class Engine:
 
     def rivals(self, label: str) -> list[str]:
         """The same backend with other options, if it caps its workers: they may need the one device."""
-        return [other for other in self._namesakes(label) if other in self._capped]
+        return [other for other in self._namesakes(label) if self._caps.get(other)]
 
     def _namesakes(self, label: str) -> list[str]:
         return [other for other, spec in self._specs.items() if other != label and spec.name == self._specs[label].name]
@@ -149,8 +149,7 @@ class Engine:
         except Unusable as error:
             self._pools.pop(label).kill()
             return error
-        self.facts[label] = info.facts
-        self._capped |= {label} if info.max_workers else set()
+        self.facts[label], self._caps[label] = info.facts, info.max_workers
         return None
 
     def results(self, label: str, jobs: Iterable[Job]) -> Iterator[Result]:
