@@ -13,16 +13,16 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from opvet.cases.inputs import make_inputs
 from opvet.core.draw import Draw
-from opvet.core.dtypes import FLOAT64, float_format, is_float, ulp
 from opvet.core.job import Job
-from opvet.core.precision import arithmetic_for, computing_with
-from opvet.core.tiles import within
 from opvet.core.tolerance import AUTO
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import Verdict, judge
+from opvet.numerics.formats import FLOAT64, float_format, is_float, ulp
+from opvet.numerics.precision import arithmetic_for, computing_with
+from opvet.numerics.tiles import within
 from opvet.runner.plugins import Registry
-from opvet.suite.inputs import make_inputs
 from opvet.suite.jobs import Settings, build_job
 from opvet.tools.catalogue import FAULTS, SOUND
 from opvet.tools.catalogue.kernel import Kernel

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import opvet
-from opvet.core.dtypes import DTYPES, convert
+from opvet.cases.mistakes import Invalid
 from opvet.core.errors import InvalidCase
 from opvet.core.tolerance import AUTO
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import judge
-from opvet.suite.mistakes import Invalid
+from opvet.numerics.formats import DTYPES, convert
 from support import OPERATORS, inputs_of, job_of
 
 

@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from opvet.cases.inputs import make_inputs
 from opvet.core.case import DEFAULT_OPSET
 from opvet.core.draw import Draw
 from opvet.runner.engine import Engine, Request
-from opvet.runner.execution import Executor
-from opvet.runner.options import RunOptions, parse_backend
 from opvet.runner.plugins import Registry
-from opvet.suite.inputs import make_inputs
 from opvet.suite.jobs import Settings, build_job
+from opvet.workers.execution import Executor
+from opvet.workers.options import RunOptions, parse_backend
 
 ROOT = Path(__file__).resolve().parents[1]
 OPERATORS = Registry().operators

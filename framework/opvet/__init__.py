@@ -10,18 +10,12 @@ if TYPE_CHECKING:
     from opvet.api import reference as reference
     from opvet.api import run as run
     from opvet.core import data as data
-    from opvet.core.allowance import exact as exact
-    from opvet.core.allowance import rounded as rounded
-    from opvet.core.allowance import ulps as ulps
-    from opvet.core.approx import Approx as Approx
-    from opvet.core.approx import either as either
-    from opvet.core.approx import function as function
-    from opvet.core.approx import unspecified as unspecified
     from opvet.core.backend import Backend as Backend
     from opvet.core.case import Case as Case
     from opvet.core.case import Step as Step
     from opvet.core.case import Tensor as Tensor
     from opvet.core.errors import Fault as Fault
+    from opvet.core.errors import Inconclusive as Inconclusive
     from opvet.core.errors import InvalidCase as InvalidCase
     from opvet.core.errors import OutOfMemory as OutOfMemory
     from opvet.core.errors import SuiteError as SuiteError
@@ -36,8 +30,15 @@ if TYPE_CHECKING:
     from opvet.core.onnx_model import to_onnx as to_onnx
     from opvet.core.operator import Operator as Operator
     from opvet.core.result import Result as Result
-    from opvet.core.sums import dot as dot
-    from opvet.core.sums import total as total
+    from opvet.numerics.allowance import exact as exact
+    from opvet.numerics.allowance import rounded as rounded
+    from opvet.numerics.allowance import ulps as ulps
+    from opvet.numerics.approx import Approx as Approx
+    from opvet.numerics.approx import either as either
+    from opvet.numerics.approx import function as function
+    from opvet.numerics.approx import unspecified as unspecified
+    from opvet.numerics.sums import dot as dot
+    from opvet.numerics.sums import total as total
     from opvet.operators.windows import Axis as Axis
     from opvet.operators.windows import window_axes as window_axes
 
@@ -45,17 +46,17 @@ if TYPE_CHECKING:
 _PUBLIC = {
     "api": "assert_correct reference run",
     "core": "data",
-    "core.allowance": "exact rounded ulps",
-    "core.approx": "Approx either function unspecified",
+    "numerics.allowance": "exact rounded ulps",
+    "numerics.approx": "Approx either function unspecified",
     "core.backend": "Backend",
     "core.case": "Case Step Tensor",
-    "core.errors": "Fault InvalidCase OutOfMemory SuiteError Unsupported Unusable UsageError",
+    "core.errors": "Fault Inconclusive InvalidCase OutOfMemory SuiteError Unsupported Unusable UsageError",
     "core.hooks": "hookimpl",
     "core.importer": "Entry Importer Reading",
     "core.onnx_model": "OnnxCase to_onnx",
     "core.operator": "Operator",
     "core.result": "Result",
-    "core.sums": "dot total",
+    "numerics.sums": "dot total",
     "operators.windows": "Axis window_axes",
 }
 _MODULES = {name: module for module, names in _PUBLIC.items() for name in names.split()}

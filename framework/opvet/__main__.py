@@ -3,7 +3,7 @@
 import gc
 import sys
 
-from opvet.runner.process import start_ahead
+from opvet.workers.process import start_ahead
 
 
 def main() -> None:

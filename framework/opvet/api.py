@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 
+from opvet.cases.mistakes import Invalid
 from opvet.core.backend import Backend
 from opvet.core.case import Case
-from opvet.core.dtypes import DTYPES, NAMES, Array, is_float, kind_of
+from opvet.core.declarations import parse_precision
 from opvet.core.errors import InvalidCase, Unsupported, UsageError, suggest
 from opvet.core.operator import Operator
-from opvet.core.precision import parse_precision
 from opvet.core.result import Result
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import judge
+from opvet.numerics.formats import DTYPES, NAMES, Array, is_float, kind_of
 from opvet.operators.lookup import operator_of
 from opvet.report.error_map import error_map_lines
 from opvet.runner.engine import Engine, Request
 from opvet.runner.plugins import Registry, active_registry
 from opvet.suite.jobs import Settings, build_job
-from opvet.suite.mistakes import Invalid
 
 PathLike = str | os.PathLike[str]
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opvet.core.dtypes import DTYPES, convert
 from opvet.core.errors import SuiteError
+from opvet.numerics.formats import DTYPES, convert
 from opvet.runner.engine import Engine, Request
 from opvet.suite.export import write_suite
 from support import ROOT, jobs_of, write

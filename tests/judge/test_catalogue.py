@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import opvet
-from opvet.core.dtypes import DTYPES
+from opvet.numerics.formats import DTYPES
 from opvet.tools.catalogue import FAULTS, SOUND
 from support import ROOT, shared_data
 

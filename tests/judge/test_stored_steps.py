@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from judging import passes
-from opvet.core.dtypes import DTYPES, round_to
+from opvet.numerics.formats import DTYPES, round_to
 from opvet.tools.catalogue.kernel import towards_zero
 
 DATA = [

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import opvet
-from opvet.core.dtypes import DTYPES, round_to
+from opvet.numerics.formats import DTYPES, round_to
 from support import evaluate, executor, job_of
 
 INF, NAN = np.inf, np.nan

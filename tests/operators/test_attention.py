@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from judging import passes, refusal
-from opvet.core.dtypes import DTYPES
+from opvet.numerics.formats import DTYPES
 from support import evaluate, job_of, sampled_jobs
 from torch_comparison import assert_matches, torch
 

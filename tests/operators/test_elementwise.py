@@ -8,8 +8,8 @@ import pytest
 from scipy.special import erf
 
 from judging import accepts, accepts_values, computed, in_torch
+from opvet.cases.mistakes import Invalid
 from opvet.core.errors import InvalidCase
-from opvet.suite.mistakes import Invalid
 from support import OPERATORS, evaluate, inputs_of, job_of, sampled_jobs
 
 torch = pytest.importorskip("torch")

@@ -5,10 +5,10 @@ import onnx.defs
 import pytest
 
 from opvet.core.case import DEFAULT_OPSET
-from opvet.core.dtypes import DTYPES, convert, is_float, kind_of
 from opvet.core.tolerance import AUTO
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import judge
+from opvet.numerics.formats import DTYPES, convert, is_float, kind_of
 from opvet.operators.lookup import takes
 from support import OPERATORS, executor, inputs_of, sampled_jobs
 

@@ -7,9 +7,9 @@ from onnx.reference import ReferenceEvaluator
 
 import opvet
 from judging import accepts_arrays
-from opvet.core.dtypes import DTYPES
 from opvet.core.errors import InvalidCase
-from opvet.core.precision import arithmetic_for, computing_with
+from opvet.numerics.formats import DTYPES
+from opvet.numerics.precision import arithmetic_for, computing_with
 from opvet.operators import creation, gathering, reshaping, scattering, slicing
 from support import OPERATORS, evaluate, executor, inputs_of, job_of, sampled_jobs
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from judging import passes, refusal
-from opvet.core.dtypes import DTYPES, is_float, value_range
+from opvet.numerics.formats import DTYPES, is_float, value_range
 from support import OPERATORS, evaluate, inputs_of, job_of, sampled_jobs
 from torch_comparison import assert_matches, torch_conv
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from judging import accepts, accepts_values, computed, in_torch
+from opvet.cases.mistakes import Invalid
 from opvet.core.errors import InvalidCase
-from opvet.suite.mistakes import Invalid
 from support import job_of, sampled_jobs
 
 torch = pytest.importorskip("torch")

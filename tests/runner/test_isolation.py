@@ -10,8 +10,8 @@ import pytest
 
 import opvet
 import unruly
-from opvet.runner import launcher
-from opvet.runner.process import cores
+from opvet.workers import launcher
+from opvet.workers.process import cores
 from processes import UNRULY, survivors, wait_until
 from support import cli, cli_json, write
 

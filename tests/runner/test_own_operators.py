@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import opvet
-from opvet.core.dtypes import round_to
-from opvet.core.precision import arithmetic_for, computing_with
+from opvet.cases.inputs import make_inputs
 from opvet.core.tolerance import AUTO
 from opvet.judge.diagnosis.precision import with_bits
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import judge
+from opvet.numerics.formats import round_to
+from opvet.numerics.precision import arithmetic_for, computing_with
 from opvet.operators.lookup import operator_of
-from opvet.suite.inputs import make_inputs
 from processes import UNRULY
 from support import OPERATORS, evaluate, executor, inputs_of, job_of, write
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import opvet
-from opvet.core.dtypes import DTYPES, value_range
+from opvet.numerics.formats import DTYPES, value_range
 from opvet.runner.engine import Engine, Request
 from opvet.suite.selection import keyword_matcher
 from support import inputs_of, job_of, jobs_of, write

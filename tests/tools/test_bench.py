@@ -3,7 +3,7 @@
 import csv
 import types
 
-from opvet.runner import timing
+from opvet.workers import timing
 from report_rig import PLUGIN, SUITE
 from support import OPERATORS, cli, job_of, write
 

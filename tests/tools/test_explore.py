@@ -3,8 +3,8 @@ import itertools
 import pytest
 
 import opvet
-from opvet.core.dtypes import DTYPES
 from opvet.core.errors import UsageError
+from opvet.numerics.formats import DTYPES
 from opvet.suite.jobs import Settings
 from opvet.tools.explore.cases import drawn_jobs, selection
 from support import OPERATORS, cli, executor, write

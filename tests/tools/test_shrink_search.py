@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import opvet
-from opvet.runner.outcome import BackendInfo
 from opvet.runner.request import Request
 from opvet.tools.explore.cases import drawn_jobs
 from opvet.tools.shrink.search import Shrinker
 from opvet.tools.shrink.start import as_failure, cheapest_failure
 from opvet.tools.shrink.trials import Trials
 from opvet.tools.shrink.validity import Validator
+from opvet.workers.outcome import BackendInfo
 from support import OPERATORS, job_of
 
 SEEN = []
@@ -32,7 +32,7 @@ class Planted(opvet.Backend):
 def trials():
     with pytest.MonkeyPatch.context() as patch:
         # The class stays the one of this module, with the lists that the tests fill.
-        patch.setattr("opvet.runner.execution.start_backend", lambda *_: (Planted(), BackendInfo(None, {})))
+        patch.setattr("opvet.workers.execution.start_backend", lambda *_: (Planted(), BackendInfo(None, {})))
         with Trials(Request(backends=["numpy"], in_process=True, jobs=1)) as started:
             started.start()
             yield started

@@ -9,7 +9,7 @@ import typer
 
 from opvet.cli import options as shared
 from opvet.core.errors import UsageError
-from opvet.runner.process import DEFAULT_TIMEOUT
+from opvet.workers.process import DEFAULT_TIMEOUT
 
 
 def bench(

@@ -39,7 +39,7 @@ def list_cases(
 
 
 def _described(job: "Job") -> dict[str, Any]:
-    from opvet.core.dtypes import NAMES
+    from opvet.numerics.formats import NAMES
     from opvet.report.json_report import plain
 
     case = job.case

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from opvet.cli import options as shared
-from opvet.runner.process import DEFAULT_TIMEOUT, discard_spares
+from opvet.workers.process import DEFAULT_TIMEOUT, discard_spares
 
 
 def run(

@@ -10,7 +10,7 @@ import typer
 
 from opvet.cli import options as shared
 from opvet.cli.searching import HANG_SECONDS, OneBackend, OutputFolder, check_folder, checked_seconds, progress, say
-from opvet.runner.process import cores, start_ahead
+from opvet.workers.process import cores, start_ahead
 
 if TYPE_CHECKING:
     from opvet.core.job import Job

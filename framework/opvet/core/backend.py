@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
 from opvet.core.case import Case
-from opvet.core.dtypes import Array
+from opvet.numerics.formats import Array
 
 _notes: list[str] = []
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from opvet.core.dtypes import NAMES, DType, Shape
+from opvet.numerics.formats import NAMES, DType, Shape
 
 DEFAULT_OPSET = 24
 
@@ -33,7 +33,7 @@ class Tensor(NamedTuple):
 
 
 class Case(NamedTuple):
-    """One operator with its attributes and tensor types. It never holds the expected values."""
+    """A typed graph with its attributes; a single operator is a graph of one step. It holds no expected values."""
 
     id: str
     op: str
@@ -42,7 +42,7 @@ class Case(NamedTuple):
     inputs: tuple[Tensor | None, ...]  # in ONNX order; None is an omitted optional input
     outputs: tuple[Tensor, ...]  # those asked for, in ONNX order
     opset_pinned: bool = False  # False lets a backend use any opset with the same meaning
-    steps: tuple["Step", ...] = ()  # for a fused kernel, the chain that defines it
+    steps: tuple["Step", ...] = ()  # for a fused kernel, the graph that defines it, in the order of execution
 
     def input(self, position: int) -> Tensor:
         """An input that the operator cannot do without."""
@@ -52,13 +52,25 @@ class Case(NamedTuple):
         return tensor
 
     @property
+    def graph(self) -> tuple["Step", ...]:
+        """The steps, or else the case itself as its only step."""
+        if self.steps:
+            return self.steps
+        inputs = tuple(tensor and tensor.name for tensor in self.inputs)
+        return (Step(self, inputs, tuple(tensor.name for tensor in self.outputs)),)
+
+    @property
     def nbytes(self) -> int:
         return sum(tensor.nbytes for tensor in (*self.inputs, *self.outputs) if tensor is not None)
 
 
 class Step(NamedTuple):
-    """One link of a fused kernel. Names are those of the fused case's tensors, or of earlier steps' results."""
+    """One node of a graph. Names are those of the graph's inputs, or of earlier steps' results."""
 
     case: Case
-    inputs: tuple[str | None, ...]
-    output: str
+    inputs: tuple[str | None, ...]  # one for each of `case.inputs`
+    outputs: tuple[str, ...]  # one for each of `case.outputs`
+
+    @property
+    def output(self) -> str:
+        return self.outputs[0]

@@ -23,6 +23,10 @@ class OutOfMemory(MemoryError):
     """Raised by a backend whose device is out of memory. The case is then tried again with no other running."""
 
 
+class Inconclusive(AssertionError):
+    """The check cannot tell: a plainly wrong answer would pass too."""
+
+
 class Unusable(Exception):
     """Raised by a backend's `__init__` when it cannot work on this machine or with these options."""
 

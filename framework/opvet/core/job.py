@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from opvet.core.case import Case
 from opvet.core.data import Data
-from opvet.core.dtypes import Array
 from opvet.core.tolerance import AUTO, Rule
+from opvet.numerics.formats import Array
 
 Source = Data | Array
 

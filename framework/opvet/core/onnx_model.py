@@ -8,9 +8,9 @@ import onnx
 from onnx import helper, numpy_helper
 
 from opvet.core.case import Case, Tensor
-from opvet.core.dtypes import NAMES, Array, DType, is_float
 from opvet.core.errors import Unsupported
 from opvet.core.signature import ONNX_TYPES, is_onnx_operator, onnx_signature, parameter_at
+from opvet.numerics.formats import NAMES, Array, DType, is_float
 
 
 class OnnxCase(NamedTuple):
@@ -95,7 +95,7 @@ class _Builder:
             raise Unsupported(f"ONNX has no {case.op}")
 
     def chain(self, case: Case) -> None:
-        for step, inputs, output in case.steps:
+        for step, inputs, (output,) in case.steps:
             operands = tuple(
                 t._replace(name=name) if t and name else None for t, name in zip(step.inputs, inputs, strict=True)
             )

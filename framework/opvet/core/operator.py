@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import Allowance
-from opvet.core.approx import Approx, approx
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array, DType, Kind, convert, is_float
-from opvet.core.precision import arithmetic_for, computing_with, widen
 from opvet.core.signature import Attribute, Parameter, Signature, is_onnx_operator, onnx_signature
-from opvet.core.tiles import Box, within
+from opvet.numerics.allowance import Allowance
+from opvet.numerics.approx import Approx, approx
+from opvet.numerics.formats import Array, DType, Kind, convert, is_float
+from opvet.numerics.precision import arithmetic_for, computing_with, widen
+from opvet.numerics.tiles import Box, within
 
 DefaultData = Data | Callable[[Case, Tensor], Data | Array]
 

@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 import onnx
 
 from opvet.core.case import DEFAULT_OPSET
-from opvet.core.dtypes import DTYPES, DType
 from opvet.core.errors import InvalidCase
+from opvet.numerics.formats import DTYPES, DType
 
 AttributeKind = Literal["int", "float", "string", "ints", "floats", "strings", "tensor", "any"]
 

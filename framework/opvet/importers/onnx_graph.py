@@ -10,16 +10,16 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
+from opvet.cases.mistakes import Invalid
 from opvet.core.case import Case
-from opvet.core.dtypes import NAMES, Array, is_float
 from opvet.core.errors import InvalidCase, require
 from opvet.core.operator import Operator
 from opvet.core.signature import ONNX_TYPES
 from opvet.importers.onnx_nodes import Test, described, node_test, operator_name
 from opvet.importers.onnx_values import Unknown, Value, of_constant, of_declaration, of_tensor
+from opvet.numerics.formats import NAMES, Array, is_float
 from opvet.operators.lookup import find_operator
 from opvet.suite.jobs import Settings, build_job
-from opvet.suite.mistakes import Invalid
 
 Scope = MutableMapping[str, Value | Unknown]
 

@@ -8,11 +8,11 @@ import numpy as np
 import onnx
 
 from opvet.core.case import DEFAULT_OPSET
-from opvet.core.dtypes import BOOL, DTYPES, NAMES, is_float, value_range
 from opvet.core.errors import InvalidCase, require
 from opvet.core.operator import Operator
 from opvet.core.signature import attribute_value, is_onnx_operator, onnx_schema, onnx_signature, parameter_at
 from opvet.importers.onnx_values import Unknown, Value
+from opvet.numerics.formats import BOOL, DTYPES, NAMES, is_float, value_range
 from opvet.operators.lookup import is_main_input, main_position
 
 Test = dict[str, Any]

@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from opvet.core.dtypes import Array, DType, Shape
 from opvet.core.errors import InvalidCase, require
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE
+from opvet.numerics.formats import Array, DType, Shape
 from opvet.suite.expressions import expression
 
 

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from opvet.cases.mistakes import brief, unknown_key
 from opvet.core.errors import InvalidCase, Mistake, SuiteError, require
 from opvet.core.importer import Entry, Importer, Reading
 from opvet.importers.layers import Layer, Window, gemm, pool, with_bias
-from opvet.suite.mistakes import brief, unknown_key
 from opvet.suite.sweeps import id_text
 from opvet.suite.texts import first_text, read_text
 

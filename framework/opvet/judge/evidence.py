@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opvet.core.dtypes import Array, is_float, round_to
-from opvet.core.precision import widen
 from opvet.core.result import Mismatch
-from opvet.core.tiles import Box, within
 from opvet.judge.tally import Comparison, Tally, distance
+from opvet.numerics.formats import Array, is_float, round_to
+from opvet.numerics.precision import widen
+from opvet.numerics.tiles import Box, within
 
 # Up to this size an output's expected values are kept whole; of a larger one, the tile with most wrong.
 _WHOLE = 1 << 22

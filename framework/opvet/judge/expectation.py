@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opvet.core.allowance import exact
-from opvet.core.approx import Approx, between, either
 from opvet.core.case import Case
-from opvet.core.dtypes import (
+from opvet.core.operator import Operator
+from opvet.numerics.allowance import exact
+from opvet.numerics.approx import Approx, between, either
+from opvet.numerics.formats import (
     FLOAT32,
     Array,
     DType,
@@ -21,10 +22,9 @@ from opvet.core.dtypes import (
     ulp,
     value_range,
 )
-from opvet.core.operator import Operator
-from opvet.core.precision import Arithmetic, Precision, arithmetic, arithmetic_for, widen
-from opvet.core.sums import finite_sizes
-from opvet.core.tiles import TILE_ELEMENTS, Box, boxes, within
+from opvet.numerics.precision import Arithmetic, Precision, arithmetic, arithmetic_for, widen
+from opvet.numerics.sums import finite_sizes
+from opvet.numerics.tiles import TILE_ELEMENTS, Box, boxes, within
 
 Tile = tuple[int, Box, Approx]  # the output's position, the box within it, and what may be there
 

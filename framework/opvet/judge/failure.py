@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opvet.core.dtypes import DType, is_float
 from opvet.core.result import Mismatch
 from opvet.judge.diagnosis import diagnose
 from opvet.judge.evidence import Evidence, Witness, evidence_of
 from opvet.judge.expectation import Expectation
 from opvet.judge.tally import Tally
+from opvet.numerics.formats import DType, is_float
 
 
 def explain(

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opvet.core.approx import MEAN_NOISE, PEAK_NOISE, RMS_NOISE, Approx
-from opvet.core.dtypes import FLOAT64, Array, DType, convert, float_format, is_float, round_to, ulp
-from opvet.core.precision import arithmetic
 from opvet.core.tolerance import Tolerance
+from opvet.numerics.approx import MEAN_NOISE, PEAK_NOISE, RMS_NOISE, Approx
+from opvet.numerics.formats import FLOAT64, Array, DType, convert, float_format, is_float, round_to, ulp
+from opvet.numerics.precision import arithmetic
 
 
 class Comparison(NamedTuple):

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opvet.core.case import Case
-from opvet.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, NAMES, Array, is_float
 from opvet.core.operator import check_shape
-from opvet.core.precision import FULL_PRECISION, Arithmetic, Precision, arithmetic, computing_with
 from opvet.core.result import Mismatch
 from opvet.core.signature import is_onnx_operator, onnx_signature
-from opvet.core.tiles import within
 from opvet.core.tolerance import Tolerance
 from opvet.judge.evidence import Witness
 from opvet.judge.expectation import Expectation
 from opvet.judge.tally import Tally
+from opvet.numerics.formats import BOOL, FLOAT32, FLOAT64, INT64, NAMES, Array, is_float
+from opvet.numerics.precision import FULL_PRECISION, Arithmetic, Precision, arithmetic, computing_with
+from opvet.numerics.tiles import within
 
 # From this many multiplications on, a sum is first screened against a reference in the kernel's own precision.
 _WORTH_SCREENING = 1 << 22
@@ -29,6 +29,7 @@ class Verdict(NamedTuple):
     message: str = ""
     tags: tuple[str, ...] = ()
     mismatch: Mismatch | None = None
+    inconclusive: bool = False  # nothing is wrong, but a plainly wrong answer would pass too; `message` says which
 
 
 def judge(

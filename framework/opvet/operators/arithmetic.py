@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import rounded
-from opvet.core.approx import Approx, approx, either, factor, integer_result, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers, log_uniform, uniform
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array, Shape, float_format, is_float, value_range
 from opvet.core.errors import require
 from opvet.core.operator import Operator, own_signature
-from opvet.core.precision import arithmetic
 from opvet.core.signature import Attribute
-from opvet.core.tiles import elementwise
+from opvet.numerics.allowance import rounded
+from opvet.numerics.approx import Approx, approx, either, factor, integer_result, unspecified
+from opvet.numerics.formats import Array, Shape, float_format, is_float, value_range
+from opvet.numerics.precision import arithmetic
+from opvet.numerics.tiles import elementwise
 from opvet.operators.common import (
     broadcast_shape,
     require_broadcasts_to,

@@ -6,19 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opvet.core.allowance import rounded
-from opvet.core.approx import PEAK_NOISE, Approx, factor, function, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, choice, integers, normal, uniform
 from opvet.core.draw import Draw
-from opvet.core.dtypes import BOOL, DTYPES, FLOAT32, FLOAT64, Array, Shape, float_format, is_float, round_to
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.core.precision import arithmetic, widen
-from opvet.core.products import matmul
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE, ONNX_TYPES
-from opvet.core.sums import dot, total
-from opvet.core.tiles import Box, Tiles, boxes, part_of
+from opvet.numerics.allowance import rounded
+from opvet.numerics.approx import PEAK_NOISE, Approx, factor, function, unspecified
+from opvet.numerics.formats import BOOL, DTYPES, FLOAT32, FLOAT64, Array, Shape, float_format, is_float, round_to
+from opvet.numerics.precision import arithmetic, widen
+from opvet.numerics.products import matmul
+from opvet.numerics.sums import dot, total
+from opvet.numerics.tiles import Box, Tiles, boxes, part_of
 from opvet.operators.common import narrowed_to, optional_input, require_broadcasts_to, require_shape
 from opvet.operators.softmax import shifted
 

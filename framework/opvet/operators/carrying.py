@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opvet.core.approx import PEAK_NOISE, Approx, either, unspecified
 from opvet.core.case import Case, Step
-from opvet.core.dtypes import Array, convert, is_float, round_to, value_range
 from opvet.core.operator import Operator
-from opvet.core.precision import arithmetic, computing_with
-from opvet.core.sums import finite_sizes
-from opvet.core.tiles import joined
+from opvet.numerics.approx import PEAK_NOISE, Approx, either, unspecified
+from opvet.numerics.formats import Array, convert, is_float, round_to, value_range
+from opvet.numerics.precision import arithmetic, computing_with
+from opvet.numerics.sums import finite_sizes
+from opvet.numerics.tiles import joined
 
 # With this many random patterns of error, the spread between them bounds what any other could do.
 _PATTERNS = 12

@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import exact
-from opvet.core.approx import Approx, either, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers, log_uniform, uniform
 from opvet.core.draw import Draw
-from opvet.core.dtypes import BOOL, FLOAT32, FLOAT64, NAMES, Array, DType, convert, is_float, value_range
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.core.precision import widen
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE, onnx_signature
-from opvet.core.tiles import tiled
+from opvet.numerics.allowance import exact
+from opvet.numerics.approx import Approx, either, unspecified
+from opvet.numerics.formats import BOOL, FLOAT32, FLOAT64, NAMES, Array, DType, convert, is_float, value_range
+from opvet.numerics.precision import widen
+from opvet.numerics.tiles import tiled
 from opvet.operators.common import same_shape
 
 

@@ -11,9 +11,9 @@ import numpy as np
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers, uniform
 from opvet.core.draw import Draw
-from opvet.core.dtypes import DTYPES, FLOAT32, FLOAT64, DType, Shape, float_format, kind_of, value_range
 from opvet.core.errors import InvalidCase, require
-from opvet.core.precision import arithmetic, computing_with
+from opvet.numerics.formats import DTYPES, FLOAT32, FLOAT64, DType, Shape, float_format, kind_of, value_range
+from opvet.numerics.precision import arithmetic, computing_with
 
 
 def storage_unit() -> float:

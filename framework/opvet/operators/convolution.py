@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import rounded
-from opvet.core.approx import unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array, Shape
 from opvet.core.errors import require
 from opvet.core.operator import Operator, own_signature
-from opvet.core.precision import arithmetic, widen
-from opvet.core.products import matmul
 from opvet.core.signature import Attribute
-from opvet.core.sums import dot
-from opvet.core.tiles import TILE_ELEMENTS, Rows, Tiles, boxes, by_rows, within
+from opvet.numerics.allowance import rounded
+from opvet.numerics.approx import unspecified
+from opvet.numerics.formats import Array, Shape
+from opvet.numerics.precision import arithmetic, widen
+from opvet.numerics.products import matmul
+from opvet.numerics.sums import dot
+from opvet.numerics.tiles import TILE_ELEMENTS, Rows, Tiles, boxes, by_rows, within
 from opvet.operators.common import require_one_kind, require_shape, with_headroom
 from opvet.operators.matrix import BYTE_TYPES, require_short_integers, sample_byte_type
 from opvet.operators.windows import (

@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import exact
-from opvet.core.approx import Approx, Operand, either
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers, uniform
 from opvet.core.draw import Draw
-from opvet.core.dtypes import (
+from opvet.core.errors import require
+from opvet.core.operator import Operator
+from opvet.core.signature import DTYPE_OF_ONNX_TYPE
+from opvet.numerics.allowance import exact
+from opvet.numerics.approx import Approx, Operand, either
+from opvet.numerics.formats import (
     DTYPES,
     FLOAT32,
     Array,
@@ -23,10 +26,7 @@ from opvet.core.dtypes import (
     kind_of,
     value_range,
 )
-from opvet.core.errors import require
-from opvet.core.operator import Operator
-from opvet.core.precision import arithmetic, widen
-from opvet.core.signature import DTYPE_OF_ONNX_TYPE
+from opvet.numerics.precision import arithmetic, widen
 from opvet.operators.common import checked_axis, require_shape, sample_unary
 from opvet.operators.moves import (
     Test,

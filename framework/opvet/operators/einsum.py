@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opvet.core.allowance import rounded
-from opvet.core.approx import Approx, approx, integer_result, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array, Shape, is_float
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.core.precision import arithmetic, widen
-from opvet.core.sums import dot, total
-from opvet.core.tiles import Tiles, boxes, within
+from opvet.numerics.allowance import rounded
+from opvet.numerics.approx import Approx, approx, integer_result, unspecified
+from opvet.numerics.formats import Array, Shape, is_float
+from opvet.numerics.precision import arithmetic, widen
+from opvet.numerics.sums import dot, total
+from opvet.numerics.tiles import Tiles, boxes, within
 from opvet.operators.common import require_one_kind, storage_unit, with_headroom
 
 _TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")

@@ -6,16 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import rounded, ulps
-from opvet.core.approx import Approx, approx, either, factor, function, integer_result, unless_overflowed, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers, log_uniform, normal, uniform
 from opvet.core.draw import Draw
-from opvet.core.dtypes import FLOAT64, Array, Shape, is_float, round_to, value_range
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.core.precision import arithmetic
-from opvet.core.tiles import elementwise
+from opvet.numerics.allowance import rounded, ulps
+from opvet.numerics.approx import (
+    Approx,
+    approx,
+    either,
+    factor,
+    function,
+    integer_result,
+    unless_overflowed,
+    unspecified,
+)
+from opvet.numerics.formats import FLOAT64, Array, Shape, is_float, round_to, value_range
+from opvet.numerics.precision import arithmetic
+from opvet.numerics.tiles import elementwise
 from opvet.operators.common import same_shape, sample_unary, storage_unit
 
 # Shipped activations are accurate in their tails only to 18 roundings of 1.

@@ -7,14 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from opvet.core.allowance import exact, rounded
-from opvet.core.approx import Approx
 from opvet.core.case import Case, Step
-from opvet.core.dtypes import Array, Shape, convert, is_float
 from opvet.core.operator import Operator
-from opvet.core.precision import arithmetic, arithmetic_for, computing_with
 from opvet.core.signature import Parameter, Signature
-from opvet.core.tiles import Box, Rows, Tiles, boxes, part_of, rows_of
+from opvet.numerics.allowance import exact, rounded
+from opvet.numerics.approx import Approx
+from opvet.numerics.formats import Array, Shape, convert, is_float
+from opvet.numerics.precision import arithmetic, arithmetic_for, computing_with
+from opvet.numerics.tiles import Box, Rows, Tiles, boxes, part_of, rows_of
 from opvet.operators.carrying import Range, carried, range_of, whole_result
 
 # A part of a chain holds about this many elements of an intermediate, unless its weights are larger.

@@ -8,8 +8,8 @@ import numpy as np
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array, Shape, value_range
 from opvet.core.errors import InvalidCase, require
+from opvet.numerics.formats import Array, Shape, value_range
 from opvet.operators.common import checked_axis, generator_for
 from opvet.operators.moves import Test, has_attribute, movement, replaced, require_rank, signed
 

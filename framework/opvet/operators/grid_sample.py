@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import rounded
-from opvet.core.approx import Approx, either, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import uniform
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array, Shape, float_format
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.core.precision import arithmetic, widen
-from opvet.core.tiles import TILE_ELEMENTS, Tiles, boxes
+from opvet.numerics.allowance import rounded
+from opvet.numerics.approx import Approx, either, unspecified
+from opvet.numerics.formats import Array, Shape, float_format
+from opvet.numerics.precision import arithmetic, widen
+from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes
 from opvet.operators.common import require_shape
 from opvet.operators.moves import Test, require_rank
 from opvet.operators.resampling import UNIT, filter_weights, weight_error

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import exact
-from opvet.core.approx import Approx, approx, either, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, constant, integers, uniform
 from opvet.core.draw import Draw
-from opvet.core.dtypes import BOOL, Array, DType, Shape, convert, is_float, value_range
 from opvet.core.operator import Operator
-from opvet.core.precision import widen
-from opvet.core.tiles import elementwise, tiled
+from opvet.numerics.allowance import exact
+from opvet.numerics.approx import Approx, approx, either, unspecified
+from opvet.numerics.formats import BOOL, Array, DType, Shape, convert, is_float, value_range
+from opvet.numerics.precision import widen
+from opvet.numerics.tiles import elementwise, tiled
 from opvet.operators.arithmetic import broadcasting, sample_broadcast
 from opvet.operators.common import (
     broadcast_shape,

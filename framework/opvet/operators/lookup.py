@@ -6,10 +6,10 @@ from functools import lru_cache
 import onnx
 
 from opvet.core.case import Case
-from opvet.core.dtypes import DType, kind_of
 from opvet.core.errors import InvalidCase, suggest
 from opvet.core.operator import Operator
 from opvet.core.signature import Parameter, parameter_at
+from opvet.numerics.formats import DType, kind_of
 from opvet.operators.fused import fused_operator
 
 

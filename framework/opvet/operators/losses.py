@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import rounded
-from opvet.core.approx import Approx, approx, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers, normal, uniform
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array, Shape, value_range
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.core.sums import total
+from opvet.numerics.allowance import rounded
+from opvet.numerics.approx import Approx, approx, unspecified
+from opvet.numerics.formats import Array, Shape, value_range
+from opvet.numerics.sums import total
 from opvet.operators.common import require_shape
 from opvet.operators.reduction import shifted_log_sum_exp
 

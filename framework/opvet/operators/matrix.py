@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import rounded
-from opvet.core.approx import approx, factor, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array, Shape, is_float
 from opvet.core.errors import InvalidCase, require
 from opvet.core.operator import Operator
-from opvet.core.precision import widen
-from opvet.core.sums import dot
-from opvet.core.tiles import Box, Rows, Tiles, boxes, by_rows, part_of
+from opvet.numerics.allowance import rounded
+from opvet.numerics.approx import approx, factor, unspecified
+from opvet.numerics.formats import Array, Shape, is_float
+from opvet.numerics.precision import widen
+from opvet.numerics.sums import dot
+from opvet.numerics.tiles import Box, Rows, Tiles, boxes, by_rows, part_of
 from opvet.operators.common import broadcast, require_broadcasts_to, require_one_kind, require_shape, with_headroom
 
 BYTE_TYPES = ("int8", "uint8")

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import exact
-from opvet.core.approx import Operand, approx
 from opvet.core.case import Case, Tensor
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array
 from opvet.core.errors import require
 from opvet.core.operator import Operator
 from opvet.core.signature import onnx_signature
-from opvet.core.tiles import TILE_ELEMENTS, Tiles, boxes, within
+from opvet.numerics.allowance import exact
+from opvet.numerics.approx import Operand, approx
+from opvet.numerics.formats import Array
+from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes, within
 
 Test = dict[str, Any]
 

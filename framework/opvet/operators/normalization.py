@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opvet.core.allowance import rounded
-from opvet.core.approx import Approx, Operand, any_of, approx, between, factor, function, product_of, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import log_uniform, uniform
 from opvet.core.draw import Draw
-from opvet.core.dtypes import FLOAT32, FLOAT64, Array, DType, Shape, float_format, round_to
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.core.precision import arithmetic, widen
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE, ONNX_TYPES
-from opvet.core.sums import mean, total
-from opvet.core.tiles import TILE_ELEMENTS, Tiles, boxes, part_of, tiled
+from opvet.numerics.allowance import rounded
+from opvet.numerics.approx import Approx, Operand, any_of, approx, between, factor, function, product_of, unspecified
+from opvet.numerics.formats import FLOAT32, FLOAT64, Array, DType, Shape, float_format, round_to
+from opvet.numerics.precision import arithmetic, widen
+from opvet.numerics.sums import mean, total
+from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes, part_of, tiled
 from opvet.operators.common import narrowed_to, require_broadcasts_to, require_shape, stated_axis
 
 

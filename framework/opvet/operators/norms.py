@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import rounded
-from opvet.core.approx import Approx, any_of, approx, factor, function, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import normal
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array, Shape
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.core.precision import arithmetic
-from opvet.core.sums import mean, total
-from opvet.core.tiles import tiled
+from opvet.numerics.allowance import rounded
+from opvet.numerics.approx import Approx, any_of, approx, factor, function, unspecified
+from opvet.numerics.formats import Array, Shape
+from opvet.numerics.precision import arithmetic
+from opvet.numerics.sums import mean, total
+from opvet.numerics.tiles import tiled
 from opvet.operators.common import checked_axes, stated_axis
 from opvet.operators.pooling import lp_norm, window_sums
 from opvet.operators.windows import Axis

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import rounded
-from opvet.core.approx import Approx, either, function, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array, Shape, is_float, value_range
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.core.precision import arithmetic, widen
-from opvet.core.sums import Terms, accumulated, mean, total
-from opvet.core.tiles import TILE_ELEMENTS, Tiles, boxes, tiled
+from opvet.numerics.allowance import rounded
+from opvet.numerics.approx import Approx, either, function, unspecified
+from opvet.numerics.formats import Array, Shape, is_float, value_range
+from opvet.numerics.precision import arithmetic, widen
+from opvet.numerics.sums import Terms, accumulated, mean, total
+from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes, tiled
 from opvet.operators.common import with_headroom
 from opvet.operators.windows import AUTO_PAD, Axis, reduce_windows, sample_window, window_axes, windows
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import ulps
-from opvet.core.approx import Approx, either, unless_overflowed, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers, log_uniform, uniform
 from opvet.core.draw import Draw
-from opvet.core.dtypes import FLOAT64, Array, float_format, is_float, value_range
-from opvet.core.precision import arithmetic
+from opvet.numerics.allowance import ulps
+from opvet.numerics.approx import Approx, either, unless_overflowed, unspecified
+from opvet.numerics.formats import FLOAT64, Array, float_format, is_float, value_range
+from opvet.numerics.precision import arithmetic
 from opvet.operators.arithmetic import broadcasting, sample_broadcast
 from opvet.operators.common import broadcast_shape
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import rounded
-from opvet.core.approx import Approx, approx, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers, uniform
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array, DType, Shape, is_float, value_range
 from opvet.core.operator import DefaultData, Operator
-from opvet.core.precision import arithmetic, computing_with, widen
-from opvet.core.tiles import Tiles, part_of
+from opvet.numerics.allowance import rounded
+from opvet.numerics.approx import Approx, approx, unspecified
+from opvet.numerics.formats import Array, DType, Shape, is_float, value_range
+from opvet.numerics.precision import arithmetic, computing_with, widen
+from opvet.numerics.tiles import Tiles, part_of
 from opvet.operators.common import require_shape
 from opvet.operators.convolution import conv_integer_bias, conv_integer_shape, sample_conv_integer
 from opvet.operators.matrix import matmul_integer, matmul_integer_shape, sample_matmul_integer

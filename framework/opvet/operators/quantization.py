@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import rounded
-from opvet.core.approx import Approx, approx, either, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers, log_uniform, uniform
 from opvet.core.draw import Draw
-from opvet.core.dtypes import DTYPES, FLOAT32, Array, DType, Shape, float_format, is_float, round_to, value_range
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.core.precision import arithmetic, computing_with, widen
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE
-from opvet.core.tiles import TILE_ELEMENTS, Box, Tiles, boxes, within
+from opvet.numerics.allowance import rounded
+from opvet.numerics.approx import Approx, approx, either, unspecified
+from opvet.numerics.formats import DTYPES, FLOAT32, Array, DType, Shape, float_format, is_float, round_to, value_range
+from opvet.numerics.precision import arithmetic, computing_with, widen
+from opvet.numerics.tiles import TILE_ELEMENTS, Box, Tiles, boxes, within
 from opvet.operators.common import checked_axis, optional_input, require_shape
 
 _NEWER_TYPES = ("int16", "uint16", "int4", "uint4", "float8_e4m3fn", "float8_e5m2")

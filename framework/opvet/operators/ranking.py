@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import rounded
-from opvet.core.approx import Approx, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array, DType, Shape
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.core.precision import widen
-from opvet.core.tiles import Tiles
+from opvet.numerics.allowance import rounded
+from opvet.numerics.approx import Approx, unspecified
+from opvet.numerics.formats import Array, DType, Shape
+from opvet.numerics.precision import widen
+from opvet.numerics.tiles import Tiles
 from opvet.operators.common import require_shape, stated_axis
 from opvet.operators.reduction import Axes, lanes, reduced_tiles
 

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import rounded
-from opvet.core.approx import Approx, approx, either, function, unless_overflowed, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers, log_uniform, normal, uniform
 from opvet.core.draw import Draw
-from opvet.core.dtypes import FLOAT64, Array, DType, Shape, float_format, is_float, value_range
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.core.precision import arithmetic, widen
 from opvet.core.signature import onnx_signature
-from opvet.core.sums import finite_sizes, mean, total
-from opvet.core.tiles import TILE_ELEMENTS, Tiles, boxes, within
+from opvet.numerics.allowance import rounded
+from opvet.numerics.approx import Approx, approx, either, function, unless_overflowed, unspecified
+from opvet.numerics.formats import FLOAT64, Array, DType, Shape, float_format, is_float, value_range
+from opvet.numerics.precision import arithmetic, widen
+from opvet.numerics.sums import finite_sizes, mean, total
+from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes, within
 from opvet.operators.common import checked_axes, storage_unit, with_headroom
 
 Axes = tuple[int, ...]

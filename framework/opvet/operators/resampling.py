@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opvet.core.case import Case
-from opvet.core.dtypes import FLOAT32, Array, Shape, float_format
 from opvet.core.errors import require
-from opvet.core.precision import arithmetic
+from opvet.numerics.formats import FLOAT32, Array, Shape, float_format
+from opvet.numerics.precision import arithmetic
 from opvet.operators.common import checked_axes
 from opvet.operators.moves import listed
 

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opvet.core.allowance import exact, rounded
-from opvet.core.approx import Approx, either, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers, uniform
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array, DType, Shape, convert, float_format, is_float, kind_of, value_range
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.core.precision import arithmetic
-from opvet.core.tiles import TILE_ELEMENTS, Tiles, boxes, within
+from opvet.numerics.allowance import exact, rounded
+from opvet.numerics.approx import Approx, either, unspecified
+from opvet.numerics.formats import Array, DType, Shape, convert, float_format, is_float, kind_of, value_range
+from opvet.numerics.precision import arithmetic
+from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes, within
 from opvet.operators.common import require_shape
 from opvet.operators.moves import Test, along, require_rank, sampled
 from opvet.operators.resampling import (

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import rounded
-from opvet.core.approx import Approx, approx
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array, Shape
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.core.precision import widen
-from opvet.core.tiles import TILE_ELEMENTS, Tiles, boxes
+from opvet.numerics.allowance import rounded
+from opvet.numerics.approx import Approx, approx
+from opvet.numerics.formats import Array, Shape
+from opvet.numerics.precision import widen
+from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes
 from opvet.operators.common import require_shape
 
 

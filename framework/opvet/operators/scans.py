@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import rounded
-from opvet.core.approx import Approx, unless_overflowed
 from opvet.core.case import Case, Tensor
 from opvet.core.draw import Draw
-from opvet.core.dtypes import FLOAT64, Array, Shape
 from opvet.core.operator import Operator
-from opvet.core.sums import Terms, accumulated
-from opvet.core.tiles import Tiles
+from opvet.numerics.allowance import rounded
+from opvet.numerics.approx import Approx, unless_overflowed
+from opvet.numerics.formats import FLOAT64, Array, Shape
+from opvet.numerics.sums import Terms, accumulated
+from opvet.numerics.tiles import Tiles
 from opvet.operators.common import checked_axis, require_shape, with_headroom
 from opvet.operators.reduction import lanes, or_opposite_overflow
 

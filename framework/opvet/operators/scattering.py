@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.approx import Approx, Operand, either, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers, uniform
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array, DType, Shape, convert, float_format, kind_of, value_range
 from opvet.core.errors import require
-from opvet.core.precision import arithmetic, widen
+from opvet.numerics.approx import Approx, Operand, either, unspecified
+from opvet.numerics.formats import Array, DType, Shape, convert, float_format, kind_of, value_range
+from opvet.numerics.precision import arithmetic, widen
 from opvet.operators.common import checked_axis, generator_for, require_shape, with_headroom
 from opvet.operators.gathering import (
     check_indices,

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import exact
-from opvet.core.approx import Operand, either
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array, Shape, convert
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.core.tiles import TILE_ELEMENTS, Tiles, boxes, within
+from opvet.numerics.allowance import exact
+from opvet.numerics.approx import Operand, either
+from opvet.numerics.formats import Array, Shape, convert
+from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes, within
 from opvet.operators.common import broadcast, checked_axes, checked_axis, require_shape
 from opvet.operators.moves import (
     Test,

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import exact, rounded
-from opvet.core.approx import Approx, Operand, any_of, approx, between, either, function, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import normal
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array, Shape, float_format, round_to
 from opvet.core.operator import Operator
-from opvet.core.precision import arithmetic
-from opvet.core.sums import total
-from opvet.core.tiles import tiled
+from opvet.numerics.allowance import exact, rounded
+from opvet.numerics.approx import Approx, Operand, any_of, approx, between, either, function, unspecified
+from opvet.numerics.formats import Array, Shape, float_format, round_to
+from opvet.numerics.precision import arithmetic
+from opvet.numerics.sums import total
+from opvet.numerics.tiles import tiled
 from opvet.operators.common import checked_axis
 
 # Roundings within limits eᵢ scatter by under half of √Σeᵢ², so this multiple of it is four deviations.

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import rounded
-from opvet.core.approx import Approx, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers
 from opvet.core.draw import Draw
-from opvet.core.dtypes import DTYPES, NAMES, Array, DType, Shape, value_range
 from opvet.core.errors import require
 from opvet.core.operator import Operator, own_signature
-from opvet.core.precision import widen
 from opvet.core.signature import Attribute
-from opvet.core.tiles import Tiles, elementwise, tiled
+from opvet.numerics.allowance import rounded
+from opvet.numerics.approx import Approx, unspecified
+from opvet.numerics.formats import DTYPES, NAMES, Array, DType, Shape, value_range
+from opvet.numerics.precision import widen
+from opvet.numerics.tiles import Tiles, elementwise, tiled
 from opvet.operators import convolution
 from opvet.operators.common import broadcast, require_shape
 from opvet.operators.pooling import cell_counts, pool_axes, pool_shape

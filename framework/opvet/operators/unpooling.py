@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.allowance import exact
-from opvet.core.approx import Approx, unspecified
 from opvet.core.case import Case, Tensor
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array, Shape
 from opvet.core.errors import require
 from opvet.core.operator import Operator
+from opvet.numerics.allowance import exact
+from opvet.numerics.approx import Approx, unspecified
+from opvet.numerics.formats import Array, Shape
 from opvet.operators.common import generator_for, require_shape
 from opvet.operators.windows import Axis, stated_axes
 

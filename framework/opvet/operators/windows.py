@@ -7,8 +7,8 @@ import numpy as np
 
 from opvet.core.case import Case
 from opvet.core.draw import Draw
-from opvet.core.dtypes import Array, Shape
 from opvet.core.errors import require
+from opvet.numerics.formats import Array, Shape
 
 AUTO_PAD = ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID")
 

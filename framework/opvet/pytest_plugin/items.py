@@ -21,8 +21,8 @@ from opvet.report.json_report import to_json
 from opvet.runner.engine import Engine, Request
 from opvet.runner.last_failed import NONE_FAILED
 from opvet.runner.planning import Planner
-from opvet.runner.process import cores
 from opvet.runner.shards import Shard
+from opvet.workers.process import cores
 
 if TYPE_CHECKING:
     from opvet.pytest_plugin.sharing import SharingEngine

@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 
 import opvet
-from opvet.runner.process import cores
 from opvet.runner.shards import Shard
+from opvet.workers.process import cores
 
 
 def environment(

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.dtypes import NAMES, is_float
 from opvet.core.result import STATUSES, Mismatch, Result, Status
 from opvet.core.timing import Timing
+from opvet.numerics.formats import NAMES, is_float
 from opvet.suite.files import replacing
 
 FORMAT = 1

@@ -11,12 +11,12 @@ from typing import IO, Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
+from opvet.cases.limits import NESTING
 from opvet.core.errors import UsageError
 from opvet.core.result import Result
 from opvet.report.json_report import FORMAT, from_record
 from opvet.report.json_stream import JsonStream
 from opvet.runner.shards import parse_shard
-from opvet.suite.limits import NESTING
 
 _NEEDED = ("id", "test", "op", "backend", "status")
 _NO_REPORT = "not a report that `opvet run --json` wrote"

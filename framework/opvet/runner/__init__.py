@@ -1,1 +1,1 @@
-"""Runs jobs on backends: plugin loading, isolated workers and scheduling."""
+"""From a request to results: plugins, planning, shards and known failures."""

@@ -11,17 +11,17 @@ from opvet.core.errors import BrokenStart, Unusable, UsageError
 from opvet.core.job import Job
 from opvet.core.result import Result
 from opvet.runner.last_failed import NONE_FAILED
-from opvet.runner.options import BackendSpec, RunOptions, parse_backend
-from opvet.runner.outcome import Outcome
 from opvet.runner.placement import Workers, start_workers
 from opvet.runner.planning import Planner
 from opvet.runner.plugin_trial import safe_registry
 from opvet.runner.plugins import Registry
-from opvet.runner.process import discard_spares
 from opvet.runner.records import Records
 from opvet.runner.request import Request
 from opvet.runner.shards import parse_shard, weight
 from opvet.suite.expansion import Plan
+from opvet.workers.options import BackendSpec, RunOptions, parse_backend
+from opvet.workers.outcome import Outcome
+from opvet.workers.process import discard_spares
 
 __all__ = ["Engine", "Request"]
 

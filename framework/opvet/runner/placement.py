@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 from opvet.core.job import Job
-from opvet.runner.execution import Executor
-from opvet.runner.options import BackendSpec, RunOptions
-from opvet.runner.outcome import BackendInfo, Finished
 from opvet.runner.plugins import Registry
-from opvet.runner.pool import Pool
-from opvet.runner.process import cores
-from opvet.runner.reference import ReferenceBackend, reference_for
+from opvet.workers.execution import Executor
+from opvet.workers.options import BackendSpec, RunOptions
+from opvet.workers.outcome import BackendInfo, Finished
+from opvet.workers.pool import Pool
+from opvet.workers.process import cores
+from opvet.workers.reference import ReferenceBackend, reference_for
 
 
 class Workers(Protocol):
@@ -30,7 +30,7 @@ def start_workers(spec: BackendSpec, registry: Registry, options: RunOptions) ->
     if options.in_process:
         return InProcess(spec, registry, options)
     if options.scheduler is not None:
-        from opvet.runner.cluster import Cluster
+        from opvet.workers.cluster import Cluster
 
         return Cluster(spec, registry.plugins, options)
     return Pool(spec, registry.plugins, options)

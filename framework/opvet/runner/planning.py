@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from opvet.cases.mistakes import Invalid
 from opvet.core.dtypes import parse_dtype
 from opvet.core.errors import InvalidCase, UsageError, suggest
 from opvet.runner.plugins import Registry
 from opvet.runner.request import Request
 from opvet.suite.expansion import Plan
 from opvet.suite.jobs import Settings
-from opvet.suite.mistakes import Invalid
 from opvet.suite.outside import Importing
 from opvet.suite.schema import parse_tolerance
 from opvet.suite.selection import Selection, keyword_matcher

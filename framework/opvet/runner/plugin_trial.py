@@ -8,7 +8,7 @@ from queue import Empty, SimpleQueue
 from opvet.importers import opvet_importers
 from opvet.operators import opvet_operators
 from opvet.runner.plugins import Plugins, Registry, installed_plugins
-from opvet.runner.process import ENDED, STARTING_SECONDS, Events, borrowed_worker
+from opvet.workers.process import ENDED, STARTING_SECONDS, Events, borrowed_worker
 
 
 def safe_registry(files: Sequence[str]) -> Registry:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from opvet.core.backend import Backend
 from opvet.core.errors import UsageError
-from opvet.runner.process import DEFAULT_TIMEOUT
+from opvet.workers.process import DEFAULT_TIMEOUT
 
 
 @dataclass(frozen=True, kw_only=True)

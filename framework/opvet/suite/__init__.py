@@ -1,1 +1,1 @@
-"""From YAML to jobs: reading, validation, expansion, and making inputs."""
+"""From YAML to jobs: reading, validation and expansion."""

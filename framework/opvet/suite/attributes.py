@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.dtypes import FLOAT32, convert, parse_dtype
+from opvet.cases.mistakes import Invalid, brief, unknown_key
+from opvet.core.dtypes import parse_dtype
 from opvet.core.errors import InvalidCase, require, suggest
 from opvet.core.operator import Operator
 from opvet.core.signature import ONNX_TYPES, Attribute, Signature
-from opvet.suite.mistakes import Invalid, brief, unknown_key
+from opvet.numerics.formats import FLOAT32, convert
 from opvet.suite.schema import ValuesSpec
 from opvet.suite.tensors import WrittenTensor
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
+from opvet.cases import limits
 from opvet.core.errors import KeyPath, Mistake, SuiteError
-from opvet.suite import limits
 
 LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # only its parser is used
 _INTEGER = re.compile(r"[-+]?[0-9]{1,200}")

@@ -7,19 +7,20 @@ from typing import Any, NamedTuple, TypeVar
 
 import onnx
 
+from opvet.cases.binding import by_position, input_types
+from opvet.cases.inputs import NOTHING_ASKED
+from opvet.cases.mistakes import Invalid, at, brief
 from opvet.core.case import DEFAULT_OPSET
 from opvet.core.data import Data
-from opvet.core.dtypes import NAMES, DType, parse_dtype
+from opvet.core.dtypes import parse_dtype
 from opvet.core.errors import InvalidCase, require
 from opvet.core.operator import Operator
 from opvet.core.signature import Parameter, parameter_at
 from opvet.core.tolerance import Tolerance
+from opvet.numerics.formats import NAMES, DType
 from opvet.operators.lookup import find_operator
 from opvet.suite.attributes import checked_attributes
-from opvet.suite.binding import by_position, input_types
 from opvet.suite.expressions import Variables, holds, template
-from opvet.suite.inputs import NOTHING_ASKED
-from opvet.suite.mistakes import Invalid, at, brief
 from opvet.suite.rules import Override, inherited_tolerances, parse_overrides, plain_tolerance
 from opvet.suite.schema import InputSpec, OutputSpec, ValuesSpec, parse_data, parse_tolerance, validated
 from opvet.suite.steps import Outline, outline

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from opvet.core.dtypes import DTYPES, NAMES, DType
+from opvet.cases import limits
+from opvet.cases.mistakes import Invalid
 from opvet.core.errors import InvalidCase, Mistake, SuiteError
 from opvet.core.job import Job
-from opvet.suite import limits
+from opvet.numerics.formats import DTYPES, NAMES, DType
 from opvet.suite.drafts import Draft, Drafter
 from opvet.suite.jobs import JobBuilder, Settings
-from opvet.suite.mistakes import Invalid
 from opvet.suite.reader import Test
 from opvet.suite.selection import Selection
 from opvet.suite.sweeps import Combination, id_text

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import yaml
 
-from opvet.core.dtypes import FLOAT64, NAMES, Array, convert, is_float, is_numpy_type, parse_dtype
+from opvet.core.dtypes import parse_dtype
+from opvet.numerics.formats import FLOAT64, NAMES, Array, convert, is_float, is_numpy_type
 from opvet.suite.document import scalar
 from opvet.suite.files import write_whole
 from opvet.suite.sweeps import id_text

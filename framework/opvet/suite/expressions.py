@@ -9,9 +9,10 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from opvet.core.dtypes import NAMES, parse_dtype
+from opvet.cases import limits
+from opvet.core.dtypes import parse_dtype
 from opvet.core.errors import InvalidCase, KeyPath, suggest
-from opvet.suite import limits
+from opvet.numerics.formats import NAMES
 
 Variables = Mapping[str, Any]
 Evaluate = Callable[[Variables], Any]

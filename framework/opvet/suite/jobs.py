@@ -6,19 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opvet.cases.binding import bind_outputs, check_sizes
+from opvet.cases.inputs import NOTHING_ASKED, check_data, make_inputs, resolved_source
+from opvet.cases.mistakes import Invalid, at
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data
-from opvet.core.dtypes import FLOAT64, NAMES, Array, DType, Shape
 from opvet.core.errors import InvalidCase, require
 from opvet.core.job import Job, Origin, Source
 from opvet.core.operator import Operator
 from opvet.core.tolerance import Rule, Tolerance
+from opvet.numerics.formats import FLOAT64, NAMES, Array, DType, Shape
 from opvet.operators.lookup import is_main_input
-from opvet.suite.binding import bind_outputs, check_sizes
 from opvet.suite.drafts import Draft, Drafter
 from opvet.suite.expressions import Variables
-from opvet.suite.inputs import NOTHING_ASKED, check_data, make_inputs, resolved_source
-from opvet.suite.mistakes import Invalid, at
 from opvet.suite.rules import Override, rules_for
 from opvet.suite.steps import link_steps
 from opvet.suite.tensors import WrittenTensor, parse_shape

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from opvet.cases import limits
+from opvet.cases.mistakes import brief, unknown_key
 from opvet.core.errors import InvalidCase, Mistake, SuiteError, require, suggest
 from opvet.core.importer import Importer, Reading
 from opvet.core.operator import Operator
-from opvet.suite import limits
-from opvet.suite.mistakes import brief, unknown_key
 from opvet.suite.recognition import SUFFIXES
 from opvet.suite.sweeps import id_text
 

@@ -5,11 +5,11 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from opvet.cases import limits
+from opvet.cases.mistakes import Invalid, brief
 from opvet.core.errors import InvalidCase, KeyPath, Mistake, SuiteError, require, suggest
 from opvet.core.job import Origin
-from opvet.suite import limits
 from opvet.suite.document import Document, read_document
-from opvet.suite.mistakes import Invalid, brief
 from opvet.suite.outside import Gathered, Importing, Outside, Place
 from opvet.suite.schema import FORMAT, Strict, SuiteSpec, TestSpec, validated
 from opvet.suite.sweeps import Choice, Sweep, axis, check_distinct, id_text, row_axes

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from opvet.cases.mistakes import Invalid, at
 from opvet.core.case import Case
-from opvet.core.dtypes import DTYPES, DType, parse_dtype
+from opvet.core.dtypes import parse_dtype
 from opvet.core.errors import InvalidCase, suggest
 from opvet.core.tolerance import Rule
+from opvet.numerics.formats import DTYPES, DType
 from opvet.suite.expressions import Variables, holds
-from opvet.suite.mistakes import Invalid, at
 from opvet.suite.schema import OverrideSpec, parse_tolerance, validated
 
 

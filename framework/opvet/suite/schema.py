@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
+from opvet.cases.mistakes import Invalid, brief, unknown_key
 from opvet.core.data import Data
 from opvet.core.errors import InvalidCase, KeyPath, require, suggest
 from opvet.core.tolerance import Tolerance
 from opvet.suite.document import scalar
-from opvet.suite.mistakes import Invalid, brief, unknown_key
 
 FORMAT = 1
 

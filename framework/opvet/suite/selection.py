@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from opvet.core.dtypes import DType
 from opvet.core.errors import UsageError
+from opvet.numerics.formats import DType
 
 
 class Selection(NamedTuple):

@@ -5,17 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opvet.core.allowance import rounded
+from opvet.cases.binding import by_position
+from opvet.cases.inputs import resolved_source
+from opvet.cases.mistakes import at
 from opvet.core.case import Step, Tensor
-from opvet.core.dtypes import NAMES
 from opvet.core.errors import InvalidCase, require, suggest
 from opvet.core.job import Job, Source
 from opvet.core.operator import Operator
 from opvet.core.signature import Parameter, Signature, is_onnx_operator
+from opvet.numerics.allowance import rounded
+from opvet.numerics.formats import NAMES
 from opvet.operators.lookup import find_operator
-from opvet.suite.binding import by_position
-from opvet.suite.inputs import resolved_source
-from opvet.suite.mistakes import at
 from opvet.suite.schema import StepSpec, validated
 
 PREVIOUS = "_"
@@ -92,7 +92,7 @@ def link_steps(
                 sources[name] = resolved_source(operator, job.case, position, job.sources[position])
         case = job.case._replace(outputs=job.case.outputs[:1])
         tensors[result] = case.outputs[0]._replace(name=result)
-        steps.append(Step(case, tuple(names), result))
+        steps.append(Step(case, tuple(names), (result,)))
         cost += job.cost
     if unused := [name for name in inputs if name not in tensors]:
         raise InvalidCase(f"no step reads {unused[0]}; list it in a step's `inputs`", "inputs", unused[0])

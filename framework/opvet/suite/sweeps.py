@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from opvet.core.dtypes import NAMES, DType
+from opvet.cases import limits
+from opvet.cases.mistakes import brief, unknown_key
 from opvet.core.errors import InvalidCase, KeyPath, require
-from opvet.suite import limits
+from opvet.numerics.formats import NAMES, DType
 from opvet.suite.expressions import VARIABLE_NAME, Variables, template
-from opvet.suite.mistakes import brief, unknown_key
 
 _OPERATOR_WORDS = str.maketrans({"$": "", " ": "", "*": "x", "/": "_over_", "%": "_mod_"})
 _NOT_FOR_IDS = re.compile(r"[^\w.+-]+")

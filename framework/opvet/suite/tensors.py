@@ -10,23 +10,13 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
+from opvet.cases import limits
+from opvet.cases.mistakes import brief
 from opvet.core.data import Data
-from opvet.core.dtypes import (
-    BOOL,
-    NAMES,
-    Array,
-    DType,
-    Shape,
-    convert,
-    is_float,
-    is_numpy_type,
-    parse_dtype,
-    value_range,
-)
+from opvet.core.dtypes import parse_dtype
 from opvet.core.errors import InvalidCase, SuiteError, require
-from opvet.suite import limits
+from opvet.numerics.formats import BOOL, NAMES, Array, DType, Shape, convert, is_float, is_numpy_type, value_range
 from opvet.suite.expressions import Variables, expression
-from opvet.suite.mistakes import brief
 from opvet.suite.schema import InputSpec, ValuesSpec, parse_data, validated
 from opvet.suite.texts import read_text
 

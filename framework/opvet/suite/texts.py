@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from opvet.cases import limits
 from opvet.core.errors import Mistake, SuiteError
-from opvet.suite import limits
 
 
 def read_text(path: Path) -> str:

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from opvet.cases.mistakes import Invalid, brief
 from opvet.core.case import DEFAULT_OPSET, Case, Tensor
-from opvet.core.dtypes import FLOAT32, NAMES, DType
 from opvet.core.errors import InvalidCase, require
 from opvet.core.job import Job, Origin
 from opvet.core.operator import Operator
+from opvet.numerics.formats import FLOAT32, NAMES, DType
 from opvet.suite.expressions import Variables
-from opvet.suite.mistakes import Invalid, brief
 from opvet.suite.tensors import WrittenTensor, parse_shape
 
 KEYS_AS_WRITTEN = ("unsupported", "op", "opset", "attrs", "inputs", "outputs")

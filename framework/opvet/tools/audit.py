@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from opvet.core.dtypes import Array
+from opvet.cases.inputs import make_inputs
 from opvet.core.job import Job
 from opvet.core.operator import Operator
 from opvet.core.tolerance import AUTO, Tolerance
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import judge
-from opvet.suite.inputs import make_inputs
+from opvet.numerics.formats import Array
 from opvet.tools.catalogue import FAULTS, SOUND
 from opvet.tools.catalogue.kernel import Kernel
 

@@ -7,11 +7,11 @@ from typing import Any, get_args
 
 import onnx
 
-from opvet.core.dtypes import DTYPES
 from opvet.core.errors import InvalidCase
 from opvet.core.importer import Importer
 from opvet.core.operator import Operator
 from opvet.core.signature import Attribute, Parameter, Signature, parameter_at
+from opvet.numerics.formats import DTYPES
 from opvet.runner.plugins import Registry
 from opvet.suite import schema as specs
 

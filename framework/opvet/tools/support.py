@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from opvet.cases.mistakes import Invalid
 from opvet.core.case import DEFAULT_OPSET
 from opvet.core.draw import Draw
-from opvet.core.dtypes import DTYPES
 from opvet.core.errors import InvalidCase
 from opvet.core.job import Job, Origin
 from opvet.core.operator import Operator
 from opvet.core.result import Result
+from opvet.numerics.formats import DTYPES
 from opvet.operators.lookup import takes
 from opvet.suite.jobs import Settings, build_job
-from opvet.suite.mistakes import Invalid
 
 # A backend may lack one form of an operator and have the others, so each type gets a few cases.
 _DRAWS = 3

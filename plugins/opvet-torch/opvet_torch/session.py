@@ -94,7 +94,7 @@ def _steps(case: opvet.Case) -> list[opvet.Case]:
             inputs=tuple(x._replace(name=n) if x and n else None for x, n in zip(step.inputs, inputs, strict=True)),
             outputs=(step.outputs[0]._replace(name=output),),
         )
-        for step, inputs, output in case.steps
+        for step, inputs, (output,) in case.steps
     ] or [case]
 
 

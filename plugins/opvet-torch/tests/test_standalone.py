@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import opvet
+from opvet.cases.inputs import make_inputs
 from opvet.runner.engine import Engine, Request
-from opvet.suite.inputs import make_inputs
 from opvet_torch import Torch
 
 

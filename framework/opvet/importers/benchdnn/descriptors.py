@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
+from opvet.cases import limits
 from opvet.core.errors import InvalidCase, require
 from opvet.importers.layers import Window
-from opvet.suite import limits
 
 _SPATIAL = [kind + axis for kind in "iokspd" for axis in "dhw"]
 _KEYS = {

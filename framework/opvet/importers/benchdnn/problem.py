@@ -4,10 +4,10 @@ import math
 import re
 from typing import Any, NamedTuple
 
-from opvet.core.dtypes import DTYPES, is_float
 from opvet.core.errors import InvalidCase, require, suggest
 from opvet.importers.benchdnn.descriptors import Descriptor
 from opvet.importers.layers import Layer
+from opvet.numerics.formats import DTYPES, is_float
 
 _TYPES = {
     **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},

@@ -8,10 +8,10 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
+from opvet.cases import limits
 from opvet.core.errors import InvalidCase, Mistake, SuiteError, require, suggest
 from opvet.core.importer import Reading
 from opvet.importers.benchdnn.descriptors import DRIVER_NAMES, LOOKS_LIKE_DESCRIPTOR
-from opvet.suite import limits
 from opvet.suite.texts import read_text
 
 _MOST_TOKENS = 500_000

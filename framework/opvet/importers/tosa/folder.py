@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.dtypes import DTYPES, Array, DType, Shape, is_float
 from opvet.core.errors import InvalidCase, Mistake, SuiteError, Unsupported, require
 from opvet.importers.tosa.node import Node, Operand, constant, dtype_of, unpacked
+from opvet.numerics.formats import DTYPES, Array, DType, Shape, is_float
 from opvet.suite.tensors import literal_array, read_tensor
 from opvet.suite.texts import read_text
 

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opvet.core.dtypes import DTYPES, NAMES, Array, DType, Shape, is_float
 from opvet.core.errors import Unsupported, require
+from opvet.numerics.formats import DTYPES, NAMES, Array, DType, Shape, is_float
 
 _TYPES = {
     **{f"{sign}INT{bits}": f"{sign.lower()}int{bits}" for sign in ("", "U") for bits in (4, 8, 16, 32, 64)},

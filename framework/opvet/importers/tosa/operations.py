@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opvet.core.dtypes import DTYPES, NAMES, is_float
 from opvet.core.errors import Unsupported, require
 from opvet.importers.tosa.node import Node, Operand, constant
+from opvet.numerics.formats import DTYPES, NAMES, is_float
 
 _ALIKE = {
     **{name.lower(): name for name in ("Add", "Sub", "Abs", "Ceil", "Floor", "Exp", "Log", "Reciprocal")},

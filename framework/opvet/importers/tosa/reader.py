@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from opvet.core.dtypes import NAMES, is_float
 from opvet.core.errors import InvalidCase, Unsupported
 from opvet.core.importer import Entry, Reading
 from opvet.importers.tosa.folder import NAME, Folder
 from opvet.importers.tosa.operations import Operation, translated
+from opvet.numerics.formats import NAMES, is_float
 
 
 def read(reading: Reading) -> Iterator[Entry]:

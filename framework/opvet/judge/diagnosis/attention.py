@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opvet.core.dtypes import Array
 from opvet.judge.diagnosis.finding import Finding
 from opvet.judge.diagnosis.sample import Trial, with_inputs
 from opvet.judge.expectation import Expectation
+from opvet.numerics.formats import Array
 from opvet.operators.attention import sizes_of
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from opvet.core.case import Case
-from opvet.core.dtypes import NAMES, Array, DType, is_float, ulp, value_range
 from opvet.judge.diagnosis.finding import Finding
 from opvet.judge.evidence import Evidence
+from opvet.numerics.formats import NAMES, Array, DType, is_float, ulp, value_range
 
 # A fit must leave less than this share of the error, on at least this many different values.
 _LEFT_OVER = 0.35

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opvet.core.case import Case
-from opvet.core.dtypes import Array, is_float, value_range
 from opvet.judge.diagnosis.finding import Finding
 from opvet.judge.diagnosis.windows import axes_of
 from opvet.judge.evidence import Evidence
 from opvet.judge.expectation import Expectation
+from opvet.numerics.formats import Array, is_float, value_range
 
 # The mistake is made again on this many wrong outputs, and as many others.
 _PROBES = 32

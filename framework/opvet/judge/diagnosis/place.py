@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from opvet.core.case import Case
-from opvet.core.dtypes import Array, is_float, round_to
 from opvet.judge.diagnosis.finding import Finding
 from opvet.judge.diagnosis.windows import axes_of, is_inside
 from opvet.judge.evidence import Evidence
+from opvet.numerics.formats import Array, is_float, round_to
 
 # A place is named only if errors scattered at random would fall within it less often than this.
 _BY_CHANCE = 1e-3

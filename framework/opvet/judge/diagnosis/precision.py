@@ -7,13 +7,25 @@ from typing import Any, Literal
 
 import numpy as np
 
-from opvet.core.dtypes import DTYPES, FLOAT32, FLOAT64, NAMES, Array, DType, convert, float_format, is_float, round_to
-from opvet.core.precision import arithmetic, computing_with, parse_precision
-from opvet.core.tiles import within
+from opvet.core.declarations import parse_precision
 from opvet.core.tolerance import AUTO
 from opvet.judge.diagnosis.finding import Finding
 from opvet.judge.diagnosis.sample import Inputs, Sample
 from opvet.judge.tally import Tally
+from opvet.numerics.formats import (
+    DTYPES,
+    FLOAT32,
+    FLOAT64,
+    NAMES,
+    Array,
+    DType,
+    convert,
+    float_format,
+    is_float,
+    round_to,
+)
+from opvet.numerics.precision import arithmetic, computing_with
+from opvet.numerics.tiles import within
 
 _NAMES = {"tf32": "TF32"}
 Rounding = Literal["even", "away", "down"]

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from opvet.core.case import Case
-from opvet.core.dtypes import NAMES, Array, float_format
-from opvet.core.precision import arithmetic, widen
-from opvet.core.tiles import within
 from opvet.judge.diagnosis.finding import Finding
 from opvet.judge.evidence import Evidence
 from opvet.judge.expectation import Expectation
+from opvet.numerics.formats import NAMES, Array, float_format
+from opvet.numerics.precision import arithmetic, widen
+from opvet.numerics.tiles import within
 from opvet.operators.softmax import row_axes
 
 _BY_CHANNEL = ("InstanceNormalization", "GroupNormalization")

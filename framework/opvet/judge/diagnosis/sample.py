@@ -5,14 +5,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from opvet.core.approx import Approx
 from opvet.core.case import Case
-from opvet.core.dtypes import Array, convert, is_float, round_to
-from opvet.core.precision import arithmetic, computing_with
-from opvet.core.tiles import Box, within
 from opvet.judge.diagnosis.finding import Finding
 from opvet.judge.evidence import Evidence
 from opvet.judge.expectation import Expectation
+from opvet.numerics.approx import Approx
+from opvet.numerics.formats import Array, convert, is_float, round_to
+from opvet.numerics.precision import arithmetic, computing_with
+from opvet.numerics.tiles import Box, within
 
 Inputs = Sequence[Array | None]
 Trial = tuple[Case, Inputs, Finding]

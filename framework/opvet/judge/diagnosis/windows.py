@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from opvet.core.case import Case
-from opvet.core.dtypes import Array
 from opvet.judge.diagnosis.finding import Finding
 from opvet.judge.diagnosis.sample import Inputs, Sample, replaced, with_inputs
+from opvet.numerics.formats import Array
 from opvet.operators.windows import Axis, window_axes
 
 

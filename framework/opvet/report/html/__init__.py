@@ -8,8 +8,8 @@ from typing import Any
 
 import jinja2
 
-from opvet.core.dtypes import DTYPES
 from opvet.core.result import BAD_STATUSES, STATUSES, Result, Status
+from opvet.numerics.formats import DTYPES
 from opvet.report.environment import flattened
 from opvet.report.escaping import printable
 from opvet.report.json_report import plain

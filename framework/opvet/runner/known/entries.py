@@ -14,12 +14,13 @@ from typing import Annotated, Any, cast
 import numpy as np
 from pydantic import Field
 
-from opvet.core.dtypes import NAMES, parse_dtype
+from opvet.cases.mistakes import Invalid
+from opvet.core.dtypes import parse_dtype
 from opvet.core.errors import InvalidCase, Mistake, SuiteError, UsageError, require, suggest
 from opvet.core.result import Result, Status
+from opvet.numerics.formats import NAMES
 from opvet.suite.document import Document, parse_document, read_document
 from opvet.suite.files import check_writable
-from opvet.suite.mistakes import Invalid
 from opvet.suite.reader import BUILTIN_FOLDER
 from opvet.suite.schema import OneOrMore, Strict, validated
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opvet.core.case import Case
-from opvet.core.dtypes import FLOAT32, FLOAT64, Array, DType, convert, is_float, round_to
+from opvet.numerics.formats import FLOAT32, FLOAT64, Array, DType, convert, is_float, round_to
 
 HALVES = ("float16", "bfloat16")
 FLOATS = ("float32", "float64", *HALVES)

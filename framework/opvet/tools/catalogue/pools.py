@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from opvet.core.case import Case
-from opvet.core.dtypes import Array
+from opvet.numerics.formats import Array
 from opvet.operators.pooling import cell_counts, pool_axes
 from opvet.operators.windows import windows
 from opvet.tools.catalogue.kernel import BYTES, FLOATS, Kernel, running_sum, tree_sum

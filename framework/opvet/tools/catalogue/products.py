@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from opvet.core.case import Case
-from opvet.core.dtypes import FLOAT32, FLOAT64, Array, round_to
 from opvet.judge.diagnosis.precision import with_bits
+from opvet.numerics.formats import FLOAT32, FLOAT64, Array, round_to
 from opvet.operators.windows import window_axes, windows
 from opvet.tools.catalogue.kernel import (
     FLOATS,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opvet.core.case import Case
-from opvet.core.dtypes import FLOAT32, Array, is_float, value_range
+from opvet.numerics.formats import FLOAT32, Array, is_float, value_range
 from opvet.operators.quantization import spread_over
 from opvet.tools.catalogue.kernel import BYTES, Kernel, in_blocks
 from opvet.tools.catalogue.products import Multiply, sums

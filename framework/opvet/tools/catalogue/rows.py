@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opvet.core.case import Case
-from opvet.core.dtypes import FLOAT32, Array
+from opvet.numerics.formats import FLOAT32, Array
 from opvet.operators.reduction import reduced_axes
 from opvet.operators.softmax import row_axes
 from opvet.tools.catalogue.kernel import FLOATS, HALVES, Kernel, in_blocks, lane_sum, running_sum, stored, tree_sum

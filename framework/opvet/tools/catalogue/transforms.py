@@ -3,7 +3,7 @@
 import numpy as np
 
 from opvet.core.case import Case
-from opvet.core.dtypes import Array
+from opvet.numerics.formats import Array
 from opvet.operators.windows import Axis, padded, window_axes, windows
 from opvet.tools.catalogue.kernel import FLOATS, Kernel
 from opvet.tools.catalogue.products import finished

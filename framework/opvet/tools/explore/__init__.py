@@ -6,10 +6,10 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 
+from opvet.cases.mistakes import Invalid
 from opvet.core.errors import InvalidCase
 from opvet.core.job import Job
 from opvet.core.result import Result, Status
-from opvet.suite.mistakes import Invalid
 from opvet.tools.explore.causes import Cause, Finding, cause_of
 from opvet.tools.shrink.search import Failure, Shrinker
 from opvet.tools.shrink.specimen import specimen_of

@@ -8,16 +8,17 @@ from typing import Any
 
 import onnx
 
+from opvet.cases.mistakes import Invalid
 from opvet.core.case import DEFAULT_OPSET
 from opvet.core.draw import Draw
-from opvet.core.dtypes import NAMES, DType, parse_dtype
+from opvet.core.dtypes import parse_dtype
 from opvet.core.errors import InvalidCase, UsageError
 from opvet.core.job import Job, Origin
 from opvet.core.operator import Operator
 from opvet.core.signature import is_onnx_operator
+from opvet.numerics.formats import NAMES, DType
 from opvet.operators.lookup import find_operator, main_position, takes
 from opvet.suite.jobs import Settings, build_job
-from opvet.suite.mistakes import Invalid
 from opvet.tools.explore.data_sets import data_sets
 
 # Most kernels exist for these, so they are drawn more often.

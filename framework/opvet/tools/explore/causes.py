@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opvet.core.dtypes import is_float, kind_of
 from opvet.core.signature import parameter_at
+from opvet.numerics.formats import is_float, kind_of
 from opvet.tools.shrink.search import Failure
 from opvet.tools.shrink.specimen import Specimen
 from opvet.tools.shrink.symptom import Symptom

@@ -4,9 +4,9 @@ import math
 from functools import cache
 from typing import Any
 
-from opvet.core.dtypes import DType, float_format, is_float, kind_of
 from opvet.core.operator import Operator
 from opvet.core.signature import is_onnx_operator
+from opvet.numerics.formats import DType, float_format, is_float, kind_of
 
 # Sound kernels for these multiply by zero weights or padding, or pass through statistics, and so differ on where a
 # NaN or an infinity spreads to. So do those for dot products.

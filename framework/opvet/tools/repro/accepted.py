@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opvet.core.approx import PEAK_NOISE, Approx
-from opvet.core.dtypes import FLOAT64, Array, DType, convert, is_float, value_range
-from opvet.core.precision import Precision, computing_with
-from opvet.core.tiles import Box, joined
 from opvet.core.tolerance import Tolerance
 from opvet.judge.expectation import Expectation
 from opvet.judge.tally import Tally
+from opvet.numerics.approx import PEAK_NOISE, Approx
+from opvet.numerics.formats import FLOAT64, Array, DType, convert, is_float, value_range
+from opvet.numerics.precision import Precision, computing_with
+from opvet.numerics.tiles import Box, joined
 
 
 class Accepted(NamedTuple):

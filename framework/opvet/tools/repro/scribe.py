@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from opvet.core.backend import Backend, take_notes
 from opvet.core.case import Case
-from opvet.core.dtypes import Array
 from opvet.core.errors import Unsupported
 from opvet.core.job import Job
+from opvet.numerics.formats import Array
 from opvet.runner.engine import Engine
-from opvet.runner.execution import start_backend
-from opvet.runner.options import parse_backend
 from opvet.runner.plugins import active_registry
 from opvet.runner.request import Request
+from opvet.workers.execution import start_backend
+from opvet.workers.options import parse_backend
 
 _SECONDS = 60
 

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opvet.core.dtypes import NAMES, Array, is_float
-from opvet.core.precision import parse_precision
+from opvet.cases.inputs import make_inputs
+from opvet.core.declarations import parse_precision
 from opvet.core.result import Result
 from opvet.judge.expectation import Expectation
+from opvet.numerics.formats import NAMES, Array, is_float
 from opvet.runner.request import Request
 from opvet.suite.export import npy_file, short_numbers
-from opvet.suite.inputs import make_inputs
 from opvet.tools.repro.accepted import Accepted, accepted
 from opvet.tools.repro.scribe import Answer
 from opvet.tools.shrink.saving import INLINE_ELEMENTS, TENSOR_FOLDER, comment

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from opvet.core.draw import EDGE_SIZES
-from opvet.core.dtypes import Array
 from opvet.core.result import Mismatch
+from opvet.numerics.formats import Array
 from opvet.tools.shrink.specimen import Specimen, chunks
 
 _EVERY_SUBSET = 6  # up to this many equal numbers, every subset of them is tried

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opvet.cases.inputs import default_data, make_inputs
 from opvet.core.case import DEFAULT_OPSET, Case, Step
-from opvet.core.dtypes import NAMES, Array, DType, Shape
 from opvet.core.job import Job, Source
 from opvet.core.operator import Operator
 from opvet.core.signature import Signature, parameter_at
 from opvet.core.tolerance import AUTO, Tolerance
+from opvet.numerics.formats import NAMES, Array, DType, Shape
 from opvet.operators.lookup import find_operator, is_main_input, operator_of
 from opvet.suite.attributes import TYPE_CODES
-from opvet.suite.inputs import default_data, make_inputs
 from opvet.suite.jobs import Settings, build_job
 
 

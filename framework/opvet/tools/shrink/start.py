@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Sequence
 
+from opvet.cases.mistakes import Invalid
 from opvet.core.errors import InvalidCase, UsageError
 from opvet.core.job import Job
 from opvet.core.result import Result
-from opvet.suite.mistakes import Invalid
 from opvet.tools.shrink.search import Failure
 from opvet.tools.shrink.specimen import specimen_of
 from opvet.tools.shrink.symptom import symptom_of

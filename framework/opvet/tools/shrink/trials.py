@@ -12,9 +12,9 @@ from opvet.core.errors import UsageError
 from opvet.core.job import Job
 from opvet.core.result import Result
 from opvet.runner.engine import Engine, Request
-from opvet.runner.process import cores
-from opvet.runner.worker import TIMED_APART
 from opvet.suite.jobs import Settings
+from opvet.workers.process import cores
+from opvet.workers.worker import TIMED_APART
 
 _SHORTEST_TIMEOUT = 1.0
 _REMEMBERED = 256

@@ -4,15 +4,15 @@ from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
+from opvet.cases.inputs import make_inputs
+from opvet.cases.mistakes import Invalid
 from opvet.core.data import Data
-from opvet.core.dtypes import NAMES, Array, convert, is_float
 from opvet.core.errors import InvalidCase
 from opvet.core.job import Job
 from opvet.core.operator import Operator
-from opvet.core.precision import arithmetic_for, computing_with
-from opvet.suite.inputs import make_inputs
+from opvet.numerics.formats import NAMES, Array, convert, is_float
+from opvet.numerics.precision import arithmetic_for, computing_with
 from opvet.suite.jobs import Settings, build_job
-from opvet.suite.mistakes import Invalid
 from opvet.tools.shrink.specimen import Specimen
 
 _SMALL_BYTES = 1 << 16

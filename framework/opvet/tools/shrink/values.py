@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from opvet.core.data import Data
-from opvet.core.dtypes import FLOAT64, Array, convert, is_float
 from opvet.core.job import Source
+from opvet.numerics.formats import FLOAT64, Array, convert, is_float
 from opvet.tools.shrink.specimen import Specimen
 
 _SIGNIFICANT_BITS = (1, 4, 8)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.dtypes import FLOAT64, Array
+from opvet.numerics.formats import FLOAT64, Array
 
 # Below this length, errors that grow with the length are smaller than those that grow with its root.
 _LONG_SUM = 128

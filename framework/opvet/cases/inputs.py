@@ -10,10 +10,21 @@ import numpy as np
 
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers, uniform
-from opvet.core.dtypes import BOOL, FLOAT32, FLOAT64, NAMES, Array, DType, convert, float_format, is_float, value_range
 from opvet.core.errors import InvalidCase, require
 from opvet.core.job import Source
 from opvet.core.operator import Operator
+from opvet.numerics.formats import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    NAMES,
+    Array,
+    DType,
+    convert,
+    float_format,
+    is_float,
+    value_range,
+)
 from opvet.operators.lookup import is_main_input
 
 NOTHING_ASKED = Data()

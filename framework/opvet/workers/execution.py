@@ -10,22 +10,22 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from opvet.cases.inputs import make_inputs
 from opvet.core.backend import Backend, take_notes
 from opvet.core.case import Case
-from opvet.core.dtypes import Array
+from opvet.core.declarations import parse_precision
 from opvet.core.errors import BrokenStart, Fault, Unsupported, Unusable, suggest
 from opvet.core.job import Job
-from opvet.core.precision import parse_precision
 from opvet.core.result import Status
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import Verdict, check_form, judge
+from opvet.numerics.formats import Array
 from opvet.operators.lookup import operator_of
-from opvet.runner import memory
-from opvet.runner.options import BackendSpec, RunOptions
-from opvet.runner.outcome import OUT_OF_MEMORY, BackendInfo, Computed, Outcome
 from opvet.runner.plugins import Registry
-from opvet.runner.timing import measure
-from opvet.suite.inputs import make_inputs
+from opvet.workers import memory
+from opvet.workers.options import BackendSpec, RunOptions
+from opvet.workers.outcome import OUT_OF_MEMORY, BackendInfo, Computed, Outcome
+from opvet.workers.timing import measure
 
 
 class _Stop(Exception):

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.dtypes import Array, float_format, round_to, ulp
-from opvet.core.precision import arithmetic
+from opvet.numerics.formats import Array, float_format, round_to, ulp
+from opvet.numerics.precision import arithmetic
 
 # Limits on a sum's error in units of its `noise`: for one element, and for the rms and the signed mean of
 # many. docs/verdicts.md derives them.

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from opvet.core.case import Case
-from opvet.core.dtypes import DTYPES, FLOAT32, FLOAT64, INT64, Array, DType, float_format, is_float, kind_of
-from opvet.core.errors import suggest
+from opvet.numerics.formats import FLOAT32, FLOAT64, INT64, Array, DType, float_format, is_float, kind_of
+
+if TYPE_CHECKING:
+    from opvet.core.case import Case
 
 TF32_UNIT = 2.0**-11
 
@@ -25,23 +26,6 @@ class Precision(NamedTuple):
 
 
 FULL_PRECISION = Precision()
-_DECLARATIONS: dict[str, dict[str, Any]] = {
-    "tf32": {"tf32": True},
-    **{name: {"tensors": DTYPES[name]} for name in ("float32", "float16", "bfloat16")},
-    **{f"{name}-accumulate": {"accumulate": DTYPES[name]} for name in ("float32", "float16", "bfloat16")},
-    **{f"{name}-partial-sums": {"partial_sums": DTYPES[name]} for name in ("float16", "bfloat16")},
-}
-
-
-@cache
-def parse_precision(declared: str | None) -> Precision:
-    """Declarations such as "tf32", or several joined by "+"."""
-    fields: dict[str, Any] = {}
-    for word in str(declared).lower().split("+") if declared else ():
-        if word.strip() not in _DECLARATIONS:
-            raise ValueError(f"unknown precision '{word}'{suggest(word, _DECLARATIONS)}")
-        fields |= _DECLARATIONS[word.strip()]
-    return Precision(**fields)
 
 
 class Arithmetic(NamedTuple):
@@ -70,7 +54,7 @@ class Arithmetic(NamedTuple):
 
 
 def arithmetic_for(
-    case: Case, declared: Precision = FULL_PRECISION, *, thorough: bool = True, may_flush: bool = True
+    case: "Case", declared: Precision = FULL_PRECISION, *, thorough: bool = True, may_flush: bool = True
 ) -> Arithmetic:
     dtypes = tuple(tensor.dtype for tensor in (*case.outputs[:1], *case.inputs) if tensor is not None)
     return _arithmetic_for(dtypes, declared, thorough, may_flush)

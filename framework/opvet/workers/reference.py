@@ -2,10 +2,10 @@
 
 from opvet.core.errors import Unusable
 from opvet.core.job import Job
-from opvet.runner.options import BackendSpec, RunOptions
-from opvet.runner.outcome import Outcome
 from opvet.runner.plugins import Plugins
-from opvet.runner.pool import Pool
+from opvet.workers.options import BackendSpec, RunOptions
+from opvet.workers.outcome import Outcome
+from opvet.workers.pool import Pool
 
 
 class ReferenceBackend:

@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from opvet.core.dtypes import Array
 from opvet.core.job import Job
 from opvet.core.result import Mismatch, Status
 from opvet.core.timing import Timing
+from opvet.numerics.formats import Array
 
 
 class Outcome(NamedTuple):

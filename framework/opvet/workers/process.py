@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from queue import SimpleQueue
 from typing import Any
 
-from opvet.runner.launcher import Launcher
+from opvet.workers.launcher import Launcher
 
 _KEPT_OUTPUT = 6000
 DEFAULT_TIMEOUT = 300.0

@@ -10,8 +10,8 @@ from functools import cache
 from pathlib import Path
 
 from opvet.core.job import Job
-from opvet.runner.launcher import allocator_variables
-from opvet.runner.process import cores
+from opvet.workers.launcher import allocator_variables
+from opvet.workers.process import cores
 
 # Smaller jobs always fit, and are not worth asking the system about.
 LARGE = 64 << 20

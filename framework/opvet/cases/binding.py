@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from opvet.cases import limits
+from opvet.cases.mistakes import Invalid, brief, unknown_key
 from opvet.core.case import Case, Tensor
-from opvet.core.dtypes import DTYPES, FLOAT32, INT64, NAMES, Array, DType, Shape, kind_of, parse_dtype
+from opvet.core.dtypes import parse_dtype
 from opvet.core.errors import InvalidCase, require
 from opvet.core.operator import Operator
-from opvet.core.precision import arithmetic_for, computing_with
 from opvet.core.signature import Parameter, parameter_at
+from opvet.numerics.formats import DTYPES, FLOAT32, INT64, NAMES, Array, DType, Shape, kind_of
+from opvet.numerics.precision import arithmetic_for, computing_with
 from opvet.operators.lookup import main_position, takes
-from opvet.suite import limits
-from opvet.suite.mistakes import Invalid, brief, unknown_key
 
 _FALLBACK_TYPES = tuple(DTYPES[name] for name in ("float32", "int32", "uint8", "bool"))
 

@@ -12,8 +12,8 @@ import threading
 from queue import SimpleQueue
 from typing import IO, Any, NoReturn
 
-from opvet.runner.launcher import serve
-from opvet.runner.process import descendants_of
+from opvet.workers.launcher import serve
+from opvet.workers.process import descendants_of
 
 # Below this cost, opvet's own part of a job is too short to be worth keeping off the backend's clock.
 TIMED_APART = 1 << 20
@@ -77,8 +77,8 @@ def main_forking() -> None:
         for module in (
             "threadpoolctl",
             "psutil",
-            "opvet.runner.execution",
-            "opvet.runner.reference",
+            "opvet.workers.execution",
+            "opvet.workers.reference",
             "opvet.core.onnx_model",
         ):
             importlib.import_module(module)
@@ -103,10 +103,10 @@ def main() -> None:
     from threadpoolctl import threadpool_limits
 
     from opvet.core.errors import BrokenStart, Unusable
-    from opvet.runner import memory
-    from opvet.runner.execution import Executor
     from opvet.runner.plugins import Registry
-    from opvet.runner.reference import reference_for
+    from opvet.workers import memory
+    from opvet.workers.execution import Executor
+    from opvet.workers.reference import reference_for
 
     is_timed_apart = False
 

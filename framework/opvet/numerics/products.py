@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opvet.core.dtypes import FLOAT32, FLOAT64, Array
+from opvet.numerics.formats import FLOAT32, FLOAT64, Array
 
 # Below this many multiplications numpy's own loop is the quicker.
 _WORTH_BLAS = 1 << 14

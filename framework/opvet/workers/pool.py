@@ -11,12 +11,12 @@ from typing import Any
 
 from opvet.core.errors import BrokenStart, Unusable
 from opvet.core.job import Job
-from opvet.runner import memory
-from opvet.runner.launcher import thread_variables
-from opvet.runner.options import BackendSpec, RunOptions
-from opvet.runner.outcome import OUT_OF_MEMORY, BackendInfo, Finished, Outcome
 from opvet.runner.plugins import Plugins
-from opvet.runner.process import DEFAULT_TIMEOUT, ENDED, STARTING_SECONDS, Events, WorkerProcess, cores, first_worker
+from opvet.workers import memory
+from opvet.workers.launcher import thread_variables
+from opvet.workers.options import BackendSpec, RunOptions
+from opvet.workers.outcome import OUT_OF_MEMORY, BackendInfo, Finished, Outcome
+from opvet.workers.process import DEFAULT_TIMEOUT, ENDED, STARTING_SECONDS, Events, WorkerProcess, cores, first_worker
 
 # Small jobs travel in batches. Results still come back one by one, so a crash is charged to the right job.
 _BATCH_JOBS = 64

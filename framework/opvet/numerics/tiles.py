@@ -4,14 +4,16 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from opvet.core.approx import Approx
-from opvet.core.case import Case
-from opvet.core.dtypes import Array, Shape
-from opvet.core.precision import widen
+from opvet.numerics.approx import Approx
+from opvet.numerics.formats import Array, Shape
+from opvet.numerics.precision import widen
+
+if TYPE_CHECKING:
+    from opvet.core.case import Case
 
 Box = tuple[slice, ...]  # along an output's leading axes; () is the whole output
 Tiles = Iterator[tuple[Box, Any]]
@@ -75,7 +77,7 @@ class Rows(NamedTuple):
     cut: Sequence[int] | None = None  # their positions; None is all. They align as in broadcasting
 
 
-def by_rows(rows: Callable[[Case], Rows]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def by_rows(rows: Callable[["Case"], Rows]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Marks a reference that takes its sizes from its arrays, so that a chain of steps may give it parts."""
 
     def mark(reference: Any) -> Any:
@@ -85,12 +87,12 @@ def by_rows(rows: Callable[[Case], Rows]) -> Callable[[Callable[..., Any]], Call
     return mark
 
 
-def rows_of(reference: Any, case: Case) -> Rows:
+def rows_of(reference: Any, case: "Case") -> Rows:
     return reference.rows(case) if hasattr(reference, "rows") else Rows(0)
 
 
 def tiled(
-    free_axes: Callable[[Case], int], split: Sequence[int] | None = None
+    free_axes: Callable[["Case"], int], split: Sequence[int] | None = None
 ) -> Callable[[Callable[..., Any]], Callable[..., Tiles]]:
     """Runs a reference piecewise along its outputs' first `free_axes(case)` axes, which must not interact.
 
@@ -101,7 +103,7 @@ def tiled(
     def decorate(reference: Callable[..., Any]) -> Callable[..., Tiles]:
         @by_rows(lambda case: Rows(free_axes(case), split))
         @wraps(reference)
-        def by_tiles(case: Case, *inputs: Array | None) -> Tiles:
+        def by_tiles(case: "Case", *inputs: Array | None) -> Tiles:
             cut = {i: x for i, x in enumerate(inputs) if x is not None and (split is None or i in split)}
             arrays = [x if x is None or i in cut else widen(x) for i, x in enumerate(inputs)]
             rank = max(x.ndim for x in cut.values())

@@ -19,7 +19,7 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS
 _MALLOC = ("hugetlb=1", "mmap_threshold=0x2000000", "trim_threshold=0x6000000")
 # Its caches of small blocks would break up what it keeps. Timed kernels have them, as they would in use.
 _NO_SMALL_CACHES = ("tcache_count=0", "mxfast=0")
-_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; from opvet.runner import worker; worker.{}()"
+_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; from opvet.workers import worker; worker.{}()"
 _FORKING_SECONDS = 2
 
 

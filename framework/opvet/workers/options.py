@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import yaml
 
 from opvet.core.errors import UsageError
-from opvet.runner.process import DEFAULT_TIMEOUT
 from opvet.suite.document import scalar
+from opvet.workers.process import DEFAULT_TIMEOUT
 
 
 class BackendSpec(NamedTuple):

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opvet.core.approx import Approx, either
-from opvet.core.dtypes import DType, float_format, kind_of, value_range
-from opvet.core.precision import arithmetic
+from opvet.numerics.approx import Approx, either
+from opvet.numerics.formats import DType, float_format, kind_of, value_range
+from opvet.numerics.precision import arithmetic
 
 # Takes one output's reference, with what its building blocks have carried, and the output's type.
 Allowance = Callable[[Approx, DType], Approx]

@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 import opvet
 from opvet.core.errors import Unusable, UsageError
 from opvet.core.job import Job
-from opvet.runner.options import BackendSpec, RunOptions
-from opvet.runner.outcome import BackendInfo, Finished, Outcome
 from opvet.runner.plugins import Plugins
-from opvet.runner.pool import Pool
+from opvet.workers.options import BackendSpec, RunOptions
+from opvet.workers.outcome import BackendInfo, Finished, Outcome
+from opvet.workers.pool import Pool
 
 _BATCH_JOBS = 256
 _BATCH_COST = 1 << 24

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opvet.core.approx import Approx, Operand, approx, between, either, leaning, unless_overflowed
-from opvet.core.dtypes import FLOAT32, FLOAT64, Array, FloatFormat, float_format, round_to
-from opvet.core.likeness import repetition, unevenness
-from opvet.core.precision import TF32_UNIT, Arithmetic, arithmetic
-from opvet.core.products import largest_magnitude, matmul
+from opvet.numerics.approx import Approx, Operand, approx, between, either, leaning, unless_overflowed
+from opvet.numerics.drift import repetition, unevenness
+from opvet.numerics.formats import FLOAT32, FLOAT64, Array, FloatFormat, float_format, round_to
+from opvet.numerics.precision import TF32_UNIT, Arithmetic, arithmetic
+from opvet.numerics.products import largest_magnitude, matmul
 
 # Winograd's 4×4 transform magnifies rounding errors this much.
 TRANSFORM_GAIN = 7.0

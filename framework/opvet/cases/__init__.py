@@ -1,0 +1,1 @@
+"""Building and checking typed cases, and making their inputs."""

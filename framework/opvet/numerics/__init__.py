@@ -1,0 +1,1 @@
+"""Number formats, the error of each primitive, sampling, and tiles."""

@@ -1,0 +1,103 @@
+"""The element types, and what the judge needs to know about each."""
+
+import math
+from functools import cache
+from typing import Any, Literal, NamedTuple
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+
+Array = npt.NDArray[Any]
+DType = np.dtype[Any]
+Shape = tuple[int, ...]
+Kind = Literal["float", "int", "bool"]
+
+_FLOATS = ("float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
+_INTEGERS = tuple(f"{sign}int{bits}" for bits in (4, 8, 16, 32, 64) for sign in ("", "u"))
+DTYPES: dict[str, DType] = {name: np.dtype(getattr(ml_dtypes, name, name)) for name in (*_FLOATS, *_INTEGERS, "bool")}
+FLOAT32, FLOAT64, INT64, BOOL = (DTYPES[name] for name in ("float32", "float64", "int64", "bool"))
+_HALVES = (DTYPES["float16"], DTYPES["bfloat16"])
+
+# numpy works a dtype's name out afresh on every use, which shows in runs of tiny cases.
+NAMES: dict[DType, str] = {dtype: name for name, dtype in DTYPES.items()}
+_KINDS: dict[DType, Kind] = {
+    **{DTYPES[name]: "float" for name in _FLOATS},
+    **{DTYPES[name]: "int" for name in _INTEGERS},
+    np.dtype(np.longdouble): "float",
+    BOOL: "bool",
+}
+
+
+def kind_of(dtype: DType) -> Kind:
+    return _KINDS[dtype]
+
+
+def is_float(dtype: DType) -> bool:
+    return _KINDS.get(dtype) == "float"
+
+
+def is_numpy_type(dtype: DType) -> bool:
+    """As opposed to one from ml_dtypes. `isbuiltin` would not do: pickling clears it."""
+    return dtype.type.__module__ == "numpy"
+
+
+class FloatFormat(NamedTuple):
+    unit: float  # the largest relative error of one rounding
+    smallest_subnormal: float
+    smallest_normal: float
+    largest: float
+
+
+@cache
+def float_format(dtype: DType) -> FloatFormat:
+    info = ml_dtypes.finfo(dtype)
+    return FloatFormat(
+        2.0 ** -(info.nmant + 1), float(info.smallest_subnormal), float(info.smallest_normal), float(info.max)
+    )
+
+
+@cache
+def value_range(dtype: DType) -> tuple[Any, Any]:
+    """The lowest and highest finite values, as Python numbers."""
+    if dtype == BOOL:
+        return 0, 1
+    if is_float(dtype):
+        return -float_format(dtype).largest, float_format(dtype).largest
+    info = ml_dtypes.iinfo(dtype)
+    return int(info.min), int(info.max)
+
+
+_EXPONENT_BITS: dict[DType, Any] = {FLOAT32: np.uint32(0xFF << 23), FLOAT64: np.uint64(0x7FF << 52)}
+
+
+def ulp(values: Array, dtype: DType) -> Array:
+    """The gap between neighbouring numbers of `dtype` around each of the (wider) values."""
+    mask = _EXPONENT_BITS.get(values.dtype)
+    if mask is not None:
+        binade = (values.view(mask.dtype) & mask).view(values.dtype)
+    else:
+        binade = np.ldexp((values != 0).astype(values.dtype), np.frexp(values)[1] - 1)
+    form = float_format(dtype)
+    return (binade * (2 * form.unit)).clip(form.smallest_subnormal, np.inf)
+
+
+def convert(values: Array, dtype: DType) -> Array:
+    """Floats round to nearest, integers wrap, and a float becomes an integer by truncation."""
+    values = np.asarray(values)
+    with np.errstate(all="ignore"):
+        if kind_of(dtype) == "int" and dtype.kind not in "iu":
+            values = values.astype(INT64, copy=False)
+        return values.astype(dtype, copy=False)
+
+
+def round_to(values: Array, dtype: DType) -> Array:
+    """The values as `dtype` would hold them, still in their own type."""
+    if dtype in _HALVES and np.size(values) > 512 and values.dtype == FLOAT64:
+        # Casts to 16 bits go one value at a time, and take several times as long as this.
+        largest = float_format(dtype).largest
+        with np.errstate(all="ignore"):
+            step = ulp(values, dtype).clip(0, largest)
+            overflowing = 2.0 ** (1024 - math.frexp(largest)[1])
+            return np.rint(values / step) * step * overflowing / overflowing
+    return convert(values, dtype).astype(values.dtype)

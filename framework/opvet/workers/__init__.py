@@ -1,0 +1,1 @@
+"""Runs jobs in isolated processes, here or on a Dask cluster."""
