@@ -6,7 +6,7 @@ import torch
 from onnx.reference import ReferenceEvaluator
 
 import opvet
-from judging import accepts_arrays
+from judging import accepts, accepts_arrays, in_torch, refusal
 from opvet.core.errors import InvalidCase
 from opvet.numerics.formats import DTYPES
 from opvet.numerics.precision import arithmetic_for, computing_with
@@ -142,6 +142,27 @@ def test_scattered_sums_may_round_at_each_step_but_not_lose_an_update(dtype):
     racing[indices] += updates
     assert accepts_arrays("ScatterElements", inputs, stepwise, reduction="add")
     assert not accepts_arrays("ScatterElements", inputs, racing, reduction="add")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "int8"])
+def test_a_scattered_mean_counts_the_data_once(dtype):
+    test = {"op": "ScatterElements", "dtype": dtype, "inputs": [[50], [200], [200]], "attrs": {"reduction": "mean"}}
+    job = job_of(**test, opset=29)
+
+    def mean(include_self):
+        return in_torch(
+            lambda x, at, new, **_: x.scatter_reduce(0, at.long() % 50, new, "mean", include_self=include_self)
+        )
+
+    assert accepts(job, mean(include_self=True))
+    assert not accepts(job, mean(include_self=False))
+    assert "needs opset 29" in refusal(**test)
+
+
+def test_a_scattered_mean_of_integers_rounds_down_and_cannot_overflow():
+    inputs = [[INT64_MAX, -4, 7], [[0], [1]], [INT64_MAX - 3, 1]]
+    (y,) = evaluate("ScatterND", inputs, attrs={"reduction": "mean"}, opset=29)
+    assert y.tolist() == [INT64_MAX - 2, -2, 7]
 
 
 def test_range_may_multiply_or_keep_adding():

@@ -11,8 +11,6 @@ from support import OPERATORS, executor, jobs_of
 EXCUSED = {
     r"a type that opvet lacks|opvet has no type": "strings, 2-bit integers, float4 and three more float8 types",
     r"is not a tensor": "sequences and optionals",
-    r"Gemm takes two matrices": "opset 29 lets Gemm take other ranks",
-    r"reduction cannot be 'mean'": "opset 29 adds a mean to the scatters",
     r"the stored output '\w+' does not come from an operator": "Constant has no kernel",
 }
 

@@ -1,7 +1,7 @@
 """One ONNX node as a test."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,12 @@ _SETTINGS = frozenset({("Pow", 1), ("Div", 1), ("Mod", 1), ("Resize", 1), ("OneH
 # Up to this opset, the revisions after opvet's default only add types and attributes, bar those listed.
 _REVIEWED_OPSET = 29
 _NEW_MEANINGS = {"BitShift": 28, "Mod": 28, "HammingWindow": 29}
+# Whether a node uses what opset 29 added to an operator without a new type or attribute to show for it.
+_NEEDS_29: dict[str, Callable[[Test, Sequence[Value | None]], bool]] = {
+    "Gemm": lambda attrs, inputs: any(a and len(a.shape) != 2 for a in inputs[:1]),
+    "ScatterElements": lambda attrs, inputs: attrs.get("reduction") == "mean",
+    "ScatterND": lambda attrs, inputs: attrs.get("reduction") == "mean",
+}
 _INDEX_TYPES = (DTYPES["int32"], DTYPES["int64"], BOOL)
 _GRAPHS = (onnx.AttributeProto.GRAPH, onnx.AttributeProto.GRAPHS)
 
@@ -59,7 +65,7 @@ def _opset_to_run(op: str, opset: int, attrs: Test, inputs: Sequence[Value | Non
 
 
 def _can_express(op: str, opset: int, attrs: Test, inputs: Sequence[Value | None]) -> bool:
-    if not onnx.defs.has(op, opset):
+    if not onnx.defs.has(op, opset) or (opset < 29 and op in _NEEDS_29 and _NEEDS_29[op](attrs, inputs)):
         return False
     signature = onnx_signature(op, opset)
     if len(inputs) > len(signature.inputs) and not signature.inputs[-1].variadic:

@@ -129,7 +129,7 @@ def matmul_integer_shape(
 
 def _gemm_shape(case: Case, a: Tensor, b: Tensor, c: Tensor | None = None) -> Shape:
     is_matrix = b.ndim == 2 and (a.ndim > 0 if case.opset >= 29 else a.ndim == 2)
-    require(is_matrix, "Gemm takes two matrices; MatMul takes other ranks", "inputs")
+    require(is_matrix, "Gemm takes two matrices; from opset 29, A may have any rank above 0", "inputs")
     require_one_kind(a, b, c)
     for name in ("alpha", "beta"):
         is_whole = case.attrs[name].is_integer() and (case.attrs[name] >= 0 or a.dtype != np.uint64)

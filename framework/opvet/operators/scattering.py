@@ -28,8 +28,8 @@ from opvet.operators.gathering import (
 from opvet.operators.moves import Test, movement, replaced, require_one_type, require_rank, sampled, sizes_in
 from opvet.operators.windows import Axis, sample_window, window_axes
 
-_COMBINE: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
-_FIRST_OPSET = {"none": 11, "add": 16, "mul": 16, "max": 18, "min": 18}
+_COMBINE: dict[str, Any] = {"add": np.add, "mean": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+_FIRST_OPSET = {"none": 11, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}
 
 
 def scattered(rows: Array, targets: Array, updates: Array, reduction: str) -> Approx:
@@ -60,6 +60,9 @@ def _reduced(rows: Array, targets: Array, updates: Array, reduction: str) -> App
         return result
 
     start, values, kind = widen(rows), widen(updates), kind_of(rows.dtype)
+    if kind == "int" and reduction == "mean":
+        # ONNX defines it whatever the size of the sum, which Python's integers hold.
+        return Approx((combined(start.astype(object), values.astype(object)) // (counts + 1)).astype(start.dtype))
     value = combined(start, values)
     if kind == "bool" or reduction in ("max", "min"):
         return unspecified(value, value != value)
@@ -74,7 +77,12 @@ def _reduced(rows: Array, targets: Array, updates: Array, reduction: str) -> App
     bound = size * np.expm1((counts - 1) * form.unit) * (1 + 2 * form.unit)
     underflow = max(float_format(arithmetic().registers).smallest_normal, form.smallest_subnormal)
     bound += (counts + 1) * underflow * (reach if reduction == "mul" else 1)
-    return unspecified(Approx(value, np.where(np.isfinite(bound), bound, 0)), (counts > 1) & (reach > form.largest))
+    result = Approx(value, np.where(np.isfinite(bound), bound, 0))
+    if reduction == "mean":
+        # The sum's last step rounds too. ONNX converts after dividing, so only the registers may overflow.
+        overflows = np.isfinite(reach) & (reach > float_format(arithmetic().registers).largest)
+        return unspecified(result.stored() / (counts + 1), overflows)
+    return unspecified(result, (counts > 1) & (reach > form.largest))
 
 
 def _wrapped_or_saturated(value: Array, reach: Array, counts: Array, dtype: DType) -> Approx:
@@ -87,6 +95,7 @@ def _reduction(case: Case) -> str:
     name = case.attrs.get("reduction", "none")
     first = _FIRST_OPSET[name]
     require(case.opset >= first, f"reduction {name} needs opset {first}", "attrs", "reduction")
+    require(name != "mean" or kind_of(case.input(0).dtype) != "bool", "booleans have no mean", "attrs", "reduction")
     return name
 
 
@@ -139,11 +148,12 @@ def _scatter_values(case: Case, tensor: Tensor) -> Data:
     if reduction == "mul" and kind_of(tensor.dtype) == "int":
         largest = max(int(value_range(tensor.dtype)[1] ** (1 / terms)), 2)
         return integers(1, largest, signed=value_range(tensor.dtype)[0] < 0)
-    return with_headroom(terms if reduction == "add" and kind_of(tensor.dtype) == "int" else 1)(case, tensor)
+    return with_headroom(terms if reduction in ("add", "mean") and kind_of(tensor.dtype) == "int" else 1)(case, tensor)
 
 
 def _sample_reduction(draw: Draw) -> Test:
-    name = draw.pick(["none", *(name for name, first in _FIRST_OPSET.items() if first <= draw.opset)])
+    names = [name for name, first in _FIRST_OPSET.items() if first <= draw.opset]
+    name = draw.pick(["none", *(name for name in names if (name, draw.dtype) != ("mean", "bool"))])
     return {} if name == "none" else {"reduction": name}
 
 

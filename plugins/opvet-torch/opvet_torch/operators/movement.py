@@ -78,9 +78,8 @@ def scatter_elements(case: Case, x: Tensor, indices: Tensor, updates: Tensor) ->
     places = _from_start(indices, x.shape[axis])
     if reduction == "none":
         return x.scatter(axis, places, updates)
-    return x.scatter_reduce(
-        axis, places, updates, {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}[reduction]
-    )
+    names = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin", "mean": "mean"}
+    return x.scatter_reduce(axis, places, updates, names[reduction])
 
 
 @maps("Trilu", plain=(1,))
