@@ -49,7 +49,7 @@ def test_a_stored_format_1_report_opens_whole(tmp_path):
     """The sample is never written again: later releases must read it as it is."""
     stored, report = json.loads(SAMPLE.read_text()), read_report(SAMPLE)
     again = json.loads(write_reports(report.results, report.environment, json=tmp_path / "r.json").read_text())
-    assert (again["environment"], again["summary"]) == (stored["environment"], stored["summary"])
+    assert (again["environment"], again["summary"]) == (stored["environment"], {**stored["summary"], "inconclusive": 0})
     assert all(old.items() <= new.items() for old, new in zip(stored["results"], again["results"], strict=True))
     assert all(stored["summary"].values())
 
@@ -130,10 +130,10 @@ def test_a_damaged_report_is_refused_with_the_line_and_cause(tmp_path, monkeypat
 def test_junit_counts_every_status_and_keeps_text_as_text(tmp_path):
     results = [result(s, s, message=HOSTILE, backend="<b>", location="a.yaml:3", rerun="opvet run") for s in STATUSES]
     suite = ElementTree.parse(write_reports(results, junit=tmp_path / "r.xml")).getroot()[0]
-    assert [suite.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["8", "2", "3", "2"]
+    assert [suite.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["9", "2", "3", "3"]
     cases = suite.findall("testcase")
     assert [[child.tag for child in case] for case in cases] == [
-        [], ["failure"], ["error"], ["error"], ["error"], ["skipped"], ["skipped"], ["failure"],
+        [], ["failure"], ["error"], ["error"], ["error"], ["skipped"], ["skipped"], ["failure"], ["skipped"],
     ]  # fmt: skip
     assert cases[1][0].get("message") == HOSTILE.replace("\x1b", r"\x1b").replace("\x00", r"\x00")
     assert (cases[1].get("classname"), cases[1].get("line")) == ("<b>.s", "3")

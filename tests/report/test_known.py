@@ -61,6 +61,7 @@ def one(keys):
         ("op: Gemm", {"status": "crash"}, "crash"),
         ("op: Gemm, status: [Crash, timeout]", {"status": "crash"}, "xfail"),
         ("op: Gemm", {"status": "unsupported"}, "unsupported"),
+        ("op: Gemm", {"status": "inconclusive"}, "inconclusive"),
         ("op: Gemm, max_used: 5", {}, "xfail"),
         ("op: Gemm, max_used: 4.9", {}, "fail"),
         ("op: Gemm, max_used: 9", {"used": None}, "fail"),

@@ -87,6 +87,10 @@ def passed(used=0.1, median=None, spread=0.02, **fields):
         (result(), passed(), ["Fixed"]),
         (result(status="xfail"), result(status="xpass"), ["Fixed"]),
         (passed(), result(status="unsupported"), ["Lost support"]),
+        (passed(), result(status="inconclusive"), ["No longer conclusive"]),
+        (result(status="inconclusive"), result(), ["New failures"]),
+        (result(status="inconclusive"), passed(), ["Other changes"]),
+        (result(), result(status="inconclusive"), ["Other changes"]),
         (result(status="unsupported"), passed(), ["Newly supported"]),
         (passed(0.1), passed(0.4), ["Errors that grew"]),
         (passed(0.001), passed(0.004), []),
@@ -123,7 +127,7 @@ def test_a_long_list_is_counted_whole_and_shown_from_its_first_id():
 def test_memory_does_not_grow_with_the_reports(monkeypatch):
     monkeypatch.setattr(json_stream, "_PIECE", 10_000)
     old, new = (Path(report(f"{s}.json", *(result(n, s) for n in range(3000)))) for s in ("pass", "fail"))
-    next(read_report(old).results)  # builds the checker
+    compare(*map(read_report, (old, new)), 2, 2, 20)  # builds the checker, and fills Python's free lists
     tracemalloc.start()
     try:
         counts = sum(1 for _ in Merge([old]).results()), compare(*map(read_report, (old, new)), 2, 2, 20).regressions

@@ -5,9 +5,10 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from opvet.core.timing import Timing
 
-Status = Literal["pass", "fail", "error", "crash", "timeout", "unsupported", "xfail", "xpass"]
+Status = Literal["pass", "fail", "error", "crash", "timeout", "unsupported", "xfail", "xpass", "inconclusive"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 BAD_STATUSES: frozenset[Status] = frozenset({"fail", "error", "crash", "timeout", "xpass"})
+UNCHECKED_STATUSES: frozenset[Status] = frozenset({"unsupported", "inconclusive"})
 
 
 class Mismatch(NamedTuple):
@@ -40,7 +41,7 @@ class Result(NamedTuple):
     seconds: float = 0  # the whole case, reference included
     backend_seconds: float = 0
     notes: tuple[str, ...] = ()
-    tags: tuple[str, ...] = ()  # the diagnosis, and `weak` or `nondeterministic`
+    tags: tuple[str, ...] = ()  # the diagnosis, and `nondeterministic`
     mismatch: Mismatch | None = None
     detail: str = ""  # a traceback, or a dead worker's last output
     timing: Timing | None = None  # from `opvet bench`

@@ -13,7 +13,7 @@ import pytest
 
 from opvet.core.errors import SuiteError, UsageError
 from opvet.core.job import Job
-from opvet.core.result import Result
+from opvet.core.result import UNCHECKED_STATUSES, Result
 from opvet.pytest_plugin.reports import wants_results
 from opvet.report.escaping import printable
 from opvet.report.failure_text import failure_text
@@ -162,8 +162,8 @@ class Items:
         report = yield
         if isinstance(item, CaseItem) and call.when == "call" and (result := item.result) is not None:
             report.opvet_status, report.duration = result.status, result.seconds
-            if result.status == "unsupported":
-                origin, reason = item.job.origin, printable(f"Skipped: unsupported: {result.message}")
+            if result.status in UNCHECKED_STATUSES:
+                origin, reason = item.job.origin, printable(f"Skipped: {result.status}: {result.message}")
                 report.longrepr = origin.file, origin.line, reason
             report.opvet_case = result.backend, result.id
             if wants_results(self._config):
@@ -225,7 +225,7 @@ class CaseItem(pytest.Item):
 
     def runtest(self) -> None:
         result = self.result = self._items.result(self)
-        if result.status == "unsupported":
+        if result.status in UNCHECKED_STATUSES:
             pytest.skip(result.message)
         # The first line is what pytest's short summary shows.
         first_line = printable(result.message).partition("\n")[0]

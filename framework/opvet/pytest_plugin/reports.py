@@ -97,8 +97,10 @@ class Reports:
 
             terminalreporter.line(printable(f"opvet: {notice}"))
         if self._checked_nothing:
-            terminalreporter.line("opvet: every case is unsupported, so nothing was checked", red=True)
+            terminalreporter.line("opvet: every case is unsupported or inconclusive, so nothing was checked", red=True)
 
     @property
     def _checked_nothing(self) -> bool:
-        return set(self._counts) == {"unsupported"} and not self._has_other_tests
+        return (
+            bool(self._counts) and self._counts.keys() <= {"unsupported", "inconclusive"} and not self._has_other_tests
+        )

@@ -14,7 +14,7 @@ from opvet.suite.files import replacing
 _ELEMENTS: dict[Status, str] = {
     **dict.fromkeys(("fail", "xpass"), "failure"),
     **dict.fromkeys(("error", "crash", "timeout"), "error"),
-    **dict.fromkeys(("unsupported", "xfail"), "skipped"),
+    **dict.fromkeys(("unsupported", "inconclusive", "xfail"), "skipped"),
 }
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 

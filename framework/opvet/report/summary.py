@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from opvet.core.result import Result, Status
+from opvet.core.result import UNCHECKED_STATUSES, Result, Status
 
 _DISTINCT_TEXTS = 200
 _KEPT_FAILURES = 10
@@ -55,8 +55,8 @@ class Summary:
 
 
 def _remarks(result: Result) -> tuple[str, ...]:
-    if result.status == "unsupported":
-        return (f"unsupported: {result.message}",)
+    if result.status in UNCHECKED_STATUSES:
+        return (f"{result.status}: {result.message}",)
     return (result.message.partition("\n")[0],) if result.status == "xfail" else result.notes
 
 

@@ -13,7 +13,8 @@ from opvet.report.escaping import printable
 from opvet.report.failure_text import evidence_lines
 from opvet.report.summary import Row, Summary
 
-_STYLES: dict[Status, str] = {"pass": "green", "unsupported": "yellow", "xfail": "yellow"}
+_STYLES: dict[Status, str] = {"pass": "green", "unsupported": "yellow", "inconclusive": "yellow", "xfail": "yellow"}
+_RARE_COLUMNS: dict[str, Status] = {"inconc": "inconclusive", "xfail": "xfail"}
 _ROWS = 40
 _REMARKS = 6
 
@@ -72,17 +73,16 @@ def print_failure(console: Console, result: Result) -> None:
 
 
 def _table(rows: Mapping[tuple[str, str, str], Row]) -> Table:
-    numbers = ("pass", "bad", "unsup", "xfail", "used", "time")
-    has_xfail = any(row.counts["xfail"] for row in rows.values())
-    shown = (name for name in numbers if name != "xfail" or has_xfail)
-    table = plain_table("suite", "operator", "backend", *shown, right=numbers)
+    rare = {name: status for name, status in _RARE_COLUMNS.items() if any(row.counts[status] for row in rows.values())}
+    numbers = ("pass", "bad", "unsup", *rare, "used", "time")
+    table = plain_table("suite", "operator", "backend", *numbers, right=numbers)
     for (backend, suite, op), row in sorted(_folded(rows).items(), key=lambda item: (*item[0][1:], item[0][0])):
         bad = sum(row.counts[status] for status in BAD_STATUSES)
         counts = [(row.counts["pass"], "green"), (bad, "bold red"), (row.counts["unsupported"], "yellow")]
+        counts += [(row.counts[status], "yellow") for status in rare.values()]
         table.add_row(
             *(Text(printable(text)) for text in (suite, op, backend)),
             *(Text(f"{count:,}" if count else "-", style if count else "dim") for count, style in counts),
-            *([Text(f"{row.counts['xfail']:,}" if row.counts["xfail"] else "-")] if has_xfail else []),
             "-" if row.used is None else f"{row.used:.0%}",
             f"{row.seconds:.1f}s",
         )

@@ -59,7 +59,7 @@ class Timings:
 
 def _cell(timing: Timing | Status | None, best: float | None) -> Text:
     if not isinstance(timing, Timing):
-        return Text(timing or "-", "yellow" if timing in ("unsupported", "xfail", None) else "bold red")
+        return Text(timing or "-", "yellow" if timing in ("unsupported", "inconclusive", "xfail", None) else "bold red")
     amounts = ((timing.flops, "GFLOP/s"), (timing.bytes, "GB/s"))
     rates = ", ".join(f"{_figure(amount / timing.median / 1e9)} {unit}" for amount, unit in amounts if amount)
     time = (duration(timing.median), "bold green" if timing.median == best else "bold")

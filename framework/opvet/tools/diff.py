@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from opvet.core.result import BAD_STATUSES, Status
+from opvet.core.result import BAD_STATUSES, UNCHECKED_STATUSES, Status
 from opvet.core.timing import Timing
 from opvet.report.stored import Stored
 from opvet.tools.bench import duration
 from opvet.tools.scratch import as_key, scratch_database
 
-REGRESSIONS = ("New failures", "Lost support", "Errors that grew", "Slower", "No longer run")
+REGRESSIONS = ("New failures", "Lost support", "No longer conclusive", "Errors that grew", "Slower", "No longer run")
 OTHERS = ("Fixed", "Newly supported", "Faster", "Other changes", "Only in the old report")
 _PASSING = ("pass", "xpass")
 _LEAST_GROWTH = 0.05  # as a share of the allowance; below it, a change in the order of a sum can double an error
@@ -131,11 +131,11 @@ def _status_changes(old: _Brief | None, new: _Brief) -> Iterator[tuple[str, str]
     was, is_wrong = "new" if old is None else old.status, new.status in BAD_STATUSES and new.status != "xpass"
     if was == new.status or (old is None and not is_wrong):
         return
-    if is_wrong and was in ("new", *_PASSING, "unsupported", "xfail"):
+    if is_wrong and was in ("new", *_PASSING, *UNCHECKED_STATUSES, "xfail"):
         kind = "New failures"
-    elif new.status == "unsupported" and was in _PASSING:
-        kind = "Lost support"
-    elif new.status in _PASSING and was not in _PASSING:
+    elif new.status in UNCHECKED_STATUSES and was in _PASSING:
+        kind = "Lost support" if new.status == "unsupported" else "No longer conclusive"
+    elif new.status in _PASSING and was not in (*_PASSING, "inconclusive"):
         kind = "Newly supported" if was == "unsupported" else "Fixed"
     else:
         kind = "Other changes"

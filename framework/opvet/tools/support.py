@@ -41,5 +41,6 @@ def supported(results: Iterable[Result]) -> dict[str, list[str]]:
     """For each operator tried, the types for which the backend gave an output, right or wrong."""
     found: dict[str, set[str]] = {}
     for result in results:
-        found.setdefault(result.op, set()).update([result.dtype] if result.status in ("pass", "fail") else [])
+        has_output = result.status in ("pass", "fail", "inconclusive")
+        found.setdefault(result.op, set()).update([result.dtype] * has_output)
     return {op: [name for name in DTYPES if name in names] for op, names in found.items()}

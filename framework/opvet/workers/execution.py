@@ -121,19 +121,17 @@ class Executor:
             if not verdict.passed:
                 worst = verdict._replace(message=f"Run {turn + 1} of {repeat}: {verdict.message}") if turn else verdict
                 break
-            worst = max(verdict, worst, key=lambda each: each.used or 0)
+            worst = max(verdict, worst, key=lambda each: (each.inconclusive, each.used or 0))
             if turn == 0 and repeat > 1:
                 first = [np.array(output) for output in outputs]
 
         tags = worst.tags
         if declared:
             notes += (f"judged at the declared precision {declared}",)
-        if "weak" in tags:
-            notes += ("weak: an all-zero output would pass",)
         if differing:
             tags += ("nondeterministic",)
             notes += (f"{len(differing)} of {turn} repeats differ from the first run; {differing[0]}",)
-        status: Status = "pass" if worst.passed else "fail"
+        status: Status = "fail" if not worst.passed else "inconclusive" if worst.inconclusive else "pass"
         timing = self._compute(case, inputs, timed=True)[0] if worst.passed and self._options.timing else None
         return Outcome(
             status, worst.message, worst.used, notes=notes, tags=tags, mismatch=worst.mismatch, timing=timing

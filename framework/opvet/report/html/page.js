@@ -6,7 +6,7 @@ const data = JSON.parse($("data").textContent);
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 const figure = (number) => number.toLocaleString("en");
 const kindOf = (status) => (data.bad.includes(status) ? "bad" : status);
-const RANK = { bad: 0, xfail: 1, pass: 2, unsupported: 3 };
+const RANK = { bad: 0, xfail: 1, inconclusive: 2, pass: 3, unsupported: 4 };
 
 function make(tag, properties, ...children) {
   const node = Object.assign(document.createElement(tag), properties);

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from opvet.core.result import Result
+from opvet.core.result import UNCHECKED_STATUSES, Result
 from opvet.runner.known.entries import NO_REASON, Entry, Known, Patterns, error_of
 from opvet.runner.known.text import rewritten
 from opvet.suite.files import replacing
@@ -78,7 +78,7 @@ def _without(entry: Entry, ids: set[str], results: list[Result], is_partial: boo
     """The entry without those cases, or None if nothing is left of it."""
     written = dict(entry.written)
     is_broad = bool(entry.ids.wild or not entry.ids)
-    statuses = {result.status for result in results} - {"unsupported"}
+    statuses = {result.status for result in results} - UNCHECKED_STATUSES
     if is_broad and statuses == {"pass"} and not is_partial and not entry.spec.intermittent:
         # A pattern or an id that matched nothing is about cases that did not run.
         seen = [result.id for result in results]

@@ -24,7 +24,7 @@ def cheapest_failure(trials: Trials, jobs: Sequence[Job], deadline: float) -> tu
         for job, result in zip(batch, trials.run(batch), strict=True):
             if symptom_of(result) is not None:
                 return job, result
-        if len(ordered) == 1 and result.status != "pass":
+        if len(ordered) == 1 and result.status not in ("pass", "inconclusive"):
             break
         check_clock(deadline)
         size = min(2 * size, 4 * trials.workers)

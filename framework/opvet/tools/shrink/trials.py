@@ -84,7 +84,7 @@ class Trials:
                 self.count += 1
                 waiting -= 1
                 self._has_hung |= result.status == "timeout"
-                if result.status in ("pass", "fail"):
+                if result.status in ("pass", "fail", "inconclusive"):
                     self._seconds.append(result.seconds)
                 yield int(result.test), result
                 if waiting:
