@@ -128,3 +128,25 @@ def test_nothing_is_lost_in_a_comment_that_is_not_one(tmp_path):
     assert len(jobs_of(write(tmp_path, "a.h", "From datasets/*.h\n" + SAMPLE.read_text()))) == len(jobs_of(SAMPLE))
     with pytest.raises(SuiteError, match=r"b\.h:2.*comment is not closed"):
         jobs_of(write(tmp_path, "b.h", "add_config(5, 3, 7, 1, 0);\n/* more\nadd_config(1, 1, 1, 1, 0);"), ops=["gemm"])
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("#if 0 // slow|1|#endif|2", [2]),
+        ("#ifndef GUARD|# if (0)|1|#ifdef X|2|#else|3|#endif|4|#else|5|#endif|6|#endif", [5, 6]),
+        ("#if 1|1|#elif X|2|#else|3|#endif", [1]),
+        ("#if false|1|#elif defined(X)|2|#else|3|#endif", [2, 3]),
+        ("#if 0 or X|1|#endif|/*|#if 0|*/|2", [1, 2]),
+    ],
+)
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_disabled_calls_are_left_out(tmp_path, text, kept, end):
+    lines = [f"add_config({line}, 1, 1, 1, 0);" if line.isdigit() else line for line in text.split("|")]
+    (tmp_path / "a.h").write_bytes(end.join(lines).encode())
+    assert [job.case.inputs[0].shape[0] for job in jobs_of(tmp_path / "a.h", ops=["gemm"])] == kept
+
+
+def test_nothing_is_lost_under_an_if_that_does_not_end(tmp_path):
+    with pytest.raises(SuiteError, match=r"a\.h:2: this #if has no #endif"):
+        jobs_of(write(tmp_path, "a.h", "add_config(5, 3, 7, 1, 0);\n#if 0\nadd_config(1, 1, 1, 1, 0);"), ops=["gemm"])

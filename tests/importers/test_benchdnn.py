@@ -315,3 +315,20 @@ def test_a_folder_of_suites_tells_of_the_files_that_none_names(tmp_path):
 
 def test_a_list_goes_on_after_a_space_and_a_backslash(tmp_path):
     assert [job.dtype for job in cases(tmp_path, "--dt=f32, \\\n  f16\nic3iw9oc4kw3\n")] == ["float32", "float16"]
+
+
+@pytest.mark.parametrize(
+    ("driver", "text", "op", "reason"),
+    [
+        ("softmax", "--alg=SOFTMAX_INF_AS_ZERO 2x3", "Softmax", ""),
+        ("softmax", "--alg=softmax_accurate_inf_as_zero 2x3", "Softmax", ""),
+        ("bnorm", "--check-alg=alg_1 ic3iw4", "BatchNormalization", ""),
+        ("binary", "--alg=select --sdt=f32:f32:boolean 2x3:2x3", "Where", ""),
+        ("binary", "--alg=gt --sdt=f16:f16 --ddt=boolean 2x3:2x3", "Greater", ""),
+        ("binary", "--sdt=boolean --ddt=boolean 2x3:2x3", "Add", "ONNX takes boolean only"),
+        ("matmul", "--dt=boolean:boolean:s32 2x3:3x2", "MatMul", "ONNX takes boolean only"),
+    ],
+)
+def test_rare_words_are_known(tmp_path, driver, text, op, reason):
+    (job,) = cases(tmp_path, text, driver)
+    assert (job.case.op, job.unsupported[:23]) == (op, reason)

@@ -6,6 +6,7 @@ import pytest
 
 from opvet.core.errors import SuiteError
 from opvet.importers.tosa.node import unpacked
+from opvet.numerics.formats import DTYPES
 from opvet.suite.tensors import read_tensor
 from support import OPERATORS, evaluate, executor, inputs_of, jobs_of, sampled_jobs, shared_data
 
@@ -144,3 +145,14 @@ def test_the_published_files_are_read_by_their_names():
     assert (conv3d.case.outputs[0].shape, conv3d.case.outputs[0].dtype) == ((1, 1, 5, 7, 7), np.int64)
     assert pool.expect[0].shape == (1, 1, 6, 44)
     assert executor("numpy").run(pool).status == "pass"
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("bf16", "bfloat16"), ("f8e4m3", "float8_e4m3fn"), ("f8e5m2", "float8_e5m2")]
+)
+def test_npy_inputs_of_types_that_numpy_lacks(tmp_path, name, dtype):
+    folder = tmp_path / f"max_pool2d_1x2x2x1_{name}_st11_kern22_pad0000"
+    folder.mkdir()
+    np.save(folder / "input-0.npy", np.array([0.5, -3, 1.5, 2]).astype(DTYPES[dtype]).reshape(1, 2, 2, 1))
+    (job,) = jobs_of(folder)
+    assert (job.dtype, job.sources[0].astype(float).ravel().tolist()) == (dtype, [0.5, -3, 1.5, 2])

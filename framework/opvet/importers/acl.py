@@ -18,6 +18,7 @@ _NOT_CODE = re.compile(r'//.*|/\*(?!\.h\b)(?s:.*?)(?:\*/|(\Z))|"(?:[^"\\\n]|\\.)
 _LANDMARK = re.compile(
     r"\b(?:class|struct)\s+(\w+)(?:\s+final)?\s*:\s*(?:public\s+)?(?:\w+::)*(\w+)|(\bvoid\s+)?\badd_config\s*\("
 )
+_CONDITIONAL = re.compile(r"\s*#\s*(if\w*|elif\w*|else|endif)\b(?:[\s(]*(0|1|false|true)[\s)]*(?:$|/[/*]))?")
 _NUMBER = re.compile(r"(?<![\w.])((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)[uUlLfF]*")
 _LONGEST_CALL = 4000
 
@@ -240,14 +241,35 @@ def _read(reading: Reading) -> Iterator[Entry]:
 
 
 def _code(reading: Reading) -> str:
-    """The file without its comments and strings, line for line."""
+    """The file without its comments, strings and disabled code, line for line."""
 
     def blank(found: re.Match[str]) -> str:
         if found[1] is not None:
             reading.mistake(reading.path, found.string.count("\n", 0, found.start()) + 1, "this comment is not closed")
-        return " " + "\n" * found[0].count("\n")
+        return found[0] if found[0].lstrip().startswith("#") else " " + "\n" * found[0].count("\n")
 
-    return _NOT_CODE.sub(blank, read_text(reading.path))
+    return "\n".join(_compiled_lines(_NOT_CODE.sub(blank, read_text(reading.path)), reading))
+
+
+def _compiled_lines(code: str, reading: Reading) -> Iterator[str]:
+    """Blanks directives, and branches that a constant rules out. A macro may have either value, so both stay."""
+    groups: list[tuple[int, bool, bool]] = []  # for each open #if: its line, is it off, was a branch sure to be taken
+    off = 0  # how many of them are off
+    for number, line in enumerate(code.split("\n"), 1):
+        directive = _CONDITIONAL.match(line)
+        if directive and (groups or directive[1].startswith("if")):
+            word, constant = directive.groups()
+            start, was_off, is_settled = (number, False, False) if word.startswith("if") else groups.pop()
+            off -= was_off
+            if word != "endif":
+                groups.append(
+                    (start, is_settled or constant in ("0", "false"), is_settled or constant in ("1", "true"))
+                )
+                off += groups[-1][1]
+        yield "" if off or line.lstrip().startswith("#") else line
+    for start, is_off, _ in groups:
+        if is_off:
+            reading.mistake(reading.path, start, "this #if has no #endif")
 
 
 def _arguments(code: str, start: int) -> str:

@@ -79,9 +79,11 @@ def _checked(name: str, value: Any, formal: Attribute, folder: Path) -> Any:
         return one(name, value)
     require(not isinstance(value, str), f"{name} takes a list such as [2, 2], not {brief(value)}")
     if not isinstance(value, list):
+        example = [value] * (4 if name == "pads" else 2)
+        form = " (the axes' starts, then their ends)" if name == "pads" else ""
         raise InvalidCase(
-            f"{name} takes a list, not {brief(value)}. A list in `matrix` or in a row sweeps, so nest it: "
-            f"`{name}: [[{value}, {value}]]` is the one value [{value}, {value}]"
+            f"{name} takes a list, not {brief(value)}: for two axes, write `{name}: {example}`{form}. "
+            f"If it comes from `matrix` or a row, where a list sweeps, write [{example}] there"
         )
     return [one(name, item) for item in value]
 

@@ -1,5 +1,6 @@
 """A tensor as a suite writes it: a shape, literal values, or a file."""
 
+import io
 import json
 import math
 import re
@@ -160,7 +161,10 @@ def read_tensor(path: Path, stated: DType | None) -> Array:
             array = onnx.numpy_helper.to_array(proto)
         else:
             with path.open("rb") as file:
-                array = np.lib.format.read_array(file, allow_pickle=False)
+                # numpy saves float8_e5m2 under a code that it cannot read back.
+                is_e5m2 = b"'descr': '<f1'" in file.peek(32)[:32]
+                source = io.BytesIO(file.read().replace(b"<f1", b"<V1", 1)) if is_e5m2 else file
+                array = np.lib.format.read_array(source, allow_pickle=False)
     except OSError as error:
         raise InvalidCase(f"cannot read '{path}': {error.strerror}", "file") from None
     except (ValueError, TypeError, KeyError, MemoryError, RecursionError, DecodeError, SuiteError) as error:

@@ -13,7 +13,12 @@ from opvet.importers.layers import Layer, shaped
 from opvet.operators.common import broadcast
 
 _POOLS = {"max": 0, "avg_np": 0, "avg_exclude_padding": 0, "avg_p": 1, "avg_include_padding": 1}
-_SOFTMAXES = {"softmax": "Softmax", "accurate": "Softmax", "logsoftmax": "LogSoftmax", "log": "LogSoftmax"}
+_SOFTMAXES = {
+    # `inf_as_zero` differs only on a row that is all −inf, which imported cases do not have.
+    **dict.fromkeys(("softmax", "accurate", "inf_as_zero", "accurate_inf_as_zero"), "Softmax"),
+    **dict.fromkeys(("logsoftmax", "log"), "LogSoftmax"),
+}
+_COMPARISONS = ("ge", "gt", "le", "lt", "eq")
 _BINARY = {
     **{name.lower(): name for name in ("Add", "Sub", "Mul", "Div", "Max", "Min")},
     **{"ge": "GreaterOrEqual", "gt": "Greater", "le": "LessOrEqual", "lt": "Less", "eq": "Equal"},
@@ -162,7 +167,8 @@ def _binary(problem: Problem) -> Typed:
     if name == "ne":
         layer = layer.refused("no ONNX operator tests for inequality")
     sources = problem.types("sdt", 3 if problem.options.get("sdt", "").count(":") == 2 else 2)[:2]
-    return problem.of_one_type(layer, sources + problem.types("ddt"), takes_integers=op != "Div")
+    result = [each for each in problem.types("ddt") if each != "boolean" or name not in _COMPARISONS]
+    return problem.of_one_type(layer, sources + result, takes_integers=op != "Div")
 
 
 class Driver(NamedTuple):

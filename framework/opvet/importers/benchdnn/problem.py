@@ -13,7 +13,7 @@ _TYPES = {
     **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
     **{f"s{bits}": f"int{bits}" for bits in (4, 8, 32, 64)},
     **{"u4": "uint4", "u8": "uint8", "bf16": "bfloat16", "f8_e4m3": "float8_e4m3fn", "f8_e5m2": "float8_e5m2"},
-    **dict.fromkeys(("f4_e2m1", "f4_e3m0", "e8m0"), ""),
+    **dict.fromkeys(("f4_e2m1", "f4_e3m0", "e8m0", "boolean"), ""),
 }
 _DIRECTIONS = ("FWD_B", "FWD_D", "FWD_I", "BWD_D", "BWD_W", "BWD_WB", "BWD_DW")
 
@@ -120,6 +120,8 @@ def _quantised(layer: Layer) -> Layer:
 
 
 def _lacking(types: list[str]) -> str:
+    if "boolean" in types:
+        return "ONNX takes boolean only as a condition or as a comparison's result"
     return next((f"opvet has no type for {name}" for name in types if not _TYPES[name]), "")
 
 

@@ -20,10 +20,10 @@ _MOST_TITLES = 10
 _HOLDS_ENTRY = re.compile(r"--[a-z_-]{1,40}=|ic\d+_?[a-z]{2}\d|\dx\d+:\d")
 _LAYOUTS = "tag stag wtag dtag stat-tag strides inplace allow-enum-tags-only encoding"
 _HARNESS = """
-    attr-deterministic attr-same-pd-check attr-scratchpad buffer-prefix canonical check-ref-impl cold-cache
-    cpu-isa-hints ctx-exe ctx-init debug-check-ws engine execution-mode fast-ref fast-ref-gpu fix-times-per-prb
-    global-impl global-skip-impl impl max-ms-per-prb mem-check memory-kind mode mode-modifier num-streams
-    perf-template repeats-per-prb runtime-dims-masks skip-impl start stream-kind summary verbose"""
+    attr-deterministic attr-same-pd-check attr-scratchpad buffer-prefix canonical check-alg check-ref-impl
+    cold-cache cpu-isa-hints ctx-exe ctx-init debug-check-ws engine execution-mode fast-ref fast-ref-gpu
+    fix-times-per-prb global-impl global-skip-impl impl max-ms-per-prb mem-check memory-kind mode mode-modifier
+    num-streams perf-template repeats-per-prb runtime-dims-masks skip-impl start stream-kind summary verbose"""
 _LISTS = "alg alpha axis beta bia-dt bia-mask cfg ddt dir dt eps flags grouped mb p sdt ss-dt"
 OTHER_DRIVERS = "brgemm concat gnorm graph lrn prelu reorder resampling rnn sdpa shuffle sum zeropad"
 _KINDS = {name: names for names in (_LAYOUTS, _HARNESS, _LISTS, OTHER_DRIVERS) for name in names.split()}

@@ -7,7 +7,7 @@ from opvet.core.importer import Entry, Importer, Reading
 from opvet.suite.texts import first_text
 
 _MARKS = {"desc.json": '"tosa_file"', "test.json": '"blocks"'}
-_TENSORS = ("input-0.json", "Conformance-result-0.json")
+_TENSORS = ("input-0.json", "input-0.npy", "Conformance-result-0.json")
 
 
 def _read(reading: Reading) -> Iterator[Entry]:

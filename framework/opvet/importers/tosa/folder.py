@@ -134,7 +134,7 @@ class Folder:
         if file is None:
             return None
         try:
-            values = read_tensor(file, None)
+            values = read_tensor(file, dtype if file.suffix == ".npy" else None)
             holds_bits = values.itemsize == dtype.itemsize and values.dtype.kind in "iu" and dtype != DTYPES["int4"]
             values = values.view(dtype) if holds_bits else literal_array(values, dtype)
             fits = shape is None or values.shape == shape or (values.ndim < 2 and values.size == math.prod(shape))
