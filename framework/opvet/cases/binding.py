@@ -1,17 +1,19 @@
 """Works out what a test leaves unsaid about an operator's tensors: their types, and the outputs' shapes."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from opvet.cases import limits
+from opvet.cases.inputs import make_inputs
 from opvet.cases.mistakes import Invalid, brief, unknown_key
-from opvet.core.case import Case, Tensor
+from opvet.core.case import DEFAULT_OPSET, Case, Tensor
 from opvet.core.dtypes import parse_dtype
 from opvet.core.errors import InvalidCase, require
+from opvet.core.job import Source
 from opvet.core.operator import Operator
 from opvet.core.signature import Parameter, parameter_at
 from opvet.numerics.formats import DTYPES, FLOAT32, INT64, NAMES, Array, DType, Shape, kind_of
@@ -25,8 +27,7 @@ def by_position(written: Any, parameters: tuple[Parameter, ...], what: str) -> l
     """(position, key as written, value) for tensors given by ONNX name or as a list."""
     is_variadic = parameters[-1].variadic
     if isinstance(written, list):
-        message = f"{len(written)} {what}s are given, but there are only {', '.join(p.name for p in parameters)}"
-        require(is_variadic or len(written) <= len(parameters), message)
+        _check_count(len(written), parameters, what)
         return [(position, position, value) for position, value in enumerate(written)]
     require(isinstance(written, dict), f"expected a mapping by name, or a list in ONNX order, not {brief(written)}")
     names = [parameter_at(parameters, i).name for i in range(len(parameters) + is_variadic * len(written))]
@@ -39,6 +40,18 @@ def by_position(written: Any, parameters: tuple[Parameter, ...], what: str) -> l
     return [(position, key, written[key]) for key, position in found.items() if position is not None]
 
 
+def _check_count(count: int, parameters: tuple[Parameter, ...], what: str) -> None:
+    if count > len(parameters) and not parameters[-1].variadic:
+        raise InvalidCase(f"{count} {what}s are given, but there are only {', '.join(p.name for p in parameters)}")
+
+
+def check_opset(operator: Operator, pinned: int | None) -> None:
+    if pinned is not None:
+        require(pinned >= operator.since, f"opvet knows {operator.name} from opset {operator.since} on")
+        require(pinned <= operator.until, f"opvet knows {operator.name} up to opset {operator.until}")
+    operator.signature_at(pinned or DEFAULT_OPSET)
+
+
 @lru_cache(maxsize=4096)
 def input_types(
     operator: Operator, opset: int, dtype: DType | None, stated: tuple[DType | bool | None, ...]
@@ -48,6 +61,7 @@ def input_types(
     `stated` has each input's own type, None where it has none, or False if it is omitted.
     """
     formal = operator.signature_at(opset).inputs
+    _check_count(len(stated), formal, "input")
     parameters = [parameter_at(formal, i) for i in range(max(len(stated), len(formal)))]
     own = [*stated, *[False] * (len(parameters) - len(stated))]
     for parameter, given in zip(parameters, own, strict=True):
@@ -97,12 +111,13 @@ def _check_kind(operator: Operator, opset: int, parameter: Parameter, is_main: b
 def bind_outputs(
     operator: Operator,
     case: Case,
-    literals: Sequence[Array | None],
+    sources: Sequence[Source | None],
     wanted: Mapping[int, tuple[DType | None, Shape | None]],
-    make_inputs: Callable[[Case], Sequence[Array | None]],
+    seed: int,
 ) -> tuple[Case, list[int]]:
     """Adds the required outputs and those `wanted`, by position. Returns the case and their positions."""
     formal = operator.signature_at(case.opset).outputs
+    literals = [source if isinstance(source, np.ndarray) else None for source in sources]
     shapes: Sequence[Shape | None]
     computed: list[DType] = []
     if operator.shapes is not None:
@@ -110,7 +125,7 @@ def bind_outputs(
         asked = (Tensor("", FLOAT32, ()),) * (max(wanted, default=-1) + 1)
         shapes = _inferred_shapes(operator, case._replace(outputs=asked) if asked else case, literals)
     elif operator.reference is not None:
-        shapes, computed = _shapes_by_running(operator, case, make_inputs)
+        shapes, computed = _shapes_by_running(operator, case, sources, seed)
     else:
         shapes = [None] * max(len(formal), max(wanted, default=0) + 1)
     types = operator.types(case) if operator.types else ()
@@ -160,11 +175,11 @@ def _inferred_shapes(operator: Operator, case: Case, literals: Sequence[Array | 
 
 
 def _shapes_by_running(
-    operator: Operator, case: Case, make_inputs: Callable[[Case], Sequence[Array | None]]
+    operator: Operator, case: Case, sources: Sequence[Source | None], seed: int
 ) -> tuple[list[Shape], list[DType]]:
     try:
         with computing_with(arithmetic_for(case, thorough=False)):
-            results = operator.whole_results(case, make_inputs(case))
+            results = operator.whole_results(case, make_inputs(operator, case, sources, seed))
     except InvalidCase:
         raise
     except Exception as error:
@@ -180,6 +195,10 @@ def _output_type(operator: Operator, case: Case, output: Parameter, computed: DT
     if computed is not None and kind_of(computed) != kind_of(dtype):
         return FLOAT32 if kind_of(computed) == "float" else computed
     return dtype
+
+
+def cost_of(operator: Operator, case: Case) -> int:
+    return case.nbytes + (operator.products(case) // 16 if operator.products else 0)
 
 
 def check_sizes(tensors: Sequence[Tensor | None]) -> None:

@@ -77,6 +77,21 @@ def resolved_source(operator: Operator, case: Case, position: int, source: Sourc
     return source
 
 
+def checked_source(operator: Operator, case: Case, position: int, source: Source) -> Source:
+    """As `resolved_source`, but refuses a default that the source's scale or offset takes out of its type."""
+    resolved = resolved_source(operator, case, position, source)
+    if isinstance(resolved, Data) and resolved is not source and source is not NOTHING_ASKED:
+        check_data(resolved, case.input(position).dtype)
+    return resolved
+
+
+def shared_data_for(operator: Operator, opset: int, position: int, name: str, data: Data) -> Data:
+    """A test's `data` is for its main inputs, bar those that need data of their own, such as Clip's limits."""
+    if data is NOTHING_ASKED or (name in operator.data and position > 0):
+        return NOTHING_ASKED
+    return data if is_main_input(operator, opset, position) else NOTHING_ASKED
+
+
 def _with_default(asked: Data, default: Source) -> Source:
     if not isinstance(default, Data) or asked == NOTHING_ASKED:
         return default

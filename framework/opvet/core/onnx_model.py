@@ -78,29 +78,27 @@ class _Builder:
         self.notes: list[str] = []
 
     def add(self, case: Case) -> None:
-        inputs = [tensor.name if tensor else "" for tensor in case.inputs]
         if case.steps and "." not in case.op:
-            self.chain(case)
-        elif is_onnx_operator(case.op, case.opset):
-            self.standard(case, inputs, [tensor.name for tensor in case.outputs])
+            self.notes.append("the steps are separate nodes, for the runtime to fuse")
+        else:
+            case = case._replace(steps=())
+        for step in case.graph:
+            self.step(step.case, [name or "" for name in step.inputs], list(step.outputs))
+
+    def step(self, case: Case, inputs: list[str], outputs: list[str]) -> None:
+        if is_onnx_operator(case.op, case.opset):
+            self.standard(case, inputs, outputs)
         elif "." in case.op:
             domain, _, op = case.op.rpartition(".")
-            self.model.opset_import.add(domain=domain, version=1)
-            self.node(op, inputs, [tensor.name for tensor in case.outputs], case.attrs).domain = domain
+            if all(each.domain != domain for each in self.model.opset_import):
+                self.model.opset_import.add(domain=domain, version=1)
+            self.node(op, inputs, outputs, case.attrs).domain = domain
         elif case.op == "Affine":
-            self.affine(case)
+            self.affine(case, inputs[0], outputs[0])
         elif case.op == "ConvIntegerBias":
-            self.conv_integer_bias(case)
+            self.conv_integer_bias(case, inputs, outputs[0])
         else:
             raise Unsupported(f"ONNX has no {case.op}")
-
-    def chain(self, case: Case) -> None:
-        for step, inputs, (output,) in case.steps:
-            operands = tuple(
-                t._replace(name=name) if t and name else None for t, name in zip(step.inputs, inputs, strict=True)
-            )
-            self.add(step._replace(inputs=operands, outputs=(step.outputs[0]._replace(name=output),)))
-        self.notes.append("the steps are separate nodes, for the runtime to fuse")
 
     def standard(self, case: Case, inputs: list[str], outputs: list[str]) -> None:
         signature = onnx_signature(case.op, self.opset)
@@ -124,42 +122,41 @@ class _Builder:
 
     def add_through(self, case: Case, wide: DType) -> None:
         narrow = case.input(0).dtype
-        inputs = [tensor.name if tensor else "" for tensor in case.inputs]
-        for i, tensor in enumerate(case.inputs):
+
+        def widened(name: str | None, tensor: Tensor | None) -> str:
+            return f"{name}.wide" if tensor and tensor.dtype == narrow else name or ""
+
+        for tensor in case.inputs:
             if tensor and tensor.dtype == narrow:
-                inputs[i] = f"{tensor.name}.wide"
-                self.node("Cast", [tensor.name], [inputs[i]], {"to": ONNX_TYPES[wide]})
-        outputs = [f"{tensor.name}.wide" if tensor.dtype == narrow else tensor.name for tensor in case.outputs]
-        self.standard(case, inputs, outputs)
+                self.node("Cast", [tensor.name], [f"{tensor.name}.wide"], {"to": ONNX_TYPES[wide]})
+        for step, inputs, outputs in case.graph:
+            self.step(step, list(map(widened, inputs, step.inputs)), list(map(widened, outputs, step.outputs)))
         for tensor in case.outputs:
             if tensor.dtype == narrow:
                 self.node("Cast", [f"{tensor.name}.wide"], [tensor.name], {"to": ONNX_TYPES[narrow]})
         self.notes.append(f"{NAMES[narrow]} is computed through {NAMES[wide]}, which holds it exactly")
 
-    def affine(self, case: Case) -> None:
-        x, y = case.input(0), case.outputs[0]
-        factors = {name: np.array(case.attrs[name]).astype(x.dtype) for name in ("alpha", "beta")}
-        if not is_float(x.dtype) and any(factors[name] != case.attrs[name] for name in factors):
-            raise Unsupported(f"ONNX has no Affine, and {NAMES[x.dtype]} Mul and Add cannot hold its factors")
-        alpha, beta = (self.constant(f"{y.name}.{name}", value) for name, value in factors.items())
-        self.node("Mul", [x.name, alpha], [f"{y.name}.scaled"], {})
-        self.node("Add", [f"{y.name}.scaled", beta], [y.name], {})
+    def affine(self, case: Case, x: str, y: str) -> None:
+        dtype = case.input(0).dtype
+        factors = {name: np.array(case.attrs[name]).astype(dtype) for name in ("alpha", "beta")}
+        if not is_float(dtype) and any(factors[name] != case.attrs[name] for name in factors):
+            raise Unsupported(f"ONNX has no Affine, and {NAMES[dtype]} Mul and Add cannot hold its factors")
+        alpha, beta = (self.constant(f"{y}.{name}", value) for name, value in factors.items())
+        self.node("Mul", [x, alpha], [f"{y}.scaled"], {})
+        self.node("Add", [f"{y}.scaled", beta], [y], {})
         self.notes.append("Affine is lowered to Mul and Add")
 
-    def conv_integer_bias(self, case: Case) -> None:
-        x, w, bias, *zero_points = case.inputs
-        y = case.outputs[0]
-        assert x and w and bias  # noqa: PT018
+    def conv_integer_bias(self, case: Case, inputs: list[str], output: str) -> None:
+        x, w, y = case.input(0), case.input(1), case.outputs[0]
         if x.dtype.itemsize > 1 or w.dtype.itemsize > 1 or y.dtype != np.int32:
             raise Unsupported(
                 f"ONNX has no {NAMES[x.dtype]}×{NAMES[w.dtype]} convolution into {NAMES[y.dtype]}: "
                 "ConvInteger takes 8-bit operands and sums in 32 bits"
             )
-        operands = [x.name, w.name, *(tensor.name if tensor else "" for tensor in zero_points)]
-        self.standard(case._replace(op="ConvInteger"), operands, [f"{y.name}.sums"])
-        per_channel = self.constant(f"{y.name}.per_channel", np.array([-1] + [1] * (y.ndim - 2), np.int64))
-        self.node("Reshape", [bias.name, per_channel], [f"{y.name}.bias"], {})
-        self.node("Add", [f"{y.name}.sums", f"{y.name}.bias"], [y.name], {})
+        self.standard(case._replace(op="ConvInteger"), inputs[:2] + inputs[3:], [f"{output}.sums"])
+        per_channel = self.constant(f"{output}.per_channel", np.array([-1] + [1] * (y.ndim - 2), np.int64))
+        self.node("Reshape", [inputs[2], per_channel], [f"{output}.bias"], {})
+        self.node("Add", [f"{output}.sums", f"{output}.bias"], [output], {})
         self.notes.append("ConvIntegerBias is lowered to ConvInteger and Add")
 
     def constant(self, name: str, value: Array) -> str:

@@ -2,12 +2,14 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import onnx
 
-from opvet.cases.binding import by_position, input_types
+from opvet.cases.attributes import checked_attributes
+from opvet.cases.binding import by_position, check_opset, input_types
 from opvet.cases.inputs import NOTHING_ASKED
 from opvet.cases.mistakes import Invalid, at, brief
 from opvet.core.case import DEFAULT_OPSET
@@ -19,12 +21,11 @@ from opvet.core.signature import Parameter, parameter_at
 from opvet.core.tolerance import Tolerance
 from opvet.numerics.formats import NAMES, DType
 from opvet.operators.lookup import find_operator
-from opvet.suite.attributes import checked_attributes
 from opvet.suite.expressions import Variables, holds, template
 from opvet.suite.rules import Override, inherited_tolerances, parse_overrides, plain_tolerance
 from opvet.suite.schema import InputSpec, OutputSpec, ValuesSpec, parse_data, parse_tolerance, validated
 from opvet.suite.steps import Outline, outline
-from opvet.suite.tensors import WrittenTensor, parse_shape, stated_dtype
+from opvet.suite.tensors import WrittenTensor, parse_shape, stated_dtype, tensor_attribute
 from opvet.suite.unsupported import KEYS_AS_WRITTEN, UnsupportedDraft, unsupported_draft
 
 T = TypeVar("T")
@@ -156,19 +157,23 @@ class Drafter:
     def _outline(self, variables: Variables) -> Outline:
         name, inputs = (self._section(key, variables, _as_written) for key in ("op", "inputs"))
         names = tuple(inputs) if isinstance(inputs, dict) else ()
-        chain = self._section("steps", variables, self._parse_steps, name, names)
+        opset = self._section("opset", variables, _checked_opset)
+        self._raise_errors()
+        chain = self._section("steps", variables, self._parse_steps, name, names, opset)
         self._raise_errors()
         return chain
 
-    def _parse_steps(self, written: Any, name: str | None, inputs: tuple[str, ...]) -> Outline:
-        return outline(written, name, inputs, self._operators)
+    def _parse_steps(self, written: Any, name: str | None, inputs: tuple[str, ...], opset: int | None) -> Outline:
+        return outline(written, name, inputs, self._operators, opset)
 
     def _operator(self, name: Any) -> Operator:
         require(name is not None, "the test needs an `op`")
         return find_operator(name, self._operators)
 
     def _attributes(self, written: Any, operator: Operator, opset: int) -> dict[str, Any]:
-        return checked_attributes(operator, opset, {} if written is None else written, self._folder)
+        return checked_attributes(
+            operator, opset, {} if written is None else written, partial(tensor_attribute, self._folder)
+        )
 
     def _written_inputs(self, written: Any, operator: Operator, opset: int) -> Written:
         return self._tensors(written, operator.signature_at(opset).inputs, "input", InputSpec)
@@ -211,15 +216,14 @@ def _dtypes(written: Any) -> list[DType | None]:
     return [None if written is None else at(parse_dtype, (index,), name) for index, name in enumerate(names)]
 
 
-def _checked_opset(opset: Any, operator: Operator) -> int | None:
+def _checked_opset(opset: Any, operator: Operator | None = None) -> int | None:
     if opset is not None:
         newest = onnx.defs.onnx_opset_version()
         require(
             type(opset) is int and 1 <= opset <= newest, f"opset is a number from 1 to {newest}, not {brief(opset)}"
         )
-        require(opset >= operator.since, f"opvet knows {operator.name} from opset {operator.since} on")
-        require(opset <= operator.until, f"opvet knows {operator.name} up to opset {operator.until}")
-    operator.signature_at(opset or DEFAULT_OPSET)
+    if operator is not None:
+        check_opset(operator, opset)
     return opset
 
 

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from opvet.cases.binding import bind_outputs, check_sizes
-from opvet.cases.inputs import NOTHING_ASKED, check_data, make_inputs, resolved_source
+from opvet.cases.binding import bind_outputs, check_sizes, cost_of
+from opvet.cases.graphs import GraphBuilder
+from opvet.cases.inputs import NOTHING_ASKED, checked_source, shared_data_for
 from opvet.cases.mistakes import Invalid, at
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data
@@ -16,17 +15,14 @@ from opvet.core.job import Job, Origin, Source
 from opvet.core.operator import Operator
 from opvet.core.tolerance import Rule, Tolerance
 from opvet.numerics.formats import FLOAT64, NAMES, Array, DType, Shape
-from opvet.operators.lookup import is_main_input
 from opvet.suite.drafts import Draft, Drafter
 from opvet.suite.expressions import Variables
 from opvet.suite.rules import Override, rules_for
-from opvet.suite.steps import link_steps
+from opvet.suite.steps import Given, add_steps
 from opvet.suite.tensors import WrittenTensor, parse_shape
 from opvet.suite.unsupported import UnsupportedDraft
 
 _Built = tuple[Case, tuple[Source | None, ...], list[int], int]  # with the outputs' positions, and the cost
-
-_UNUSED = Tolerance("exact")  # a step is never judged alone
 
 
 class Settings(NamedTuple):
@@ -64,41 +60,28 @@ class JobBuilder:
 
     def _plain(self, draft: Draft, case: Case) -> _Built:
         operator, (inputs, sources) = draft.operator, _inputs(draft)
-        case, positions = bind_outputs(
-            operator,
-            case._replace(inputs=inputs),
-            [source if isinstance(source, np.ndarray) else None for source in sources],
-            _wanted_outputs(draft),
-            lambda case: make_inputs(operator, case, sources, self._settings.seed),
-        )
+        case = case._replace(inputs=inputs)
+        case, positions = bind_outputs(operator, case, sources, _wanted_outputs(draft), self._settings.seed)
         for position, source in enumerate(sources):
-            adjusts_default = isinstance(source, Data) and source.distribution is None and source is not NOTHING_ASKED
-            if adjusts_default and isinstance(data := resolved_source(operator, case, position, source), Data):
-                at(check_data, ("inputs", draft.inputs[position][0]), data, case.input(position).dtype)
-        return case, sources, positions, case.nbytes + (operator.products(case) // 16 if operator.products else 0)
+            if isinstance(source, Data) and source is not NOTHING_ASKED:
+                at(checked_source, ("inputs", draft.inputs[position][0]), operator, case, position, source)
+        return case, sources, positions, cost_of(operator, case)
 
     def _fused(self, draft: Draft, case: Case) -> _Built:
         assert draft.outline is not None
-
-        def build_step(test: dict[str, Any], follows_dtype: bool) -> Job:
-            test |= {"opset": draft.pinned_opset, "data": draft.data}
-            builder = JobBuilder(self._origin, self._folder, self._settings._replace(tolerance=_UNUSED))
-            drafter = Drafter(test, self._folder, self._settings.operators)
-            step = drafter.draft(draft.variables, draft.asked_dtype if follows_dtype else None)
-            assert step is not None
-            return builder.build(step, case.id)
-
         inputs = dict(draft.inputs.values())
-        chain = link_steps(draft.outline, inputs, draft.attrs, self._settings.operators, draft.opset, build_step)
+        graph = GraphBuilder(case.id, draft.pinned_opset, self._settings.seed)
+        given = Given(inputs, draft.asked_dtype, draft.data, draft.attrs, draft.variables, self._folder)
+        add_steps(graph, draft.outline, given)
         formal = draft.operator.signature_at(draft.opset).outputs
-        wanted = {0: (None, None), **_wanted_outputs(draft)}
-        outputs = [chain.tensors[formal[position].name] for position in sorted(wanted)]
-        for tensor, (dtype, _) in zip(outputs, (wanted[position] for position in sorted(wanted)), strict=True):
+        required = {position: (None, None) for position, each in enumerate(formal) if not each.optional}
+        wanted = dict(sorted({**required, **_wanted_outputs(draft)}.items()))
+        built = graph.case([formal[position].name for position in wanted], list(inputs))
+        for tensor, (dtype, _) in zip(built.outputs, wanted.values(), strict=True):
             message = f"{tensor.name} is {NAMES[tensor.dtype]}; set `dtype` on its step to change that"
             require(dtype is None or dtype == tensor.dtype, message, "outputs")
-        operands = tuple(chain.tensors[name] for name in inputs)
-        case = case._replace(inputs=operands, outputs=tuple(outputs), steps=chain.steps)
-        return case, tuple(chain.sources[name] for name in inputs), sorted(wanted), chain.cost
+        case = built._replace(op=case.op, attrs=case.attrs)
+        return case, tuple(graph.sources[name] for name in inputs), list(wanted), graph.cost
 
     def _judgeable(self, draft: Draft, job: Job) -> Job:
         operator = draft.operator
@@ -132,30 +115,15 @@ def _inputs(draft: Draft) -> tuple[tuple[Tensor | None, ...], tuple[Source | Non
         named = draft.types[position]
         assert named is not None
         name, dtype = named
+        shared = shared_data_for(draft.operator, draft.opset, position, name, draft.data)
         try:
-            if given.is_literal:
-                values = sources[position] = given.array(dtype, draft.variables)
-                shape = values.shape
-            else:
-                shape = parse_shape(given.shape, draft.variables)
-                data = sources[position] = given.data or _data_of_test(draft, position, name)
-                if data.distribution is not None:
-                    check_data(data, dtype)
+            tensors[position], sources[position] = given.as_input(name, dtype, shared, draft.variables)
         except InvalidCase as error:
             errors += Invalid.of(error, "inputs", key).errors
-            continue
-        tensors[position] = Tensor(name, dtype, shape, given.constant, given.layout)
     if errors:
         raise Invalid(errors)
     check_sizes(tensors)
     return tuple(tensors), tuple(sources)
-
-
-def _data_of_test(draft: Draft, position: int, name: str) -> Data:
-    """The test's `data` is for its main inputs, bar those that need data of their own, such as Clip's limits."""
-    if draft.data is NOTHING_ASKED or (name in draft.operator.data and position > 0):
-        return NOTHING_ASKED
-    return draft.data if is_main_input(draft.operator, draft.opset, position) else NOTHING_ASKED
 
 
 def _wanted_outputs(draft: Draft) -> dict[int, tuple[DType | None, Shape | None]]:

@@ -82,8 +82,8 @@ class StepSpec(Strict):
     op: str
     inputs: Any = None
     attrs: Any = None
-    output: str | None = None
-    dtype: str | None = None
+    output: Any = None
+    dtype: Any = None
 
 
 class TestSpec(Strict):

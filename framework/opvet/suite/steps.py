@@ -1,125 +1,160 @@
-"""A fused kernel, which a test defines as a chain of operators."""
+"""Reads a test's `steps`, and builds their graph."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
-from opvet.cases.binding import by_position
-from opvet.cases.inputs import resolved_source
-from opvet.cases.mistakes import at
-from opvet.core.case import Step, Tensor
-from opvet.core.errors import InvalidCase, require, suggest
-from opvet.core.job import Job, Source
+from opvet.cases.attributes import checked_attributes
+from opvet.cases.binding import by_position, check_opset, input_types
+from opvet.cases.graphs import GraphBuilder, Wanted, check_names
+from opvet.cases.inputs import shared_data_for
+from opvet.cases.mistakes import at, brief
+from opvet.core.case import DEFAULT_OPSET
+from opvet.core.data import Data
+from opvet.core.dtypes import parse_dtype
+from opvet.core.errors import InvalidCase, require
 from opvet.core.operator import Operator
-from opvet.core.signature import Parameter, Signature, is_onnx_operator
+from opvet.core.signature import Parameter, Signature, is_onnx_operator, parameter_at
 from opvet.numerics.allowance import rounded
-from opvet.numerics.formats import NAMES
+from opvet.numerics.formats import DType
 from opvet.operators.lookup import find_operator
+from opvet.suite.expressions import Variables
 from opvet.suite.schema import StepSpec, validated
+from opvet.suite.tensors import WrittenTensor, tensor_attribute
 
 PREVIOUS = "_"
 
+T = TypeVar("T")
+
+
+class _WrittenStep(NamedTuple):
+    operator: Operator
+    inputs: list[str | None]
+    attrs: Mapping[str, Any]
+    outputs: dict[int, Wanted]
+
+    @property
+    def results(self) -> list[str]:
+        return [each.name for _, each in sorted(self.outputs.items()) if each.name is not None]
+
 
 class Outline(NamedTuple):
-    """A chain before its shapes are known. `operator` has only its name and the names of its tensors."""
+    """A graph before its shapes are known. `operator` has only its name and the names of its tensors."""
 
     operator: Operator
-    steps: list[StepSpec]
-    results: list[str]
+    steps: list[_WrittenStep]
     is_named: bool  # a kernel that is asked for by name may have attributes of its own
 
 
-def outline(steps: Any, name: str | None, inputs: Sequence[str], operators: Mapping[str, Operator]) -> Outline:
-    require(isinstance(steps, list) and steps, "steps is a list of one operator after another")
+def outline(
+    written: Any, name: str | None, inputs: Sequence[str], operators: Mapping[str, Operator], opset: int | None
+) -> Outline:
+    require(isinstance(written, list) and written, "steps is a list of one operator after another")
     require(inputs, "a test with steps gives its inputs by name")
-    specs = [validated(StepSpec, {"op": step} if isinstance(step, str) else step, i) for i, step in enumerate(steps)]
-    links = [at(find_operator, (index, "op"), spec.op, operators) for index, spec in enumerate(specs)]
-    results = [spec.output or ("Y" if spec is specs[-1] else f"step{i + 1}") for i, spec in enumerate(specs)]
-    for index, link in enumerate(links):
-        require(link.reference is not None, f"opvet has no reference for {link.name}", index, "op")
-        taken = {text.lower() for text in (*inputs, *results[:index], PREVIOUS)}
-        require(results[index].lower() not in taken, f"the name '{results[index]}' is taken; set `output`", index)
-    is_named, name = name is not None, name or "+".join(link.name for link in links)
-    is_taken = len(links) > 1 and (name in operators or is_onnx_operator(name))
+    steps: list[_WrittenStep] = []
+    known = list(inputs)
+    for index, each in enumerate(written):
+        spec = validated(StepSpec, {"op": each} if isinstance(each, str) else each, index)
+        operator = at(_operator, (index, "op"), spec.op, operators, opset)
+        signature = operator.signature_at(opset or DEFAULT_OPSET)
+        previous = steps[-1].results[0] if steps else None
+        operands = at(_operands, (index, "inputs"), spec.inputs, signature, known, previous)
+        first = "Y" if index == len(written) - 1 else f"step{index + 1}"
+        outputs = at(_outputs, (index,), spec, signature.outputs, first)
+        message = f"attrs is a mapping of names to values, not {brief(spec.attrs)}"
+        require(isinstance(spec.attrs, dict | None), message, index, "attrs")
+        steps.append(_WrittenStep(operator, operands, spec.attrs or {}, outputs))
+        for result in steps[-1].results:
+            is_free = result.lower() not in map(str.lower, (*known, PREVIOUS))
+            require(is_free, f"the name '{result}' is taken; set `output`", index)
+            known.append(result)
+
+    is_named, name = name is not None, name or "+".join(step.operator.name for step in steps)
+    is_taken = len(steps) > 1 and (name in operators or is_onnx_operator(name))
     require(not is_taken, f"{name} is an operator already; leave `op` out, or name the fused kernel")
-    outputs = [Parameter(result, optional=result != results[-1]) for result in results]
-    signature = Signature(tuple(map(Parameter, inputs)), (outputs[-1], *outputs[:-1]), None)
-    allowance = rounded if all(link.allowance is not None for link in links) else None
-    return Outline(Operator(name, None, allowance, signature=signature), specs, results, is_named)
+    earlier = [Parameter(result, optional=True) for step in steps[:-1] for result in step.results]
+    signature = Signature(tuple(map(Parameter, inputs)), (*map(Parameter, steps[-1].results), *earlier), None)
+    allowance = rounded if all(step.operator.allowance is not None for step in steps) else None
+    return Outline(Operator(name, None, allowance, signature=signature), steps, is_named)
 
 
-class Chain(NamedTuple):
-    steps: tuple[Step, ...]
-    tensors: dict[str, Tensor]  # the inputs and every step's result
-    sources: dict[str, Source]  # the inputs'
-    cost: int
+def _operator(name: str, operators: Mapping[str, Operator], opset: int | None) -> Operator:
+    operator = find_operator(name, operators)
+    require(operator.reference is not None, f"opvet has no reference for {operator.name}")
+    check_opset(operator, opset)
+    return operator
 
 
-def link_steps(
-    plan: Outline,
-    inputs: Mapping[str, Any],
-    attrs: Mapping[str, Any],
-    operators: Mapping[str, Operator],
-    opset: int,
-    build_step: Callable[[dict[str, Any], bool], Job],
-) -> Chain:
-    """An input gets its type and its data from the first step that reads it. `attrs` are the whole test's.
-
-    `build_step(test, follows_dtype)` builds a step as a test of its own.
-    """
-    steps: list[Step] = []
-    tensors: dict[str, Tensor] = {}
-    sources: dict[str, Source] = {}
-    cost, unread = 0, set(attrs)
-    for index, (spec, result) in enumerate(zip(plan.steps, plan.results, strict=True)):
-        operator = find_operator(spec.op, operators)
-        previous = plan.results[index - 1] if index else None
-        names = at(_operand_names, ("steps", index, "inputs"), spec, operator, opset, list(inputs), previous, tensors)
-        known = operator.signature_at(opset).attrs
-        inherited = {name: value for name, value in attrs.items() if known is None or name in known}
-        unread -= inherited.keys()
-        test = {
-            "op": operator.name,
-            "attrs": {**inherited, **(spec.attrs or {})} if isinstance(spec.attrs, dict | None) else spec.attrs,
-            "inputs": [name and _as_input(name, inputs, tensors, sources) for name in names],
-            "outputs": [{"dtype": spec.dtype}],
-        }
-        job = at(build_step, ("steps", index), test, names[0] not in tensors)
-        for position, name in enumerate(names):
-            if name is not None and name not in tensors:
-                tensors[name] = job.case.input(position)._replace(name=name)
-                sources[name] = resolved_source(operator, job.case, position, job.sources[position])
-        case = job.case._replace(outputs=job.case.outputs[:1])
-        tensors[result] = case.outputs[0]._replace(name=result)
-        steps.append(Step(case, tuple(names), (result,)))
-        cost += job.cost
-    if unused := [name for name in inputs if name not in tensors]:
-        raise InvalidCase(f"no step reads {unused[0]}; list it in a step's `inputs`", "inputs", unused[0])
-    if unread and not plan.is_named:
-        raise InvalidCase(f"no step has the attribute '{min(unread)}'", "attrs", min(unread))
-    return Chain(tuple(steps), tensors, sources, cost)
-
-
-def _operand_names(
-    spec: StepSpec, operator: Operator, opset: int, inputs: list[str], previous: str | None, known: Mapping[str, Any]
-) -> Sequence[str | None]:
+def _operands(written: Any, signature: Signature, known: list[str], previous: str | None) -> list[str | None]:
     """By default the first step reads the test's inputs in order, and any other the result before it."""
-    written = spec.inputs if spec.inputs is not None else [previous] if previous else inputs
-    given = {position: name for position, _, name in by_position(written, operator.signature_at(opset).inputs, "input")}
+    written = written if written is not None else [previous] if previous else known
+    given = {
+        position: name for position, _, name in by_position(written, signature.inputs, "input") if name is not None
+    }
     listed = map(given.get, range(max(given, default=0) + 1))
     names = [previous if name == PREVIOUS and previous else name for name in listed]
-    for name in names:
-        is_known = name is None or (isinstance(name, str) and (name in inputs or name in known))
-        require(is_known, f"no input or earlier result is named '{name}'{suggest(name, [*inputs, *known])}")
+    check_names(names, known)
     return names
 
 
-def _as_input(
-    name: str, inputs: Mapping[str, Any], tensors: Mapping[str, Tensor], sources: Mapping[str, Source]
-) -> Any:
-    if name not in tensors:
-        return inputs[name]
-    if isinstance(sources.get(name), np.ndarray):
-        return {"values": sources[name]}
-    return {"dtype": NAMES[tensors[name].dtype], "shape": list(tensors[name].shape)}
+def _outputs(spec: StepSpec, formal: tuple[Parameter, ...], first: str) -> dict[int, Wanted]:
+    names = at(_per_result, ("output",), spec.output, formal, _name)
+    dtypes = at(_per_result, ("dtype",), spec.dtype, formal, parse_dtype)
+    names[0] = names.get(0) or first
+    kept = [i for i, name in names.items() if name is not None or not parameter_at(formal, i).optional]
+    for position, dtype in dtypes.items():
+        parameter = parameter_at(formal, position)
+        is_given = dtype is None or position in kept or not parameter.optional
+        require(is_given, f"{parameter.name} has a dtype but is not a result; name it in `output`", "dtype")
+    kept += [position for position, dtype in dtypes.items() if dtype is not None]
+    return {position: Wanted(names.get(position), dtypes.get(position)) for position in kept}
+
+
+def _per_result(written: Any, formal: tuple[Parameter, ...], parse: Callable[[Any], T]) -> dict[int, T | None]:
+    """One value is the first result's."""
+    given = by_position(written if isinstance(written, list | dict) else [written], formal, "output")
+    return {position: None if value is None else at(parse, (key,), value) for position, key, value in given}
+
+
+def _name(written: Any) -> str | None:
+    require(isinstance(written, str), f"a result's name is text, not {brief(written)}")
+    return written or None
+
+
+class Given(NamedTuple):
+    """What a test gives to all of its steps."""
+
+    inputs: Mapping[str, WrittenTensor]
+    dtype: DType | None
+    data: Data
+    attrs: Mapping[str, Any]
+    variables: Variables
+    folder: Path
+
+
+def add_steps(graph: GraphBuilder, plan: Outline, given: Given) -> None:
+    unread = set(given.attrs)
+    for index, step in enumerate(plan.steps):
+        known = step.operator.signature_at(graph.opset).attrs
+        inherited = {name: value for name, value in given.attrs.items() if known is None or name in known}
+        unread -= inherited.keys()
+        arguments = step.operator, graph.opset, {**inherited, **step.attrs}, partial(tensor_attribute, given.folder)
+        attrs = at(checked_attributes, ("steps", index, "attrs"), *arguments)
+        _add_inputs(graph, step, index, given)
+        at(graph.add, ("steps", index), step.operator, step.inputs, attrs, step.outputs)
+    if unused := [name for name in given.inputs if name not in graph.tensors]:
+        raise InvalidCase(f"no step reads {unused[0]}; list it in a step's `inputs`", "inputs", unused[0])
+    if unread and not plan.is_named:
+        raise InvalidCase(f"no step has the attribute '{min(unread)}'", "attrs", min(unread))
+
+
+def _add_inputs(graph: GraphBuilder, step: _WrittenStep, index: int, given: Given) -> None:
+    """An input gets its type and its data from the first step that reads it."""
+    stated = tuple(name is not None and (graph.tensors.get(name) or given.inputs[name]).dtype for name in step.inputs)
+    dtype = None if step.inputs[0] in graph.tensors else given.dtype
+    types, _, _ = at(input_types, ("steps", index), step.operator, graph.opset, dtype, stated)
+    for position, (name, typed) in enumerate(zip(step.inputs, types, strict=True)):
+        if name is not None and typed is not None and name not in graph.tensors:
+            shared = shared_data_for(step.operator, graph.opset, position, typed[0], given.data)
+            graph.input(*at(given.inputs[name].as_input, ("inputs", name), name, typed[1], shared, given.variables))

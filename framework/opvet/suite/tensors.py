@@ -12,11 +12,25 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from opvet.cases import limits
+from opvet.cases.inputs import check_data
 from opvet.cases.mistakes import brief
+from opvet.core.case import Tensor
 from opvet.core.data import Data
 from opvet.core.dtypes import parse_dtype
 from opvet.core.errors import InvalidCase, SuiteError, require
-from opvet.numerics.formats import BOOL, NAMES, Array, DType, Shape, convert, is_float, is_numpy_type, value_range
+from opvet.core.job import Source
+from opvet.numerics.formats import (
+    BOOL,
+    FLOAT32,
+    NAMES,
+    Array,
+    DType,
+    Shape,
+    convert,
+    is_float,
+    is_numpy_type,
+    value_range,
+)
 from opvet.suite.expressions import Variables, expression
 from opvet.suite.schema import InputSpec, ValuesSpec, parse_data, validated
 from opvet.suite.texts import read_text
@@ -95,6 +109,14 @@ class WrittenTensor:
     def is_literal(self) -> bool:
         return self._values is not None
 
+    def as_input(self, name: str, dtype: DType, shared: Data, variables: Variables) -> tuple[Tensor, Source]:
+        """`shared` is the data that it gets if it states none."""
+        source = self.array(dtype, variables) if self.is_literal else self.data or shared
+        shape = parse_shape(self.shape, variables) if isinstance(source, Data) else source.shape
+        if isinstance(source, Data) and source.distribution is not None:
+            check_data(source, dtype)
+        return Tensor(name, dtype, shape, self.constant, self.layout), source
+
     def array(self, dtype: DType, variables: Variables) -> Array:
         shape = None if self.shape is None else parse_shape(self.shape, variables)
         if (dtype, shape) not in self._arrays:
@@ -107,6 +129,11 @@ class WrittenTensor:
             values.flags.writeable = False
             self._arrays[dtype, shape] = values
         return self._arrays[dtype, shape]
+
+
+def tensor_attribute(folder: Path, written: Any) -> Array:
+    tensor = WrittenTensor(written, folder, ValuesSpec)
+    return tensor.array(FLOAT32 if tensor.dtype is None else tensor.dtype, {})
 
 
 def literal_array(values: Any, dtype: DType) -> Array:

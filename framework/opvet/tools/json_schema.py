@@ -130,6 +130,11 @@ def _source(importers: Mapping[str, Importer]) -> Schema:
     return _keys(None, **keys)
 
 
+def _per_result(one: Schema) -> Schema:
+    each = _any_of(one, {"type": "null"})
+    return _any_of(one, _list(each), {"type": "object", "additionalProperties": each})
+
+
 def _step() -> Schema:
     mapping = _keys(
         specs.StepSpec,
@@ -139,8 +144,8 @@ def _step() -> Schema:
             {"type": ["array", "object", "string"]},
         ),
         attrs=("By ONNX name.", _or_variable({"type": "object"})),
-        output=("A name for the result.", _TEXT),
-        dtype=("The result's type.", _ref("dtype")),
+        output=("A name for the result; for several, a list in ONNX order or a mapping.", _per_result(_TEXT)),
+        dtype=("The result's type; for several, a list in ONNX order or a mapping.", _per_result(_ref("dtype"))),
     )
     return _any_of(_ref("op"), {**mapping, "required": ["op"]})
 

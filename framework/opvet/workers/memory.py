@@ -21,7 +21,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 def needed(job: Job) -> int:
     """Its tensors and intermediates, and as much again for the backend's own copies and the reference's tiles."""
-    return 2 * (job.case.nbytes + sum(step.case.outputs[0].nbytes for step in job.case.steps[:-1]))
+    return 2 * (job.case.nbytes + sum(y.nbytes for step in job.case.steps[:-1] for y in step.case.outputs))
 
 
 @cache

@@ -40,7 +40,7 @@ class Session:
         )
 
     def precision(self, case: opvet.Case) -> str | None:
-        if not any(step.op in _WITH_PRODUCTS for step in _steps(case)):
+        if not any(step.case.op in _WITH_PRODUCTS for step in case.graph):
             return None
         dtype = case.outputs[0].dtype.name
         if self._tf32 and dtype == "float32":
@@ -87,25 +87,14 @@ class Session:
         return compiled
 
 
-def _steps(case: opvet.Case) -> list[opvet.Case]:
-    """The links of a fused case, with their tensors named as the chain names them; or just the case."""
-    return [
-        step._replace(
-            inputs=tuple(x._replace(name=n) if x and n else None for x, n in zip(step.inputs, inputs, strict=True)),
-            outputs=(step.outputs[0]._replace(name=output),),
-        )
-        for step, inputs, (output,) in case.steps
-    ] or [case]
-
-
 def _computation(
     case: opvet.Case, inputs: list[Array | None]
 ) -> tuple[dict[str, Array], Callable[..., list[torch.Tensor]]]:
     """The inputs by name, and the function that takes them as tensors."""
-    steps = _steps(case)
+    steps = case.graph
     for step in steps:
-        if step.op not in KERNELS:
-            raise opvet.Unsupported(f"opvet-torch has no mapping for {step.op}")
+        if step.case.op not in KERNELS:
+            raise opvet.Unsupported(f"opvet-torch has no mapping for {step.case.op}")
     arrays = {tensor.name: x for tensor, x in zip(case.inputs, inputs, strict=True) if tensor and x is not None}
 
     def compute(*tensors: torch.Tensor) -> list[torch.Tensor]:
@@ -117,19 +106,19 @@ def _computation(
     return arrays, compute
 
 
-def _apply(step: opvet.Case, known: dict[str, torch.Tensor], arrays: dict[str, Array]) -> dict[str, torch.Tensor]:
-    kernel = KERNELS[step.op]
-    arguments: list[Any] = [tensor and known[tensor.name] for tensor in step.inputs]
-    for position, tensor in enumerate(step.inputs):
-        if tensor and position in kernel.plain:
-            arguments[position] = arrays.get(tensor.name, known[tensor.name]).tolist()
-    results = kernel.function(step, *arguments)
+def _apply(step: opvet.Step, known: dict[str, torch.Tensor], arrays: dict[str, Array]) -> dict[str, torch.Tensor]:
+    case, kernel = step.case, KERNELS[step.case.op]
+    arguments: list[Any] = [name and known[name] for name in step.inputs]
+    for position, name in enumerate(step.inputs):
+        if name and position in kernel.plain:
+            arguments[position] = arrays.get(name, known[name]).tolist()
+    results = kernel.function(case, *arguments)
     results = [results] if isinstance(results, torch.Tensor) else results
     if isinstance(results, dict):
-        results = [next(iter(results.values())), *(results[tensor.name] for tensor in step.outputs[1:])]
-    if len(results) < len(step.outputs):
-        raise opvet.Unsupported(f"PyTorch's {step.op} has no output {step.outputs[len(results)].name}")
-    return {tensor.name: y for tensor, y in zip(step.outputs, results, strict=False)}
+        results = [next(iter(results.values())), *(results[tensor.name] for tensor in case.outputs[1:])]
+    if len(results) < len(case.outputs):
+        raise opvet.Unsupported(f"PyTorch's {case.op} has no output {case.outputs[len(results)].name}")
+    return dict(zip(step.outputs, results, strict=False))
 
 
 @contextmanager

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opvet.cases.attributes import TYPE_CODES
+from opvet.cases.graphs import default_name
 from opvet.cases.inputs import default_data, make_inputs
 from opvet.core.case import DEFAULT_OPSET, Case, Step
 from opvet.core.job import Job, Source
@@ -14,7 +16,6 @@ from opvet.core.signature import Signature, parameter_at
 from opvet.core.tolerance import AUTO, Tolerance
 from opvet.numerics.formats import NAMES, Array, DType, Shape
 from opvet.operators.lookup import find_operator, is_main_input, operator_of
-from opvet.suite.attributes import TYPE_CODES
 from opvet.suite.jobs import Settings, build_job
 
 
@@ -220,8 +221,12 @@ def _unusual(attrs: Mapping[str, Any], signature: Signature) -> dict[str, Any]:
 
 def _written_step(operator: Operator, step: Step) -> dict[str, Any]:
     attrs = _unusual(step.case.attrs, operator.signature_at(step.case.opset)) or None
-    dtype = NAMES[step.case.outputs[0].dtype]
-    return _stated(op=operator.name, inputs=list(step.inputs), attrs=attrs, output=step.output, dtype=dtype)
+    results = list(zip(step.case.outputs, step.outputs, strict=True))
+    # Naming one of the last step's results would make it an output.
+    names = {y.name: None if name == default_name(step.output, y) else name for y, name in results}
+    dtypes = {y.name: NAMES[y.dtype] for y, _ in results}
+    output, dtype = (names, dtypes) if len(results) > 1 else (step.output, *dtypes.values())
+    return _stated(op=operator.name, inputs=list(step.inputs), attrs=attrs, output=output, dtype=dtype)
 
 
 def _stated(**keys: Any) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,7 @@ from opvet.core.dtypes import parse_dtype
 from opvet.core.errors import InvalidCase, require, suggest
 from opvet.core.operator import Operator
 from opvet.core.signature import ONNX_TYPES, Attribute, Signature
-from opvet.numerics.formats import FLOAT32, convert
-from opvet.suite.schema import ValuesSpec
-from opvet.suite.tensors import WrittenTensor
+from opvet.numerics.formats import FLOAT32, Array, convert
 
 # Integer attributes that hold an ONNX type code, for which a suite may write the type's name.
 TYPE_CODES = frozenset(
@@ -22,7 +19,14 @@ TYPE_CODES = frozenset(
 )
 
 
-def checked_attributes(operator: Operator, opset: int, written: Any, folder: Path) -> dict[str, Any]:
+def _no_tensor(value: Any) -> Array:
+    raise InvalidCase(f"a tensor attribute takes an array, not {brief(value)}")
+
+
+def checked_attributes(
+    operator: Operator, opset: int, written: Any, read_tensor: Callable[[Any], Array] = _no_tensor
+) -> dict[str, Any]:
+    """`read_tensor` makes an array of a tensor attribute that is not one yet."""
     require(isinstance(written, Mapping), f"attrs is a mapping of names to values, not {brief(written)}")
     signature = operator.signature_at(opset)
     known = signature.attrs
@@ -33,7 +37,7 @@ def checked_attributes(operator: Operator, opset: int, written: Any, folder: Pat
             if known is not None and name not in known:
                 raise InvalidCase(_explain_unknown(operator, opset, signature, name))
             if value is not None:
-                attrs[name] = _checked(name, value, Attribute("any") if known is None else known[name], folder)
+                attrs[name] = _checked(name, value, Attribute("any") if known is None else known[name], read_tensor)
                 _check_choice(name, attrs[name], operator.choices.get(name))
         except (InvalidCase, Invalid) as error:
             errors += Invalid.of(error, name).errors
@@ -56,7 +60,7 @@ def _check_choice(name: str, value: Any, choices: Any) -> None:
         raise InvalidCase(f"{name} cannot be {brief(value)}{suggest(value, map(str, choices))}")
 
 
-def _checked(name: str, value: Any, formal: Attribute, folder: Path) -> Any:
+def _checked(name: str, value: Any, formal: Attribute, read_tensor: Callable[[Any], Array]) -> Any:
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and formal.kind != "tensor"):
         value = value.tolist()
     if isinstance(value, tuple | list):
@@ -64,10 +68,7 @@ def _checked(name: str, value: Any, formal: Attribute, folder: Path) -> Any:
     if formal.kind == "any":
         return _untyped(value)
     if formal.kind == "tensor":
-        if isinstance(value, np.ndarray):
-            return value
-        tensor = WrittenTensor(value, folder, ValuesSpec)
-        return tensor.array(FLOAT32 if tensor.dtype is None else tensor.dtype, {})
+        return value if isinstance(value, np.ndarray) else read_tensor(value)
     one = _SCALARS.get(formal.kind.removesuffix("s"))
     if one is None:
         raise InvalidCase(f"{name} is a {formal.kind} attribute, which opvet does not support")
