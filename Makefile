@@ -2,13 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 HEADLINE = deepbench-conv googlenet-gemm weblas-sscal tosa-max-pool2d tosa-conv3d
-TORCH = torch==2.13.0
+TORCH_VERSION = 2.13.0
 PLUGINS = $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
-WITH_PLUGINS = $(addprefix -e ,$(patsubst %/opvet-cuda,"%/opvet-cuda[cuda13]",$(PLUGINS))) $(TORCH)
+WITH_PLUGINS = $(addprefix -e ,$(patsubst %/opvet-cuda,"%/opvet-cuda[cuda13]",$(PLUGINS)))
 # ONNX Runtime's CPU and GPU builds overwrite each other, so the GPU checks have an environment of their own.
 GPU_VENV ?= .venv-gpu
 
-.PHONY: run test lint bench gpu-check
+.PHONY: run test lint apart bench gpu-check
 
 run: $(VENV)/.run
 	$(BIN)/opvet run $(HEADLINE) -b onnxruntime
@@ -22,6 +22,9 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Tests use these if they are there. Each conflicts with a package that opvet needs.
+apart: $(VENV)/apart/.done
+
 bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/speed.py
 
@@ -34,11 +37,19 @@ $(VENV)/.run: pyproject.toml
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.run $(PLUGINS:=/pyproject.toml)
-	$(BIN)/python -m pip install -q -e ".[cpu,dask,dev]" $(WITH_PLUGINS)
+	$(BIN)/python -m pip install -q -e ".[cpu,dask,dev]" $(WITH_PLUGINS) torch==$(TORCH_VERSION)
 	touch $@
 
+$(VENV)/apart/.done: $(VENV)/.run
+	$(BIN)/python -m pip install -q --upgrade --no-deps --target $(@D)/onnxruntime-gpu onnxruntime-gpu==1.32.0
+	$(PYTHON) -m venv $(@D)/tosa-tools
+	$(@D)/tosa-tools/bin/python -m pip install -q tosa-tools==2026.11.0
+	touch $@
+
+# `==` would also take a CPU build such as 2.13.0+cpu, and `===` does not.
 $(GPU_VENV)/.gpu: pyproject.toml $(PLUGINS:=/pyproject.toml)
 	@nvidia-smi -L || { echo "make gpu-check needs an NVIDIA GPU and its driver"; exit 1; }
 	$(PYTHON) -m venv $(GPU_VENV)
-	$(GPU_VENV)/bin/python -m pip install -q -e ".[cuda,dev]" $(WITH_PLUGINS)
+	$(GPU_VENV)/bin/python -m pip install -q -e ".[cuda,dev]" $(WITH_PLUGINS) torch===$(TORCH_VERSION)
+	$(GPU_VENV)/bin/python benchmarks/gpu_check.py torch
 	touch $@

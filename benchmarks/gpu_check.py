@@ -6,8 +6,15 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "results" / "gpu"
+TORCH_BUILD = """
+import torch
+print(f"PyTorch {torch.__version__}, for CUDA {torch.version.cuda}")
+if torch.version.cuda is None:
+    raise SystemExit("This is not a CUDA build of PyTorch. Install one; the checks of torch and of speed need it.")
+"""
 # Each has its arguments and the exit codes that mean it went well. conformance is expected to find faults.
 CHECKS = {
+    "torch": (["-c", TORCH_BUILD], {0}),
     "backends": (["-m", "opvet", "backends"], {0}),
     "tests": (["-m", "pytest", "-q", "-m", "gpu", "--require-gpu", "--tb=short"], {0}),
     "speed": (["benchmarks/gpu_speed.py"], {0}),

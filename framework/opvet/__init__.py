@@ -22,10 +22,13 @@ if TYPE_CHECKING:
     from opvet.core.errors import Unsupported as Unsupported
     from opvet.core.errors import Unusable as Unusable
     from opvet.core.errors import UsageError as UsageError
+    from opvet.core.guards import Guarded as Guarded
+    from opvet.core.guards import run_poisoned as run_poisoned
     from opvet.core.hooks import hookimpl as hookimpl
     from opvet.core.importer import Entry as Entry
     from opvet.core.importer import Importer as Importer
     from opvet.core.importer import Reading as Reading
+    from opvet.core.onnx_backend import OnnxBackend as OnnxBackend
     from opvet.core.onnx_model import OnnxCase as OnnxCase
     from opvet.core.onnx_model import to_onnx as to_onnx
     from opvet.core.operator import Operator as Operator
@@ -51,8 +54,10 @@ _PUBLIC = {
     "core.backend": "Backend",
     "core.case": "Case Step Tensor",
     "core.errors": "Fault Inconclusive InvalidCase OutOfMemory SuiteError Unsupported Unusable UsageError",
+    "core.guards": "Guarded run_poisoned",
     "core.hooks": "hookimpl",
     "core.importer": "Entry Importer Reading",
+    "core.onnx_backend": "OnnxBackend",
     "core.onnx_model": "OnnxCase to_onnx",
     "core.operator": "Operator",
     "core.result": "Result",

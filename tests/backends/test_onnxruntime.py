@@ -8,8 +8,8 @@ import onnx
 import pytest
 
 import opvet
+from opvet.core.opsets import older_opsets
 from opvet_backends.ort import OnnxRuntime, cuda
-from opvet_backends.ort.opsets import older_opsets
 from opvet_backends.ort.values import is_native
 from support import cli, executor, inputs_of, job_of, write
 
@@ -25,7 +25,8 @@ def run(backend="onnxruntime", **test):
     [
         (POOL, [21]),
         ({**POOL, "opset": 22}, []),
-        ({**POOL, "attrs": {"kernel_shape": [2, 2], "ceil_mode": 1}}, []),
+        ({**POOL, "attrs": {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1}}, [21]),
+        ({**POOL, "attrs": {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1, "pads": [0, 1, 0, 1]}}, []),
         ({**POOL, "op": "AveragePool"}, [21, 18]),
         ({**POOL, "op": "AveragePool", "attrs": {"kernel_shape": [2, 2], "dilations": [2, 2]}}, [21]),
         ({"op": "Softmax", "inputs": [[2, 3, 4]]}, []),
@@ -71,7 +72,7 @@ def test_a_provider_that_lags_gets_an_older_opset_unless_the_test_pins_one(tmp_p
     class Lagging(OnnxRuntime):
         def _session(self, model, options):
             if onnx.load_from_string(model).opset_import[0].version > 21:
-                raise RuntimeError("NOT_IMPLEMENTED : Could not find an implementation for MaxPool(22) node")
+                raise RuntimeError("[ONNXRuntimeError] : 9 : NOT_IMPLEMENTED : in whatever words")
             return super()._session(model, options)
 
     tests = [{"name": "free"}, {"name": "pinned", "opset": 22}]

@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -11,8 +10,7 @@ import numpy as np
 import onnx
 
 import opvet
-from opvet_backends.ort import cuda
-from opvet_backends.ort.opsets import older_opsets
+from opvet_backends.ort import cuda, refusals
 from opvet_backends.ort.reuse import open_shapes, reuse_key
 from opvet_backends.ort.values import Array, from_ort_value, is_native, to_ort_value
 
@@ -21,19 +19,7 @@ CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 # Operators that only pick among their inputs, so that a wider type gives exactly the same result.
 _SELECTING = frozenset({"MaxPool", "GlobalMaxPool", "Relu", "Clip"})
 _WIDER = {"int8": "float32", "uint8": "float32", "int16": "float32", "uint16": "float32", "int32": "float64"}
-_NO_KERNEL = re.compile(
-    r"Could not find an implementation for (?P<op>\w+)|Failed to find kernel for (?:[\w.]+\.)?(?P<inner>\w+)"
-    r"|Type Error|fallback to CPU EP has been explicitly disabled|is not a registered function/op|No Op registered"
-    r"|is deprecated in domain_version|is under development and support for this is limited|only \*guarantees\* support"
-)
-# A kernel was chosen, and then says that it lacks this variant.
-_STATED_LIMIT = re.compile(
-    r"\w+ data type is not supported with .*|Unsupported value attribute datatype.*"
-    r"|Pad should be smaller than kernel|fmod attribute must be true.*"
-)
-_NO_MEMORY = re.compile(
-    r"Failed to allocate memory|Available memory of|out of memory|_STATUS_\w*ALLOC\w*_FAILED|resource allocation failed"
-)
+_THROUGH_CUBLAS = frozenset({"Attention", "Einsum", "Gemm", "MatMul"})
 _CUDA_DEFAULTS = {
     "use_tf32": 0,
     "cudnn_conv_algo_search": "HEURISTIC",  # the exhaustive search takes long, and may choose differently each run
@@ -44,7 +30,7 @@ _SHARED_SESSIONS = 32
 _Loaded = tuple[Any, list[str], dict[str, Array]]  # a session, its notes and its feeds
 
 
-class OnnxRuntime(opvet.Backend):
+class OnnxRuntime(opvet.OnnxBackend):
     """`provider` names an execution provider, `library` a plugin that holds it; other options go to it."""
 
     name = "onnxruntime"
@@ -64,7 +50,11 @@ class OnnxRuntime(opvet.Backend):
             raise opvet.Unusable(
                 f"the CPU provider has no option '{min(options)}'; there are provider, library and optimize"
             )
+        self._partial_sums: list[np.dtype[Any]] = []  # the types in which they may be rounded
         if self.provider == CUDA:
+            cuda.allow_partial_sums(is_allowed := bool(options.pop("partial_sums", False)))
+            # ONNX Runtime can forbid it only in float16.
+            self._partial_sums = [np.dtype(name) for name in ("bfloat16", "float16")[: 1 + is_allowed]]
             ort.preload_dlls()
             options = _CUDA_DEFAULTS | options
             self.max_workers = _WORKERS_PER_GPU
@@ -88,8 +78,10 @@ class OnnxRuntime(opvet.Backend):
         return {"version": self._ort.__version__, "provider": self.provider, "device": self._device}
 
     def precision(self, case: opvet.Case) -> str | None:
-        uses_tf32 = self._options.get("use_tf32", "0") != "0" and case.outputs[0].dtype == np.float32
-        return "tf32" if uses_tf32 else None
+        dtype = case.outputs[0].dtype
+        if dtype in self._partial_sums and any(step.case.op in _THROUGH_CUBLAS for step in case.graph):
+            return f"{dtype}-partial-sums"
+        return "tf32" if self._options.get("use_tf32", "0") != "0" and dtype == np.float32 else None
 
     def survives(self, error: BaseException) -> bool:
         # cuDNN and cuBLAS report a dead context in words of their own.
@@ -114,66 +106,76 @@ class OnnxRuntime(opvet.Backend):
         return self._call(session, feeds, case)
 
     def _load(self, case: opvet.Case, inputs: list[Array | None], *, has_open_shapes: bool = False) -> _Loaded:
-        refusals = []
-        for built in self._models(case, inputs):
+        reasons = []
+        for built in self._stand_ins(case, inputs):
             if has_open_shapes:
                 open_shapes(built.model)
             model = built.model.SerializeToString()
             try:
                 session = self._assigned_session(model)
+            except opvet.Unsupported:
+                raise
             except Exception as error:
-                self._raise_if_known(error)
-                if not self._lacks_kernel(error, built.model):
+                reasons.append(self._why_not_taken(error, built.model, case))
+                if reasons[-1] is None:
+                    refusals.raise_if_known(error, self.provider)
                     raise
-                refusals.append(error)
                 continue
             return session, [*built.notes, *self._inserted_casts(case, model)], built.feeds
-        types = "×".join(dict.fromkeys(str(tensor.dtype) for tensor in case.inputs if tensor))
-        if "Type Error" in str(refusals[0]):
-            raise opvet.Unsupported(f"ONNX does not define {case.op} for {types} into {case.outputs[0].dtype}")
-        raise opvet.Unsupported(f"{self.provider} has no {case.op} kernel for {types} at opset {case.opset}")
+        raise opvet.Unsupported(reasons[0])
 
     def standalone(self, case: opvet.Case, inputs: list[Array | None]) -> str:
         from opvet_backends.ort.standalone import Setup, source
 
-        *others, built = self._models(case, inputs)  # a lone model is not loaded, since loading may be what crashes
+        *others, built = self._stand_ins(case, inputs)  # a lone model is not loaded, since loading may be what crashes
         for other in others:
             try:
                 self._session(other.model.SerializeToString(), self._usual_options())
             except Exception as error:
-                if self._lacks_kernel(error, other.model):
+                if self._why_not_taken(error, other.model, case):
                     continue
             built = other
             break
         return source(built, case, Setup(self.provider, self._options, self._library, self._optimize, self.threads))
 
-    def _models(self, case: opvet.Case, inputs: list[Array | None]) -> Iterator[opvet.OnnxCase]:
-        """The case as written, and then the exact stand-ins for it."""
-        wider = _WIDER.get(str(case.input(0).dtype)) if case.op in _SELECTING else None
-        for through in (None, np.dtype(wider)) if wider else (None,):
-            built = opvet.to_onnx(case, inputs, through=through)
-            yield built
-            for opset in older_opsets(built.model, case):
-                older = opvet.to_onnx(case, inputs, opset=opset, through=through)
-                yield older._replace(notes=[*older.notes, f"run at opset {opset}, in which it means the same"])
+    def _stand_ins(self, case: opvet.Case, inputs: list[Array | None]) -> Iterator[opvet.OnnxCase]:
+        """The case as written, and then the models that give exactly the same."""
+        yield from self.models(case, inputs)
+        if case.op in _SELECTING and (wider := _WIDER.get(str(case.input(0).dtype))):
+            yield from self.models(case, inputs, np.dtype(wider))
 
-    def _lacks_kernel(self, error: Exception, model: onnx.ModelProto) -> bool:
-        refusal = _NO_KERNEL.search(str(error))
-        op = refusal and (refusal["op"] or refusal["inner"])
+    def _why_not_taken(self, error: Exception, model: onnx.ModelProto, case: opvet.Case) -> str | None:
+        """Why the model did not load, if that is because the provider does not offer to compute it."""
+        types = "×".join(dict.fromkeys(str(tensor.dtype) for tensor in case.inputs if tensor))
+        if refusals.is_type_error(error):
+            return f"ONNX does not define {case.op} for {types} into {case.outputs[0].dtype}"
+        if self.provider == CPU:
+            lacks = refusals.lacks_kernel(error) and not self._is_broken_by_optimiser(error, model)
+            return f"{CPU} has no {case.op} kernel for {types} at opset {case.opset}" if lacks else None
+        if self._leaves_nodes_to_others(model) or (
+            refusals.lacks_kernel(error) and not self._is_broken_by_optimiser(error, model)
+        ):
+            # A provider that has the kernel may still turn a node down, and does not say why.
+            return f"{self.provider} does not take this {case.op}, for its types ({types}), attributes or opset"
+        return None
+
+    def _leaves_nodes_to_others(self, model: onnx.ModelProto) -> bool:
+        try:
+            session = self._session(model.SerializeToString(), self._new_options(forbids_cpu=False))
+        except Exception:
+            return False
+        return any(part.ep_name != self.provider for part in session.get_provider_graph_assignment_info())
+
+    def _is_broken_by_optimiser(self, error: Exception, model: onnx.ModelProto) -> bool:
+        """Whether it brought in a node that has no kernel, so that the model loads only without it."""
+        op = refusals.operator_named(error)
         if not op or any(node.op_type == op for node in model.graph.node):
-            return refusal is not None
-        # If the model loads unoptimised, the optimiser broke it by bringing in a node that has no kernel.
+            return False
         try:
             self._session(model.SerializeToString(), self._usual_options(optimize=False))
         except Exception:
-            return True
-        return False
-
-    def _raise_if_known(self, error: Exception) -> None:
-        if self.provider != CPU and _NO_MEMORY.search(str(error)):
-            raise opvet.OutOfMemory(str(error)) from None
-        if limit := _STATED_LIMIT.search(str(error)):
-            raise opvet.Unsupported(f"{self.provider} refuses it: {limit[0]}") from None
+            return False
+        return True
 
     def _session(self, model: bytes, options: Any) -> Any:
         providers = {} if self._devices else {"providers": [self.provider], "provider_options": [self._options]}
@@ -191,9 +193,9 @@ class OnnxRuntime(opvet.Backend):
         options.log_severity_level = 4
         options.enable_cpu_mem_arena = False  # most sessions run one case, so an arena would only round memory up
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if self.provider != CPU and forbids_cpu:
+        if self.provider != CPU:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+            options.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(forbids_cpu)))
         if not (optimize and self._optimize):
             options.graph_optimization_level = self._ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         if self._devices:
@@ -241,7 +243,7 @@ class OnnxRuntime(opvet.Backend):
                     return session.run(None, feeds)
                 return [from_ort_value(value) for value in session.run_with_ort_values(None, values)]
             except Exception as error:
-                self._raise_if_known(error)
+                refusals.raise_if_known(error, self.provider)
                 raise
 
         return call

@@ -1,4 +1,4 @@
-"""Why the CUDA provider does not work here, and the cure."""
+"""Sets the CUDA provider up, or says why it does not work here."""
 
 import ctypes
 import os
@@ -8,6 +8,20 @@ from importlib.metadata import distributions
 import opvet
 
 _REINSTALL = 'pip uninstall -y onnxruntime onnxruntime-gpu && pip install "onnxruntime-gpu[cuda,cudnn]"'
+GEMM_OPTIONS = "ORT_CUDA_GEMM_OPTIONS"
+_NO_PARTIAL_SUMS = 2  # one of its bits
+_first_asked: list[bool] = []
+
+
+def allow_partial_sums(is_allowed: bool) -> None:
+    """Left alone, cuBLAS may round the partial sums of a split product to 16 bits."""
+    _first_asked[:] = _first_asked or [is_allowed]
+    if _first_asked != [is_allowed]:
+        raise opvet.Unusable("ONNX Runtime reads partial_sums once in a process, so run this without --in-process")
+    given = os.environ.get(GEMM_OPTIONS) or "0"
+    if not given.isdecimal():
+        raise opvet.Unusable(f"{GEMM_OPTIONS} must be a number, not '{given}'")
+    os.environ[GEMM_OPTIONS] = str(int(given) & ~_NO_PARTIAL_SUMS if is_allowed else int(given) | _NO_PARTIAL_SUMS)
 
 
 def why_not_in_build() -> str:

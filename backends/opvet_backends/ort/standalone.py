@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 import opvet
-from opvet_backends.ort import values
+from opvet_backends.ort import cuda, values
 
 
 class Setup(NamedTuple):
@@ -45,7 +46,7 @@ def source(built: opvet.OnnxCase, case: opvet.Case, setup: Setup) -> str:
     if setup.library is not None:
         head += f"\nort.register_execution_provider_library({setup.provider!r}, {setup.library!r})\n"
     if setup.provider == "CUDAExecutionProvider":
-        head += "\nort.preload_dlls()\n"
+        head += f"\nos.environ[{cuda.GEMM_OPTIONS!r}] = {os.environ[cuda.GEMM_OPTIONS]!r}\nort.preload_dlls()\n"
     return f"{head}\n\ndef run(inputs):\n" + "".join(f"    {line}\n" for line in lines)
 
 

@@ -79,7 +79,7 @@ def main_forking() -> None:
             "psutil",
             "opvet.workers.execution",
             "opvet.workers.reference",
-            "opvet.core.onnx_model",
+            "opvet.core.onnx_backend",
         ):
             importlib.import_module(module)
         importlib.import_module("opvet.operators").opvet_operators()

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import opvet
-from opvet_cuda.buffers import Buffer, located
-from opvet_cuda.compiler import CompileError, checked_source
-from opvet_cuda.device import Array, Device, DeviceError, Gpu, Kernel
-from opvet_cuda.launch import Launch, described, dimensions, packed
+from opvet_cuda.buffers import Buffer
+from opvet_cuda.compiler import CompileError
+from opvet_cuda.device import Gpu
+from opvet_cuda.launch import Launch, checked_source, described, dimensions, packed
+from opvet_cuda.protocols import Array, Device, DeviceError, Kernel
 
 Method = TypeVar("Method", bound=Callable[..., Launch | Sequence[Launch]])
 
@@ -53,7 +54,7 @@ class KernelBackend(opvet.Backend):
     """Set `name`, and mark a method with `launches` for each operator."""
 
     max_workers = 4  # each holds a CUDA context
-    compiler_options: ClassVar[Sequence[str]] = ()  # for NVRTC, such as --use_fast_math
+    compiler_options: ClassVar[Sequence[str]] = ()  # for the compiler, such as --use_fast_math
 
     def __init__(self, device: int = 0) -> None:
         self._offers = [
@@ -100,8 +101,8 @@ class KernelBackend(opvet.Backend):
         plan: Sequence[Launch] = [planned] if isinstance(planned, Launch) else list(planned)
         candidates = (*outputs, *given, *(argument for launch in plan for argument in launch.args))
         buffers = list(dict.fromkeys(each for each in candidates if isinstance(each, Buffer)))
-        for number, buffer in enumerate(buffers):
-            buffer.place(self.device, number)
+        for buffer in buffers:
+            buffer.place(self.device)
         # CUDA refuses an empty grid, and CuPy would run one block of it.
         steps = [(each.kernel, self._bound(offer.source, each)) for each in plan if all(dimensions(each.grid))]
         results = self._checked_run(steps, buffers, outputs)
@@ -142,25 +143,19 @@ class KernelBackend(opvet.Backend):
     def _checked_run(
         self, steps: Sequence[tuple[str, Callable[[], None]]], buffers: list[Buffer], outputs: list[Buffer]
     ) -> list[Array]:
-        def run() -> tuple[list[Array], list[Array]]:
+        def run(turn: int) -> None:
+            for number, buffer in enumerate(buffers):
+                buffer.send(number, turn)
             for name, step in steps:
                 try:
                     step()
                     self.device.synchronize()
                 except DeviceError as error:
                     raise DeviceError(f"in {name}: {error}") from None
-            fetched = {buffer: buffer.fetch() for buffer in buffers}
-            return [fetched[y] for y in outputs], [y.poisoned(fetched[y]) for y in outputs]
-
-        results, suspects = run()
-        if any(suspect.any() for suspect in suspects):
-            # A right answer can look like the poison, but not like two different ones.
             for buffer in buffers:
-                buffer.reset(other_poison=buffer in outputs)
-            for y, first, second in zip(outputs, suspects, run()[1], strict=True):
-                if (unwritten := first & second).any():
-                    raise opvet.Fault(f"the kernel left {y} unwritten: {located(unwritten)}", "unwritten")
-        return results
+                buffer.fetch()
+
+        return opvet.run_poisoned(run, outputs)
 
 
 def _types(case: opvet.Case) -> list[str]:

@@ -9,8 +9,8 @@ import opvet
 from opvet import Case
 from opvet_cuda.backend import KernelBackend, launches
 from opvet_cuda.buffers import Buffer
-from opvet_cuda.device import Array
 from opvet_cuda.launch import Launch, blocks
+from opvet_cuda.protocols import Array
 
 FLOATS = ("float32", "float16", "bfloat16")
 THREADS, TILE = 256, 128  # as in kernels/tiles.cuh

@@ -1,38 +1,16 @@
 """The GPU, through CuPy. This is all the code that needs one."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol
-
-import numpy.typing as npt
 
 import opvet
-from opvet_cuda.compiler import compile_kernel
-
-Array = npt.NDArray[Any]
-Kernel = Callable[[tuple[int, ...], tuple[int, ...], tuple[Array, ...], int], None]  # grid, block, arguments, shared
+from opvet_cuda.compiler import architecture_of, compile_kernel
+from opvet_cuda.protocols import Array, DeviceError, Kernel, Memory
 
 _OUT_OF_MEMORY = 2  # in both the runtime's and the driver's numbering
 _DEFAULT_SHARED_LIMIT = 48 << 10
-
-
-class DeviceError(RuntimeError):
-    """CUDA reported an error, after which its context cannot be trusted."""
-
-
-class Memory(Protocol):
-    ptr: int
-
-
-class Device(Protocol):
-    def facts(self) -> dict[str, str]: ...
-    def allocate(self, size: int) -> Memory: ...
-    def write(self, memory: Memory, source: Array) -> None: ...
-    def read(self, memory: Memory, target: Array) -> None: ...
-    def load(self, source: str, path: Path, name: str, options: Sequence[str]) -> Kernel: ...
-    def synchronize(self) -> None: ...
 
 
 class Gpu:
@@ -73,7 +51,7 @@ class Gpu:
             self._runtime.memcpy(target.ctypes.data, memory.ptr, target.nbytes, self._runtime.memcpyDeviceToHost)
 
     def load(self, source: str, path: Path, name: str, options: Sequence[str]) -> Kernel:
-        cubin, symbol = compile_kernel(source, path, name, f"sm_{self._device.compute_capability}", options)
+        cubin, symbol = compile_kernel(source, path, name, architecture_of(self._device.compute_capability), options)
         self._loaded += 1
         with tempfile.TemporaryDirectory() as folder, self._translated():
             file = Path(folder, f"{self._loaded}.cubin")  # CuPy remembers modules by their path

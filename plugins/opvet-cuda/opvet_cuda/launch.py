@@ -2,11 +2,14 @@
 
 import numbers
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opvet_cuda.buffers import Buffer
+
+KERNELS = Path(__file__).with_name("kernels")
 
 
 class Launch(NamedTuple):
@@ -51,6 +54,24 @@ def described(value: Any) -> Argument:
     if isinstance(value, float):
         return Argument("f", 4, 4, "a float (write np.float64(x) for a double)")
     raise TypeError(f"a kernel takes buffers, None, numbers and structs, not {type(value).__name__}")
+
+
+def checked_source(path: Path, name: str, arguments: Sequence[Argument]) -> str:
+    """The file, followed by assertions that the kernel's parameters match the arguments."""
+    signature = f"opvet_signature<decltype({name})>"
+    claims = {f"{signature}::count == {len(arguments)}": f"{name} does not take {len(arguments)} arguments"}
+    for i, given in enumerate(arguments):
+        claim = f"{signature}::takes({i}, '{given.kind}', {given.least}, {given.most})"
+        claims[claim] = f"argument {i + 1} of {name} is {given.description}, which its parameter is not"
+    return "\n".join(
+        [
+            path.read_text(encoding="utf-8-sig", errors="replace"),
+            "",
+            '#line 1 "the launch"',
+            (KERNELS / "signature.cuh").read_text(encoding="utf-8"),
+            *(f'static_assert({claim}, "{message}");' for claim, message in claims.items()),
+        ]
+    )
 
 
 def packed(value: Any) -> np.ndarray[Any, Any]:

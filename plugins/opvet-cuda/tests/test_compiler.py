@@ -1,5 +1,6 @@
-"""NVRTC itself, on the source and launches that a GPU would get. Nothing runs here."""
+"""The compilers themselves, on the source and launches that a GPU would get. Nothing runs here."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -8,9 +9,9 @@ import pytest
 from host_emulation import EmulatedCuda, Host
 
 import opvet
-from opvet_cuda.compiler import KERNELS, CompileError, checked_source, compile_kernel
+from opvet_cuda.compiler import CompileError, architecture_of, compile_kernel
 from opvet_cuda.device import Gpu
-from opvet_cuda.launch import described, packed
+from opvet_cuda.launch import KERNELS, checked_source, described, packed
 
 pytestmark = pytest.mark.skipif(sys.platform == "darwin", reason="there is no NVRTC for macOS")
 HERE = Path(__file__).parent
@@ -45,6 +46,54 @@ def test_an_error_names_the_file_and_line(tmp_path):
     path.write_bytes(b"\xef\xbb\xbf// caf\xe9\r\n__global__ void k(float* y) {\r\n  y[0] = missing;\r\n}")
     with pytest.raises(CompileError, match=r'my kernel\.cu\(3\): error: identifier "missing" is undefined'):
         compiled(path, "k", [None])
+
+
+ORDINARY = """
+#include <math.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <vector>
+
+#include <cooperative_groups.h>
+#include <cuda/std/limits>
+#include <cuda_runtime.h>
+#include <mma.h>
+
+#include "beside.h"
+
+namespace mine {
+__global__ void other(float* y) {}
+template <class T> static __global__ void fill(T* y, int64_t n) {
+  nvcuda::wmma::fragment<nvcuda::wmma::accumulator, 16, 16, 16, float> sums;
+  nvcuda::wmma::fill_fragment(sums, cuda::std::numeric_limits<float>::max());
+  cooperative_groups::this_thread_block().sync();
+  if (threadIdx.x < n) y[threadIdx.x] = fmaxf(-INFINITY, sums.x[0]) * SCALE;
+}
+}
+
+void launch(std::vector<float>& y) { mine::fill<<<1, 32>>>(y.data(), y.size()); printf("done"); }
+int main() {}
+"""
+
+
+def test_a_file_that_nvcc_accepts_compiles(tmp_path):
+    folder = tmp_path / 'my "kernels", $HOME'
+    folder.mkdir()
+    (folder / "beside.h").write_text("#define SCALE 2")
+    (folder / "fill.cu").write_text(ORDINARY)
+    cubin, symbol = compiled(folder / "fill.cu", "mine::fill<double>", [None, 5])
+    assert re.fullmatch("_ZN4mine.*fillId.*", symbol)
+    assert b".text." + symbol.encode() in cubin
+    with pytest.raises(CompileError, match="argument 2 of mine::fill<double> is a float"):
+        compiled(folder / "fill.cu", "mine::fill<double>", [None, 5.0])
+
+
+def test_hoppers_own_instructions_compile_for_a_hopper(tmp_path):
+    path = tmp_path / "k.cu"
+    path.write_text('__global__ void k(float*) { asm volatile("wgmma.fence.sync.aligned;"); }')
+    assert compiled(path, "k", [None], architecture_of("90"))[0].startswith(b"\x7fELF")
+    with pytest.raises(CompileError, match="wgmma"):
+        compiled(path, "k", [None], architecture_of("89"))
 
 
 def test_a_c_kernel_keeps_its_name_and_takes_what_fits(tmp_path):

@@ -1,28 +1,28 @@
 """OpenVINO as an opvet backend."""
 
 import importlib.util
-import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+import onnx
 
 import opvet
 
 Array = npt.NDArray[Any]
 
 _PRECISIONS = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
-_NO_KERNEL = re.compile(
-    r".*(No conversion rule found|[Uu]nsupported|not supported|doesn't support|[Nn]ot implemented).*"
-)
+# These come back as numpy types of the same width.
+_DISGUISED = {"bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2"}
 
 
-class OpenVino(opvet.Backend):
+class OpenVino(opvet.OnnxBackend):
     """`precision` is OpenVINO's inference precision. Left to itself, it picks a 16-bit one on many devices."""
 
     name = "openvino"
+    unsupported_errors = "No conversion rule found|[Uu]nsupported|not supported|doesn't support|[Nn]ot implemented"
 
     def __init__(self, device: str = "CPU", precision: str = "f32") -> None:
         # OpenVINO imports its model converter if it can, and that import sends a telemetry event.
@@ -50,34 +50,28 @@ class OpenVino(opvet.Backend):
     def prepare(self, case: opvet.Case, inputs: list[Array | None]) -> Callable[[], Sequence[Array]]:
         if any(x and x.dtype.name.endswith("int4") for x in (*case.inputs, *case.outputs)):
             raise opvet.Unsupported("opvet-openvino does not pack 4-bit tensors")
-        built = opvet.to_onnx(case, inputs)
+        return super().prepare(case, inputs)
+
+    def load_model(self, model: onnx.ModelProto, feeds: dict[str, Array]) -> Callable[[], Sequence[Array]]:
         settings: dict[str, Any] = {"INFERENCE_PRECISION_HINT": self._precision}
         if self._device == "CPU":
             settings |= {"INFERENCE_NUM_THREADS": self.threads, "ENABLE_CPU_PINNING": False}
-        try:
-            model = self._core.read_model(built.model.SerializeToString())
-            request = self._core.compile_model(model, self._device, settings).create_infer_request()
-        except RuntimeError as error:
-            if refusal := _NO_KERNEL.search(str(error)):
-                raise opvet.Unsupported(f"OpenVINO: {refusal[0].strip()}") from None
-            raise
-        for note in built.notes:
-            self.note(note)
-        for port, in_order in zip(request.model_inputs, built.feeds, strict=False):
+        read = self._core.read_model(model.SerializeToString())
+        request = self._core.compile_model(read, self._device, settings).create_infer_request()
+        for port, in_order in zip(request.model_inputs, feeds, strict=False):
             # OpenVINO drops an unused input, and renames one that is also the output.
-            x = built.feeds[min(port.names & built.feeds.keys(), default=in_order)]
+            x = feeds[min(port.names & feeds.keys(), default=in_order)]
             request.get_tensor(port).data.view(x.dtype)[...] = x
 
         def call() -> list[Array]:
             request.infer()
-            return [self._fetched(request.get_output_tensor(i), y.dtype) for i, y in enumerate(case.outputs)]
+            return [_fetched(request.get_output_tensor(i)) for i in range(len(model.graph.output))]
 
         return call
 
-    def _fetched(self, tensor: Any, dtype: np.dtype[Any]) -> Array:
-        # bfloat16 and float8 come back as numpy types of the same width.
-        is_disguised = tensor.element_type.get_type_name() in ("bf16", "f8e4m3", "f8e5m2")
-        return np.array(tensor.data).view(dtype if is_disguised else tensor.data.dtype)
+
+def _fetched(tensor: Any) -> Array:
+    return np.array(tensor.data).view(_DISGUISED.get(tensor.element_type.get_type_name(), tensor.data.dtype))
 
 
 @opvet.hookimpl

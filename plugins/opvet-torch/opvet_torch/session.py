@@ -10,7 +10,7 @@ import torch
 import opvet
 from opvet_torch.operators import KERNELS
 from opvet_torch.operators.table import notes
-from opvet_torch.tensors import Array, to_array, to_tensor
+from opvet_torch.tensors import Array, moved, require_unchanged, to_array, to_tensor
 
 _NO_KERNEL = re.compile(
     r"not implemented for|Promotion for .* is not supported|(does not|doesn't) support (bool|integer|dtype)"
@@ -23,6 +23,7 @@ _WITH_PRODUCTS = frozenset({"Attention", "Conv", "ConvTranspose", "Einsum", "Gem
 class Session:
     def __init__(self, device: str, compiler: bool | str, tf32: bool, partial_sums: bool) -> None:
         self.device = _usable_device(device)
+        self.shares_memory = self.device.type == "cpu"
         if (tf32 or partial_sums) and self.device.type != "cuda":
             raise opvet.Unusable("tf32 and partial_sums are options of device=cuda")
         self._compiler = compiler if isinstance(compiler, str) else "inductor" if compiler else None
@@ -54,12 +55,18 @@ class Session:
         if torch.get_num_threads() != threads:
             torch.set_num_threads(threads)
         with _translated(case, note):
-            tensors = [to_tensor(x).to(self.device) for x in arrays.values()]
+            tensors = self._on_device(arrays)
             function = self._compiled(compute, tensors) if self._compiler else compute
+        # opvet sees a write to the host's memory for itself. Copies are compared once, so that timings leave it out.
+        copies = [] if self.shares_memory else list(zip(arrays.items(), tensors, strict=True))
 
         def call() -> list[Array]:
             with _translated(case, note):
-                return [to_array(y) for y in function(*tensors)]
+                outputs = [to_array(y) for y in function(*tensors)]
+                while copies:
+                    (name, x), copy = copies.pop()
+                    require_unchanged(name, to_tensor(x), copy)
+                return outputs
 
         return call
 
@@ -74,8 +81,11 @@ class Session:
                 f"torch.backends.cuda.matmul.allow_{name}_reduced_precision_reduction = {self._partial_sums}"
                 for name in ("fp16", "bf16")
             ]
-        tensors = [to_tensor(x).to(self.device) for x in arrays.values()]
-        return source(compute, tensors, str(self.device), self._compiler, settings)
+        return source(compute, self._on_device(arrays), str(self.device), self._compiler, settings)
+
+    def _on_device(self, arrays: dict[str, Array]) -> list[torch.Tensor]:
+        tensors = list(map(to_tensor, arrays.values()))
+        return tensors if self.shares_memory else [moved(x, str(self.device)) for x in tensors]
 
     def _compiled(self, function: Callable[..., Any], tensors: list[torch.Tensor]) -> Callable[..., Any]:
         """One whole graph and an empty cache: a graph break or the recompile limit would run eagerly, in silence."""

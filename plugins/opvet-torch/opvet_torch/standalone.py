@@ -1,6 +1,7 @@
 """Python source for the PyTorch calls that a case's mapping makes, for a bug report."""
 
 import contextlib
+import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.overrides import TorchFunctionMode, resolve_name
+
+from opvet_torch.tensors import moved
 
 Computation = Callable[..., list[torch.Tensor]]
 
@@ -25,8 +28,7 @@ def run(inputs):
     """Data crosses as integers of the same width, since numpy has no bfloat16 or float8 of its own."""
     given = [x for x in inputs if x is not None]
     tensors = [torch.from_numpy(x.view(f"i{{x.itemsize}}")).view(getattr(torch, x.dtype.name)) for x in given]
-    tensors = [x.to({device!r}) for x in tensors]
-    outputs = [y.cpu() for y in {function}(*tensors)]
+{moving}    outputs = [y.cpu() for y in {function}(*tensors)]
     bits = [y.view(getattr(torch, f"int{{8 * y.element_size()}}")).numpy() for y in outputs]
     return [array.view(str(y.dtype).removeprefix("torch.")) for array, y in zip(bits, outputs)]
 '''
@@ -48,11 +50,13 @@ def source(
     if compiler is not None:
         settings = ["from torch.fx.experimental.proxy_tensor import make_fx", "", *settings]
         function = f"torch.compile(make_fx(compute)(*tensors), backend={compiler!r}, fullgraph=True, dynamic=False)"
+    if device != "cpu":
+        settings = [*settings, "", "", inspect.getsource(moved).rstrip()]
     return _SOURCE.format(
         settings="\n".join(settings),
         parameters=", ".join(f"x{index}" for index in range(len(tensors))),
         body="\n".join(f"    {line}" for line in recorder.lines or ["pass"]),
-        device=device,
+        moving="" if device == "cpu" else f"    tensors = [moved(x, {device!r}) for x in tensors]\n",
         function=function,
     )
 

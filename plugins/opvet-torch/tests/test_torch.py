@@ -112,3 +112,29 @@ def test_bad_options_are_refused(options, message):
 def test_the_plugin_loads_without_pytorch():
     code = "import sys, opvet_torch; opvet_torch.Torch.unusable(); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def copying():
+    """On the CPU, but by the way that inputs take to another device."""
+    backend = Torch()
+    backend._session.shares_memory = False
+    return backend
+
+
+@pytest.mark.parametrize(
+    "make", [copying, pytest.param(lambda: Torch("cuda"), marks=pytest.mark.gpu("torch:device=cuda"))]
+)
+def test_a_device_gets_the_layout_and_a_write_to_an_input_is_seen(monkeypatch, make):
+    memory, seen = np.arange(-20, 20, dtype=np.float32), []
+
+    def relu_in_place(case, x):
+        seen.append((x.stride(), x.data_ptr() % 16, x.data_ptr() == given.ctypes.data))
+        return x.relu_()
+
+    monkeypatch.setitem(KERNELS, "Relu", KERNELS["Relu"]._replace(function=relu_in_place))
+    given = memory[21:].reshape(1, 19)[:, ::2]
+    assert make().prepare(relu_case(given), [given])()[0].tolist() == given.tolist()
+    given = memory[:6].reshape(2, 3).T
+    with pytest.raises(opvet.Fault, match=r"wrote to 6 element.* of its input X"):
+        make().prepare(relu_case(given), [given])()
+    assert seen == [((19, 2), 4, False), ((1, 3), 0, False)]

@@ -1,4 +1,4 @@
-"""Older opsets in which a model means the same. Providers' kernels lag behind the newest."""
+"""Older opsets in which a model means the same. Runtimes' kernels lag behind the newest."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
@@ -6,25 +6,39 @@ from typing import Any
 
 import onnx
 
-import opvet
+from opvet.core.case import Case
 
 _OLDEST = 13  # before it, many operators changed their meaning
 
 
-def _always(attrs: Mapping[str, Any], case: opvet.Case) -> bool:
+def _always(attrs: Mapping[str, Any], case: Case) -> bool:
     return True
 
 
-def _unless(name: str, *values: Any) -> Callable[[Mapping[str, Any], opvet.Case], bool]:
+def _unless(name: str, *values: Any) -> Callable[[Mapping[str, Any], Case], bool]:
     return lambda attrs, case: attrs.get(name) not in values
 
 
-def _without_float8(attrs: Mapping[str, Any], case: opvet.Case) -> bool:
+def _without_float8(attrs: Mapping[str, Any], case: Case) -> bool:
     return "FLOAT8" not in onnx.TensorProto.DataType.Name(attrs["to"])
 
 
-def _unless_empty(attrs: Mapping[str, Any], case: opvet.Case) -> bool:
+def _unless_empty(attrs: Mapping[str, Any], case: Case) -> bool:
     return all(tensor.size for tensor in case.inputs[:1] if tensor)
+
+
+def _drops_no_window(attrs: Mapping[str, Any], case: Case) -> bool:
+    """With `ceil_mode`, opset 22 leaves out a last window that would start in the padding."""
+    for pool in (step.case for step in case.graph if step.case.attrs.get("ceil_mode")):
+        outputs = pool.outputs[0].shape[2:]
+        rank, given = len(outputs), pool.attrs
+        strides, gaps = (given.get(name, [1] * rank) for name in ("strides", "dilations"))
+        pads = given.get("pads", [0] * 2 * rank)
+        for axis, size in enumerate(pool.input(0).shape[2:]):
+            covered = (outputs[axis] - 1) * strides[axis] + (given["kernel_shape"][axis] - 1) * gaps[axis] + 1
+            if covered < size + pads[axis] + pads[rank + axis]:
+                return False
+    return True
 
 
 # A version whose text is its predecessor's only adds types, inputs or attributes. These versions changed their
@@ -36,7 +50,7 @@ _SAME_MEANING = {
     **{(op, 18): _unless("reduction", b"max", b"min") for op in ("ScatterElements", "ScatterND")},
     **{(op, 18): _always for op in ("Pad", "Resize", "Split")},
     **{(op, 20): _unless_empty for op in ("ReduceMax", "ReduceMin")},
-    **{(op, 22): _unless("ceil_mode", 1) for op in ("AveragePool", "MaxPool")},
+    **{(op, 22): _drops_no_window for op in ("AveragePool", "MaxPool")},
     ("AveragePool", 19): _always,
     ("BatchNormalization", 15): _always,
     ("Cast", 19): _always,
@@ -46,16 +60,22 @@ _SAME_MEANING = {
 }
 
 
-def older_opsets(model: onnx.ModelProto, case: opvet.Case) -> Iterator[int]:
-    """Newest first, one for each change of version among the model's operators."""
+def older_opsets(model: onnx.ModelProto, case: Case, cap: int | None = None) -> Iterator[int]:
+    """Newest first, one for each change of version among the model's operators, and none above `cap`.
+
+    A pinned case moves only as far as `cap`, and only if its operators keep their versions.
+    """
     nodes = [node for node in model.graph.node if not node.domain]
-    opset = case.opset
-    while nodes and not case.opset_pinned:
-        changed_in = max(_schema(node.op_type, opset).since_version for node in nodes)
-        if changed_in <= _OLDEST or not all(_means_the_same(node, case, changed_in) for node in nodes):
+    opset, cap = case.opset, cap or case.opset
+    while True:
+        changed_in = max((_schema(node.op_type, opset).since_version for node in nodes), default=1)
+        if changed_in <= min(opset, cap) < case.opset:
+            yield min(opset, cap)
+        if case.opset_pinned or changed_in <= _OLDEST:
+            return
+        if not all(_means_the_same(node, case, changed_in) for node in nodes):
             return
         opset = changed_in - 1
-        yield opset
 
 
 @cache
@@ -63,7 +83,7 @@ def _schema(op: str, opset: int) -> Any:
     return onnx.defs.get_schema(op, opset)
 
 
-def _means_the_same(node: onnx.NodeProto, case: opvet.Case, opset: int) -> bool:
+def _means_the_same(node: onnx.NodeProto, case: Case, opset: int) -> bool:
     """Whether the node means the same just before `opset` as in it."""
     new = _schema(node.op_type, opset)
     if new.since_version < opset:
