@@ -1,6 +1,8 @@
 """Counts the judge's false alarms and misses on the catalogue's kernels, beside four fixed rules.
 
 python benchmarks/verdicts.py [--sound N] [--faulty N] [--seed N] [--verbose]
+python benchmarks/verdicts.py --families [the same options]    # every family of operators, and chains
+python benchmarks/verdicts.py --case sound-0-17                # one case that --families --verbose named
 """
 
 import argparse
@@ -190,6 +192,20 @@ def _count(task):
     return counts
 
 
+def count_families(options):
+    import families
+
+    if options.case:
+        trial = families.try_kernel(options.case)
+        print(families.describe(trial) if trial else "no kernel applies to this case")
+        return
+    kinds = (("sound", options.sound), ("fault", options.faulty))
+    names = [f"{kind}-{options.seed}-{index}" for kind, count in kinds for index in range(count)]
+    tasks = [(names[start : start + 200], options.verbose) for start in range(0, len(names), 200)]
+    with ProcessPoolExecutor(options.jobs, initializer=threadpool_limits, initargs=(1,)) as pool:
+        families.print_table(sum(pool.map(families.count, tasks), Counter()))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sound", type=int, default=120_000, help="cases to draw; some suit no kernel")
@@ -197,7 +213,12 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--verbose", action="store_true", help="print each wrong verdict, and counts by kernel")
+    parser.add_argument("--families", action="store_true", help="try every family of operators, and chains")
+    parser.add_argument("--case", help="try one case of --families")
     options = parser.parse_args()
+    if options.families or options.case:
+        count_families(options)
+        return
     tasks = [
         (attempt, range(start, min(start + 500, count)), options.seed, options.verbose)
         for attempt, count in ((try_sound, options.sound), (try_fault, options.faulty))

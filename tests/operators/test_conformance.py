@@ -3,6 +3,7 @@
 import pytest
 
 from opvet.tools.audit import audit
+from opvet.tools.catalogue import FAULTS
 from support import OPERATORS, jobs_of
 
 
@@ -19,5 +20,7 @@ def test_it_names_every_operator_and_states_no_answer(jobs):
 
 def test_no_fault_of_the_catalogue_slips_through(jobs):
     found = audit(jobs, OPERATORS)
-    assert found.tried > 200
-    assert (found.gaps, found.false_alarms) == ([], [])
+    central = {(kernel.name, op) for kernel in FAULTS for op in kernel.ops}
+    assert found.tried > 5000
+    assert (found.unaudited, found.false_alarms) == (set(), [])
+    assert [gap for gap in found.gaps if (gap.fault, gap.op) in central] == []

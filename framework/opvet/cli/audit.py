@@ -60,7 +60,7 @@ def _print(console: "Console", found: "Audit") -> None:
         console.print(printable(alarm))
     if names := sorted(found.unaudited):
         listed = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
-        console.print(printable(f"Not audited, since the catalogue has no faults for them: {listed}."), style="dim")
+        console.print(printable(f"Not audited, since they have no reference or cannot run: {listed}."), style="dim")
     if not found.tried:
         console.print("Nothing was audited.", style="bold red")
     elif found.gaps:

@@ -10,9 +10,12 @@ from opvet.core.case import Case
 from opvet.judge.diagnosis.precision import with_bits
 from opvet.numerics.formats import FLOAT32, FLOAT64, Array, round_to
 from opvet.operators.windows import window_axes, windows
+from opvet.tools.catalogue import spoilers
 from opvet.tools.catalogue.kernel import (
     FLOATS,
     HALVES,
+    SUMS_IN_16_BITS,
+    TIGHTER,
     Kernel,
     in_blocks,
     lane_sum,
@@ -131,37 +134,16 @@ def _one_term_of_one_column(case: Case, a: Array, b: Array) -> Array:
 
 
 def _then(spoil: Callable[[Array], Any]) -> Callable[..., Array]:
-    """A sound product whose output is then spoilt, in place or by returning another."""
-
-    def compute(case: Case, *inputs: Array | None) -> Array:
-        y = np.array(by(_blas)(case, *inputs), ndmin=1)
-        spoilt = spoil(y)
-        return y if spoilt is None else spoilt
-
-    return compute
+    return lambda case, *inputs: spoilers.spoilt(by(_blas)(case, *inputs), spoil)
 
 
-def _typical(y: Array) -> Any:
-    finite = y[np.isfinite(y)].astype(FLOAT64)
-    return np.sqrt(np.mean(finite * finite)) if finite.size else 1
-
-
-def _one_element(y: Array) -> None:
-    y.flat[y.size // 3] += 0.1 * _typical(y)
-
-
-def _last_columns(y: Array) -> None:
-    if y.shape[-1] > 8:
-        y[..., y.shape[-1] // 8 * 8 :] = 0
+def _with(spoiler: spoilers.Spoiler) -> Kernel:
+    return Kernel(spoiler.name, OPS, FLOATS, _then(spoiler.spoil), spoiler.advice, spoiler.symptoms)
 
 
 def _last_rows(y: Array) -> None:
     if y.ndim > 1 and y.shape[-2] > 4:
         y[..., y.shape[-2] // 4 * 4 :, :] = np.nan
-
-
-def _one_lane(y: Array) -> None:
-    y[..., 3::4] = y[..., 2::4][..., : y.shape[-1] // 4]
 
 
 def _one_channel(y: Array) -> None:
@@ -179,9 +161,6 @@ def _edge_padding(case: Case, x: Array, w: Array, bias: Array | None = None) -> 
 
 
 _PRECISION = "a tighter tolerance (`auto`), zero-mean data, and sums of under 5,000 terms"
-_TIGHTER = "a tighter tolerance (`auto`)"
-_ONE_PLACE = ("single-element", "one-slice", "one-channel")
-_SUMS_IN_16_BITS = ("float16-accumulation", "bfloat16-accumulation")
 
 KERNELS = [
     Kernel("BLAS", OPS, FLOATS, by(_blas)),
@@ -231,36 +210,29 @@ KERNELS = [
         OPS,
         HALVES,
         by(_narrow_accumulator),
-        f"sums of over 16 terms, and {_TIGHTER}",
-        _SUMS_IN_16_BITS,
+        f"sums of over 16 terms, and {TIGHTER}",
+        SUMS_IN_16_BITS,
     ),
     Kernel(
         "16-bit partial sums",
         OPS,
         HALVES,
         by(lambda case, a, b: stored(case, _split(a, b, 4)).sum(-1)),
-        _TIGHTER,
-        _SUMS_IN_16_BITS,
+        TIGHTER,
+        SUMS_IN_16_BITS,
     ),
     Kernel(
         "truncating store",
         OPS,
         HALVES,
         lambda case, *inputs: towards_zero(by(_blas)(case, *inputs), case.outputs[0].dtype),
-        _TIGHTER,
+        TIGHTER,
         ("truncation",),
     ),
     Kernel("gain error of 5e-5", OPS, ("float32", "float64"), _then(lambda y: y * (1 + 5e-5)), _PRECISION, ("gain",)),
-    Kernel("constant offset", OPS, FLOATS, _then(lambda y: y + 0.02 * _typical(y)), _TIGHTER, ("offset",)),
-    Kernel(
-        "one wrong element",
-        OPS,
-        FLOATS,
-        _then(_one_element),
-        "a tolerance on each element, not on the norm",
-        ("single-element",),
-    ),
-    Kernel("one term dropped in one column", OPS, FLOATS, by(_one_term_of_one_column), _TIGHTER, _ONE_PLACE),
+    Kernel("constant offset", OPS, FLOATS, _then(lambda y: y + 0.02 * spoilers.typical(y)), TIGHTER, ("offset",)),
+    _with(spoilers.ONE_ELEMENT),
+    Kernel("one term dropped in one column", OPS, FLOATS, by(_one_term_of_one_column), TIGHTER, spoilers.ONE_PLACE),
     Kernel(
         "last terms dropped",
         OPS,
@@ -269,14 +241,7 @@ KERNELS = [
         "a K (or input channels) above 4 that is not a multiple of 4",
         ("missing-terms",),
     ),
-    Kernel(
-        "last columns left zero",
-        OPS,
-        FLOATS,
-        _then(_last_columns),
-        "an output width above 8 that is not a multiple of 8",
-        ("zero", "tail", "border"),
-    ),
+    _with(spoilers.LAST_COLUMNS),
     Kernel(
         "last rows never written",
         OPS,
@@ -285,14 +250,7 @@ KERNELS = [
         "an output height above 4 that is not a multiple of 4",
         ("nan", "tail", "border"),
     ),
-    Kernel(
-        "one lane in four wrong",
-        OPS,
-        FLOATS,
-        _then(_one_lane),
-        "an output at least 4 wide",
-        ("lane", "tail", *_ONE_PLACE),
-    ),
+    _with(spoilers.ONE_LANE),
     Kernel(
         "output transposed",
         OPS,
@@ -301,14 +259,7 @@ KERNELS = [
         "an output with several rows and columns",
         ("transposed",),
     ),
-    Kernel(
-        "output shifted by one",
-        OPS,
-        FLOATS,
-        _then(lambda y: np.roll(y, 1, -1)),
-        "an output with several columns",
-        ("shifted",),
-    ),
+    _with(spoilers.SHIFTED),
     Kernel(
         "first batch read for all",
         ("MatMul", "Conv"),
@@ -333,7 +284,7 @@ KERNELS = [
         "an alpha other than 1",
         ("ignored-attribute",),
     ),
-    Kernel("one channel halved", ("Conv",), FLOATS, _then(_one_channel), _TIGHTER, ("one-channel", "gain")),
+    Kernel("one channel halved", ("Conv",), FLOATS, _then(_one_channel), TIGHTER, ("one-channel", "gain")),
     Kernel("padding repeats the edge", ("Conv",), FLOATS, _edge_padding, "pads", ("border",)),
     Kernel(
         "kernel flipped",

@@ -10,25 +10,34 @@ from opvet.core.case import Case
 from opvet.numerics.formats import FLOAT32, Array
 from opvet.operators.reduction import reduced_axes
 from opvet.operators.softmax import row_axes
-from opvet.tools.catalogue.kernel import FLOATS, HALVES, Kernel, in_blocks, lane_sum, running_sum, stored, tree_sum
+from opvet.tools.catalogue.kernel import (
+    FLOATS,
+    HALVES,
+    LONG_ROWS,
+    ODD_ROWS,
+    OF_A_ROW,
+    SUMS_IN_16_BITS,
+    Kernel,
+    along,
+    as_rows,
+    in_blocks,
+    lane_sum,
+    narrow_sum,
+    running_sum,
+    stored,
+    tree_sum,
+    without_tail,
+)
 
 RowFunction = Callable[[Case, Array], Any]
 
 
-def _as_rows(x: Array, axes: tuple[int, ...]) -> Array:
-    return np.moveaxis(x, axes, range(-len(axes), 0)).reshape(-1, math.prod(x.shape[axis] for axis in axes))
-
-
 def _reduction(add_up: RowFunction, count: Callable[[int], int] = int) -> Callable[..., Array]:
     def compute(case: Case, x: Array, given: Array | None = None) -> Array:
-        rows = _as_rows(x, tuple(sorted(reduced_axes(case, x.ndim, given))))
+        rows = as_rows(x, tuple(sorted(reduced_axes(case, x.ndim, given))))
         return add_up(case, rows) / count(rows.shape[-1]) if case.op == "ReduceMean" else add_up(case, rows)
 
     return compute
-
-
-def _without_tail(rows: Array) -> Array:
-    return rows[:, : rows.shape[-1] // 4 * 4] if rows.shape[-1] > 4 else rows
 
 
 def _reduction_without_tail(case: Case, x: Array, given: Array | None = None) -> Array:
@@ -39,11 +48,7 @@ def _reduction_without_tail(case: Case, x: Array, given: Array | None = None) ->
 
 
 def _softmax(normalise: RowFunction) -> Callable[..., Array]:
-    def compute(case: Case, x: Array) -> Array:
-        axes, last = row_axes(case), range(-len(row_axes(case)), 0)
-        return np.moveaxis(normalise(case, _as_rows(x, axes)).reshape(np.moveaxis(x, axes, last).shape), last, axes)
-
-    return compute
+    return lambda case, x: along(row_axes(case), x, lambda rows: normalise(case, rows))
 
 
 def _weights(rows: Array) -> Array:
@@ -90,7 +95,7 @@ def _layer_norm(
     """`statistics` gives each row's mean and standard deviation."""
 
     def compute(case: Case, x: Array, scale: Array, bias: Array | None = None) -> Array:
-        rows = _as_rows(x, tuple(range(case.attrs["axis"] % x.ndim, x.ndim)))
+        rows = as_rows(x, tuple(range(case.attrs["axis"] % x.ndim, x.ndim)))
         mean, deviation = statistics(case, rows, case.attrs["epsilon"])
         y = ((rows - mean[:, None]) / deviation[:, None]).reshape(x.shape) * scale
         return y + bias if bias is not None and adds_bias else y
@@ -127,14 +132,7 @@ def _one_pass(case: Case, rows: Array, epsilon: float) -> tuple[Array, Array]:
     return _rooted((mean, np.maximum(np.square(rows).mean(-1) - mean * mean, 0)), epsilon)
 
 
-def _narrow_sum(case: Case) -> Callable[[Array], Array]:
-    return lambda rows: running_sum(rows, case.input(0).dtype)
-
-
 _SUMS, _SOFTMAX, _NORM = ("ReduceSum", "ReduceMean"), ("Softmax",), ("LayerNormalization",)
-_LONG_ROWS = "rows of a few hundred values or more, and a tighter tolerance (`auto`)"
-_ODD_ROWS = "a row length above 4 that is not a multiple of 4"
-_ROW = ("row-statistic", "gain", "one-slice", "one-batch")
 
 KERNELS = [
     Kernel("sequential sum", _SUMS, FLOATS, _reduction(lambda case, rows: running_sum(rows))),
@@ -153,9 +151,9 @@ KERNELS = [
         "16-bit running sum",
         _SUMS,
         HALVES,
-        _reduction(lambda case, rows: _narrow_sum(case)(rows)),
-        _LONG_ROWS,
-        ("float16-accumulation", "bfloat16-accumulation"),
+        _reduction(lambda case, rows: narrow_sum(case)(rows)),
+        LONG_ROWS,
+        SUMS_IN_16_BITS,
     ),
     Kernel(
         "integers summed in float32",
@@ -173,7 +171,7 @@ KERNELS = [
         "integers whose sums pass 2^31",
         ("wrap",),
     ),
-    Kernel("last values left out", _SUMS, FLOATS, _reduction_without_tail, _ODD_ROWS, ("missing-terms",)),
+    Kernel("last values left out", _SUMS, FLOATS, _reduction_without_tail, ODD_ROWS, ("missing-terms",)),
     Kernel(
         "mean divides by the padded length",
         _SUMS[1:],
@@ -188,24 +186,24 @@ KERNELS = [
         FLOATS,
         _softmax(lambda case, rows: _normalised(np.exp(rows))),
         "large logits, such as {normal: [1000, 3]}",
-        ("nan", "overflow", "zero", *_ROW),
+        ("nan", "overflow", "zero", *OF_A_ROW),
         {"normal": [0, 100]},
     ),
     Kernel(
         "softmax sum in 16 bits",
         _SOFTMAX,
         HALVES,
-        _softmax(lambda case, rows: _normalised(_weights(rows), _narrow_sum(case))),
-        _LONG_ROWS,
-        _ROW,
+        _softmax(lambda case, rows: _normalised(_weights(rows), narrow_sum(case))),
+        LONG_ROWS,
+        OF_A_ROW,
     ),
     Kernel(
         "softmax sum leaves out the last values",
         _SOFTMAX,
         FLOATS,
-        _softmax(lambda case, rows: _normalised(_weights(rows), lambda w: tree_sum(_without_tail(w)))),
-        _ODD_ROWS,
-        _ROW,
+        _softmax(lambda case, rows: _normalised(_weights(rows), lambda w: tree_sum(without_tail(w)))),
+        ODD_ROWS,
+        OF_A_ROW,
     ),
     Kernel(
         "variance as E[x²] − E[x]²",
@@ -213,7 +211,7 @@ KERNELS = [
         ("float32",),
         _layer_norm(_one_pass),
         "short rows with a large mean, such as {normal: [3000, 1]}",
-        _ROW,
+        OF_A_ROW,
         {"normal": [3000, 1]},
     ),
     Kernel(
@@ -222,7 +220,7 @@ KERNELS = [
         FLOATS,
         _layer_norm(lambda case, rows, eps: _rooted(_moments(rows), eps, 1 + 1 / max(rows.shape[-1] - 1, 1))),
         "short rows",
-        _ROW,
+        OF_A_ROW,
     ),
     Kernel(
         "epsilon outside the root",
@@ -230,16 +228,16 @@ KERNELS = [
         FLOATS,
         _layer_norm(lambda case, rows, eps: (rows.mean(-1), rows.std(-1) + eps)),
         "a variance near epsilon, such as {normal: [0, 0.003]}",
-        (*_ROW, "ignored-attribute"),
+        (*OF_A_ROW, "ignored-attribute"),
         {"normal": [0, 0.003]},
     ),
     Kernel(
         "statistics in 16 bits",
         _NORM,
         HALVES,
-        _layer_norm(lambda case, rows, eps: _rooted(_moments(rows, _narrow_sum(case)), eps)),
-        _LONG_ROWS,
-        _ROW,
+        _layer_norm(lambda case, rows, eps: _rooted(_moments(rows, narrow_sum(case)), eps)),
+        LONG_ROWS,
+        OF_A_ROW,
     ),
     Kernel(
         "normalisation ignores its bias",
