@@ -1,6 +1,8 @@
 """Ways into opvet for any test: files, the command line, jobs made in memory, and a backend in this process."""
 
 import json
+import shlex
+import signal
 import subprocess
 import sys
 import textwrap
@@ -81,3 +83,20 @@ def sampled_jobs(op, dtype, count, opset=DEFAULT_OPSET, **keys):
 def executor(backend):
     """Runs jobs in this process: `executor("onnxruntime").run(job).status`."""
     return Executor(parse_backend(backend), Registry(), RunOptions(in_process=True), threads=1)
+
+
+def command(line):
+    """Runs a command line in this process, which is quick. Returns the exit code and all that it printed."""
+    from typer.testing import CliRunner
+
+    from opvet.cli import app
+    from opvet.core.errors import UsageError
+
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        done = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
+    except UsageError as error:
+        return 2, str(error)
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+    return done.exit_code, done.output

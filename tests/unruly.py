@@ -49,12 +49,20 @@ def _log(name, text):
             file.write(f"{text}\n")
 
 
+def _logged(name):
+    path = Path(os.environ["UNRULY_LOG"], name)
+    return set(path.read_text().split()) if path.exists() else set()
+
+
 class Unruly(opvet.Backend):
     name = "unruly"
 
-    def __init__(self, start="well", gain=1.0):
+    def __init__(self, start="well", gain=1.0, end="well"):
         _log("started", os.getpid())
         self.gain, self.kept, self.buffers, self.calls = gain, [], {}, 0
+        self.end = end
+        if start == "fork":
+            os.fork()
         if start == "raise":
             raise RuntimeError("no board is plugged in")
         if start == "segfault" or (
@@ -65,6 +73,10 @@ class Unruly(opvet.Backend):
 
     def close(self):
         _log("closed", os.getpid())
+        if self.end == "abort":
+            os.abort()
+        if self.end == "fault" or (self.end == "leaked" and self.kept):
+            raise opvet.Fault("the guard bytes were overwritten")
 
     def run(self, case, inputs):
         a, b = inputs
@@ -126,6 +138,39 @@ class Unruly(opvet.Backend):
                 _log("started", child.pid)
                 _log("hanging", os.getpid())
                 time.sleep(600)
+            case "stray":
+                sleeper = subprocess.Popen(["sleep", "600"], start_new_session=True)
+                _log("started", sleeper.pid)
+                os.abort()
+            case "daemon":
+                started = subprocess.run(
+                    "setsid sleep 600 >&2 & echo $!", shell=True, stdout=subprocess.PIPE, check=True
+                )
+                _log("started", int(started.stdout))
+                time.sleep(600)
+            case "fork":
+                os.fork()
+            case "helper":
+                if (pid := os.fork()) == 0:
+                    sys.exit(3)
+                assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 3
+            case "panic":
+                frames = "".join(f"  {n}: core::f{n}\n         at src/lib.rs:{n}:1\n" for n in range(500))
+                print(f"thread 'main' panicked at src/conv.rs:7:9:\nattempt to divide by zero\n{frames}")
+                print(f"thread 'main' panicked at core/src/panicking.rs:1:1:\ncannot unwind\n{frames}")
+                os.abort()
+            case "hoard":
+                self.kept.append(np.ones(1 << 23))
+                time.sleep(0.25)
+            case "chdir":
+                os.chdir(os.environ["UNRULY_LOG"] + "/elsewhere")
+            case "alone":
+                # Like a device with room for one process, which a process frees only by closing.
+                time.sleep(0.1)
+                started, closed = (_logged(name) for name in ("started", "closed"))
+                if started - closed != {str(os.getpid())}:
+                    _log("crowded", os.getpid())
+                    raise opvet.OutOfMemory("the device is full")
             case "spin":
                 _log("hanging", os.getpid())
                 re.match(r"(a+)+$", "a" * 100 + "b")  # holds the interpreter's lock

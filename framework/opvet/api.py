@@ -14,7 +14,7 @@ from opvet.cases.mistakes import Invalid
 from opvet.core.backend import Backend
 from opvet.core.case import Case
 from opvet.core.declarations import parse_precision
-from opvet.core.errors import InvalidCase, Unsupported, UsageError, suggest
+from opvet.core.errors import Inconclusive, InvalidCase, Unsupported, UsageError, suggest
 from opvet.core.operator import Operator
 from opvet.core.result import Result
 from opvet.judge.expectation import Expectation
@@ -39,8 +39,9 @@ def run(
     """Runs suites as `opvet run` does, and returns the results by backend, then in the suites' order.
 
     `options` are keyword, case, dtype, op, dim, seed, tolerance, reference, jobs, timeout, repeat, in_process,
-    scheduler, known, update_known, last_failed, maxfail and shard.
-    Raises UsageError, or its subclass SuiteError, where the command would exit with 2.
+    scheduler, known, update_known, last_failed, maxfail, shard and min_checked.
+    Raises UsageError, or its subclass SuiteError, where the command would exit with 2 or no case is selected,
+    and Inconclusive if less than `min_checked` percent is checked.
     """
     options = {key: value for key, value in options.items() if value is not None}
     for key in ("case", "dtype", "op", "dim"):
@@ -52,9 +53,16 @@ def run(
     with Engine(request) as engine:
         engine.start_backends()
         plan = engine.plan([os.fspath(target) for target in _listed(targets)])
-        labels, results = engine.backends(), list(engine.run(plan))
-        order = {job.case.id: index for index, job in enumerate(plan)}
-        return sorted(results, key=lambda result: (labels.index(result.backend), order[result.id]))
+        if next(iter(plan), None) is None:
+            filters = ", ".join(f"{name}={value!r}" for name, value in request.filters.items())
+            raise UsageError(f"no case is selected by {filters}" if filters else "the targets hold no cases")
+        labels, coverage, results = engine.backends(), engine.coverage(), list(engine.run(plan))
+        order = {job.case.id: index for each in engine.rounds(plan) for index, job in enumerate(each.plan)}
+    for result in results:
+        coverage.add(result)
+    if coverage.is_short:
+        raise Inconclusive(f"{coverage.share()}; min_checked asks for {coverage.least:g}%")
+    return sorted(results, key=lambda result: (labels.index(result.backend), order.get(result.id, len(order))))
 
 
 def _listed(value: Any) -> list[Any]:

@@ -4,11 +4,10 @@ import json
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
-from opvet.cli import app
 from opvet.judge.verdict import Verdict
 from report_rig import SUITE
+from support import command
 
 WHY = "zeros would pass too"
 
@@ -16,7 +15,6 @@ WHY = "zeros would pass too"
 @pytest.fixture(autouse=True)
 def _nothing_is_conclusive(pytester, monkeypatch):
     Path("s.opvet.yaml").write_text(SUITE)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.setattr("opvet.workers.execution.judge", lambda *_, **__: Verdict(True, 0.1, WHY, inconclusive=True))
 
 
@@ -24,8 +22,9 @@ def test_the_command_line_says_why_and_leaves_known_failures_alone():
     known = "known:\n  - {id: 's/*', reason: why}\n"
     Path("k.yaml").write_text(known)
     words = "run s.opvet.yaml -b numpy --in-process --json r.json --known k.yaml --update-known"
-    done = CliRunner().invoke(app, words.split(), catch_exceptions=False)
-    assert (done.exit_code, f"6 × inconclusive: {WHY}" in done.output) == (5, True)
+    code, text = command(words)
+    assert (code, f"6 × inconclusive: {WHY}" in text) == (5, True)
+    assert "0% checked: opvet cannot check 6; nothing was checked" in text
     assert json.loads(Path("r.json").read_text())["summary"]["inconclusive"] == 6
     assert Path("k.yaml").read_text() == known
 

@@ -1,11 +1,14 @@
 """Known failures, from made-up results."""
 
+import math
 import textwrap
 
 import pytest
 
 from opvet.core.errors import SuiteError, UsageError
+from opvet.core.result import Mismatch
 from opvet.runner.records import Records
+from opvet.runner.request import Replay
 from opvet.suite.targets import builtin_suites
 from report_rig import result
 from support import ROOT, write
@@ -26,7 +29,7 @@ def run(text, *results, update=False, is_partial=False, is_complete=True):
     records = Records("known.yaml", update)
     judged = [records.known.judged(each, FACTS, accepts_all=update) for each in results]
     for each in judged:
-        records.add(each, FACTS)
+        records.add(each, FACTS, Replay())
     notices = records.finish(is_complete=is_complete, is_partial=is_partial)
     with open("known.yaml", encoding="utf-8", errors="replace", newline="") as file:
         return [each.status for each in judged], "\n".join(notices), file.read()
@@ -135,7 +138,8 @@ def test_an_update_keeps_reasons_comments_and_what_did_not_run():
     results = result("a", "pass"), result("b"), result("c", "crash")
     statuses, _, text = run(EDITED, *results, update=True)
     assert statuses == ["pass", "xfail", "xfail"]
-    added = "  - reason: not explained yet\n    backend: mine\n    status: crash\n    id:\n      - s/t[c]\n"
+    added = "  - reason: not explained yet\n    backend: mine\n    status: crash\n"
+    added += "    symptom: a crash\n    id:\n      - s/t[c]\n"
     assert text == EDITED.replace("- s/t[a]  # the first", "# the first") + added
     assert run(None, *results)[0] == statuses
     assert run(None, *results, update=True)[2] == text
@@ -173,13 +177,55 @@ def test_a_written_ceiling_catches_a_failure_that_gets_worse():
     assert run(None, result(used=50.0))[0] == ["fail"]
 
 
-def test_a_broad_entry_is_removed_only_by_a_whole_run():
-    fixed = result(status="pass")
-    assert "Gemm" not in run(one("op: Gemm"), fixed, update=True)[2]
-    assert "Gemm" in run(one("op: Gemm, intermittent: true"), fixed, update=True)[2]
-    assert "other/*" in run(one("id: [s/*, other/*]"), fixed, update=True)[2]
-    run(one("op: Gemm"), fixed, update=True, is_partial=True)
+def test_only_an_entry_about_this_run_s_tests_is_removed_and_only_by_a_whole_run():
+    fixed, pattern = result(status="pass"), one("id: 's/t[*]'")
+    assert "why" not in run(pattern, fixed, update=True)[2]
+    assert "why" in run(pattern, fixed, result("b", "unsupported"), update=True)[2]
+    assert "why" in run(one("id: 's/t[*]', intermittent: true"), fixed, update=True)[2]
+    assert "s/u[*]" in run(one("id: ['s/t[*]', 's/u[*]']"), fixed, update=True)[2]
+    run(pattern, fixed, update=True, is_partial=True)
     assert run(None, fixed, result("unrun"))[0] == ["pass", "xfail"]
+
+
+@pytest.mark.parametrize("keys", ["op: Gemm", "op: Gemm, some: true", "id: '*/t[*]'", "id: 's/*', some: true"])
+def test_an_update_keeps_what_may_be_true_of_other_suites(keys):
+    fixed = result(status="pass")
+    assert "remove the entry if no other suite needs it" in run(one(keys), fixed, update=True)[1]
+    assert run(None, fixed, result(id="s/more/t[a]"))[0] == ["pass", "xfail"]
+
+
+def test_an_update_keeps_what_is_true_of_the_entry_s_other_backends():
+    run(one("id: ['s/t[a]', 's/t[b]'], backend: [mine, gpu]"), result(status="pass"), result("b"), update=True)
+    results = result(status="pass"), result("b"), result(backend="gpu"), result("b", backend="gpu")
+    assert run(None, *results)[0] == ["pass", "xfail", "xfail", "xfail"]
+
+
+def wrong(count=1, got=8, used=math.inf):
+    return result(used=used, mismatch=Mismatch("Y", (200,), count, (7,), got, 7, 0, ((1.0,),)))
+
+
+@pytest.mark.parametrize(
+    ("recorded", "same", "other"),
+    [
+        (wrong(), wrong(got=6), wrong(200)),
+        (wrong(), wrong(2), wrong(got=900)),
+        (wrong(), wrong(), wrong(got=math.nan)),
+        (wrong(), wrong(), result(used=None, message="Y has shape [1], expected [200]")),
+        (wrong(used=1e6), wrong(used=1.5e6), wrong(200, used=1e6)),
+        *(
+            tuple(result(status=status, message=message) for message in messages)
+            for status, *messages in [
+                ("error", "ValueError: k = 3 is odd", "ValueError: k = 15 is odd", "ValueError: no device"),
+                ("crash", "was killed by SIGABRT (Aborted)", "was killed by SIGABRT", "was killed by SIGSEGV"),
+            ]
+        ),
+    ],
+)
+def test_a_written_entry_excuses_only_the_failure_that_was_recorded(recorded, same, other):
+    run(None, recorded, update=True)
+    assert run(None, same, other)[0] == ["xfail", other.status]
+    run(None, other, update=True)
+    assert run(None, other)[0] == ["xfail"]
 
 
 def test_a_new_status_inherits_the_reason():

@@ -84,3 +84,20 @@ def test_killing_a_worker_loses_and_repeats_no_result(tmp_path, cluster):
     assert [result.status for result in results] == ["pass"] * 100
     assert len({result.id for result in results}) == 100
     assert survivors(tmp_path) == []
+
+
+def test_a_case_that_lacks_memory_runs_again_alone(tmp_path, cluster):
+    suite = write(tmp_path, "s.yaml", unruly.suite(["right", "alone"] * 2))
+    assert {result.status for result in opvet.run(suite, "unruly", plugins=UNRULY, scheduler=cluster[0])} == {"pass"}
+    assert (tmp_path / "crowded").exists()
+
+
+def test_a_client_that_is_killed_leaves_no_process_and_holds_up_no_later_run(tmp_path, cluster):
+    suite = write(tmp_path, "s.yaml", unruly.suite(["hang"] * 2))
+    words = ["run", suite, "-b", "unruly", "--plugin", UNRULY, "--scheduler", cluster[0]]
+    with subprocess.Popen([sys.executable, "-m", "opvet", *words], cwd=tmp_path) as client:
+        assert wait_until(lambda: (tmp_path / "hanging").exists())
+        client.kill()
+    assert survivors(tmp_path, 20) == []
+    write(tmp_path, "s.yaml", unruly.suite(["right"] * 2))
+    assert {result.status for result in opvet.run(suite, "unruly", plugins=UNRULY, scheduler=cluster[0])} == {"pass"}

@@ -43,7 +43,7 @@ def bench(
     started = time.monotonic()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     request = shared.request_of(context, jobs=1, timing=seconds)
-    files, timings = ReportFiles(json, csv=csv), Timings()
+    files, timings = ReportFiles(json, csv=csv, request=request, targets=targets), Timings()
     with Engine(request) as engine:
         engine.start_backends()
         followed = follow(engine, targets, files, timings.add)

@@ -27,6 +27,8 @@ def import_files(
 
     if output is not None and output.suffix.lower() not in SUFFIXES:
         raise UsageError(f"-o {output}: a suite's name ends in .yaml")
+    if output is not None and output.is_dir():
+        raise UsageError(f"cannot write {output}: it is a folder")
     engine = Engine(Request.of(plugins=plugins, ops=ops, dims=dims))
     tests, count = engine.imported(targets)
     for notice in engine.notices:
@@ -37,7 +39,9 @@ def import_files(
     if output is None:
         sys.stdout.buffer.write(Export(tests, None).text.encode())
         return
-    tensors = write_suite(tests, output)
+    tensors, spare = write_suite(tests, output)
+    if spare is not None:
+        print(printable(f"the earlier {output} is kept as {spare}"))
     print(printable(f"wrote {count:,} case(s) to {output}" + (f", with {tensors:,} tensor file(s)" if tensors else "")))
 
 

@@ -39,6 +39,9 @@ Timeout = Annotated[
 Known = Annotated[
     str | None, Option("--known", metavar="FILE", help="Expected failures: a file, or opvet:onnxruntime.")
 ]
+MinChecked = Annotated[
+    str | None, Option("--min-checked", metavar="PERCENT", help="Exit with 1 if a smaller share is checked.")
+]
 HtmlFile = Annotated[Path | None, Option("--html", metavar="FILE", help="Write the results as one web page.")]
 JsonFile = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the results as JSON.")]
 JunitFile = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write the results as JUnit XML.")]

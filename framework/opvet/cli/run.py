@@ -37,6 +37,7 @@ def run(
     ] = False,
     maxfail: Annotated[int, typer.Option(metavar="N", help="Stop after N bad results.")] = 0,
     shard: Annotated[str | None, typer.Option(metavar="I/N", help="Only the I-th of N parts of like cost.")] = None,
+    min_checked: shared.MinChecked = None,
     json: shared.JsonFile = None,
     junit: shared.JunitFile = None,
     html: shared.HtmlFile = None,
@@ -49,7 +50,7 @@ def run(
         from opvet.runner.engine import Engine
 
         request = shared.request_of(context)
-        files = ReportFiles(json, junit, html)
+        files = ReportFiles(json, junit, html, request=request, targets=targets)
         with Engine(request) as engine:
             engine.start_backends()
             from opvet.report.following import follow

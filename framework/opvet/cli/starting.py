@@ -1,10 +1,10 @@
 """The commands that set a project up: `init` and `schema`."""
 
-import shlex
 import sys
 from pathlib import Path
 from typing import Annotated
 
+import oslex
 import typer
 
 from opvet.cli import options as shared
@@ -19,7 +19,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Where 
     from opvet.tools.starter import BACKEND, SUITE, write_starter
 
     written = write_starter(folder, schema_text(Registry()))
-    command = shlex.join(["opvet", "run", str(folder / SUITE), "--plugin", str(folder / BACKEND), "-b", "mine"])
+    command = oslex.join(["opvet", "run", str(folder / SUITE), "--plugin", str(folder / BACKEND), "-b", "mine"])
     print(printable(f"wrote {', '.join(map(str, written))}\nnext: {command}"))
 
 
@@ -30,8 +30,10 @@ def schema(
     plugins: shared.Plugins = None,
 ) -> None:
     """Print the JSON Schema of suites, which gives editors completion."""
+    from opvet.runner.overwriting import check_output
     from opvet.runner.plugins import Registry
-    from opvet.suite.files import check_writable, replacing
+    from opvet.runner.request import Request
+    from opvet.suite.files import replacing
     from opvet.tools.json_schema import schema_text
 
     registry = Registry(plugins or ())
@@ -40,7 +42,7 @@ def schema(
     if output is None:
         sys.stdout.write(schema_text(registry))
         return
-    check_writable(output)
+    check_output(output, "schema", Request.of(plugins=plugins))
     with replacing(output) as file:
         file.write(schema_text(registry))
 

@@ -20,26 +20,28 @@ def merge(
     ] = None,
     junit: shared.JunitFile = None,
     html: shared.HtmlFile = None,
+    min_checked: shared.MinChecked = None,
 ) -> None:
     """Join reports, such as those of shards. Exits as one run would, and with 1 if a part is missing."""
-    from opvet.core.result import exit_code
     from opvet.report.outputs import ReportFiles
     from opvet.report.summary import Summary
     from opvet.report.terminal import new_console, print_summary
-    from opvet.tools.merge import Merge
+    from opvet.runner.coverage import parse_percent
+    from opvet.tools.merge import Merge, check_replaceable
 
-    for path in (junit, html):
-        if path is not None and path.resolve() in map(Path.resolve, reports):
-            raise UsageError(f"{path} is one of the reports to merge; give the new one a name of its own")
-    files, merged, summary = ReportFiles(json, junit, html), Merge(reports), Summary()
+    files = ReportFiles(json, junit, html)
+    if json is not None:
+        check_replaceable(json, reports)
+    merged = Merge(reports, parse_percent(min_checked or 0))
+    summary = Summary(merged.coverage)
     files.start(merged.environment, keeps_journal=False)
     for result in merged.results():
         files.add(result)
         summary.add(result)
     files.finish(is_complete=not merged.gaps)
     notices = [f"{merged.repeats:,} repeated result(s) are counted once"] * (merged.repeats > 0) + merged.gaps
-    print_summary(new_console(stderr=files.takes_stdout), summary, notices, 0, "; incomplete" * bool(merged.gaps))
-    raise typer.Exit(1 if merged.gaps else exit_code(summary.counts))
+    print_summary(new_console(stderr=files.takes_stdout), summary, notices, 0, "incomplete" * bool(merged.gaps))
+    raise typer.Exit(1 if merged.gaps else summary.coverage.exit_code())
 
 
 def diff(

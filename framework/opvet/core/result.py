@@ -9,6 +9,7 @@ Status = Literal["pass", "fail", "error", "crash", "timeout", "unsupported", "xf
 STATUSES: tuple[Status, ...] = get_args(Status)
 BAD_STATUSES: frozenset[Status] = frozenset({"fail", "error", "crash", "timeout", "xpass"})
 UNCHECKED_STATUSES: frozenset[Status] = frozenset({"unsupported", "inconclusive"})
+BEYOND_OPVET = "beyond-opvet"  # the tag of a case that is left unchecked through no lack of the backend's
 
 
 class Mismatch(NamedTuple):
@@ -23,6 +24,21 @@ class Mismatch(NamedTuple):
     allowed: float
     # The last axis runs across and the others down. Each cell is the share of its elements that are wrong.
     error_map: tuple[tuple[float, ...], ...]
+
+
+class Input(NamedTuple):
+    """What a report shows of one input."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    data: str = ""  # "given", or how it is drawn if not as its operator would
+    values: tuple[int | float, ...] | None = None  # of a small one that is given, or that a bad result drew
+    constant: bool = False
+    layout: str | None = None
+
+
+SHOWN_VALUES = 16
 
 
 class Result(NamedTuple):
@@ -45,7 +61,10 @@ class Result(NamedTuple):
     mismatch: Mismatch | None = None
     detail: str = ""  # a traceback, or a dead worker's last output
     timing: Timing | None = None  # from `opvet bench`
-    rerun: str = ""  # for a bad result, the command that runs just this case
+    rerun: str = ""  # the command that runs just this case
+    opset: int | None = None
+    inputs: tuple[Input, ...] = ()
+    cause: str = ""  # of a bad result; equal among the results of a run that share one
 
     @property
     def is_bad(self) -> bool:

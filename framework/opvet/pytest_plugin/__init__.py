@@ -38,6 +38,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--opvet-last-failed", action="store_true", help="only the cases that were bad when last run here")
     add("--opvet-maxfail", type=int, metavar="N", help="the same as --maxfail")
     add("--opvet-shard", metavar="I/N", help="only the I-th of N parts of like cost")
+    add("--opvet-min-checked", metavar="PERCENT", help="fail if a smaller share is checked")
     add("--opvet-json", type=Path, metavar="FILE", help="write the results as opvet's JSON")
     add("--opvet-junit", type=Path, metavar="FILE", help="write the results as opvet's JUnit XML")
     add("--opvet-html", type=Path, metavar="FILE", help="write the results as one web page")

@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,25 +14,21 @@ import pytest
 from opvet.core.errors import SuiteError, UsageError
 from opvet.core.job import Job
 from opvet.core.result import UNCHECKED_STATUSES, Result
-from opvet.pytest_plugin.reports import wants_results
+from opvet.pytest_plugin.options import request_of
+from opvet.pytest_plugin.reports import ENDING
 from opvet.report.escaping import printable
 from opvet.report.failure_text import failure_text
 from opvet.report.json_report import to_json
+from opvet.runner.coverage import Ask
 from opvet.runner.engine import Engine, Request
 from opvet.runner.last_failed import NONE_FAILED
 from opvet.runner.planning import Planner
 from opvet.runner.shards import Shard
+from opvet.workers.outcome import OUT_OF_MEMORY
 from opvet.workers.process import cores
 
 if TYPE_CHECKING:
     from opvet.pytest_plugin.sharing import SharingEngine
-
-# Each is --opvet-NAME. A repeated one fills the request's field of that name in the plural.
-_REPEATED_OPTIONS = ("backend", "plugin", "case", "dtype", "op", "dim")
-_SINGLE_OPTIONS = (
-    *("seed", "tolerance", "reference", "jobs", "timeout", "repeat", "in_process", "scheduler"),
-    *("known", "update_known", "last_failed", "shard"),
-)
 
 
 class Items:
@@ -46,20 +42,19 @@ class Items:
         self._finished: dict[tuple[str, str], Result] = {}
         self._queued: set[tuple[str, str]] = set()
         self.origins: dict[str, Suite] = {}  # by case id
+        self.asks: list[Ask] = []  # what was named, backends aside
 
     @cached_property
     def engine(self) -> Engine:
         option = self._config.option
-        given = {name: getattr(option, f"opvet_{name}") for name in _SINGLE_OPTIONS}
-        given |= {f"{name}s": getattr(option, f"opvet_{name}") for name in _REPEATED_OPTIONS}
         if self._xdist is None:
-            return Engine(Request.of(**given))
+            return Engine(request_of(self._config))
         from opvet.pytest_plugin.sharing import SharingEngine
 
         # xdist has shared the cores out already, and has given its local workers folders side by side.
-        given |= {"jobs": 1, "cores": max(1, cores() // self._xdist["workercount"])}
+        request = request_of(self._config, jobs=1, cores=max(1, cores() // self._xdist["workercount"]))
         shared = Path(option.basetemp).parent if option.basetemp else Path(tempfile.gettempdir())
-        self._sharing = SharingEngine(Request.of(**given), shared / f"opvet-{self._xdist['testrunuid']}")
+        self._sharing = SharingEngine(request, shared / f"opvet-{self._xdist['testrunuid']}")
         return self._sharing
 
     @cached_property
@@ -86,11 +81,10 @@ class Items:
         ours = wanted = [item for item in items if isinstance(item, CaseItem)]
         if unknown := [case_id for case_id in self._config.option.opvet_case if case_id not in self.origins]:
             raise pytest.UsageError(f"--opvet-case: no case has the id '{unknown[0]}'")
-        if ours and self.engine.request.last_failed:
-            failed = self.engine.records.last_failed.of(self.backends)
-            if not (wanted := [item for item in ours if item.job.case.id in failed.get(item.backend, ())]):
-                wanted = ours
-                self.engine.notices.append(NONE_FAILED)
+        if replayed := [item for item in ours if item.replayed is not None]:
+            wanted = replayed
+        elif ours and self.engine.request.last_failed:
+            self.engine.notices.append(NONE_FAILED)
         if ours and self.engine.shard is not None:
             wanted = self._share(self.engine.shard, wanted)
         if len(wanted) < len(ours):
@@ -108,12 +102,14 @@ class Items:
         try:
             order = list(Planner(request, self.engine.registry, []).plan(targets, is_whole_run=False).longest_first())
         except SuiteError:  # pytest takes two files with the same suite and test name, and the command line does not
-            order = [jobs[case_id] for case_id in self.origins if case_id in jobs]
+            order = []
+        planned = {job.case.id for job in order}
+        order += [jobs[case_id] for case_id in self.origins if case_id in jobs and case_id not in planned]
         selected = {(item.backend, item.job.case.id) for item in items}
         kept = {
             (backend, job.case.id)
             for backend in self.backends
-            for job in shard.of(job for job in order if (backend, job.case.id) in selected)
+            for job in shard.of((job for job in order if (backend, job.case.id) in selected), backend)
         }
         return [item for item in items if (item.backend, item.job.case.id) in kept]
 
@@ -124,6 +120,8 @@ class Items:
             return (yield)
         self._sharing.await_turn(item.backend)
         outcome = yield
+        if nextitem is None:
+            self._sharing.close()
         self._sharing.end_turn(unless=nextitem.backend if isinstance(nextitem, CaseItem) else None)
         return outcome
 
@@ -135,7 +133,9 @@ class Items:
             self._drain(rival)
         if key not in self._queued:
             self._drain(item.backend)
-            return next(self.engine.results(item.backend, [item.job]))
+            run = partial(self.engine.results, item.backend, [item.job], item.replayed)
+            result = next(run())
+            return self._sharing.alone(item.backend, run) if self._sharing and OUT_OF_MEMORY in result.tags else result
         while key not in self._finished:
             self._take(next(self._streams[item.backend]))
         self._queued.remove(key)
@@ -144,8 +144,10 @@ class Items:
     def _run_ahead(self, items: Iterable["CaseItem"]) -> None:
         jobs = defaultdict(list)
         for item in items:
-            # An item that is run twice waits for its turn the second time.
-            if (key := (item.backend, item.job.case.id)) not in self._queued:
+            # An item that is run twice waits for its turn the second time, as does one with other options.
+            if (
+                key := (item.backend, item.job.case.id)
+            ) not in self._queued and item.replay == self.engine.request.replay:
                 self._queued.add(key)
                 jobs[item.backend].append(item.job)
         self._streams = {backend: self.engine.results(backend, queue) for backend, queue in jobs.items()}
@@ -161,25 +163,30 @@ class Items:
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
         report = yield
         if isinstance(item, CaseItem) and call.when == "call" and (result := item.result) is not None:
-            report.opvet_status, report.duration = result.status, result.seconds
+            report.duration = result.seconds
             if result.status in UNCHECKED_STATUSES:
                 origin, reason = item.job.origin, printable(f"Skipped: {result.status}: {result.message}")
                 report.longrepr = origin.file, origin.line, reason
-            report.opvet_case = result.backend, result.id
-            if wants_results(self._config):
-                report.opvet_result, report.opvet_facts = to_json(result), self.engine.facts[result.backend]
+            report.opvet_result, report.opvet_facts = to_json(result), self.engine.facts[result.backend]
+            report.opvet_replay = item.replay._asdict()
             item.result = None
         return report
 
-    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
-        for notice in dict.fromkeys(self.engine.notices) if "engine" in vars(self) else ():
-            terminalreporter.line(printable(f"opvet: {notice}"))
-        if "numpy" in vars(self).get("backends", ()):
-            terminalreporter.line("opvet: without `expect`, a pass on numpy only exercises the reference")
-
-    def pytest_sessionfinish(self) -> None:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_sessionfinish(self) -> Generator[None, Any, Any]:
+        """Hands what only the engine knows to the process that reports, which under xdist is another."""
         if "engine" in vars(self):
-            self.engine.close()
+            engine, backends = self.engine, vars(self).get("backends", ())
+            engine.close()
+            own_reference = ["without `expect`, a pass on numpy only exercises the reference"] * ("numpy" in backends)
+            ending = {
+                "notices": [*engine.notices, *own_reference],
+                "asks": [list(ask) for ask in (*self.asks, *(engine.asked_backends() if backends else ()))],
+                "deals": engine.shard.deals if engine.shard else {},
+                "mishaps": [[to_json(each), engine.facts.get(label, {})] for label, each in engine.mishaps.items()],
+            }
+            getattr(self._config, "workeroutput", vars(self._config))[ENDING] = ending
+        return (yield)
 
 
 class Suite(pytest.Collector):
@@ -191,22 +198,33 @@ class Suite(pytest.Collector):
 
     def collect(self) -> Iterator["CaseItem"]:
         try:
-            jobs = list(self._items.engine.plan([self.target], is_whole_run=False))
+            engine = self._items.engine
+            jobs = list(engine.plan([self.target], is_whole_run=False))
             backends = self._items.backends
+            rounds = engine.replays([self.target]) if engine.request.last_failed else []
         except UsageError as error:
             raise self.CollectError(printable(str(error))) from None
-        for job in jobs:
-            first = self._items.origins.setdefault(job.case.id, self)
+        is_named = not isinstance(self, SuiteFile) or self.session.isinitpath(self.path)
+        self._items.asks += [ask for ask in engine.asks if is_named or ask.field != "suite"]
+        cases: dict[tuple[str, str], tuple[Job, Request | None]]
+        cases = {(backend, job.case.id): (job, None) for backend in backends for job in jobs}
+        for request, plan, only in rounds:
+            cases |= {
+                (b, job.case.id): (job, request) for job in plan for b in backends if (b, job.case.id) in (only or ())
+            }
+        for _, case_id in cases:
+            first = self._items.origins.setdefault(case_id, self)
             if first.path != self.path:
-                raise self.CollectError(f"{first.nodeid} has {job.case.id} too; give this file its own `suite:`")
+                raise self.CollectError(f"{first.nodeid} has {case_id} too; give this file its own `suite:`")
             if first.nodeid != self.nodeid:
                 return  # the same file, named in two ways
-        for backend in backends:
-            for job in jobs:
-                name = f"{job.case.id}[{backend}]"
-                # pytest 9 matches --lf by the parsed node id, so it is given as text.
-                nodeid = f"{self.nodeid}::{name}"
-                yield CaseItem.from_parent(self, name=name, nodeid=nodeid, items=self._items, job=job, backend=backend)
+        for (backend, case_id), (job, replayed) in cases.items():
+            name = f"{case_id}[{backend}]"
+            # pytest 9 matches --lf by the parsed node id, so it is given as text.
+            nodeid = f"{self.nodeid}::{name}"
+            yield CaseItem.from_parent(
+                self, name=name, nodeid=nodeid, items=self._items, job=job, backend=backend, replayed=replayed
+            )
 
 
 class SuiteFile(Suite, pytest.File):
@@ -218,9 +236,11 @@ class BadResult(Exception):
 
 
 class CaseItem(pytest.Item):
-    def __init__(self, *, items: Items, job: Job, backend: str, **arguments: Any) -> None:
+    def __init__(self, *, items: Items, job: Job, backend: str, replayed: Request | None, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._items, self.job, self.backend = items, job, backend
+        self.replayed = replayed  # with --opvet-last-failed, the request with which it was bad
+        self.replay = (replayed or items.engine.request).replay
         self.result: Result | None = None
 
     def runtest(self) -> None:

@@ -1,106 +1,80 @@
 """Gathers opvet's results from pytest's reports, which under xdist come from other processes."""
 
 import json
-from collections import Counter
-from typing import TYPE_CHECKING
+from collections.abc import Generator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from opvet.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from opvet.report.outputs import ReportFiles
-    from opvet.runner.records import Records
+    from opvet.pytest_plugin.ledger import Ledger
 
-# pytest's options and opvet's that may leave some of a suite's cases out.
-_SELECTING = (
-    *("keyword", "markexpr", "deselect", "lf", "stepwise"),
-    *(f"opvet_{name}" for name in ("case", "dtype", "op", "last_failed", "shard")),
-)
+ENDING = "opvet_ending"  # where a process leaves what its engine knows at the end
 _RAN_TO_THE_END = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
-
-
-def wants_results(config: pytest.Config) -> bool:
-    """Whether a status is not enough."""
-    return any(getattr(config.option, f"opvet_{name}") for name in ("json", "junit", "html", "known", "update_known"))
+_ASKING = ("json", "junit", "html", "known", "update_known", "min_checked", "case")
 
 
 class Reports:
+    """It imports the engine only once an option or a result calls for it."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._counts: Counter[str] = Counter()
         self._has_other_tests = False
-        self._files: ReportFiles | None = None
-        self._records: Records | None = None
-        self._facts: dict[str, dict[str, str]] = {}
-        self._notices: list[str] = []
+        self._endings: list[dict[str, Any]] = []
+
+    @cached_property
+    def _ledger(self) -> "Ledger":
+        from opvet.pytest_plugin.ledger import Ledger
+
+        return Ledger(self._config)
 
     def pytest_sessionstart(self) -> None:
-        if wants_results(self._config) and not self._config.option.collectonly:
-            from opvet.report.environment import environment
-            from opvet.report.escaping import printable
-            from opvet.report.outputs import ReportFiles
-            from opvet.runner.records import Records
-            from opvet.runner.shards import parse_shard
-
-            option = self._config.option
+        option = self._config.option
+        if any(getattr(option, f"opvet_{name}") for name in _ASKING) and not option.collectonly:
             try:
-                self._records = Records(option.opvet_known, option.opvet_update_known)
-                self._files = ReportFiles(option.opvet_json, option.opvet_junit, option.opvet_html)
-                targets = [*self._config.args, *option.opvet_suite]
-                facts = environment(option.opvet_seed or 0, {}, targets, parse_shard(option.opvet_shard))
-                self._notices += self._files.start({**facts, "backends": self._facts})
+                self._ledger.start()
             except UsageError as error:
+                from opvet.report.escaping import printable
+
                 raise pytest.UsageError(printable(str(error))) from None
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        status = getattr(report, "opvet_status", None)
-        if status is None:
+        if not hasattr(report, "opvet_result"):
             self._has_other_tests |= report.when == "call"
             return
-        self._counts[status] += 1
-        if self._records is None:
-            from opvet.runner.records import Records
-
-            self._records = Records()
-        if self._files is None:
-            backend, case_id = report.opvet_case
-            self._records.last_failed.add(backend, case_id, status)
-            return
-        from opvet.report.json_report import from_record
-
-        result = from_record(json.loads(report.opvet_result))
-        self._facts[result.backend] = report.opvet_facts
-        self._records.add(result, report.opvet_facts)
         try:
-            self._files.add(result)
+            self._ledger.add(json.loads(report.opvet_result), report.opvet_facts, report.opvet_replay)
         except UsageError as error:
             pytest.exit(f"opvet: {error}", pytest.ExitCode.USAGE_ERROR)
 
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        self._endings.append(getattr(node, "workeroutput", {}).get(ENDING, {}))
+
+    @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        endings = [ending for ending in (*self._endings, vars(self._config).get(ENDING)) if ending]
+        if not endings and "_ledger" not in vars(self):
+            return
         is_complete = session.exitstatus in _RAN_TO_THE_END and not (session.shouldfail or session.shouldstop)
-        is_partial = any(getattr(self._config.option, name, None) for name in _SELECTING)
-        is_partial |= any("::" in argument for argument in self._config.args)
         try:
-            if self._files is not None:
-                self._files.finish(is_complete=is_complete)
-            if self._counts and self._records is not None:
-                self._notices += self._records.finish(is_complete=is_complete, is_partial=is_partial)
+            for report in self._ledger.take_endings(endings):
+                self._config.hook.pytest_runtest_logreport(report=report)
+            if self._config.option.collectonly or self._config.option.setuponly:
+                return
+            code = self._ledger.finish(is_complete=is_complete, has_other_tests=self._has_other_tests)
         except (UsageError, OSError) as error:
             pytest.exit(f"opvet: {error}", pytest.ExitCode.USAGE_ERROR)
-        if self._checked_nothing and session.exitstatus == pytest.ExitCode.OK:
-            session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
+        if session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode(code)
 
-    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
-        for notice in self._notices:
-            from opvet.report.escaping import printable
-
-            terminalreporter.line(printable(f"opvet: {notice}"))
-        if self._checked_nothing:
-            terminalreporter.line("opvet: every case is unsupported or inconclusive, so nothing was checked", red=True)
-
-    @property
-    def _checked_nothing(self) -> bool:
-        return (
-            bool(self._counts) and self._counts.keys() <= {"unsupported", "inconclusive"} and not self._has_other_tests
-        )
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> Generator[None, Any, Any]:
+        """After pytest's own list of failures."""
+        outcome = yield
+        if "_ledger" in vars(self):
+            self._ledger.print_summary(terminalreporter)
+        return outcome

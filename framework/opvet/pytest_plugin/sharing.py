@@ -1,11 +1,14 @@
-"""Keeps xdist's processes, each of which has an engine, within a backend's `max_workers` between them."""
+"""Shares a device among xdist's processes, each of which has an engine."""
 
 import json
+import os
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from opvet.core.result import Result
 from opvet.runner.engine import Engine, Request
 
 _POLL_SECONDS = 0.05
@@ -21,6 +24,9 @@ class SharingEngine(Engine):
         super().__init__(request)
         self._folder = folder
         self._turn: tuple[str, FileLock] | None = None
+        # A process holds its own lock while it has a backend open. One that needs the machine alone holds the gate.
+        self._presence, self._gate = FileLock(folder / f"{os.getpid()}.present"), FileLock(folder / "gate.lock")
+        self._wanted_alone = folder / "alone"
 
     def backends(self) -> list[str]:
         """A backend tells its cap only once it is open, so the first process to come opens each and tells the rest."""
@@ -42,8 +48,28 @@ class SharingEngine(Engine):
         super().kill()
         self.end_turn(unless=None)
 
+    def alone(self, label: str, run: Callable[[], Iterator[Result]]) -> Result:
+        """Runs a case once every other process has closed its backends, and keeps them waiting until it is done."""
+        self.close()
+        with self._gate:
+            self._wanted_alone.touch()
+            for path in self._folder.glob("*.present"):
+                with FileLock(path):
+                    pass
+            try:
+                return next(run())
+            finally:
+                self.release(label)
+                self._wanted_alone.unlink()
+
     def await_turn(self, label: str) -> None:
+        if self._wanted_alone.exists():
+            self.close()
         self.end_turn(unless=label)
+        if not self._presence.is_locked:
+            with self._gate:
+                self._wanted_alone.unlink(missing_ok=True)  # its process has died
+                self._presence.acquire()
         if self._turn is not None or not self._caps[label]:
             return
         # The same backend with other options may need the same device.
@@ -64,6 +90,7 @@ class SharingEngine(Engine):
         """Closes the capped backend that is open here, unless it has this label."""
         if self._turn is not None and self._turn[0] != unless:
             (label, lock), self._turn = self._turn, None
-            if label in self._pools:
-                self.release(label)
+            self.release(label)
             lock.release()
+        if unless is None:  # other tests may take long, or never come
+            self._presence.release()

@@ -10,19 +10,21 @@ import numpy as np
 import onnx
 
 import opvet
-from opvet.runner.shards import Shard
+from opvet.runner.coverage import Coverage
+from opvet.runner.request import Request
+from opvet.runner.shards import parse_shard
 from opvet.workers.process import cores
 
 
-def environment(
-    seed: int, backends: Mapping[str, Mapping[str, str]], targets: Sequence[str], shard: Shard | None
-) -> dict[str, Any]:
+def environment(request: Request, backends: Mapping[str, Mapping[str, str]], targets: Sequence[str]) -> dict[str, Any]:
+    shard = parse_shard(request.shard)
     features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
     return {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
-        "seed": seed,
+        "seed": request.seed,
         "targets": list(targets),
         **({} if shard is None else {"shard": str(shard)}),
+        **({"filters": request.filters} if request.filters else {}),
         "versions": {
             "opvet": opvet.__version__,
             "python": platform.python_version(),
@@ -34,12 +36,17 @@ def environment(
     }
 
 
+def proof(coverage: Coverage, deals: Mapping[str, str]) -> dict[str, Any]:
+    """What `merge` needs in order to tell whether reports add up to the run that was asked for."""
+    return {"asked": list(map(list, coverage.asks)), **({"deals": dict(deals)} if deals else {})}
+
+
 def flattened(facts: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     """Each fact's dotted name and its text."""
     for key, value in facts.items():
         if isinstance(value, Mapping):
             yield from flattened(value, f"{prefix}{key}.")
-        elif key != "parts":
+        elif key not in ("parts", "asked"):
             yield f"{prefix}{key}", " ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 

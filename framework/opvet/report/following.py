@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from opvet.core.errors import UsageError
-from opvet.core.result import Result, exit_code
-from opvet.report.environment import environment
+from opvet.core.result import Result
+from opvet.report.environment import environment, proof
 from opvet.report.outputs import ReportFiles
 from opvet.report.progress import progress
 from opvet.report.summary import Summary
@@ -16,14 +16,14 @@ from opvet.runner.engine import Engine
 
 class Followed(NamedTuple):
     summary: Summary
-    ending: str  # for the summary's last line
+    ending: str  # why the run is not whole, for the summary's last line
     stop: BaseException | None
 
     def exit_code(self) -> int:
         """Raises what stopped the run, unless the user did."""
         if isinstance(self.stop, Exception):
             raise self.stop
-        return 130 if self.stop else exit_code(self.summary.counts)
+        return 130 if self.stop else self.summary.coverage.exit_code()
 
 
 def follow(
@@ -31,8 +31,8 @@ def follow(
 ) -> Followed:
     plan = engine.plan(targets)
     engine.backends()
-    engine.notices += files.start(environment(engine.request.seed, engine.facts, targets, engine.shard))
-    summary = Summary()
+    engine.notices += files.start(environment(engine.rounds(plan)[0].request, engine.facts, targets))
+    summary = Summary(engine.coverage())
     stop: BaseException | None = None
     try:
         with progress(engine, plan, summary), contextlib.closing(engine.run(plan)) as results:
@@ -47,8 +47,7 @@ def follow(
         engine.kill()
     is_complete = stop is None and not engine.is_cut_short
     try:
-        files.finish(is_complete=is_complete)
+        files.finish(is_complete=is_complete, facts=proof(summary.coverage, engine.shard.deals if engine.shard else {}))
     except UsageError as error:
         stop = error
-    ending = "; stopped early" if not is_complete else "; nothing was checked" * (exit_code(summary.counts) == 5)
-    return Followed(summary, ending, stop)
+    return Followed(summary, "" if is_complete else "stopped early", stop)

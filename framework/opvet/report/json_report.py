@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.result import STATUSES, Mismatch, Result, Status
+from opvet.core.result import STATUSES, Input, Mismatch, Result, Status
 from opvet.core.timing import Timing
 from opvet.numerics.formats import NAMES, is_float
 from opvet.suite.files import replacing
 
 FORMAT = 1
+_PLAIN_INPUT = tuple(Input._field_defaults.values())
 
 
 def plain(value: Any) -> Any:
@@ -40,10 +41,26 @@ def to_json(result: Result) -> str:
     record["seconds"], record["backend_seconds"] = round(result.seconds, 6), round(result.backend_seconds, 6)
     if result.timing is None:
         del record["timing"]
+    record["inputs"] = [_input_record(each) for each in result.inputs]
+    if not result.cause:
+        del record["cause"]
     for key in ("attrs", "used", "mismatch", "timing"):
         if record.get(key):
             record[key] = plain(record[key])
     return _encode(record)
+
+
+def _input_record(tensor: Input) -> dict[str, Any]:
+    record = {"name": tensor.name, "dtype": tensor.dtype, "shape": tensor.shape}
+    if tensor[3:] == _PLAIN_INPUT:
+        return record
+    return record | {key: plain(value) for key, value in tensor._asdict().items() if value or value == ()}
+
+
+def _input(record: Mapping[str, Any]) -> Input:
+    tensor = Input(**_fields_of(Input, record))
+    values = tensor.values and [float(each) if isinstance(each, str) else each for each in tensor.values]
+    return tensor._replace(shape=tuple(tensor.shape), values=None if values is None else tuple(values))
 
 
 def from_record(record: Mapping[str, Any]) -> Result:
@@ -57,6 +74,7 @@ def from_record(record: Mapping[str, Any]) -> Result:
         tuples = {"shape": tuple(found["shape"]), "worst": tuple(found["worst"])}
         error_map = tuple(map(tuple, found["error_map"]))
         fields["mismatch"] = Mismatch(**{**_fields_of(Mismatch, found), **numbers, **tuples, "error_map": error_map})
+    fields["inputs"] = tuple(map(_input, fields.get("inputs", ())))
     if fields.get("timing") is not None:
         fields["timing"] = Timing(**_fields_of(Timing, fields["timing"]))
     return Result(**{"suite": fields["id"].partition("/")[0], "dtype": "", **fields})

@@ -1,36 +1,44 @@
 """The report files that a run was asked for."""
 
 import importlib
-import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import oslex
 
 from opvet.core.errors import UsageError
 from opvet.core.result import Result
 from opvet.report.journal import Journal
 from opvet.report.json_report import write_json
-from opvet.suite.files import check_writable, is_special
+from opvet.runner.overwriting import check_output
+from opvet.runner.request import Request
+from opvet.suite.files import is_special
 
 _STDOUT = Path("/dev/stdout")
-_SOURCES = (".yaml", ".yml", ".py", ".onnx", ".jsonl")
 
 
 class ReportFiles:
     """Raises UsageError when it cannot write. Earlier reports are then as they were, and the journal stays."""
 
     def __init__(
-        self, json: Path | None = None, junit: Path | None = None, html: Path | None = None, csv: Path | None = None
+        self,
+        json: Path | None = None,
+        junit: Path | None = None,
+        html: Path | None = None,
+        csv: Path | None = None,
+        *,
+        request: Request | None = None,
+        targets: Sequence[str] = (),
     ) -> None:
         by_module = {"json_report": json, "junit": junit, "html": html, "csv_report": csv}
         self._paths = {module: _STDOUT if str(path) == "-" else path for module, path in by_module.items() if path}
         if len({path.resolve() for path in self._paths.values()}) < len(self._paths):
             raise UsageError("each report needs a file of its own")
-        for path in self._paths.values():
-            # A forgotten file name would make the option take the target that follows it.
-            if path.suffix.lower() in _SOURCES and path.exists():
-                raise UsageError(f"a report would replace {path}; give the report a name of its own")
-            check_writable(path)
+        for module, path in self._paths.items():
+            check_output(
+                path, "JSON report" if module == "json_report" else "other report", request or Request(), targets
+            )
         self.takes_stdout = _STDOUT in self._paths.values()
         self._journal: Journal | None = None
 
@@ -52,11 +60,12 @@ class ReportFiles:
             except OSError as error:
                 raise self._given_up(self._journal, error) from None
 
-    def finish(self, *, is_complete: bool) -> None:
+    def finish(self, *, is_complete: bool, facts: Mapping[str, Any] | None = None) -> None:
+        """`facts` are those of the environment that are known only at the end."""
         journal = self._journal
         if journal is None:
             return
-        environment = {**journal.environment, "complete": is_complete}
+        environment = {**journal.environment, **(facts or {}), "complete": is_complete}
         try:
             for module, path in self._paths.items():
                 if module == "json_report":
@@ -74,6 +83,6 @@ class ReportFiles:
         self._journal = None
         message = f"cannot write {error.filename or journal.path or 'a temporary file'}: {error.strerror}"
         if journal.path is not None:
-            command = shlex.join(["opvet", "merge", str(journal.path)])
+            command = oslex.join(["opvet", "merge", str(journal.path)])
             message += f"\nthe {journal.counts.total():,} result(s) so far are kept; `{command}` reads them"
         return UsageError(message)

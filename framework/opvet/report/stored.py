@@ -16,7 +16,9 @@ from opvet.core.errors import UsageError
 from opvet.core.result import Result
 from opvet.report.json_report import FORMAT, from_record
 from opvet.report.json_stream import JsonStream
+from opvet.runner.coverage import Field
 from opvet.runner.shards import parse_shard
+from opvet.suite.recognition import is_binary
 
 _NEEDED = ("id", "test", "op", "backend", "status")
 _NO_REPORT = "not a report that `opvet run --json` wrote"
@@ -42,6 +44,8 @@ def read_report(path: Path) -> Stored:
 def _parts(path: Path) -> Iterator[Any]:
     """The environment, and then each result's record and place."""
     with path.open("rb") as file:
+        if is_binary(file.peek(64)[:64]):
+            raise UsageError(f"{path}: {_NO_REPORT}: it is a binary file")
         if path.suffix.lower() == ".jsonl":
             yield from _journal_parts(file, str(path))
         else:
@@ -128,9 +132,16 @@ def _is_environment(value: Any) -> bool:
         return False
     try:
         parse_shard(str(value.get("shard", "1/1")))
-    except UsageError:
+        _proof_checker().validate_python((value.get("asked", []), value.get("deals", {})))
+    except (UsageError, ValidationError):
         return False
-    return isinstance(value.get("backends", {}), dict) and isinstance(value.get("complete", True), bool)
+    are_mappings = all(isinstance(value.get(key, {}), dict) for key in ("backends", "filters"))
+    return are_mappings and isinstance(value.get("complete", True), bool)
+
+
+@cache
+def _proof_checker() -> TypeAdapter[Any]:
+    return TypeAdapter(tuple[list[tuple[str, Field, list[str]]], dict[str, str]])
 
 
 def _is_shallow(value: Any, levels: int = NESTING) -> bool:
@@ -159,7 +170,7 @@ def _result(record: Any, place: str) -> Result:
         first = error.errors()[0]
         field = Result._fields[at] if isinstance(at := first["loc"][0], int) else at
         raise UsageError(f'{place}: {record["id"]}: "{field}": {first["msg"]}') from None
-    except (TypeError, ValueError, KeyError, OverflowError) as error:
+    except (TypeError, ValueError, KeyError, OverflowError, AttributeError) as error:
         raise UsageError(f"{place}: {record['id']}: not as opvet writes it: {error}") from None
     if problem := _out_of_range(checked):
         raise UsageError(f"{place}: {result.id}: {problem}")

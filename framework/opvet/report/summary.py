@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from opvet.core.result import UNCHECKED_STATUSES, Result, Status
+from opvet.runner.coverage import Coverage
 
 _DISTINCT_TEXTS = 200
 _KEPT_FAILURES = 10
@@ -23,8 +24,9 @@ class Row:
 
 
 class Summary:
-    def __init__(self) -> None:
-        self.counts: Counter[Status] = Counter()
+    def __init__(self, coverage: Coverage | None = None) -> None:
+        self.coverage = coverage or Coverage()
+        self.counts = self.coverage.counts
         self.rows: defaultdict[tuple[str, str, str], Row] = defaultdict(Row)  # by backend, suite and operator
         self.failures: list[Result] = []
         self.remarks: Counter[tuple[str, str]] = Counter()  # notes, and reasons for `unsupported`, by backend
@@ -32,7 +34,7 @@ class Summary:
 
     def add(self, result: Result) -> None:
         row = self.rows[result.backend, result.suite, result.op]
-        self.counts[result.status] += 1
+        self.coverage.add(result)
         row.counts[result.status] += 1
         row.seconds += result.seconds
         if result.status == "pass" and result.used is not None:

@@ -55,7 +55,10 @@ def print_outcome(console: Console, summary: Summary, notices: Sequence[str], du
         console.print(f"\n{more:,} more bad result(s); --json FILE keeps them all")
     counts = [Text(f"{summary.counts[s]:,} {s}", _STYLES.get(s, "bold red")) for s in STATUSES if summary.counts[s]]
     console.print()
-    console.print(Text.assemble(Text(", ").join(counts) or "no cases", duration, (ending, "bold red")))
+    parts = [Text.assemble(Text(", ").join(counts) or "no cases", duration)]
+    parts += [Text(share, "yellow")] if (share := summary.coverage.share()) else []
+    parts += [Text(printable(text), "bold red") for text in ([ending] if ending else summary.coverage.complaints())]
+    console.print(Text("; ").join(parts), soft_wrap=True)
 
 
 def print_failure(console: Console, result: Result) -> None:

@@ -1,16 +1,21 @@
-"""Which cases were bad when they last ran from this folder."""
+"""Which cases were bad when they last ran from this folder, and with which options."""
 
 import contextlib
 import json
 from collections import defaultdict
-from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 
-from opvet.core.result import BAD_STATUSES, Status
+from pydantic import TypeAdapter
+
+from opvet.core.result import Result
+from opvet.runner.request import Replay
+from opvet.runner.results import OUTSIDE_CASES
 from opvet.suite.files import replacing
 
 NONE_FAILED = "none of these cases was bad when last run from this folder, so all of them run"
+
+Failures = dict[tuple[str, str], Replay]  # by backend and id
 
 
 class LastFailed:
@@ -18,42 +23,47 @@ class LastFailed:
 
     def __init__(self) -> None:
         self._path = Path("results", ".opvet", "last-failed.json").absolute()
-        self._bad: defaultdict[str, set[str]] = defaultdict(set)
-        self._mended: defaultdict[str, set[str]] = defaultdict(set)
+        self._bad: Failures = {}
+        self._mended: set[tuple[str, str]] = set()
 
     @cached_property
-    def _before(self) -> dict[str, set[str]]:
+    def before(self) -> Failures:
         return self._read()
 
-    def _read(self) -> dict[str, set[str]]:
+    def _read(self) -> Failures:
         try:
-            return {backend: set(map(str, ids)) for backend, ids in json.loads(self._path.read_bytes()).items()}
-        except (OSError, ValueError, TypeError, AttributeError):
+            stored = json.loads(self._path.read_bytes())
+            if isinstance(stored, dict):  # from a release that kept no options
+                stored = [(backend, {}, ids) for backend, ids in stored.items()]
+            groups = TypeAdapter(list[tuple[str, Replay, list[str]]]).validate_python(stored)
+        except (OSError, ValueError):
             return {}  # without a record everything runs
+        return {(backend, case_id): replay for backend, replay, ids in groups for case_id in ids}
 
-    def of(self, backends: Collection[str]) -> dict[str, set[str]]:
-        """The ids by backend; for all backends if none is named."""
-        return {backend: ids for backend, ids in self._before.items() if backend in backends or not backends}
-
-    def add(self, backend: str, case_id: str, status: Status) -> None:
-        if status in BAD_STATUSES:
-            self._bad[backend].add(case_id)
-        elif case_id in self._before.get(backend, ()):
-            self._mended[backend].add(case_id)
+    def add(self, result: Result, replay: Replay) -> None:
+        key = result.backend, result.id
+        if result.is_bad and result.id != OUTSIDE_CASES:
+            self._bad[key] = replay
+        # A pass on other data, or on fewer repeats, says nothing of the failure.
+        elif (then := self.before.get(key)) and (then.seed, then.dims) == (replay.seed, replay.dims):
+            self._mended.update([key] * (replay.repeat >= then.repeat))
 
     def save(self) -> list[str]:
         """Returns a notice if it cannot."""
         if not self._bad and not self._mended:
             return []
-        recorded = self._read()  # again, as another run may have ended meanwhile
-        ids = {b: (recorded.get(b, set()) - self._mended[b]) | self._bad[b] for b in {*recorded, *self._bad}}
+        # Read again, as another run may have ended meanwhile.
+        kept = {key: replay for key, replay in self._read().items() if key not in self._mended}
+        groups = defaultdict(list)
+        for (backend, case_id), replay in (kept | self._bad).items():
+            groups[backend, replay].append(case_id)
         folder = self._path.parent
         try:
-            if any(ids.values()):
+            if groups:
                 folder.mkdir(parents=True, exist_ok=True)
                 (folder / ".gitignore").write_text("*\n")
                 with replacing(self._path) as file:
-                    json.dump({backend: sorted(ids[backend]) for backend in sorted(ids) if ids[backend]}, file)
+                    json.dump([(backend, replay._asdict(), ids) for (backend, replay), ids in groups.items()], file)
             else:
                 self._path.unlink(missing_ok=True)
                 with contextlib.suppress(OSError):

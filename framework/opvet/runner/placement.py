@@ -1,5 +1,6 @@
 """The three places where a backend can run: worker processes, a cluster, or this process."""
 
+import os
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
@@ -7,7 +8,7 @@ from opvet.core.job import Job
 from opvet.runner.plugins import Registry
 from opvet.workers.execution import Executor
 from opvet.workers.options import BackendSpec, RunOptions
-from opvet.workers.outcome import BackendInfo, Finished
+from opvet.workers.outcome import BackendInfo, Finished, Outcome
 from opvet.workers.pool import Pool
 from opvet.workers.process import cores
 from opvet.workers.reference import ReferenceBackend, reference_for
@@ -20,8 +21,8 @@ class Workers(Protocol):
     def run(self, jobs: Iterable[Job]) -> Iterator[Finished]:
         """Yields every job once, as it finishes."""
 
-    def close(self) -> str | None:
-        """Lets the backend close. Returns what went wrong, if anything."""
+    def close(self) -> Outcome | None:
+        """Lets the backend close. Returns what has gone wrong outside any case, if anything."""
 
     def kill(self) -> None: ...
 
@@ -41,6 +42,7 @@ class InProcess:
 
     def __init__(self, spec: BackendSpec, registry: Registry, options: RunOptions) -> None:
         self._spec, self._registry, self._options = spec, registry, options
+        self._folder = os.getcwd()
         self._executor: Executor | None = None
         self._reference: ReferenceBackend | None = None
 
@@ -56,16 +58,15 @@ class InProcess:
     def run(self, jobs: Iterable[Job]) -> Iterator[Finished]:
         return ((job, self._started().run(job)) for job in jobs)
 
-    def close(self) -> str | None:
+    def close(self) -> Outcome | None:
         executor, self._executor = self._executor, None
         try:
             if self._reference is not None:
                 self._reference.close()
+            return None if executor is None else executor.close()
+        finally:
             if executor is not None:
-                executor.backend.close()
-        except Exception as error:
-            return f"{type(error).__name__}: {error}"
-        return None
+                os.chdir(self._folder)  # or a backend that has moved would misplace the reports
 
     def kill(self) -> None:
         self.close()

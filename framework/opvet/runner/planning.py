@@ -8,6 +8,8 @@ from typing import Any
 from opvet.cases.mistakes import Invalid
 from opvet.core.dtypes import parse_dtype
 from opvet.core.errors import InvalidCase, UsageError, suggest
+from opvet.numerics.formats import NAMES
+from opvet.runner.coverage import Ask
 from opvet.runner.plugins import Registry
 from opvet.runner.request import Request
 from opvet.suite.expansion import Plan
@@ -21,7 +23,7 @@ from opvet.suite.targets import read_targets
 class Planner:
     def __init__(self, request: Request, registry: Registry, notices: list[str]) -> None:
         self.request, self.registry, self.notices = request, registry, notices
-        self.is_narrowed = False  # whether the last plan has only preferred ids
+        self.asks: list[Ask] = []  # what the last plan was asked for by name
 
     def plan(
         self,
@@ -29,11 +31,11 @@ class Planner:
         *,
         to_run: bool = True,
         is_whole_run: bool = True,
-        preferred: Iterable[str] | None = None,
+        only: Iterable[str] | None = None,
     ) -> Plan:
         """Raises SuiteError with every mistake in the targets. Only a run needs something to compare with.
 
-        If the targets hold any of the `preferred` ids, the plan has only those.
+        `only` narrows the plan to those ids.
         """
         request = self.request
         try:
@@ -41,28 +43,31 @@ class Planner:
             dtypes = tuple(dict.fromkeys(parse_dtype(name) for names in request.dtypes for name in names.split(",")))
         except (InvalidCase, Invalid) as error:
             raise UsageError(str(error)) from None
-        importing = self._importing()
+        importing = self.importing()
         keyword = keyword_matcher(request.keyword) if request.keyword else None
         selection = Selection(keyword, set(request.cases) or None, importing.ops, dtypes)
         can_compare = request.reference is not None or not to_run
         settings = Settings(self.registry.operators, request.seed, tolerance, has_reference_backend=can_compare)
-        tests, mistakes = read_targets(targets, importing)
+        if only is not None:
+            selection = selection._replace(ids=set(filter(selection.wants, only)))
+        tests, mistakes, suites = read_targets(targets, importing)
         plan = Plan(tests, settings, selection, mistakes)
         for case_id in set(request.cases) - {job.case.id for job in plan} if request.cases and is_whole_run else ():
             everything = Plan(tests, settings, selection._replace(ids=None), [])
             raise UsageError(f"no case has the id '{case_id}'{suggest(case_id, everything.early_ids())}")
-        if preferred is not None:
-            ids = set(filter(selection.wants, preferred))
-            narrowed = Plan(tests, settings, selection._replace(ids=ids), [])
-            self.is_narrowed = narrowed.size > 0
-            plan = narrowed if self.is_narrowed else plan
+        self.asks = [
+            *(Ask(target, "suite", sorted(names)) for target, names in suites.items()),
+            *(Ask(f"--op {op}", "op", [op]) for op in importing.ops if op not in importing.operations),
+            *(Ask(f"--dtype {NAMES[dtype]}", "dtype", [NAMES[dtype]]) for dtype in dtypes),
+            *(Ask(case_id, "id", [case_id]) for case_id in request.cases),
+        ]
         self.notices += [*dict.fromkeys(importing.notices), *plan.notices]
         return plan
 
     def imported(self, targets: Sequence[str]) -> tuple[list[dict[str, Any]], int]:
         """The tests of outside targets as YAML holds them, all checked, and how many cases they give."""
         cases = Counter((job.origin.suite, job.origin.test) for job in self.plan(targets, to_run=False))
-        importing = self._importing()
+        importing = self.importing()
         tests: dict[tuple[str, str], dict[str, Any]] = {}
         for target in targets:
             if not (found := importing.find(target)):
@@ -70,7 +75,7 @@ class Planner:
             tests |= {(keys["suite"], keys["name"]): keys for each in found for keys, _ in importing.gather(each)}
         return [keys for name, keys in tests.items() if cases[name]], cases.total()
 
-    def _importing(self) -> Importing:
+    def importing(self) -> Importing:
         request, importers = self.request, self.registry.importers
         ops = tuple(dict.fromkeys(name.strip().lower() for names in request.ops for name in names.split(",")))
         known = [*(word for importer in importers.values() for word in importer.operations), *self.registry.operators]

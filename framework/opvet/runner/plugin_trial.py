@@ -8,7 +8,7 @@ from queue import Empty, SimpleQueue
 from opvet.importers import opvet_importers
 from opvet.operators import opvet_operators
 from opvet.runner.plugins import Plugins, Registry, installed_plugins
-from opvet.workers.process import ENDED, STARTING_SECONDS, Events, borrowed_worker
+from opvet.workers.process import ENDED, STARTING_SECONDS, Events, borrowed_worker, next_event
 
 
 def safe_registry(files: Sequence[str]) -> Registry:
@@ -35,7 +35,7 @@ def _first_deadly(plugins: Plugins) -> tuple[str, str] | None:
         process.listen(events)
         process.send("load plugins", plugins)
         try:
-            while (message := events.get(timeout=STARTING_SECONDS)[1]) is not ENDED:
+            while (message := next_event(events, STARTING_SECONDS)[1]) is not ENDED:
                 if message[0] == "plugins loaded":
                     return None
                 loading = message[1]

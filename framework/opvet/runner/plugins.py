@@ -87,8 +87,8 @@ class Registry:
         lines += [str(plugin) for plugin in self.broken]
         raise UsageError("\n".join(lines))
 
-    def is_loose(self, backend: str) -> bool:
-        return backend in self.backends and self.backends[backend].__module__.startswith(_LOOSE_PREFIX)
+    def backends_of(self, plugin: str) -> list[str]:
+        return [name for (kind, name), owner in self._owners.items() if (kind, owner) == ("backend", plugin)]
 
     def _register(self, name: str, load: Callable[[], Any], *, replaces: bool = False) -> None:
         """A loose file may replace what is installed, such as the package that it is the source of."""

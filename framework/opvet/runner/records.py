@@ -8,6 +8,7 @@ from opvet.core.result import Result
 from opvet.runner.known.entries import Known, read_known
 from opvet.runner.known.review import Review
 from opvet.runner.last_failed import LastFailed
+from opvet.runner.request import Replay
 
 
 class Records:
@@ -20,8 +21,8 @@ class Records:
         self.known: Known | None = None if known is None else read_known(os.fspath(known), to_update=update_known)
         self._review = None if self.known is None else Review(self.known, to_update=update_known)
 
-    def add(self, result: Result, facts: Mapping[str, str]) -> None:
-        self.last_failed.add(result.backend, result.id, result.status)
+    def add(self, result: Result, facts: Mapping[str, str], replay: Replay) -> None:
+        self.last_failed.add(result, replay)
         if self._review is not None:
             self._review.add(result, facts)
 

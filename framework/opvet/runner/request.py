@@ -2,12 +2,30 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 from opvet.core.backend import Backend
 from opvet.core.errors import UsageError
 from opvet.workers.process import DEFAULT_TIMEOUT
+
+
+class Replay(NamedTuple):
+    """The options without which a failure may not show again."""
+
+    seed: int = 0
+    dtypes: tuple[str, ...] = ()
+    dims: tuple[str, ...] = ()
+    tolerance: str | None = None
+    reference: str | None = None
+    repeat: int = 1
+    timeout: float = DEFAULT_TIMEOUT
+
+    @classmethod
+    def of(cls, **options: Any) -> Self:
+        options |= {name: tuple(value) for name, value in options.items() if isinstance(value, list)}
+        return cls(**options)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +53,7 @@ class Request:
     last_failed: bool = False
     maxfail: int = 0  # 0 is no limit
     shard: str | None = None
+    min_checked: str | float = 0  # a percentage
     timing: float = 0  # seconds to spend on timing each case that passes
 
     @classmethod
@@ -53,9 +72,25 @@ class Request:
             raise UsageError("maxfail is a number of bad results, or 0 for no limit")
 
     @property
+    def filters(self) -> dict[str, Any]:
+        """The options, bar the shard, that choose among the targets' cases."""
+        chosen = {name: getattr(self, name) for name in ("keyword", "cases", "dtypes", "ops", "last_failed")}
+        return {name: sorted(value) if name.endswith("s") else value for name, value in chosen.items() if value}
+
+    @property
     def is_partial(self) -> bool:
         """Whether some of the targets' cases may be left out."""
-        return bool(self.keyword or self.cases or self.dtypes or self.ops or self.last_failed or self.shard)
+        return bool(self.filters or self.shard)
+
+    @cached_property
+    def replay(self) -> Replay:
+        return Replay.of(**{name: getattr(self, name) for name in Replay._fields})
+
+    def replaying(self, earlier: Replay) -> Self:
+        """With an earlier run's options, bar those that are given now."""
+        options = zip(Replay._fields, self.replay, Replay(), earlier, strict=True)
+        taken: dict[str, Any] = {name: before for name, now, default, before in options if now == default}
+        return replace(self, **taken)
 
     def rerun_options(self) -> list[str]:
         """Those that can change a case's result."""

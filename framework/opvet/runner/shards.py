@@ -3,7 +3,9 @@
 import heapq
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass, field
+
+import xxhash
 
 from opvet.core.errors import UsageError
 from opvet.core.job import Job
@@ -16,18 +18,24 @@ def weight(job: Job) -> int:
     return job.cost + _OVERHEAD
 
 
-class Shard(NamedTuple):
+@dataclass
+class Shard:
     number: int  # from 1
     total: int
+    # By backend, a digest of which part each case went to. Parts whose digests agree hold every case once.
+    deals: dict[str, str] = field(default_factory=dict)
 
-    def of(self, jobs: Iterable[Job]) -> Iterator[Job]:
+    def of(self, jobs: Iterable[Job], label: str = "") -> Iterator[Job]:
         """Deals each job to the part that has least so far. Every machine deals alike, and keeps its own."""
-        loads = [(0, number) for number in range(1, self.total + 1)]
+        loads, digest = [(0, number) for number in range(1, self.total + 1)], 0
         for job in jobs:
             load, number = loads[0]
             heapq.heapreplace(loads, (load + weight(job), number))
+            digest ^= xxhash.xxh3_64_intdigest(job.case.id.encode(errors="surrogatepass"), number)
             if number == self.number:
                 yield job
+        if label:
+            self.deals[label] = f"{int(self.deals.get(label, '0'), 16) ^ digest:016x}"
 
     def __str__(self) -> str:
         return f"{self.number}/{self.total}"

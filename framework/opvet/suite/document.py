@@ -9,6 +9,7 @@ import yaml
 
 from opvet.cases import limits
 from opvet.core.errors import KeyPath, Mistake, SuiteError
+from opvet.suite.recognition import is_binary
 
 LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # only its parser is used
 _INTEGER = re.compile(r"[-+]?[0-9]{1,200}")
@@ -88,6 +89,8 @@ def parse_document(text: bytes, name: str, folder: Path) -> Document:
     except yaml.MarkedYAMLError as error:
         raise SuiteError([_syntax_mistake(document, error)]) from None
     except yaml.reader.ReaderError as error:
+        if is_binary(text):
+            raise SuiteError([Mistake(name, "is a binary file, not YAML")]) from None
         line = text.count(b"\n", 0, error.position) + 1
         message = f"not valid UTF-8 text ({error.reason}); save it as UTF-8"
         raise SuiteError([document.mistake_on(line, message)]) from None

@@ -151,8 +151,9 @@ class _Expansion:
     def _check_variables(self, draft: Draft | UnsupportedDraft) -> None:
         if not self._has_checked_variables and isinstance(draft, Draft):
             self._has_checked_variables = True
-            attributes = draft.operator.signature_at(draft.opset).attrs or ()
-            for slip in slips(self.test.keys, self.test.sweep, attributes):
+            formal = draft.operator.signature_at(draft.opset)
+            absent = [each.name for position, each in enumerate(formal.inputs) if position not in draft.inputs]
+            for slip in slips(self.test.keys, self.test.sweep, formal.attrs or (), absent):
                 (self.mistakes[str(slip)],) = self.test.mistakes(slip)
 
     def _is_turn_of_fixed(self, draft: Draft | UnsupportedDraft, turn: int) -> bool:

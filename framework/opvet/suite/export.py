@@ -11,7 +11,7 @@ import yaml
 from opvet.core.dtypes import parse_dtype
 from opvet.numerics.formats import FLOAT64, NAMES, Array, convert, is_float, is_numpy_type
 from opvet.suite.document import scalar
-from opvet.suite.files import write_whole
+from opvet.suite.files import write_keeping, write_whole
 from opvet.suite.sweeps import id_text
 from opvet.suite.tensors import literal_array
 
@@ -104,9 +104,9 @@ def short_numbers(flat: Array) -> list[Any]:
     return (short if is_same else exact).tolist()
 
 
-def write_suite(tests: list[dict[str, Any]], path: Path) -> int:
-    """The suite replaces `path` last, and only when whole. Returns the number of tensor files."""
+def write_suite(tests: list[dict[str, Any]], path: Path) -> tuple[int, Path | None]:
+    """The suite replaces `path` last. Returns the number of tensor files, and where what was at `path` is kept."""
     export = Export(tests, f"{id_text(path.stem)}.tensors")
-    for name, content in [*export.files.items(), (path.name, export.text.encode())]:
+    for name, content in export.files.items():
         write_whole(path.parent / name, content)
-    return len(export.files)
+    return len(export.files), write_keeping(path, export.text.encode())

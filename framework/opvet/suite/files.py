@@ -1,6 +1,7 @@
 """Writing files so that no earlier one is damaged, whatever happens to the run."""
 
 import contextlib
+import itertools
 import os
 import shutil
 from collections.abc import Iterator
@@ -58,3 +59,20 @@ def write_whole(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
         file.buffer.write(content)
+
+
+def write_keeping(path: Path, content: bytes) -> Path | None:
+    """As `write_whole`, but a different file of that name is first moved aside. Returns where to."""
+    if path.is_file() and path.read_bytes() == content:
+        return None
+    if not os.path.lexists(path):
+        write_whole(path, content)
+        return None
+    spares = (path.with_name(f"{path.name}.old{count or ''}") for count in itertools.count())
+    spare = path.rename(next(each for each in spares if not os.path.lexists(each)))
+    try:
+        write_whole(path, content)
+    except OSError:
+        spare.rename(path)
+        raise
+    return spare

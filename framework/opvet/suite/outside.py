@@ -38,6 +38,7 @@ class Importing:
     dims: Mapping[str, int]
     operators: Mapping[str, Operator]
     notices: list[str] = field(default_factory=list)
+    operations: set[str] = field(default_factory=set)  # the words for `--op` of the importers that were used
     files_read: set[str | Path] = field(default_factory=set)
 
     def find(self, target: str) -> list[Outside]:
@@ -104,6 +105,7 @@ class Importing:
         path = Path(os.path.abspath(reading.target))
         suite = path.name if os.path.isdir(path) else path.stem if os.path.exists(path) else importer.name
         self.files_read.add(path)
+        self.operations.update(importer.operations)
         tests: dict[tuple[str, str], Gathered] = {}
         repeats: dict[tuple[str, str], int] = {}
         try:

@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from opvet.core.errors import Mistake, SuiteError, UsageError, suggest
 from opvet.suite.document import read_document
-from opvet.suite.outside import Importing
+from opvet.suite.outside import Importing, Outside
 from opvet.suite.reader import BUILTIN_FOLDER, SuiteReader, Test, suite_name
-from opvet.suite.recognition import SUFFIXES, looks_like_suite
+from opvet.suite.recognition import SUFFIXES, is_binary, looks_like_suite
 from opvet.suite.sweeps import id_text
 
 
@@ -17,35 +19,54 @@ def builtin_suites() -> dict[str, Path]:
     return {path.stem: path for path in sorted(BUILTIN_FOLDER.iterdir()) if path.name not in ("shapes", "known")}
 
 
-def read_targets(targets: Sequence[str], importing: Importing) -> tuple[list[Test], list[Mistake]]:
+def read_targets(targets: Sequence[str], importing: Importing) -> tuple[list[Test], list[Mistake], dict[str, set[str]]]:
+    """The tests, what is wrong with them, and the names of each target's suites."""
     reader = SuiteReader(importing)
-    tests: list[Test] = []
-    seen: set[Path] = set()
-
-    def is_new(path: str | Path) -> bool:
-        known = len(seen)
-        seen.add(Path(os.path.realpath(path)))
-        return len(seen) > known
-
+    by_path: dict[str, list[Test]] = {}  # a file that is named twice is read once
+    suites: dict[str, set[str]] = {}
     for target in targets:
         if not target:
             raise UsageError("a target is empty")
-        files = _files(target)
+        builtin = _builtin(target, importing)
+        files = _files(builtin or Path(target), target if builtin else None, reader.mistakes)
         # A folder of suites may also hold the files that they name in `from:`, which are not run twice.
-        found = [] if _has_suite(files) else reader.importing.find(target)
+        found = [] if _has_suite(files) else importing.find(target)
         if not found and not files:
             reader.mistakes.append(_nothing_at(target))
-        for path, typed, is_named in () if found else files:
-            tests += _read(reader, path, typed, is_named) if is_new(path) else ()
-        if files and not found and os.path.isdir(target) and target not in builtin_suites():
-            reader.importing.notice_unread(target)
-        for outside in found:
-            try:
-                if is_new(outside.reading.target):
-                    tests += reader.outside_tests(outside, reader.importing.gather(outside))
-            except SuiteError as error:
-                reader.mistakes += error.mistakes
-    return tests, reader.mistakes + list(_clashes(tests))
+        readings = [(each.reading.target, partial(_read_outside, reader, each)) for each in found]
+        for path, read in readings or [(str(file[0]), partial(_read, reader, *file)) for file in files]:
+            if (real := os.path.realpath(path)) not in by_path:
+                by_path[real] = read()
+            suites.setdefault(target, set()).update(test.origin.suite for test in by_path[real])
+        if files and not found and not builtin and os.path.isdir(target):
+            importing.notice_unread(target)
+    tests = [test for own in by_path.values() for test in own]
+    return tests, reader.mistakes + list(_clashes(tests)), suites
+
+
+def _builtin(target: str, importing: Importing) -> Path | None:
+    """The built-in suite that a target names. Raises UsageError if a name also has something to run at its path."""
+    builtin = builtin_suites().get(target.removeprefix("opvet:"))
+    if not os.path.exists(target) or (builtin is not None and builtin.samefile(target)):
+        return builtin
+    if builtin is None:
+        for name in (each.name for each in importing.importers.values() if each.knows_name(target)):
+            importing.notices.append(f"{target} is taken as a path, though it could be a name that {name} reads")
+        return None
+    is_runnable = any(looks_like_suite(file) for file, _, _ in _files(Path(target), None, []))
+    if is_runnable or replace(importing, notices=[]).find(target):
+        kind = "folder" if os.path.isdir(target) else "file"
+        choices = f"write .{os.sep}{target} for the {kind}, or opvet:{target} for the suite"
+        raise UsageError(f"{target} is both a {kind} here and a built-in suite; {choices}")
+    return builtin
+
+
+def _read_outside(reader: SuiteReader, outside: Outside) -> list[Test]:
+    try:
+        return reader.outside_tests(outside, reader.importing.gather(outside))
+    except SuiteError as error:
+        reader.mistakes += error.mistakes
+        return []
 
 
 def _has_suite(files: list[tuple[Path, str, bool]]) -> bool:
@@ -55,6 +76,13 @@ def _has_suite(files: list[tuple[Path, str, bool]]) -> bool:
 def _read(reader: SuiteReader, path: Path, typed: str, is_named: bool) -> list[Test]:
     if not is_named and not looks_like_suite(path):
         reader.importing.notices.append(f"{path} is not a suite, and is passed over")
+        return []
+    if path.suffix.lower() not in SUFFIXES and path.is_file() and (is_binary(path) or not looks_like_suite(path)):
+        kind, formats = (
+            "a binary file" if is_binary(path) else "not a suite, and is",
+            ", ".join(reader.importing.importers),
+        )
+        reader.mistakes.append(Mistake(str(path), f"is {kind} in no format that opvet reads ({formats})"))
         return []
     try:
         document, known = read_document(path), len(reader.mistakes)
@@ -67,20 +95,26 @@ def _read(reader: SuiteReader, path: Path, typed: str, is_named: bool) -> list[T
         return []
 
 
-def _files(target: str) -> list[tuple[Path, str, bool]]:
-    """Each file, the target that reruns it, and whether it was asked for by name."""
-    builtin = builtin_suites().get(target)
-    # A folder that happens to share a built-in suite's name is reached as ./name.
-    path = builtin if builtin is not None and not os.path.isfile(target) else Path(target)
-    if os.path.isdir(path):
-        files = sorted(
-            file
-            for file in path.rglob("*")
-            if file.suffix.lower() in SUFFIXES
-            and not any(part.startswith(".") for part in file.relative_to(path).parts)
-        )
-        return [(file, target if path == builtin else str(file), False) for file in files]
-    return [(path, target, True)] if os.path.exists(path) else []
+def _files(path: Path, name: str | None, mistakes: list[Mistake]) -> list[tuple[Path, str, bool]]:
+    """Each file, the target that reruns it, and whether it was asked for by name. A built-in suite has a `name`."""
+    if not os.path.isdir(path):
+        return [(path, name or _as_target(path), True)] if os.path.exists(path) else []
+
+    def unreadable(error: OSError) -> None:
+        mistakes.append(Mistake(error.filename, f"cannot be read: {error.strerror}"))
+
+    files, seen = [], set()
+    for folder, subfolders, names in os.walk(path, onerror=unreadable, followlinks=True):
+        is_new = (real := os.path.realpath(folder)) not in seen  # links may lead in a circle
+        seen.add(real)
+        subfolders[:] = sorted(each for each in subfolders if is_new and each[0] != ".")
+        files += [Path(folder, each) for each in names if is_new and each[0] != "." and each.lower().endswith(SUFFIXES)]
+    return [(file, name or _as_target(file), False) for file in sorted(files)]
+
+
+def _as_target(path: Path) -> str:
+    """So that a rerun command takes it for no built-in suite and no option."""
+    return os.path.join(".", path) if str(path) in builtin_suites() or str(path).startswith("-") else str(path)
 
 
 def _nothing_at(target: str) -> Mistake:

@@ -10,6 +10,17 @@ from opvet.suite.schema import TestSpec
 from opvet.suite.sweeps import Choice, Sweep, choices_of
 
 _NOT_EXPRESSIONS = ("op", "dtype", "data", "tolerance", "unsupported")
+# What PyTorch, numpy and Keras call ONNX's attributes and inputs, where the spelling would not tell.
+_OTHER_NAMES = {
+    "axis": "dim dims",
+    "axes": "dim dims axis",
+    "epsilon": "eps",
+    "kernel_shape": "kernel kernelsize ksize window poolsize",
+    "pads": "padding",
+    "perm": "dims axes order",
+    "is_causal": "causal",
+    "alpha": "slope negativeslope",
+}
 
 
 def _words(value: Any) -> Iterator[str]:
@@ -32,7 +43,17 @@ def _unread(axis: Sequence[Choice], read: Collection[str]) -> set[str]:
     return names - {"label", "dtype", *read}
 
 
-def slips(keys: Mapping[str, Any], sweep: Sweep, attributes: Collection[str]) -> Iterator[InvalidCase]:
+def _meant(name: str, formal: Collection[str]) -> str | None:
+    """The attribute or input that a variable is named like."""
+    plain = {each.lower().replace("_", ""): each for each in formal}
+    word = name.lower().replace("_", "")
+    close = get_close_matches(word, plain, n=1, cutoff=0.85 if len(word) > 2 else 1)
+    return plain[close[0]] if close else next((f for f in formal if word in _OTHER_NAMES.get(f, "").split()), None)
+
+
+def slips(
+    keys: Mapping[str, Any], sweep: Sweep, attributes: Collection[str], absent_inputs: Collection[str]
+) -> Iterator[InvalidCase]:
     """Unread variables whose names show what they were meant for. Any other just redraws the data."""
     axes = [*sweep.matrix, *(axis for row in sweep.rows[:100] for axis in row)]
     written = [value for key, value in keys.items() if key not in _NOT_EXPRESSIONS or "$" in repr(value)]
@@ -42,6 +63,7 @@ def slips(keys: Mapping[str, Any], sweep: Sweep, attributes: Collection[str]) ->
     for place, axis in enumerate(axes):
         is_matrix = place < len(sweep.matrix)
         for name in sorted(_unread(axis, read)):
+            is_swept = len(axis) > 1 and all(choice.variables.keys() == {name} for choice in choices_of(axis))
             path = ("matrix", name) if is_matrix else ("shapes",)
             if name in TestSpec.model_fields and name not in ("name", "description"):
                 yield InvalidCase(
@@ -49,5 +71,9 @@ def slips(keys: Mapping[str, Any], sweep: Sweep, attributes: Collection[str]) ->
                 )
             elif get_close_matches(name.lower(), ["dtype"], cutoff=0.85):
                 yield InvalidCase(f"nothing reads the variable '{name}'; did you mean 'dtype'?", *path)
-            elif name in attributes and name not in (stated or ()) and (is_matrix or sweep.has_own_rows):
-                yield InvalidCase(f"nothing reads the variable '{name}'; add `attrs: {{{name}: ${name}}}`", *path)
+            elif not (is_matrix or sweep.has_own_rows):
+                continue
+            elif (meant := _meant(name, attributes)) and (meant not in (stated or ()) or is_swept):
+                yield InvalidCase(f"nothing reads the variable '{name}'; add `attrs: {{{meant}: ${name}}}`", *path)
+            elif is_swept and (meant := _meant(name, absent_inputs)):
+                yield InvalidCase(f"nothing reads the variable '{name}'; did you mean the input '{meant}'?", *path)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from opvet.core.errors import UsageError
 from opvet.core.result import BAD_STATUSES, UNCHECKED_STATUSES, Status
 from opvet.core.timing import Timing
 from opvet.report.stored import Stored
@@ -70,10 +71,14 @@ class Diff:
 
 def compare(old: Stored, new: Stored, growth: float, slowdown: float, most: int | None = None) -> Diff:
     """`growth` and `slowdown` are the factors from which a larger error and a longer time count."""
+    _check_shards(old, new)
     diff = Diff(most)
+    is_narrower = new.environment.get("filters") not in (None, old.environment.get("filters"))
+    has_other_targets = old.environment.get("targets") != new.environment.get("targets")
     has_same_data, is_timed = old.environment.get("seed") == new.environment.get("seed"), False
     with scratch_database("results (id, is_new, brief)") as database:
-        old_labels, new_labels = _store(database, old, is_new=False), _store(database, new, is_new=True)
+        old_labels, _ = _store(database, old, is_new=False)
+        new_labels, new_suites = _store(database, new, is_new=True)
         renamed = {}
         if len(old_labels) == len(new_labels) == 1 and old_labels != new_labels:
             renamed = {min(old_labels): min(new_labels)}
@@ -91,29 +96,47 @@ def compare(old: Stored, new: Stored, growth: float, slowdown: float, most: int 
                 for kind, what in found:
                     diff.add(kind, Change(result.id, label, what, result.message))
             elif earlier is not None:
-                # A case may leave a suite on purpose, but a backend that drops out or a run that dies hides failures.
-                is_lost = earlier.status in _PASSING and (label not in new_labels or not new.is_complete)
+                # A case may leave a suite on purpose. Whatever else leaves it out would hide its failure.
+                is_left_out = has_other_targets and earlier.id.partition("/")[0] not in new_suites
+                is_left_out |= is_narrower or label not in new_labels or not new.is_complete
+                is_lost = earlier.status in _PASSING and is_left_out
                 kind = "No longer run" if is_lost else "Only in the old report"
                 diff.add(kind, Change(earlier.id, label, f"was {earlier.status}"))
     if not has_same_data:
         diff.notices.append("the seeds differ, so the sizes of errors are not compared")
     if is_timed and old.environment.get("cpu") != new.environment.get("cpu"):
         diff.notices.append("the reports are from different CPUs")
+    if is_narrower:
+        diff.notices.append(f"{new.name} is from a run with other filters")
     if not new.is_complete:
         diff.notices.append(f"{new.name} is from a run that did not finish")
     return diff
 
 
-def _store(database: sqlite3.Connection, report: Stored, *, is_new: bool) -> set[str]:
-    """Returns the report's backends."""
-    labels = set()
+def _check_shards(old: Stored, new: Stored) -> None:
+    shards = [report.environment.get("shard", "1/1") for report in (old, new)]
+    deals = [set(report.environment.get("deals", {}).values()) for report in (old, new)]
+    if shards[0] != shards[1]:
+        held = [f"shard {shard}" if shard != "1/1" else "a whole run" for shard in shards]
+        problem = f"{old.name} is {held[0]} and {new.name} is {held[1]}"
+    elif shards[0] != "1/1" and all(deals) and deals[0] != deals[1]:
+        problem = f"{old.name} and {new.name} are shards of different cases"
+    else:
+        return
+    raise UsageError(f"{problem}; `opvet merge` each run's shards, and compare the results")
+
+
+def _store(database: sqlite3.Connection, report: Stored, *, is_new: bool) -> tuple[set[str], set[str]]:
+    """Returns the report's backends and suites."""
+    labels, suites = set(), set()
     for each in report.results:
         labels.add(each.backend)
+        suites.add(each.suite)
         message = each.message if is_new and each.status not in _PASSING else ""
         times = each.timing and tuple(each.timing)
         brief = marshal.dumps((each.id, each.backend, each.status, message, each.tolerance, each.used, times))
         database.execute("INSERT INTO results VALUES (?, ?, ?)", (as_key(each.id), is_new, brief))
-    return labels
+    return labels, suites
 
 
 def _pairs(database: sqlite3.Connection, renamed: dict[str, str]) -> Iterator[tuple[str, _Brief | None, _Brief | None]]:

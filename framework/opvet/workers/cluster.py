@@ -1,5 +1,6 @@
 """Runs jobs on a Dask cluster. Each task hands a batch to an ordinary isolated worker, so a crash stays there."""
 
+import asyncio
 import contextlib
 import itertools
 import os
@@ -17,14 +18,13 @@ from opvet.core.errors import Unusable, UsageError
 from opvet.core.job import Job
 from opvet.runner.plugins import Plugins
 from opvet.workers.options import BackendSpec, RunOptions
-from opvet.workers.outcome import BackendInfo, Finished, Outcome
+from opvet.workers.outcome import OUT_OF_MEMORY, BackendInfo, Finished, Outcome
 from opvet.workers.pool import Pool
 
 _BATCH_JOBS = 256
 _BATCH_COST = 1 << 24
 _ROLL_CALL_SECONDS = 1
 _WAIT_FOR_WORKERS_SECONDS = 60
-_IDLE_SECONDS = 600
 
 
 class _Order(NamedTuple):
@@ -67,6 +67,7 @@ class Cluster:
         self._slots: dict[str, list[_Slot]] = {}  # none on a worker where the backend is not usable
         self._info: BackendInfo | None = None
         self._reasons: list[str] = []
+        self._leases: dict[str, Any] = {}  # by worker, a value that Dask keeps there for as long as this client lives
 
     def info(self) -> BackendInfo:
         deadline = time.monotonic() + _WAIT_FOR_WORKERS_SECONDS
@@ -79,12 +80,24 @@ class Cluster:
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Finished]:
         self.info()
+        crowded_out = []
+        for job, outcome in self._run(jobs, is_alone=False):
+            if OUT_OF_MEMORY in outcome.tags and sum(map(len, self._slots.values())) > 1:
+                crowded_out.append(job)
+            else:
+                yield job, outcome
+        if crowded_out:
+            # Other workers on the machine may have taken the memory, and idle ones may still hold it.
+            self._client.run(_rest, self._order.token, on_error="ignore")
+            yield from self._run(crowded_out, is_alone=True)
+
+    def _run(self, jobs: Iterable[Job], *, is_alone: bool) -> Iterator[Finished]:
         source, waiting = iter(jobs), deque[Job]()
         running: dict[_Slot, tuple[Any, list[Job]]] = {}
         finished: SimpleQueue[Any] = SimpleQueue()
         last_roll_call = last_staffed = time.monotonic()
         while True:
-            slots = [slot for own in self._slots.values() for slot in own]
+            slots = [slot for own in self._slots.values() for slot in own][: 1 if is_alone else None]
             waiting.extend(itertools.islice(source, max(2 * (len(slots) or 1) * _BATCH_JOBS - len(waiting), 0)))
             if not waiting and not running:
                 return
@@ -135,7 +148,11 @@ class Cluster:
         self._slots = {address: slots for address, slots in self._slots.items() if address in present}
         if not (new := [address for address in present if address not in self._slots]):
             return
-        for address, answer in self._client.run(_probe, self._order, workers=new, on_error="return").items():
+        for address in new:
+            with contextlib.suppress(Exception):  # it has just gone, so it will not answer either
+                self._leases[address] = self._client.scatter(address, workers=[address], hash=False, timeout=5)
+        keys = {address: lease.key for address, lease in self._leases.items()}
+        for address, answer in self._client.run(_probe, self._order, keys, workers=new, on_error="return").items():
             if not isinstance(answer, BackendInfo):
                 self._slots[address] = []
                 self._reasons.append(str(answer))
@@ -148,13 +165,13 @@ class Cluster:
         parcel = _Parcel((self._order, slot))
         return self._client.submit(function, parcel, *arguments, workers=[slot.address], pure=False)
 
-    def close(self) -> str | None:
+    def close(self) -> Outcome | None:
         return self._end(is_gentle=True)
 
     def kill(self) -> None:
         self._end(is_gentle=False)
 
-    def _end(self, *, is_gentle: bool) -> str | None:
+    def _end(self, *, is_gentle: bool) -> Outcome | None:
         answers = {}
         with contextlib.suppress(Exception):
             if self._client.status == "running":
@@ -189,22 +206,24 @@ class _Local:
             Path(file).parent.mkdir()
             Path(file).write_bytes(source)
         self.pool = Pool(order.spec, Plugins(files, order.deadly), order.options._replace(cores=threads))
-        self.idle_since: float | None = time.monotonic()
 
 
 _locals: dict[tuple[str, int], _Local] = {}
+_watches: dict[str, asyncio.Task[None]] = {}  # by token
 
 
-async def _probe(order: _Order) -> BackendInfo | str:
-    import asyncio
-
+async def _probe(order: _Order, leases: dict[str, str], dask_worker: Any) -> BackendInfo | str:
     if order.version != opvet.__version__:
         return f"a worker has opvet {opvet.__version__}, not {order.version}"
-    # A run that was killed could not release its workers.
-    for (token, _), local in list(_locals.items()):
-        if local.idle_since is not None and time.monotonic() - local.idle_since > _IDLE_SECONDS:
-            await _release(token, False)
+
+    async def release_when_the_client_has_gone() -> None:
+        while leases.get(dask_worker.address) in dask_worker.data:
+            await asyncio.sleep(_ROLL_CALL_SECONDS)
+        await _release(order.token, False)
+        del _watches[order.token]
+
     local = _locals[order.token, 0] = _Local(order, 1)
+    _watches[order.token] = asyncio.create_task(release_when_the_client_has_gone())
     try:
         return await asyncio.to_thread(local.pool.info)
     except Unusable as error:
@@ -214,23 +233,25 @@ async def _probe(order: _Order) -> BackendInfo | str:
 
 def _run_batch(place: _Parcel, batch: _Parcel) -> _Parcel:
     order, slot = place.content
+    if (order.token, 0) not in _locals:
+        raise InterruptedError("the run was stopped")
     if (order.token, slot.number) not in _locals:
         _locals[order.token, slot.number] = _Local(order, slot.threads)
     local = _locals[order.token, slot.number]
-    local.idle_since, local.pool.cores = None, slot.threads
-    try:
-        outcomes = {id(job): outcome for job, outcome in local.pool.run(batch.content)}
-    finally:
-        local.idle_since = time.monotonic()
+    local.pool.cores = slot.threads
+    outcomes = {id(job): outcome for job, outcome in local.pool.run(batch.content)}
     return _Parcel([outcomes[id(job)] for job in batch.content])
 
 
-async def _release(token: str, is_gentle: bool) -> str | None:
-    import asyncio
+async def _rest(token: str) -> None:
+    """Closes the run's backends. A pool starts another when it next has work."""
+    for local in [local for key, local in _locals.items() if key[0] == token]:
+        await asyncio.to_thread(local.pool.close)
 
-    problem = None
-    for key in [key for key in _locals if key[0] == token]:
-        local = _locals.pop(key)
-        problem = await asyncio.to_thread(local.pool.close if is_gentle else local.pool.abort) or problem
+
+async def _release(token: str, is_gentle: bool) -> Outcome | None:
+    mishap = None
+    for local in [_locals.pop(key) for key in list(_locals) if key[0] == token]:
+        mishap = await asyncio.to_thread(local.pool.close if is_gentle else local.pool.abort) or mishap
         local.folder.cleanup()
-    return problem
+    return mishap

@@ -1,6 +1,7 @@
 """Runs jobs on one backend in this process: makes the inputs, calls the backend and judges what comes back."""
 
 import inspect
+import os
 import pickle
 import time
 import traceback
@@ -16,7 +17,8 @@ from opvet.core.case import Case
 from opvet.core.declarations import parse_precision
 from opvet.core.errors import BrokenStart, Fault, Unsupported, Unusable, suggest
 from opvet.core.job import Job
-from opvet.core.result import Status
+from opvet.core.last_words import condensed
+from opvet.core.result import BAD_STATUSES, BEYOND_OPVET, SHOWN_VALUES, Status
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import Verdict, check_form, judge
 from opvet.numerics.formats import Array
@@ -36,7 +38,7 @@ class _Stop(Exception):
 def start_backend(spec: BackendSpec, registry: Registry, threads: int) -> tuple[Backend, BackendInfo]:
     """Raises Unusable, with the reason, if it does not start."""
     try:
-        cls = pickle.loads(spec.pickled_class) if spec.pickled_class else registry.backend(spec.name)
+        cls = pickle.loads(spec.given) if isinstance(spec.given, bytes) else spec.given or registry.backend(spec.name)
         if reason := cls.unusable():
             raise Unusable(reason)
         parameters = inspect.signature(cls).parameters
@@ -69,33 +71,43 @@ class Executor:
     ) -> None:
         self._label, self._operators, self._options = spec.label, registry.operators, options
         self._on_backend, self._reference = on_backend, reference
-        self.backend, self.info = start_backend(spec, registry, threads)
+        self._pid = os.getpid()
+        try:
+            self.backend, self.info = start_backend(spec, registry, threads)
+        finally:
+            self._leave_if_forked()
         self.is_spoilt = False  # whether an error has left this process unfit for more jobs
         self._backend_seconds = 0.0
+        self._small_inputs: dict[str, Array] = {}
 
     def run(self, job: Job) -> Outcome:
         started = time.perf_counter()
-        self._backend_seconds = 0.0
+        self._backend_seconds, self._small_inputs = 0.0, {}
         try:
             outcome = self._check(job)
         except _Stop as stop:
             outcome = stop.outcome
         except MemoryError:
-            outcome = Outcome("error", "opvet ran out of memory while making or judging this case", extra=OUT_OF_MEMORY)
+            outcome = Outcome(
+                "error", "opvet ran out of memory while making or judging this case", tags=(OUT_OF_MEMORY,)
+            )
         except Exception as error:
             message = f"the reference, not the backend, raised {type(error).__name__}: {error}"
             outcome = Outcome("error", message, detail=_trace(error))
         seconds, notes = time.perf_counter() - started, take_notes() + outcome.notes
-        return outcome._replace(seconds=seconds, backend_seconds=self._backend_seconds, notes=notes)
+        small = self._small_inputs if outcome.status in BAD_STATUSES else {}
+        return outcome._replace(seconds=seconds, backend_seconds=self._backend_seconds, notes=notes, small_inputs=small)
 
     def _check(self, job: Job) -> Outcome:
         if job.unsupported:
-            return Outcome("unsupported", job.unsupported)
+            return Outcome("unsupported", job.unsupported, tags=(BEYOND_OPVET,))
         case, repeat = job.case, self._options.repeat
         if reason := memory.refusal(job):
             return Outcome("error", reason)
         operator = operator_of(case, self._operators)
         inputs = make_inputs(operator, case, job.sources, self._options.seed)
+        given = zip(case.inputs, inputs, strict=True)
+        self._small_inputs = {t.name: x.copy() for t, x in given if t and x is not None and x.size <= SHOWN_VALUES}
         expectation = Expectation(operator, case, inputs, job.expect)
         if self._options.is_reference:
             return self._as_reference(job, inputs)
@@ -149,7 +161,8 @@ class Executor:
         who = f"the reference backend {self._options.reference.label}"
         if theirs.status != "pass":
             status: Status = "unsupported" if theirs.status == "unsupported" else "error"
-            raise _Stop(Outcome(status, f"{who} gave no output: {theirs.message}", detail=theirs.detail))
+            message = f"{who} gave no output: {theirs.message}"
+            raise _Stop(Outcome(status, message, tags=(BEYOND_OPVET,), detail=theirs.detail))
         outputs, declared = theirs.extra
         self.backend.note(f"compared with {who}" + (f", which declares {declared}" if declared else ""))
         stated = job.expect or [None] * len(outputs)
@@ -175,25 +188,45 @@ class Executor:
             parse_precision(declared)
         except Unsupported as error:
             raise _Stop(Outcome("unsupported", str(error) or "the backend has no kernel for this case")) from None
-        except Fault as error:
-            raise _Stop(Outcome("fail", str(error), tags=(error.tag,))) from None
-        except SystemExit as error:
-            self.is_spoilt = True
-            message = f"the backend called sys.exit({error.code!r})"
-            raise _Stop(Outcome("crash", message, detail=_trace(error))) from None
         except BaseException as error:
-            if isinstance(error, KeyboardInterrupt) and self._options.in_process:
-                raise
-            self.is_spoilt = not self.backend.survives(error)
-            extra = OUT_OF_MEMORY if isinstance(error, MemoryError) else None
-            message = f"{type(error).__name__}: {error}"
-            raise _Stop(Outcome("error", message, detail=_trace(error), extra=extra)) from None
+            raise _Stop(self._outcome_of(error)) from None
         finally:
+            self._leave_if_forked()
             self._on_backend(False)
         for tensor, x, fingerprint in zip(case.inputs, inputs, before, strict=True):
             if tensor is not None and _fingerprint(x) != fingerprint:
                 raise _Stop(Outcome("fail", f"the backend wrote to its input {tensor.name}", tags=("input-changed",)))
         return outputs, declared
+
+    def close(self) -> Outcome | None:
+        """What went wrong, if anything. A backend may check its guards only now."""
+        try:
+            self.backend.close()
+        except BaseException as error:
+            outcome = self._outcome_of(error)
+            return outcome._replace(message=f"while the backend closed: {outcome.message}")
+        finally:
+            self._leave_if_forked()
+        return None
+
+    def _outcome_of(self, error: BaseException) -> Outcome:
+        self._leave_if_forked(error)
+        if isinstance(error, KeyboardInterrupt) and self._options.in_process:
+            raise error
+        if isinstance(error, Fault):
+            return Outcome("fail", str(error), tags=(error.tag,))
+        if isinstance(error, SystemExit):
+            self.is_spoilt = True
+            return Outcome("crash", f"the backend called sys.exit({error.code!r})", detail=_trace(error))
+        self.is_spoilt = not self.backend.survives(error)
+        tags = (OUT_OF_MEMORY,) * isinstance(error, MemoryError)
+        return Outcome("error", condensed(f"{type(error).__name__}: {error}"), tags=tags, detail=_trace(error))
+
+    def _leave_if_forked(self, error: BaseException | None = None) -> None:
+        """A child that the backend has forked ends as it comes back, or it would give results of its own."""
+        if os.getpid() != self._pid:
+            code = error.code if isinstance(error, SystemExit) else int(error is not None)
+            os._exit(code if isinstance(code, int) else int(code is not None))
 
 
 def _with_shapes_of(outputs: Any, case: Case) -> Case:
@@ -218,4 +251,5 @@ def _difference(case: Case, first: Sequence[Array], again: Sequence[Array]) -> s
 
 def _trace(error: BaseException) -> str:
     frames = error.__traceback__
-    return "".join(traceback.format_exception(type(error), error, frames and frames.tb_next, limit=-12))[-8000:]
+    lines = traceback.format_exception(type(error), error, frames and frames.tb_next, limit=-12)
+    return condensed("".join(lines))[-8000:]

@@ -11,7 +11,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import IO, Any, Protocol
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
@@ -21,6 +21,8 @@ _MALLOC = ("hugetlb=1", "mmap_threshold=0x2000000", "trim_threshold=0x6000000")
 _NO_SMALL_CACHES = ("tcache_count=0", "mxfast=0")
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; from opvet.workers import worker; worker.{}()"
 _FORKING_SECONDS = 2
+_NEW_GROUP = 0x200  # Windows' CREATE_NEW_PROCESS_GROUP, which Ctrl-C does not reach
+_SET_CHILD_SUBREAPER = 36  # from linux/prctl.h
 
 
 def thread_variables(threads: int) -> dict[str, str]:
@@ -94,9 +96,10 @@ class Launcher:
     def _python(self, entry: str, source: int, sink: int) -> subprocess.Popen[bytes]:
         environment = {**thread_variables(self.threads), **self._allocator, **os.environ}
         command = [sys.executable, "-P", "-u", "-c", _BOOTSTRAP.format(entry), *sys.path]
-        return subprocess.Popen(
-            command, stdin=source, stdout=sink, stderr=sink, env=environment, start_new_session=True
+        apart: dict[str, Any] = (
+            {"creationflags": _NEW_GROUP} if sys.platform == "win32" else {"start_new_session": True}
         )
+        return subprocess.Popen(command, stdin=source, stdout=sink, stderr=sink, env=environment, **apart)
 
 
 class _Forked:
@@ -135,6 +138,27 @@ class _Forked:
             os.kill(self.pid, signal.SIGKILL)
 
 
+def adopt_orphans() -> None:
+    """A descendant whose parent ends becomes a child of this process, so that even a daemon can be found and ended."""
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1)
+
+
+def _end_children(spared: Collection[int] = ()) -> None:
+    """Their own children are then adopted, and end in turn."""
+    import psutil
+
+    while children := [child for child in psutil.Process().children() if child.pid not in spared]:
+        for child in children:
+            try:
+                child.kill()
+                os.waitpid(child.pid, 0)
+            except (psutil.Error, OSError):  # such as one that runs as root
+                spared = {*spared, child.pid}
+
+
 def serve(run_worker: Callable[[], None], parent: int) -> None:
     """The server's loop. It forks for each request on its standard input, until the parent has gone."""
     control = socket.socket(fileno=os.dup(0))
@@ -145,6 +169,7 @@ def serve(run_worker: Callable[[], None], parent: int) -> None:
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
     signal.set_wakeup_fd(wake)
+    adopt_orphans()
     reports: dict[int, int] = {}  # by worker, the pipe for its exit code
 
     # A process that the parent has forked may hold the socket open, so the parent is watched too.
@@ -153,17 +178,21 @@ def serve(run_worker: Callable[[], None], parent: int) -> None:
         if woken in ready:
             os.read(woken, 1024)
             while reports and (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                _report(reports[ended[0]], os.waitstatus_to_exitcode(ended[1]))
-                os.close(reports.pop(ended[0]))
+                if (report := reports.pop(ended[0], None)) is not None:
+                    # A living worker adopts its own orphans, so any other child is what a dead one left.
+                    _end_children(spared=reports)
+                    _report(report, os.waitstatus_to_exitcode(ended[1]))
+                    os.close(report)
         elif ready:
             if not (descriptors := socket.recv_fds(control, 16, 4)[1]):
-                return
+                break
             if not _fork(descriptors, reports):
                 signal.set_wakeup_fd(-1)
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 for descriptor in (control.detach(), woken, wake, *reports.values()):
                     os.close(descriptor)
                 return run_worker()
+    _end_children()
 
 
 def _fork(descriptors: list[int], reports: dict[int, int]) -> bool:

@@ -1,13 +1,11 @@
 """How much memory there is, and how much a job needs."""
 
-import contextlib
 import ctypes
 import math
 import os
 import platform
 import time
 from functools import cache
-from pathlib import Path
 
 from opvet.core.job import Job
 from opvet.workers.launcher import allocator_variables
@@ -27,12 +25,12 @@ def needed(job: Job) -> int:
 @cache
 def limit() -> int:
     """What was free when first asked, within any limit on the container or the process."""
+    import proclimits
     import psutil
 
     limits = [psutil.virtual_memory().available]
-    for file in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path(file).read_text(encoding="ascii")))
+    if (budget := proclimits.get_memory_budget()) is not None:
+        limits.append(max(budget.available, 1))
     if hasattr(psutil, "RLIMIT_AS"):
         limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
     return min(each for each in limits if each > 0)

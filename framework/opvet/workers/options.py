@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from opvet.core.backend import Backend
 from opvet.core.errors import UsageError
 from opvet.suite.document import scalar
 from opvet.workers.process import DEFAULT_TIMEOUT
@@ -14,7 +15,7 @@ class BackendSpec(NamedTuple):
     label: str  # as typed, such as mine:device=1
     name: str
     options: dict[str, Any]
-    pickled_class: bytes | None = None  # for a class given through the Python API
+    given: type[Backend] | bytes | None = None  # a class from the Python API, pickled if it must reach a worker
 
 
 def parse_backend(text: str) -> BackendSpec:

@@ -1,5 +1,6 @@
 """What a worker sends back."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from opvet.core.job import Job
@@ -21,10 +22,11 @@ class Outcome(NamedTuple):
     mismatch: Mismatch | None = None
     detail: str = ""
     timing: Timing | None = None
-    extra: Any = None  # for the runner itself: a Computed, or OUT_OF_MEMORY
+    small_inputs: Mapping[str, Array] = {}  # by name, if something is wrong
+    extra: Any = None  # for the runner itself: a Computed
 
 
-OUT_OF_MEMORY = "out of memory"
+OUT_OF_MEMORY = "out-of-memory"  # a tag
 Finished = tuple[Job, Outcome]
 
 

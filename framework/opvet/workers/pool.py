@@ -16,13 +16,12 @@ from opvet.workers import memory
 from opvet.workers.launcher import thread_variables
 from opvet.workers.options import BackendSpec, RunOptions
 from opvet.workers.outcome import OUT_OF_MEMORY, BackendInfo, Finished, Outcome
-from opvet.workers.process import DEFAULT_TIMEOUT, ENDED, STARTING_SECONDS, Events, WorkerProcess, cores, first_worker
+from opvet.workers.process import DEFAULT_TIMEOUT, STARTING_SECONDS, TICK, Events, WorkerProcess, cores, first_worker
 
 # Small jobs travel in batches. Results still come back one by one, so a crash is charged to the right job.
 _BATCH_JOBS = 64
 _BATCH_COST = 1 << 21
 _FAILED_STARTS = 3
-_TICK = 0.1
 _CLOSING_SECONDS = 10
 _JUDGING_FACTOR = 10  # how much longer than a backend the reference may take
 
@@ -32,6 +31,7 @@ class _Worker:
     process: WorkerProcess
     jobs: deque[Job] = field(default_factory=deque)  # sent and not yet finished; the first is running
     is_ready: bool = False
+    is_closing: bool = False
     is_in_backend: bool = True
     busy_since: float = 0
 
@@ -50,6 +50,7 @@ class Pool:
         self._start_failures: list[Unusable] = []
         self._threads = max(1, self.cores // self._size)
         self._is_aborted = False
+        self._mishap: Outcome | None = None  # the first that belongs to no case
         first = first_worker(self._threads, is_timed=options.timing > 0)
         self._launcher = first.launcher
         self._add_worker(first)
@@ -68,7 +69,7 @@ class Pool:
         most = min(most, self.info().max_workers or most)
         crowded_out = []
         for job, outcome in self._run(iter(jobs), most):
-            if outcome.extra == OUT_OF_MEMORY and self._size > 1:
+            if OUT_OF_MEMORY in outcome.tags and self._size > 1:
                 crowded_out.append(job)
             else:
                 yield job, outcome
@@ -103,25 +104,20 @@ class Pool:
             process.kill()
         self._launcher.close()
 
-    def close(self) -> str | None:
-        """Lets idle workers close their backends, and ends the rest. Returns what went wrong, if anything."""
-        closing = {process for process, worker in self._workers.items() if worker.is_ready and not worker.jobs}
-        for process in closing:
-            process.send("close")
-        problem = None
+    def close(self) -> Outcome | None:
+        """Lets idle workers close their backends, and ends the rest. Returns what has gone wrong outside any case."""
         try:
-            deadline = time.monotonic() + _CLOSING_SECONDS
-            while closing:
-                process, message = self._events.get(timeout=max(deadline - time.monotonic(), 0))
-                if message is ENDED and process in closing:
-                    problem = process.last_output()
-                if message is ENDED or message[0] == "closed":
-                    closing.discard(process)
-        except queue.Empty:
-            problem = f"it took over {_CLOSING_SECONDS} s"
+            for worker in list(self._workers.values()):
+                if worker.jobs or not worker.is_ready:
+                    self._workers.pop(worker.process).process.kill()
+                elif not worker.is_closing:
+                    worker.is_closing, worker.busy_since = True, time.monotonic()
+                    worker.process.send("close")
+            while self._workers and not self._is_aborted:
+                list(self._attend())
         finally:
             self.kill()
-        return problem
+        return self._mishap
 
     def kill(self) -> None:
         while self._workers:
@@ -145,7 +141,7 @@ class Pool:
 
     def _feed(self, worker: _Worker) -> None:
         """Keeps small jobs queued at the worker. A large one waits for whichever worker is free first."""
-        if not worker.is_ready or not self._waiting or len(worker.jobs) > _BATCH_JOBS // 2:
+        if not worker.is_ready or worker.is_closing or not self._waiting or len(worker.jobs) > _BATCH_JOBS // 2:
             return
         if self._waiting[0].cost >= memory.LARGE and not self._has_memory_for(self._waiting[0]):
             return
@@ -172,7 +168,7 @@ class Pool:
     def _attend(self) -> Iterator[Finished]:
         """Handles what the workers have said, waiting briefly for the first word, and then looks at the clock."""
         with contextlib.suppress(queue.Empty):
-            process, message = self._events.get(timeout=_TICK)
+            process, message = self._events.get(timeout=TICK)
             while True:
                 if process in self._workers:
                     yield from self._handle(self._workers[process], message)
@@ -189,6 +185,14 @@ class Pool:
                 yield job, Outcome(*outcome)
             case ("backend", is_running):
                 worker.is_in_backend = is_running
+            case ("closing",):
+                # One that has grown too large closes by itself, and leaves its jobs to the next.
+                worker.is_closing = True
+                self._waiting.extendleft(reversed(worker.jobs))
+                worker.jobs.clear()
+            case ("closed", mishap):
+                self._mishap = self._mishap or mishap
+                self._remove(worker)
             case ("ready", info):
                 self._info, worker.is_ready = info, True
                 self._start_failures.clear()
@@ -202,13 +206,16 @@ class Pool:
                 if running is not None:
                     when = "" if worker.is_in_backend else " outside the backend's call, perhaps for lack of memory"
                     yield running, Outcome("crash", f"the worker {ending}{when}", detail=output)
-                elif not worker.is_ready:
-                    self._start_failures.append(BrokenStart(f"its process {ending} while starting\n{output}".strip()))
+                elif worker.is_ready:
+                    when = "while the backend closed" if worker.is_closing else "between two cases"
+                    self._mishap = self._mishap or Outcome("crash", f"{when}, the worker {ending}", detail=output)
+                else:
+                    self._start_failures.append(BrokenStart(f"while starting, its process {ending}\n{output}".strip()))
 
     def _check_clock(self, worker: _Worker) -> Iterator[Finished]:
         process, limit = worker.process, self._options.timeout
         waited = time.monotonic() - max(process.last_heard, worker.busy_since)
-        if waited < _TICK or not self._events.empty():
+        if waited < TICK or not self._events.empty():
             return
         judging_limit = _JUDGING_FACTOR * max(limit, DEFAULT_TIMEOUT)
         if process.has_exited:
@@ -217,6 +224,10 @@ class Pool:
             self._remove(worker)
             message = f"it did not start within {waited:.0f} s\n{process.last_output()}"
             self._start_failures.append(BrokenStart(message.strip()))
+        elif worker.is_closing and limit and waited > max(limit, _CLOSING_SECONDS):
+            self._remove(worker)
+            message = f"the backend did not close within {max(limit, _CLOSING_SECONDS):g} s"
+            self._mishap = self._mishap or Outcome("timeout", message, seconds=waited, detail=process.last_output())
         elif worker.jobs and limit and waited > (limit if worker.is_in_backend else judging_limit):
             job = self._remove_running(worker)
             assert job is not None

@@ -1,29 +1,45 @@
 """A worker process, seen from its parent. It imports nothing heavy, so that workers can start at once."""
 
 import contextlib
+import math
 import os
 import pickle
 import signal
 import subprocess
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
+from opvet.core.last_words import condensed, fatal_line
 from opvet.workers.launcher import Launcher
 
-_KEPT_OUTPUT = 6000
+_KEPT_BYTES = 1 << 20  # of what a worker prints, stack traces included
+_SHOWN_CHARACTERS = 8000
 DEFAULT_TIMEOUT = 300.0
 STARTING_SECONDS = 120
+TICK = 0.1
 
 Events = SimpleQueue[tuple["WorkerProcess", Any]]
 ENDED = ("ended",)
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may run on, within the CPU quota of its container."""
+    import proclimits
+
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, math.ceil(proclimits.get_cpu_limit() or allowed))
+
+
+def next_event(events: Events, seconds: float) -> tuple["WorkerProcess", Any]:
+    """Raises Empty after that long. It waits in short spells, since on Windows Ctrl-C does not end a wait."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() + TICK < deadline:
+        with contextlib.suppress(Empty):
+            return events.get(timeout=TICK)
+    return events.get(timeout=TICK)
 
 
 class WorkerProcess:
@@ -34,7 +50,7 @@ class WorkerProcess:
         self.last_heard = time.monotonic()
         self._process = launcher.start()
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
-        self._output: deque[bytes] = deque(maxlen=200)
+        self._output = bytearray()
         self._is_killed = False
         self._events: Events | None = None
         self._output_reader = _background(self._read_output)
@@ -79,12 +95,19 @@ class WorkerProcess:
         code = self._process.returncode
         if code is not None and code < 0:
             name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
-            return f"was killed by {name} ({signal.strsignal(-code)})"
-        return f"exited with code {code}"
+            ending = f"was killed by {name} ({signal.strsignal(-code)})"
+        else:
+            name, ending = "", f"exited with code {code}"
+        # These signals come with no word, so a line that looks like one is about an earlier case.
+        cause = "" if name in ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGKILL") else fatal_line(self._condensed_output())
+        return f"{ending}: {cause}" if cause else ending
 
     def last_output(self) -> str:
+        return self._condensed_output()[-_SHOWN_CHARACTERS:]
+
+    def _condensed_output(self) -> str:
         self._output_reader.join(1)
-        return b"".join(list(self._output))[-_KEPT_OUTPUT:].decode(errors="replace").strip()
+        return condensed(bytes(self._output).decode(errors="replace"))
 
     def _read(self) -> None:
         assert self._process.stdout is not None
@@ -100,7 +123,8 @@ class WorkerProcess:
         assert self._process.stderr is not None
         with self._process.stderr as stream:
             while chunk := os.read(stream.fileno(), 1 << 16):
-                self._output.append(chunk[-_KEPT_OUTPUT:])
+                self._output += chunk
+                del self._output[:-_KEPT_BYTES]
 
     def _write(self) -> None:
         # On a thread, because a hung worker stops reading.

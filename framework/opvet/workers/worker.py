@@ -12,7 +12,7 @@ import threading
 from queue import SimpleQueue
 from typing import IO, Any, NoReturn
 
-from opvet.workers.launcher import serve
+from opvet.workers.launcher import adopt_orphans, serve
 from opvet.workers.process import descendants_of
 
 # Below this cost, opvet's own part of a job is too short to be worth keeping off the backend's clock.
@@ -26,6 +26,7 @@ class _Channel:
         incoming, self._outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
+        self._pid = os.getpid()
         self._inbox: SimpleQueue[bytes] = SimpleQueue()
         threading.Thread(target=self._read, args=(incoming,), daemon=True).start()
 
@@ -39,6 +40,8 @@ class _Channel:
         return pickle.loads(self._inbox.get())
 
     def send(self, *message: Any) -> None:
+        if os.getpid() != self._pid:  # a plugin has forked, and its child must not answer for the worker
+            os._exit(0)
         try:
             self._outgoing.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
             self._outgoing.flush()
@@ -77,6 +80,7 @@ def main_forking() -> None:
         for module in (
             "threadpoolctl",
             "psutil",
+            "proclimits",
             "opvet.workers.execution",
             "opvet.workers.reference",
             "opvet.core.onnx_backend",
@@ -99,6 +103,7 @@ def main() -> None:
     faulthandler.enable()
     gc.disable()  # importing makes many objects and no garbage
     _die_with_parent()
+    adopt_orphans()
     # Imported here, after the streams are safe and while the parent is still busy with its own imports.
     from threadpoolctl import threadpool_limits
 
@@ -136,14 +141,11 @@ def main() -> None:
     gc.freeze()
     gc.enable()
 
-    leaks = memory.LeakWatch()
+    leaks, is_too_large = memory.LeakWatch(), False
     is_always_apart = options.repeat > 1 or options.timing > 0 or reference is not None
-    while not executor.is_spoilt:
+    while not is_too_large:
         kind, *content = channel.receive()
         if kind == "close":
-            executor.backend.close()
-            if reference is not None:
-                reference.close()
             break
         if kind == "threads":
             type(executor.backend).threads = content[0]
@@ -154,10 +156,14 @@ def main() -> None:
             if is_timed_apart:
                 channel.send("backend", False)
             memory.prepare_allocator(job)
-            outcome = executor.run(job)
-            executor.is_spoilt |= leaks.is_too_large()
-            channel.send("done", tuple(outcome), executor.is_spoilt)
+            channel.send("done", tuple(executor.run(job)), executor.is_spoilt)
             if executor.is_spoilt:
+                sys.exit()
+            if is_too_large := leaks.is_too_large():
                 break
-    channel.send("closed")
+    channel.send("closing")
+    mishap = executor.close()
+    if reference is not None:
+        reference.close()
+    channel.send("closed", mishap)
     sys.exit()

@@ -19,6 +19,7 @@ from opvet.core.dtypes import parse_dtype
 from opvet.core.errors import InvalidCase, Mistake, SuiteError, UsageError, require, suggest
 from opvet.core.result import Result, Status
 from opvet.numerics.formats import NAMES
+from opvet.runner.causes.symptom import symptom_of
 from opvet.suite.document import Document, parse_document, read_document
 from opvet.suite.files import check_writable
 from opvet.suite.reader import BUILTIN_FOLDER
@@ -28,6 +29,7 @@ FORMAT = 1
 NO_REASON = "not explained yet"
 _STATUSES = ("fail", "error", "crash", "timeout")
 _TAG = "known-"
+CEILINGS = ("max_used", "max_error", "max_wrong")
 
 
 class FileSpec(Strict):
@@ -44,7 +46,10 @@ class EntrySpec(Strict):
     backend: OneOrMore[str] = Field(default=[])
     version: str | None = None
     status: OneOrMore[str] = Field(default=["fail"])
+    symptom: OneOrMore[str] = Field(default=[])
     max_used: Annotated[float, Field(gt=0)] | None = None
+    max_error: Annotated[float, Field(gt=0)] | None = None
+    max_wrong: Annotated[float, Field(gt=0, le=1)] | None = None
     some: bool = False
     intermittent: bool = False
     reason: str
@@ -70,7 +75,7 @@ class Entry:
     def __init__(self, written: Any, location: str) -> None:
         self.spec = spec = validated(EntrySpec, written)
         self.written, self.location = written, location
-        for key in ("id", "op", "dtype", "backend", "status"):
+        for key in ("id", "op", "dtype", "backend", "status", "symptom"):
             require(key not in written or getattr(spec, key), f"`{key}` lists nothing", key)
         require(spec.id or spec.op or spec.dtype or spec.attrs, "say which cases: give id, op, dtype or attrs")
         require(spec.reason.strip(), "the reason is empty", "reason")
@@ -78,7 +83,10 @@ class Entry:
         self.statuses = {status.lower() for status in spec.status}
         for status in self.statuses - set(_STATUSES):
             raise InvalidCase(f"a known failure's status is fail, error, crash or timeout, not '{status}'", "status")
-        require(spec.max_used is None or "fail" in self.statuses, "only the status fail has an error", "max_used")
+        self.ceilings: dict[str, float] = {key: written[key] for key in CEILINGS if written.get(key) is not None}
+        for key in self.ceilings:
+            require("fail" in self.statuses, "only the status fail has an error", key)
+        self._symptoms = Patterns(spec.symptom)
         try:
             self._dtypes = {NAMES[parse_dtype(name)] for name in spec.dtype}
         except InvalidCase as error:
@@ -89,10 +97,11 @@ class Entry:
         self.must_fail = not (spec.some or spec.intermittent)
 
     def is_for(self, label: str, version: str) -> bool:
-        """`mine` is that backend with any options, and `mine:` with none."""
-        name, _, options = label.partition(":")
-        is_named = not self._backends or name in self._backends or f"{name}:{options}" in self._backends
-        return is_named and self._has_version(version)
+        return (not self._backends or _names(self._backends, label)) and self._has_version(version)
+
+    def other_backends(self, labels: Iterable[str]) -> list[str]:
+        """Those that it lists and that are none of these."""
+        return [text for text in self.spec.backend if not any(_names(Patterns([text]), label) for label in labels)]
 
     def has_kind(self, op: str, dtype: str) -> bool:
         return (not self._ops or op.lower() in self._ops) and (not self._dtypes or dtype in self._dtypes)
@@ -104,15 +113,35 @@ class Entry:
             and all(_is_same(value, result.attrs.get(name)) for name, value in self.spec.attrs.items())
         )
 
+    def is_like(self, result: Result) -> bool:
+        """Whether it is this kind of failure, of whatever size."""
+        return result.status in self.statuses and (not self._symptoms or str(symptom_of(result)) in self._symptoms)
+
+    def exceeded(self, result: Result) -> list[str]:
+        """The ceilings that a failure is above."""
+        return [key for key, most in self.ceilings.items() if result.status == "fail" and sizes_of(result)[key] > most]
+
     def covers(self, result: Result) -> bool:
-        ceiling = self.spec.max_used
-        is_within = ceiling is None or result.status != "fail" or error_of(result) <= ceiling
-        return result.status in self.statuses and is_within
+        return self.is_like(result) and not self.exceeded(result)
 
 
-def error_of(result: Result) -> float:
-    """A failure with no measure, such as a wrong shape or a write out of bounds, is above any ceiling."""
-    return math.inf if result.used is None or math.isnan(result.used) else result.used
+def _names(backends: Patterns, label: str) -> bool:
+    """`mine` is that backend with any options, and `mine:` with none."""
+    name, _, options = label.partition(":")
+    return name in backends or f"{name}:{options}" in backends
+
+
+def sizes_of(result: Result) -> dict[str, float]:
+    """By ceiling. A failure with no measure, such as a wrong shape or a write out of bounds, is above any."""
+    sizes = dict.fromkeys(CEILINGS, math.inf)
+    if result.used is not None:
+        sizes["max_used"] = result.used
+    if (found := result.mismatch) is not None:
+        sizes |= {
+            "max_error": abs(found.got - found.expected),
+            "max_wrong": found.wrong / (math.prod(found.shape) or 1),
+        }
+    return {key: math.inf if math.isnan(size) else size for key, size in sizes.items()}
 
 
 def _version_test(text: str | None) -> Callable[[str], bool]:
@@ -191,9 +220,12 @@ def _of_kind(entries: list[Entry], backend: str, version: str, op: str, dtype: s
 
 
 def _why_not(entry: Entry, result: Result) -> str:
+    if entry.is_like(result):
+        key = entry.exceeded(result)[0]
+        ceiling = f"{entry.location} has {key} {entry.ceilings[key]:g}"
+        return f"worse than known: {ceiling}, and this is {sizes_of(result)[key]:.4g}"
     if result.status in entry.statuses:
-        ceiling = f"{entry.location} has max_used {entry.spec.max_used:g}"
-        return f"worse than known: {ceiling}, and this is {error_of(result):.4g}"
+        return f"{entry.location} expects '{entry.spec.symptom[0]}' here, not '{symptom_of(result)}'"
     return f"{entry.location} expects {' or '.join(entry.spec.status)} here, not {result.status}"
 
 

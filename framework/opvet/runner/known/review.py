@@ -28,7 +28,8 @@ class Review:
             if result.is_bad:
                 self._failed.add(entry)
         if self._to_update and (entries or result.is_bad):
-            self._results.append(result._replace(mismatch=None, detail="", rerun="", message=result.message[:200]))
+            mismatch = result.mismatch and result.mismatch._replace(error_map=())
+            self._results.append(result._replace(mismatch=mismatch, detail="", rerun=""))
 
     def finish(self, *, is_complete: bool, is_partial: bool) -> list[str]:
         name = self._known.document.name

@@ -85,7 +85,7 @@ class _Source:
         numbers = self._document.lines
         for key, value in (new or {}).items():
             head, number = f"{indent}{'  ' if lines else '- '}{key}:", numbers.get(id(old), {}).get(key, 0)
-            if key in ("id", "except") and isinstance(value, list) and value:
+            if key in ("id", "except", "symptom") and isinstance(value, list) and value:
                 before = old.get(key)
                 listed = before if isinstance(before, list) else []
                 places = {each: numbers[id(before)][i] for i, each in enumerate(listed)}

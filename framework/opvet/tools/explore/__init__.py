@@ -10,10 +10,11 @@ from opvet.cases.mistakes import Invalid
 from opvet.core.errors import InvalidCase
 from opvet.core.job import Job
 from opvet.core.result import Result, Status
+from opvet.runner.causes.symptom import Symptom, is_ours
 from opvet.tools.explore.causes import Cause, Finding, cause_of
 from opvet.tools.shrink.search import Failure, Shrinker
 from opvet.tools.shrink.specimen import specimen_of
-from opvet.tools.shrink.symptom import Symptom, is_ours, symptom_of
+from opvet.tools.shrink.symptom import symptom_of
 from opvet.tools.shrink.trials import OutOfTime, Trials
 from opvet.tools.shrink.validity import Validator
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from opvet.core.signature import parameter_at
 from opvet.numerics.formats import is_float, kind_of
+from opvet.runner.causes.symptom import Symptom
 from opvet.tools.shrink.search import Failure
 from opvet.tools.shrink.specimen import Specimen
-from opvet.tools.shrink.symptom import Symptom
 
 
 class Cause(NamedTuple):

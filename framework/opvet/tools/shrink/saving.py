@@ -1,13 +1,11 @@
 """Writes a failure as a suite, and loses nothing that was in its folder."""
 
-import itertools
-import os
 import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 
 from opvet.suite.export import Export
-from opvet.suite.files import write_whole
+from opvet.suite.files import write_keeping
 from opvet.suite.sweeps import id_text
 from opvet.tools.shrink.specimen import Specimen
 
@@ -23,13 +21,8 @@ class Folder:
     def write(self, name: str, content: bytes) -> Path:
         """A different file of that name is first moved aside. `name` never comes from a suite unfiltered."""
         file = self.path / name
-        if file.is_file() and file.read_bytes() == content:
-            return file
-        if os.path.lexists(file):
-            spares = (file.with_name(f"{file.name}.old{count or ''}") for count in itertools.count())
-            spare = file.rename(next(each for each in spares if not os.path.lexists(each)))
+        if (spare := write_keeping(file, content)) is not None:
             self.notices.append(f"the earlier {file.name} is kept as {spare}")
-        write_whole(file, content)
         return file
 
     def write_suite(self, suite: str, test: str, specimen: Specimen, remarks: Iterable[str]) -> Path:

@@ -1,8 +1,9 @@
 """How a shrunk failure is described, in its files and in the terminal."""
 
 import dataclasses
-import shlex
 from pathlib import Path
+
+import oslex
 
 from opvet.runner.request import Request
 from opvet.tools.shrink.search import Failure
@@ -26,4 +27,4 @@ def rerun_command(trials: Trials, file: Path, failure: Failure, tries: int) -> s
     # The file states its own values, types and tolerances.
     request = Request(plugins=trials.request.plugins, reference=trials.request.reference)
     options = dataclasses.replace(request, timeout=timeout, repeat=repeats_for(tries)).rerun_options()
-    return shlex.join(["opvet", "run", str(file), "-b", trials.label, *options])
+    return oslex.join(["opvet", "run", str(file), "-b", trials.label, *options])

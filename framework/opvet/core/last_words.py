@@ -1,0 +1,43 @@
+"""Finds what matters in a dying process's output, or in an error that carries a stack trace."""
+
+import itertools
+import re
+
+# A line of a stack trace, as Rust, gdb, the sanitizers, glog, PyTorch, glibc and Python's fault handler write them.
+_FRAME = re.compile(
+    r"\s+\d+: +(0x|<|\S*::|\S+$)|\s+at \S+:\d|\s*(frame )?#\d+ ?[: ]|\s*@\s+0x|[^\s(]+\(\S*\) ?\[0x"
+    r"|  File \".*\", line \d+ in "
+)
+_FATAL = re.compile(
+    r"panicked at(?!.*panicking\.rs)|terminate called|terminating due to|Assertion.* failed|[Cc]heck failed"
+    r"|ERROR: \w+Sanitizer|LLVM ERROR|stack smashing|double free|\w+\(\): (invalid|corrupted|unaligned)|corrupted size"
+    r"|memory allocation of \d+ bytes failed|has overflowed its stack|symbol lookup error|^panic: |^fatal error"
+)
+_FRAMES_KEPT = 4
+_LINE_LENGTH = 4000
+
+
+def is_frame(line: str) -> bool:
+    return _FRAME.match(line) is not None
+
+
+def condensed(output: str) -> str:
+    """With only the top of each stack trace, so that none crowds out the line that gives the cause."""
+    lines = (line[:_LINE_LENGTH] for line in output.splitlines() if not line.startswith("Extension modules"))
+    kept: list[str] = []
+    for is_trace, group in itertools.groupby(lines, is_frame):
+        run = list(group)
+        is_long = is_trace and len(run) > _FRAMES_KEPT + 1
+        kept += [*run[:_FRAMES_KEPT], f"  ... {len(run) - _FRAMES_KEPT} more lines"] if is_long else run
+    return "\n".join(kept).strip()
+
+
+def fatal_line(output: str) -> str:
+    """The last line in which a runtime says why it stops, with the next where that holds the reason."""
+    lines = output.splitlines()
+    for index in reversed(range(len(lines))):
+        if _FATAL.search(line := lines[index]):
+            following = "".join(lines[index + 1 : index + 2])
+            goes_on = line.endswith(":") or following.lstrip().startswith("what()")
+            return " ".join(f"{line} {following if goes_on else ''}".split())[:500]
+    return ""

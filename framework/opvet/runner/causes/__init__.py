@@ -1,0 +1,1 @@
+"""Turns a run's bad results into a few causes."""

@@ -1,0 +1,83 @@
+"""What went wrong with a case, apart from anything that differs between cases that went wrong alike."""
+
+import math
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from opvet.core.last_words import is_frame
+from opvet.core.result import Result, Status
+
+_TRACE_START = re.compile(r"^(Stack backtrace:|Exception raised from )", re.M | re.I)
+_NOISE = re.compile(
+    r"(?<![\w.])[\w.~-]{0,80}[/\\][\w./\\+-]{0,300}[/\\]"  # the folders of a source file
+    r"|\[with [^\]]{0,2000}\]"  # the arguments of a C++ template
+    r"|(?<![\w:])\w{1,80}::[\w:<>~]{1,200}\((?=[^()]{0,2000}[,&*])[^()]{0,2000}\)( const)?"  # a C++ signature
+)
+_VARYING = re.compile(r"""(?<!\w)(["'])[^"'\s]{0,80}\1|-?\b[^\W\d]*\d[\w.]*|\b(?i:float|double|half|bool|inf|nan)\b""")
+_REPEATED = re.compile(r"#(?:[\s,;:x×-]*#)+|(?<=[\[({])(?=[\])}])")
+_ENDING = re.compile(r"(SIG\w+)(?: \([^)]*\))?|(code -?\d+)|(sys\.exit)")
+_HEAD, _TAIL = 80, 160
+
+
+class Symptom(NamedTuple):
+    status: Status
+    what: str  # such as "wrong values", "SIGSEGV" or an error's type
+    detail: str = ""  # the backend's own words; for wrong values, the kinds of value found and expected
+    output: str = ""  # the wrong one, for a caller to whom that matters
+
+    def __str__(self) -> str:
+        if self.what == "wrong values":
+            return self.detail or self.what
+        return f"{self.what}: {self.detail}" if self.detail else self.what
+
+
+def symptom_of(result: Result) -> Symptom:
+    """Of a bad result."""
+    status, message = result.status, result.message
+    if status == "xpass":
+        return Symptom(status, "no longer fails", message.partition("; ")[0].removeprefix("passes, but "))
+    if status == "timeout":
+        return Symptom(status, "a hang in the reference" if is_ours(result) else "a hang")
+    if status == "crash":
+        ending = _ENDING.search(message)
+        what = (ending[1] or ending[3] or f"exit {ending[2]}") if ending else "a crash"
+        return Symptom(status, what, _gist(message[ending.end() if ending else 0 :].lstrip(": "), result.op))
+    if status == "error":
+        kind, _, text = message.partition(": ")
+        is_type = kind.isidentifier()
+        return Symptom(status, kind if is_type else "an error", _gist(text if is_type else message, result.op))
+    if (mismatch := result.mismatch) is not None:
+        got, expected = _kind(mismatch.got), _kind(mismatch.expected)
+        return Symptom(status, "wrong values", "" if got == expected == "a number" else f"{got} for {expected}")
+    if form := re.search(r" has (dtype|shape) ", message):
+        return Symptom(status, f"wrong {form[1]}")
+    return Symptom(status, "wrong behaviour", _gist(message, result.op))
+
+
+def is_ours(result: Result) -> bool:
+    """Whether opvet itself gave up on the case."""
+    starts = ("the reference", "opvet ran out", "not run:", "the backend no longer starts")
+    return result.is_bad and (result.message.startswith(starts) or "outside the backend's call" in result.message)
+
+
+def essence(message: str) -> str:
+    """On one line, without stack traces, folders and C++ signatures."""
+    lines = _TRACE_START.split(message[:8000])[0].splitlines()
+    return " ".join(_NOISE.sub("", " ".join(line for line in lines if not is_frame(line))).split())
+
+
+def clipped(text: str, head: int = _HEAD, tail: int = _TAIL) -> str:
+    """A runtime's error often gives its reason last."""
+    return text if len(text) <= head + tail + 5 else f"{text[:head]} ... {text[-tail:]}"
+
+
+@lru_cache(maxsize=1024)
+def _gist(message: str, op: str) -> str:
+    """Numbers, types, quoted names and the operator become #."""
+    text = re.sub(rf"\b{re.escape(op)}\b", "#", essence(message)) if op and op in message else essence(message)
+    return clipped(_REPEATED.sub("#", _VARYING.sub("#", text)))
+
+
+def _kind(value: float) -> str:
+    return "a number" if math.isfinite(value) else "NaN" if math.isnan(value) else "infinity"
