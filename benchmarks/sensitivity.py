@@ -71,7 +71,11 @@ TESTS = {
     **_each("RotaryEmbedding", [1, 2, 32, 64], [1, 32, 32], [1, 32, 32]),
     **_each("Resize", [1, 4, 13, 13], None, {"values": [1, 1, 2.5, 2.5]}, mode="linear"),
     **_each("GridSample", [1, 4, 16, 16], [1, 32, 32, 2]),
-    **_each("DequantizeLinear", {"shape": ROWS, "dtype": "int8"}, {"shape": [], "dtype": "$dtype"}),
+    "DequantizeLinear": lambda dtype: {
+        "op": "DequantizeLinear",
+        "dtype": "int8",
+        "inputs": [ROWS, {"shape": [], "dtype": dtype}],
+    },
     **{f"Attention, logits of deviation {deviation}": _attention(deviation) for deviation in (1, 4, 8)},
     "Transformer block as steps": transformer_block(32, 128),
 }
@@ -81,7 +85,7 @@ class Probe:
     """One case, and its result before any rounding."""
 
     def __init__(self, name, test, dtype):
-        job = build_job({"dtype": dtype, **test}, Settings(OPERATORS), name)
+        job = build_job(test(dtype) if callable(test) else {"dtype": dtype, **test}, Settings(OPERATORS), name)
         self.case, operator = job.case, operator_of(job.case, OPERATORS)
         self.inputs = make_inputs(operator, self.case, job.sources, 0)
         self._expectation = Expectation(operator, self.case, self.inputs)

@@ -78,10 +78,9 @@ def _first_for_all(x: Array) -> Array:
 
 
 def _swapped(case: Case, *inputs: Array) -> list[Array] | None:
-    """The last two."""
-    if len(inputs) < 2 or inputs[-1].dtype != inputs[-2].dtype:
+    order = [0, 2, 1] if case.op == "Where" else [1, 0, *range(2, len(inputs))]
+    if len(inputs) < 2 or any(x.dtype != inputs[i].dtype for x, i in zip(inputs, order, strict=True)):
         return None
-    order = [*range(len(inputs) - 2), -1, -2]
     return _right(case._replace(inputs=tuple(case.inputs[i] for i in order)), *(inputs[i] for i in order))
 
 
