@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opvet.core.case import Case
-from opvet.numerics.formats import FLOAT32, Array, is_float, value_range
+from opvet.numerics.formats import FLOAT32, FLOAT64, Array, is_float, value_range
 from opvet.operators.quantization import spread_over
 from opvet.tools.catalogue.kernel import BYTES, Kernel, in_blocks
 from opvet.tools.catalogue.products import Multiply, sums
@@ -44,6 +44,11 @@ def _integer_product(multiply: Multiply, *, uses_zero_point: bool = True) -> Cal
     return compute
 
 
+def _exact(case: Case, a: Array, b: Array) -> Array:
+    """float64 holds any sum of products of bytes, and has BLAS."""
+    return (a.astype(FLOAT64) @ b.astype(FLOAT64)).astype(np.int64)
+
+
 def _saturating_pairs(case: Case, a: Array, b: Array) -> Array:
     """As x86's pmaddubsw: neighbouring products are added in 16 bits."""
     pairs = in_blocks(a[..., None, :] * b.swapaxes(-1, -2)[..., None, :, :], 2).sum(-1)
@@ -61,7 +66,7 @@ KERNELS = [
     Kernel(
         "multiply by the scale's reciprocal", _QUANTIZE, _REALS, _quantize(_nearest, lambda x, scale: x * (1 / scale))
     ),
-    Kernel("integer product", _PRODUCT, BYTES, _integer_product(lambda case, a, b: a @ b)),
+    Kernel("integer product", _PRODUCT, BYTES, _integer_product(_exact)),
     Kernel(
         "ties away from zero",
         _QUANTIZE,
@@ -114,7 +119,7 @@ KERNELS = [
         "sums wrap in 16 bits",
         _PRODUCT,
         BYTES,
-        _integer_product(lambda case, a, b: (a @ b).astype(np.int16)),
+        _integer_product(lambda case, a, b: _exact(case, a, b).astype(np.int16)),
         _EXTREMES,
         ("wrap", "single-element"),
     ),
@@ -122,7 +127,7 @@ KERNELS = [
         "sums saturate in 16 bits",
         _PRODUCT,
         BYTES,
-        _integer_product(lambda case, a, b: np.clip(a @ b, -(2**15), 2**15 - 1)),
+        _integer_product(lambda case, a, b: np.clip(_exact(case, a, b), -(2**15), 2**15 - 1)),
         _EXTREMES,
         ("saturation", "single-element"),
     ),
@@ -138,7 +143,7 @@ KERNELS = [
         "zero point ignored",
         _PRODUCT,
         BYTES,
-        _integer_product(lambda case, a, b: a @ b, uses_zero_point=False),
+        _integer_product(_exact, uses_zero_point=False),
         "the input a_zero_point",
         ("ignored-input",),
     ),
