@@ -24,6 +24,7 @@ from opvet.tools.catalogue import (
 from opvet.tools.catalogue.general import completed, first_that_applies, in_float32, kernel_of, spoilt_kernels
 from opvet.tools.catalogue.graphs import graph_kernels
 from opvet.tools.catalogue.kernel import Kernel
+from opvet.tools.catalogue.spoilers import LAST_COLUMNS, LAST_ELEMENTS
 
 # The kernels of eleven central operators. benchmarks/verdicts.py draws its cases by their places in these lists.
 _CENTRAL = [kernel for family in (products, transforms, pools, rows, quantization) for kernel in family.KERNELS]
@@ -45,6 +46,8 @@ def kernels_for(case: Case, operators: Mapping[str, Operator]) -> list[Kernel]:
     sound = [kernel for kernel in own if kernel.is_sound]
     before_rounding = first_that_applies(sound, lambda case, inputs: operator.evaluate(*in_float32(case, inputs)))
     names = {kernel.name for kernel in own}
+    if LAST_COLUMNS.name in names:
+        names.add(LAST_ELEMENTS.name)
     general = [kernel for kernel in spoilt_kernels(case, before_rounding) if kernel.name not in names]
     return [*own, kernel_of("correctly rounded", operator.evaluate), *general]
 

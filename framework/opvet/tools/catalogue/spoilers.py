@@ -66,13 +66,14 @@ LAST_COLUMNS = Spoiler(
 )
 ONE_LANE = Spoiler("one lane in four wrong", _one_lane, "an output at least 4 wide", ("lane", "tail", *ONE_PLACE))
 SHIFTED = Spoiler("output shifted by one", lambda y: np.roll(y, 1, -1), "an output with several columns", ("shifted",))
+LAST_ELEMENTS = Spoiler(
+    "last elements left zero",
+    _flat(_last_columns),
+    "a number of outputs above 8 that is not a multiple of 8",
+    (*LAST_COLUMNS.symptoms, *ONE_PLACE),
+)
 _OF_PLACES = (
-    Spoiler(
-        "last elements left zero",
-        _flat(_last_columns),
-        "a number of outputs above 8 that is not a multiple of 8",
-        (*LAST_COLUMNS.symptoms, *ONE_PLACE),
-    ),
+    LAST_ELEMENTS,
     ONE_LANE._replace(spoil=_flat(_one_lane), advice="4 outputs or more that differ"),
     SHIFTED._replace(spoil=_flat(SHIFTED.spoil), advice="several outputs that differ"),
 )
