@@ -114,8 +114,9 @@ def fixed_rules(job, inputs, got):
 def _in_float64(operator, case, altered, inputs):
     values = np.empty(case.outputs[0].shape)
     with computing_with(arithmetic_for(case, thorough=False)):
-        for box, results in operator.tiles(altered, inputs):
-            within(values, box)[...] = results[0].value
+        for position, box, result in operator.tiles(altered, inputs):
+            if position == 0:
+                within(values, box)[...] = result.value
     return values
 
 

@@ -36,12 +36,12 @@ if TYPE_CHECKING:
     from opvet.numerics.allowance import exact as exact
     from opvet.numerics.allowance import rounded as rounded
     from opvet.numerics.allowance import ulps as ulps
-    from opvet.numerics.approx import Approx as Approx
-    from opvet.numerics.approx import either as either
-    from opvet.numerics.approx import function as function
-    from opvet.numerics.approx import unspecified as unspecified
-    from opvet.numerics.sums import dot as dot
-    from opvet.numerics.sums import total as total
+    from opvet.numerics.expected import either as either
+    from opvet.numerics.expected import unspecified as unspecified
+    from opvet.numerics.traced import Approx as Approx
+    from opvet.numerics.traced import dot as dot
+    from opvet.numerics.traced import function as function
+    from opvet.numerics.traced import total as total
     from opvet.operators.windows import Axis as Axis
     from opvet.operators.windows import window_axes as window_axes
 
@@ -50,7 +50,7 @@ _PUBLIC = {
     "api": "assert_correct reference run",
     "core": "data",
     "numerics.allowance": "exact rounded ulps",
-    "numerics.approx": "Approx either function unspecified",
+    "numerics.expected": "either unspecified",
     "core.backend": "Backend",
     "core.case": "Case Step Tensor",
     "core.errors": "Fault Inconclusive InvalidCase OutOfMemory SuiteError Unsupported Unusable UsageError",
@@ -61,7 +61,7 @@ _PUBLIC = {
     "core.onnx_model": "OnnxCase to_onnx",
     "core.operator": "Operator",
     "core.result": "Result",
-    "numerics.sums": "dot total",
+    "numerics.traced": "Approx dot function total",
     "operators.windows": "Axis window_axes",
 }
 _MODULES = {name: module for module, names in _PUBLIC.items() for name in names.split()}

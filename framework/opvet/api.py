@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import sys
-import warnings
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -144,8 +143,8 @@ def assert_correct(
         # ONNX holds a float attribute in float32, but a float64 kernel that takes it as typed is right too.
         as_typed = Expectation(operator, case._replace(attrs={**case.attrs, **typed}), values)
         verdict = min(verdict, judge(as_typed, arrays, tolerances, declared), key=lambda each: each.used or 0)
-    if "weak" in verdict.tags:
-        warnings.warn(f"this check of {case.op} is weak: an all-zero output would pass", stacklevel=2)
+    if verdict.inconclusive:
+        raise Inconclusive(f"This check of {case.op} cannot tell: {verdict.message}.")
     if not verdict.passed:
         error_map = error_map_lines(verdict.mismatch) if verdict.mismatch else []
         raise AssertionError("\n".join([f"{case.op} is wrong. {verdict.message}", *error_map]))

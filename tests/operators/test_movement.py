@@ -130,7 +130,7 @@ def test_a_repeated_index_leaves_only_its_own_place_open():
 def test_default_indices_leave_nothing_open(op):
     for job in sampled_jobs(op, "float32", 30):
         with computing_with(arithmetic_for(job.case)):
-            assert all(y.free is None for _, (y,) in OPERATORS[op].tiles(job.case, inputs_of(job)))
+            assert all(y.free is None for _, _, y in OPERATORS[op].tiles(job.case, inputs_of(job)))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])

@@ -178,13 +178,13 @@ def _shapes_by_running(
     operator: Operator, case: Case, sources: Sequence[Source | None], seed: int
 ) -> tuple[list[Shape], list[DType]]:
     try:
-        with computing_with(arithmetic_for(case, thorough=False)):
-            results = operator.whole_results(case, make_inputs(operator, case, sources, seed))
+        with computing_with(arithmetic_for(case).untracked):
+            results = operator.every_output(case, make_inputs(operator, case, sources, seed))
     except InvalidCase:
         raise
     except Exception as error:
         raise InvalidCase(f"the reference of {operator.name} raised {type(error).__name__}: {error}", "op") from error
-    return [result.value.shape for result in results], [result.value.dtype for result in results]
+    return [result.shape for result in results], [result.dtype for result in results]
 
 
 def _output_type(operator: Operator, case: Case, output: Parameter, computed: DType | None) -> DType:

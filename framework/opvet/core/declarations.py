@@ -7,11 +7,18 @@ from opvet.core.errors import suggest
 from opvet.numerics.formats import DTYPES
 from opvet.numerics.precision import Precision
 
+_HALVES = ("float16", "bfloat16")
 _DECLARATIONS: dict[str, dict[str, Any]] = {
-    "tf32": {"tf32": True},
-    **{name: {"tensors": DTYPES[name]} for name in ("float32", "float16", "bfloat16")},
-    **{f"{name}-accumulate": {"accumulate": DTYPES[name]} for name in ("float32", "float16", "bfloat16")},
-    **{f"{name}-partial-sums": {"partial_sums": DTYPES[name]} for name in ("float16", "bfloat16")},
+    "tf32": {"operand_bits": 11},
+    "bf16x3": {"operand_bits": 16},
+    "3xtf32": {"operand_bits": 21},
+    **{name: {"tensors": DTYPES[name]} for name in ("float32", *_HALVES)},
+    **{f"{name}-accumulate": {"accumulate": DTYPES[name]} for name in ("float32", *_HALVES)},
+    **{f"{name}-partial-sums": {"partial_sums": DTYPES[name]} for name in _HALVES},
+    **{f"{name}-winograd": {"transforms": DTYPES[name]} for name in _HALVES},
+    "fp8-fast-accumulate": {"accumulator_bits": 14},
+    "float16-flush": {"flushes_float16": True},
+    "float32-intermediates": {"wide_intermediates": True},
 }
 
 

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,26 +12,30 @@ from opvet.core.case import Case, Tensor
 from opvet.core.data import Data
 from opvet.core.draw import Draw
 from opvet.core.signature import Attribute, Parameter, Signature, is_onnx_operator, onnx_signature
-from opvet.numerics.allowance import Allowance
-from opvet.numerics.approx import Approx, approx
+from opvet.numerics.allowance import Allowance, rounded
+from opvet.numerics.expected import Expected, expected
 from opvet.numerics.formats import Array, DType, Kind, convert, is_float
-from opvet.numerics.precision import arithmetic_for, computing_with, widen
-from opvet.numerics.tiles import Box, within
+from opvet.numerics.precision import arithmetic, arithmetic_for, computing_with, widen
+from opvet.numerics.rerun import PLAIN, Rule, evaluation
+from opvet.numerics.sampling import sampled
+from opvet.numerics.tiles import Box, joined, within
+from opvet.numerics.traced import traced
 
+Inputs = Sequence[Array | None]
 DefaultData = Data | Callable[[Case, Tensor], Data | Array]
 
 
 @dataclass(frozen=True, eq=False)
 class Operator:
-    """`reference(case, *inputs)` returns an array or an `Approx`, or a tuple of them for several outputs.
+    """`reference(case, *inputs)` returns an array, or a tuple of them for several outputs.
 
     Floats arrive as float64 (long double in a float64 case), integers in 64 bits, and an omitted input as
-    None. A generator gets its inputs as they are, and yields `(box, result)` for one tile after another.
+    None. A generator gets its inputs as they are, and yields one of `Tiles` after another.
     """
 
     name: str
     reference: Callable[..., Any] | None
-    allowance: Allowance | None = None  # without one, tests of float outputs must state a tolerance
+    allowance: Allowance | None = rounded  # with None, tests of float outputs must state a tolerance
     _: KW_ONLY
     # `shapes(case, *inputs)` gives the output's shape, or a list for several, and raises InvalidCase for a bad
     # case. Inputs are Tensors, or arrays where `static` names them. Without it the reference is run to see.
@@ -49,6 +53,7 @@ class Operator:
     since: int = 1  # the opsets whose meaning the reference knows
     until: int = 1000
     signature: Signature | None = None  # for what ONNX lacks; by default the reference's own parameters
+    jumps: bool = False  # whether a float result jumps with its input, as a rounding does
     products: Callable[[Case], int] | None = None  # how many multiply-adds a case takes, if that dominates
     sample: Callable[[Draw], dict[str, Any]] | None = None  # a random valid test: `inputs`, `attrs` and so on
 
@@ -73,21 +78,55 @@ class Operator:
     def _is_tiled(self) -> bool:
         return inspect.isgeneratorfunction(self.reference)
 
-    def tiles(self, case: Case, inputs: Sequence[Array | None]) -> Iterator[tuple[Box, list[Approx]]]:
-        """The reference for each of `case.outputs`, tile by tile. Call it under `computing_with`."""
-        assert self.reference is not None
-        tiles = self.reference(case, *inputs) if self._is_tiled else [((), self.whole_results(case, inputs))]
-        for box, result in tiles:
-            outputs = [approx(output) for output in self._asked_for(case, result)]
-            if self.allowance is not None:
-                outputs = [self.allowance(y, tensor.dtype) for y, tensor in zip(outputs, case.outputs, strict=True)]
-            yield box, outputs
+    def tiles(self, case: Case, inputs: Inputs) -> Iterator[tuple[int, Box, Expected]]:
+        """The reference, as an output's position, a box of it and what may be there. Call it under `computing_with`."""
+        allowance = self.allowance or rounded
+        for places, rule in self.parts(case, inputs):
+            results = sampled(rule) if allowance.is_formula else rule()
+            for (position, box), result in zip(places.items(), results, strict=True):
+                yield position, box, allowance.in_type(result, case.outputs[position].dtype)
 
-    def whole_results(self, case: Case, inputs: Sequence[Array | None]) -> list[Approx]:
-        """Every output of a reference that is not tiled."""
+    def parts(self, case: Case, inputs: Inputs) -> Iterator[tuple[dict[int, Box], Rule]]:
+        """For each tile, its box in each output that it has, and a call that computes it."""
         assert self.reference is not None
-        result = self.reference(case, *(x if x is None else widen(x) for x in inputs))
-        return [approx(output) for output in (result if isinstance(result, tuple | list) else [result])]
+        everything = dict.fromkeys(range(len(case.outputs)), ())
+        if not self._is_tiled:
+            yield everything, partial(self._results, case, self._whole(case, inputs), is_shared=True)
+            return
+        names = [tensor.name for tensor in case.outputs]
+        for box, result in self.reference(case, *inputs):
+            is_shared = not isinstance(box, dict)
+            places = dict.fromkeys(everything, box) if is_shared else {names.index(name): box[name] for name in box}
+            yield places, partial(self._results, case, result, is_shared=is_shared)
+
+    def _whole(self, case: Case, inputs: Inputs) -> partial[Any]:
+        assert self.reference is not None
+        return partial(self.reference, case, *(x if x is None else widen(x) for x in inputs))
+
+    def _results(self, case: Case, result: Any, *, is_shared: bool) -> list[Expected]:
+        allowance = self.allowance or rounded
+        if isinstance(result, partial):
+            arguments = result.args
+            if allowance.is_formula and (arithmetic().tracks or evaluation() is not PLAIN):
+                # A user's formula may write to its inputs, and will be run again.
+                fresh = np.asarray if self._is_tiled else np.array
+                through = arithmetic().passed_through
+                arguments = tuple(traced(fresh(x), through) if isinstance(x, np.ndarray) else x for x in arguments)
+            result = result.func(*arguments, **result.keywords)
+        return [allowance.widened(expected(y)) for y in (self._asked_for(case, result) if is_shared else result)]
+
+    def whole_results(self, case: Case, inputs: Inputs) -> list[Expected]:
+        """Each of `case.outputs` in one piece, with no sampled allowance."""
+        tiles: list[list[tuple[Box, Expected]]] = [[] for _ in case.outputs]
+        for places, rule in self.parts(case, inputs):
+            for (position, box), result in zip(places.items(), rule(), strict=True):
+                tiles[position].append((box, result))
+        return [joined(parts, tensor.shape) for parts, tensor in zip(tiles, case.outputs, strict=True)]
+
+    def every_output(self, case: Case, inputs: Inputs) -> list[Array]:
+        """Of a reference that is not tiled, for a case whose outputs are not known yet."""
+        result = self._whole(case, inputs)()
+        return [expected(y).value for y in (result if isinstance(result, tuple | list) else [result])]
 
     def _asked_for(self, case: Case, result: Any) -> Sequence[Any]:
         if not isinstance(result, tuple | list):
@@ -102,10 +141,10 @@ class Operator:
         """The reference, rounded to the outputs' types."""
         outputs = [np.empty(tensor.shape, tensor.dtype) for tensor in case.outputs]
         with computing_with(arithmetic_for(case).untracked):
-            for box, results in self.tiles(case, inputs):
-                for output, result in zip(outputs, results, strict=True):
-                    check_shape(self, within(output, box), result)
-                    within(output, box)[...] = convert(result.value, output.dtype)
+            for position, box, result in self.tiles(case, inputs):
+                part = within(outputs[position], box)
+                check_shape(self, part, result)
+                part[...] = convert(result.value, part.dtype)
         return outputs
 
     def can_judge(self, dtype: DType) -> bool:
@@ -113,7 +152,7 @@ class Operator:
         return self.allowance is not None or not is_float(dtype)
 
 
-def check_shape(operator: Operator, output: Array, result: Approx) -> None:
+def check_shape(operator: Operator, output: Array, result: Expected) -> None:
     # Broadcasting would otherwise hide a faulty reference.
     if result.value.shape != output.shape:
         raise ValueError(

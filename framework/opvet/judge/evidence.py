@@ -52,7 +52,7 @@ class Witness:
         self.worst: tuple[tuple[int, ...], Any, float] = ((), 0, 0.0)
 
     def add(self, box: Box, comparison: Comparison) -> None:
-        share, expected, allowed, spare = comparison
+        share, expected, allowed = comparison
         if self._leading_size < (_SAMPLE if self._has_error_in_leading else 16 * _SAMPLE):
             self.leading.append((box, comparison))
             self._leading_size += share.size
@@ -76,7 +76,7 @@ class Witness:
         if (rank := (float(share[local]), float(error[local]))) > self._worst_rank:
             cuts = [*box, *[slice(0, None)] * (share.ndim - len(box))]
             index = tuple(int(cut.start + i * (cut.step or 1)) for cut, i in zip(cuts, local, strict=True))
-            self._worst_rank, self.worst = rank, (index, expected[local], float((allowed - spare)[local]))
+            self._worst_rank, self.worst = rank, (index, expected[local], float(allowed[local]))
 
 
 def evidence_of(position: int, name: str, witness: Witness, tally: Tally) -> Evidence:

@@ -1,20 +1,20 @@
 """What a kernel's outputs are compared with: the reference, or given values, with the allowance around them."""
 
-from collections.abc import Iterator, Sequence
-from copy import copy
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from opvet.core.case import Case
 from opvet.core.operator import Operator
-from opvet.numerics.allowance import exact
-from opvet.numerics.approx import Approx, between, either
+from opvet.numerics.allowance import rounded
+from opvet.numerics.expected import Expected, either, unspecified
 from opvet.numerics.formats import (
     FLOAT32,
     Array,
     DType,
     convert,
+    finite_sizes,
     float_format,
     is_float,
     kind_of,
@@ -22,11 +22,10 @@ from opvet.numerics.formats import (
     ulp,
     value_range,
 )
-from opvet.numerics.precision import Arithmetic, Precision, arithmetic, arithmetic_for, widen
-from opvet.numerics.sums import finite_sizes
+from opvet.numerics.precision import Arithmetic, Precision, arithmetic, arithmetic_for, computing_with, widen
 from opvet.numerics.tiles import TILE_ELEMENTS, Box, boxes, within
 
-Tile = tuple[int, Box, Approx]  # the output's position, the box within it, and what may be there
+Tile = tuple[int, Box, Expected]  # the output's position, the box within it, and what may be there
 
 
 class Expectation(NamedTuple):
@@ -37,7 +36,7 @@ class Expectation(NamedTuple):
     given_by_kernel: bool = False  # whether those came from another kernel, with errors of its own
 
     def arithmetic(self, declared: Precision) -> Arithmetic:
-        return arithmetic_for(self.case, declared, may_flush=self.operator.allowance is not exact)
+        return arithmetic_for(self.case, declared, may_flush=(self.operator.allowance or rounded).flushes)
 
     def tiles(self, *, needs_allowance: bool = True) -> Iterator[Tile]:
         """Call it under `computing_with`."""
@@ -46,36 +45,41 @@ class Expectation(NamedTuple):
             for position, values in enumerate(self.given):
                 assert values is not None
                 for box in boxes(values.shape, TILE_ELEMENTS):
-                    yield position, box, Approx(widen(within(values, box)))
+                    yield position, box, Expected(widen(within(values, box)))
             return
-        readings = [self.operator.tiles(self.case, inputs) for inputs in self._readings(needs_allowance)]
-        for (box, results), *others in zip(*readings, strict=True):
-            for position, result in enumerate(results):
-                for _, other_results in others:
-                    result = _covering(result, other_results[position])
-                dtype = self.case.outputs[position].dtype
-                if (through := arithmetic().declared.tensors) is not None:
-                    result = _passed_through(result, dtype, through)
-                if self.given and (values := self.given[position]) is not None:
-                    result = self._around(within(values, box), result)
-                yield position, box, result
+        settings = arithmetic()
+        flushed = narrowed = None
+        if settings.thorough and needs_allowance:
+            # What a sound kernel may have made of the inputs before it began.
+            if any(x is not None and _flushable(x).any() for x in self.inputs):
+                flushed = self._values_for(lambda x: np.where(_flushable(x), np.zeros((), x.dtype), x))
+            if (through := settings.passed_through) is not None:
+                narrowed = self._values_for(lambda x: passed_through(x, through))
+        for position, box, result in self.operator.tiles(self.case, self.inputs):
+            if flushed is not None:
+                result = _or_result(result, next(flushed))
+            if narrowed is not None:
+                other = next(narrowed)
+                # A formula's reruns have rounded the inputs already. A single step may round any of them.
+                if result.value.dtype.kind == "f" and not result.samples:
+                    result = result.loosened(finite_sizes(other.value - result.value))
+                result = _or_result(result, other)
+            if settings.passed_through is not None:
+                result = _passed_through(result, self.case.outputs[position].dtype, settings.passed_through)
+            if self.given and (values := self.given[position]) is not None:
+                result = self._around(within(values, box), result)
+            yield position, box, result
 
-    def _readings(self, needs_allowance: bool) -> list[Sequence[Array | None]]:
-        """The inputs, and what a sound kernel may have made of them before it began."""
-        settings, readings = arithmetic(), [self.inputs]
-        if not settings.thorough or not needs_allowance:
-            return readings
-        if settings.may_flush and any(x is not None and _subnormal(x).any() for x in self.inputs):
-            readings.append(
-                [x if x is None else np.where(_subnormal(x), np.zeros((), x.dtype), x) for x in self.inputs]
-            )
-        if (through := settings.declared.tensors) is not None:
-            readings.append([x if x is None else passed_through(x, through) for x in self.inputs])
-        return readings
+    def _values_for(self, change: Callable[[Array], Array]) -> Iterator[Expected]:
+        tiles = self.operator.tiles(self.case, [x if x is None else change(x) for x in self.inputs])
+        while True:
+            with computing_with(arithmetic().untracked):
+                _, _, result = next(tiles)
+            yield result
 
-    def _around(self, values: Array, reference: Approx) -> Approx:
+    def _around(self, values: Array, reference: Expected) -> Expected:
         """Given values are exact for integers. For floats they were rounded once more than the reference."""
-        result = Approx(widen(values))
+        result = Expected(widen(values))
         if self.given_by_kernel:
             result.free = reference.free
             readings = (reference.value, *reference.others)
@@ -89,13 +93,15 @@ class Expectation(NamedTuple):
             rounding = ulp(result.value, values.dtype) / 2 if is_float(values.dtype) else 0
             # An allowance around an infinity says nothing about a finite value that is given in its place.
             is_finite = np.isfinite(convert(reference.value, values.dtype)) if is_float(values.dtype) else True
-            result.bound = np.where(is_finite, copies * reference.bound, 0) + rounding
-            result.noise = None if reference.noise is None else np.where(is_finite, copies * reference.noise, 0)
+            noise = None if reference.samples else reference.noise
+            bound = reference.worst if noise is None else reference.but(noise=None).worst
+            result.bound = np.where(is_finite, copies * bound, 0) + rounding
+            result.noise = None if noise is None else np.where(is_finite, copies * noise, 0)
         return result
 
 
-def _subnormal(x: Array) -> Array:
-    if not is_float(x.dtype):
+def _flushable(x: Array) -> Array:
+    if not is_float(x.dtype) or not arithmetic().flushes(x.dtype):
         return np.zeros((), bool)
     # By their bits, since 16-bit floats are compared one at a time.
     bits = np.dtype(f"u{x.itemsize}")
@@ -112,22 +118,11 @@ def passed_through(x: Array, through: DType) -> Array:
     return x
 
 
-def _covering(result: Approx, other: Approx) -> Approx:
-    """`result`, widened to accept `other` too."""
-    if result.value.dtype.kind == "f":
-        gap = finite_sizes(other.value - result.value)
-        # Its intermediates round in their own directions.
-        mine, theirs = result.sides(result.bound), other.sides(finite_sizes(other.bound))
-        both = between(result.value, *(np.fmax(a, b) + gap for a, b in zip(mine, theirs, strict=True)))
-        result = copy(result)
-        result.bound, result.lean = both.bound, both.lean
-    result = either(result, other.value, *other.others)
-    if other.free is not None:
-        result.free = other.free if result.free is None else result.free | other.free
-    return result
+def _or_result(result: Expected, other: Expected) -> Expected:
+    return unspecified(either(result, other.value, *other.others), other.free is not None and other.free)
 
 
-def _passed_through(result: Approx, dtype: DType, through: DType) -> Approx:
+def _passed_through(result: Expected, dtype: DType, through: DType) -> Expected:
     if is_float(dtype) and through.itemsize < dtype.itemsize:
         value = result.value.astype(arithmetic().work)
         return either(result.loosened(ulp(np.abs(value) + result.worst, through) / 2), round_to(value, through))

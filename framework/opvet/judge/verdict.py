@@ -12,15 +12,15 @@ from opvet.core.signature import is_onnx_operator, onnx_signature
 from opvet.core.tolerance import Tolerance
 from opvet.judge.evidence import Witness
 from opvet.judge.expectation import Expectation
-from opvet.judge.tally import Tally
-from opvet.numerics.formats import BOOL, FLOAT32, FLOAT64, INT64, NAMES, Array, is_float
+from opvet.judge.tally import QUICK_LIMIT, Tally
+from opvet.numerics.allowance import one_step
+from opvet.numerics.formats import BOOL, FLOAT32, FLOAT64, INT64, NAMES, Array, convert, is_float
 from opvet.numerics.precision import FULL_PRECISION, Arithmetic, Precision, arithmetic, computing_with
 from opvet.numerics.tiles import within
 
 # From this many multiplications on, a sum is first screened against a reference in the kernel's own precision.
+# That reference errs too, but by less than the share of the allowance that a quick pass leaves.
 _WORTH_SCREENING = 1 << 22
-# That reference errs too, by under half of the allowance, so it clears only what takes less than the rest.
-_SCREEN_LIMIT = 0.5
 
 
 class Verdict(NamedTuple):
@@ -51,8 +51,8 @@ def judge(
     thorough = expectation.arithmetic(declared)
 
     def passed(tallies: Sequence[Tally], shows_zeros: bool) -> Verdict:
-        is_weak = not shows_zeros and _zeros_pass(expectation, outputs, tolerances, thorough)
-        return Verdict(True, _used(tallies), tags=("weak",) if is_weak else ())
+        doubt = "" if shows_zeros else _why_inconclusive(expectation, tolerances, thorough)
+        return Verdict(True, _used(tallies), doubt, inconclusive=bool(doubt))
 
     for settings, limit in _quick_passes(expectation, thorough, tolerances):
         with computing_with(settings):
@@ -85,14 +85,13 @@ def _fitting(tolerance: Tolerance, expectation: Expectation, position: int) -> T
     case, output = expectation.case, expectation.case.outputs[position]
     if tolerance.kind in ("auto", "exact") or is_float(output.dtype):
         return tolerance
-    last = case.steps[-1].case if case.steps and output.name == case.steps[-1].output else None
-    if last is not None and is_onnx_operator(last.op):
-        formal = onnx_signature(last.op, last.opset).outputs[:1]
-    else:
-        formal = tuple(
-            each for each in expectation.operator.signature_at(case.opset).outputs if each.name == output.name
-        )
-    is_index = any(each.dtypes == (INT64,) for each in formal)
+    step = next(step for step in case.graph if output.name in step.outputs)
+    name = step.case.outputs[step.outputs.index(output.name)].name
+    is_onnx = is_onnx_operator(step.case.op)
+    formal = (
+        onnx_signature(step.case.op, case.opset) if is_onnx else expectation.operator.signature_at(case.opset)
+    ).outputs
+    is_index = any(each.name == name and each.dtypes == (INT64,) for each in formal)
     return Tolerance("exact") if is_index or output.dtype == BOOL else tolerance
 
 
@@ -105,11 +104,17 @@ def _quick_passes(
         has_auto = any(tolerance.kind == "auto" for tolerance in tolerances)
         return [] if has_auto else [(quick, 1)]
     products = expectation.operator.products
-    if products is not None and not expectation.given and products(expectation.case) >= _WORTH_SCREENING:
+    is_one_step = expectation.operator.allowance == one_step
+    if (
+        products is not None
+        and is_one_step
+        and not expectation.given
+        and products(expectation.case) >= _WORTH_SCREENING
+    ):
         narrow = FLOAT32 if thorough.work == FLOAT64 else FLOAT64
         if expectation.case.outputs[0].dtype.kind not in "iub":
-            return [(quick._replace(work=narrow), _SCREEN_LIMIT), (quick, _SCREEN_LIMIT)]
-    return [(quick, _SCREEN_LIMIT)]
+            return [(quick._replace(work=narrow), QUICK_LIMIT), (quick, QUICK_LIMIT)]
+    return [(quick, QUICK_LIMIT)]
 
 
 def measure(
@@ -120,7 +125,7 @@ def measure(
     *,
     stop_above: float,
 ) -> tuple[list[Tally], bool]:
-    """Tallies every output, and tells whether some element plainly could not be zero."""
+    """Tallies every output, and tells whether some element of the first plainly could not be zero."""
     tallies = [Tally(t, y.dtype) for t, y in zip(tolerances, expectation.case.outputs, strict=True)]
     needs_allowance = any(tolerance.kind == "auto" for tolerance in tolerances)
     unchecked = sum(output.size for output in outputs)
@@ -135,20 +140,28 @@ def measure(
                 witnesses[position].add(box, comparison)
             if tally.peak > stop_above:
                 return tallies, True
-        shows_zeros = shows_zeros or tally.rules_out_zeros(want)
+        shows_zeros = shows_zeros or (position == 0 and tally.rules_out_zeros(want))
     if unchecked:
         raise ValueError(f"the tiles of {expectation.operator.name}'s reference do not cover its outputs")
     return tallies, shows_zeros
 
 
-def _zeros_pass(
-    expectation: Expectation, outputs: Sequence[Array], tolerances: Sequence[Tolerance], settings: Arithmetic
-) -> bool:
-    if not any(output.size for output in outputs):
-        return False
-    zeros = [np.broadcast_to(np.zeros((), output.dtype), output.shape) for output in outputs]
+def _why_inconclusive(expectation: Expectation, tolerances: Sequence[Tolerance], settings: Arithmetic) -> str:
+    """What is plainly wrong and would pass as the first output. Where its negation would, zeros do too."""
+    output, tally = expectation.case.outputs[0], Tally(tolerances[0], expectation.case.outputs[0].dtype)
+    is_open, is_zero = bool(output.size), True
     with computing_with(settings):
-        return all(tally.used <= 1 for tally in measure(expectation, zeros, tolerances, stop_above=1)[0])
+        for position, _, want in expectation.tiles(needs_allowance=tolerances[0].kind == "auto"):
+            if position == 0:
+                counts = np.broadcast_to(want.free is None or ~want.free, want.value.shape)
+                is_open &= not counts.any()
+                is_zero &= not (convert(want.value, output.dtype) != 0)[counts].any()
+                tally.add(np.zeros(want.value.shape, output.dtype), want)
+                if tally.peak > 1:
+                    return ""
+    if is_open:
+        return f"the specification leaves all of {output.name} open for these inputs"
+    return "" if is_zero or tally.used > 1 else f"zeros would pass too, though the right {output.name} is not zero"
 
 
 def check_form(case: Case, outputs: Any) -> str | None:

@@ -1,47 +1,52 @@
-"""The allowances that an operator can state beside its reference."""
+"""How an operator's reference is to be read: as a formula, or as a result that states its own allowance."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from opvet.numerics.approx import Approx, either
+from opvet.numerics.expected import Expected, either
 from opvet.numerics.formats import DType, float_format, kind_of, value_range
 from opvet.numerics.precision import arithmetic
 
-# Takes one output's reference, with what its building blocks have carried, and the output's type.
-Allowance = Callable[[Approx, DType], Approx]
 
+class Allowance(NamedTuple):
+    is_formula: bool = False  # whether its error is sampled
+    rounds: bool = True  # False if it only picks among its inputs' values
+    flushes: bool = True  # whether subnormal numbers may be taken for zero
+    signed: bool = False  # whether the sign of a zero counts
+    ulps: float = 0
+    floor: float = 0
 
-def exact(result: Approx, dtype: DType) -> Approx:
-    """For operators that only move or convert values. Even subnormal numbers must come through."""
-    return result
+    def widened(self, result: Expected) -> Expected:
+        if not (self.ulps or self.floor) or result.value.dtype.kind != "f":
+            return result
+        size, form = np.abs(result.value), float_format(arithmetic().storage)
+        steps = 2 * self.ulps * np.maximum(size, form.smallest_normal) + self.floor * np.maximum(size, 1)
+        return result.loosened(steps * form.unit)
 
-
-def rounded(result: Approx, dtype: DType) -> Approx:
-    """The reference rounded to the output type, give or take what its building blocks have carried.
-
-    ONNX defines neither integer overflow nor the rounding of a fractional result to an integer type. The
-    first may wrap or saturate, and the second may go either way.
-    """
-    if kind_of(dtype) != "int":
+    def in_type(self, result: Expected, dtype: DType) -> Expected:
+        """ONNX leaves integer overflow to wrap or saturate, and a fraction to be rounded either way."""
+        value = result.value
+        if kind_of(dtype) != "int" or not self.flushes:
+            return result.but(signed=True) if self.signed and result.is_exact else result
+        if value.dtype.kind == "f":
+            return either(result, np.floor(value), np.ceil(value))
+        low, high = value_range(dtype)
+        if dtype.itemsize < 8 and value.size and (value.min() < low or value.max() > high):
+            return either(result, np.clip(value, low, high))
         return result
-    value = result.value
-    if value.dtype.kind == "f":
-        return either(result, np.floor(value), np.ceil(value))
-    low, high = value_range(dtype)
-    if dtype.itemsize < 8 and value.size and (value.min() < low or value.max() > high):
-        return either(result, np.clip(value, low, high))
-    return result
+
+
+# Values are only moved or converted. Even subnormal numbers and the sign of zero must come through.
+exact = Allowance(rounds=False, flushes=False, signed=True)
+# Values are compared and picked, as by a maximum.
+picked = Allowance(is_formula=True, rounds=False)
+# The reference returns its allowance in an `Expected`, or else is correctly rounded.
+one_step = Allowance()
+# A formula in plain numpy, each step of which a kernel may round.
+rounded = Allowance(is_formula=True)
 
 
 def ulps(count: float, *, floor: float = 0) -> Allowance:
     """As `rounded`, plus `count` ulps of the tensors' type and `floor` roundings of max(1, |result|)."""
-
-    def allow(result: Approx, dtype: DType) -> Approx:
-        if kind_of(dtype) != "float":
-            return rounded(result, dtype)
-        size, form = np.abs(result.value), float_format(arithmetic().storage)
-        room = np.maximum(size, form.smallest_normal) * (2 * count * form.unit)
-        return result.loosened(room + np.maximum(size, 1) * (floor * form.unit) if floor else room)
-
-    return allow
+    return rounded._replace(ulps=count, floor=floor)

@@ -29,6 +29,18 @@ _KINDS: dict[DType, Kind] = {
 }
 
 
+def as_array(values: Any) -> Array:
+    return np.asarray(values)
+
+
+def finite_sizes(values: Any) -> Array:
+    return np.where(np.isfinite(values), np.abs(values), 0)
+
+
+def coarsest(*dtypes: DType) -> DType:
+    return max(dtypes, key=lambda dtype: float_format(dtype).unit)
+
+
 def kind_of(dtype: DType) -> Kind:
     return _KINDS[dtype]
 

@@ -1,4 +1,4 @@
-"""The arithmetic that a kernel is taken to use. Allowance blocks read it, as `decimal` reads its context."""
+"""The arithmetic that a kernel is taken to use. The rules of the primitives read it, as `decimal` reads its context."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,21 +8,23 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from opvet.numerics.formats import FLOAT32, FLOAT64, INT64, Array, DType, float_format, is_float, kind_of
+from opvet.numerics.formats import FLOAT32, FLOAT64, INT64, Array, DType, coarsest, float_format, is_float, kind_of
 
 if TYPE_CHECKING:
     from opvet.core.case import Case
-
-TF32_UNIT = 2.0**-11
 
 
 class Precision(NamedTuple):
     """What a backend has declared."""
 
-    tf32: bool = False  # the operands of dot products keep 11 bits
+    operand_bits: int | None = None  # that the float32 operands of dot products keep
     tensors: DType | None = None  # inputs, intermediates and outputs pass through this type
     accumulate: DType | None = None
+    accumulator_bits: int | None = None  # that a truncating accumulator of float8 products keeps
     partial_sums: DType | None = None
+    transforms: DType | None = None  # what Winograd's tiles are stored in
+    flushes_float16: bool = False
+    wide_intermediates: bool = False  # only the operands of products are ever stored in 16 bits
 
 
 FULL_PRECISION = Precision()
@@ -33,11 +35,22 @@ class Arithmetic(NamedTuple):
     registers: DType  # what it computes in: float32 at least
     work: DType  # what the reference computes in
     declared: Precision = FULL_PRECISION
+    operands: DType = FLOAT32  # what it may round the computed operands of a product to
+    passed_through: DType | None = None  # a declared type that is narrower than the tensors' own
     tensor_cores: bool = False  # whether the operands are narrow enough for hardware that truncates its sums
     # A quick pass leaves out the costly terms of an allowance, so it can clear an output but never fail one.
     thorough: bool = True
     may_flush: bool = True  # whether subnormal numbers may be taken for zero
-    tracks: bool = True  # False where only the values are wanted, so that blocks skip their allowances
+    tracks: bool = True  # False where only the values are wanted, so that rules skip their allowances
+
+    def flushes(self, dtype: DType) -> bool:
+        """The subnormal numbers of float16 and float8 are ordinary values, which hardware keeps."""
+        if dtype == np.float16:
+            return self.may_flush and self.declared.flushes_float16
+        return self.may_flush and dtype.itemsize > 1
+
+    def storing(self, dtype: DType) -> "Arithmetic":
+        return self._replace(storage=dtype, registers=FLOAT64 if dtype == FLOAT64 else FLOAT32)
 
     @property
     def unit(self) -> float:
@@ -63,19 +76,22 @@ def arithmetic_for(
 @cache
 def _arithmetic_for(dtypes: tuple[DType, ...], declared: Precision, thorough: bool, may_flush: bool) -> Arithmetic:
     floats = [dtype for dtype in dtypes if is_float(dtype)] or [FLOAT64]
-    storage = floats[0]
-    if declared.tensors is not None and float_format(declared.tensors).unit > float_format(storage).unit:
-        storage = declared.tensors
-    elif all(is_float(dtype) for dtype in dtypes[:1]):
-        declared = declared._replace(tensors=None)
+    own = floats[0]
+    narrow = own if declared.tensors is None else coarsest(own, declared.tensors)
+    registers = FLOAT64 if narrow == FLOAT64 else FLOAT32
+    is_narrowed = narrow != own or not all(map(is_float, dtypes[:1]))
     if FLOAT32 not in dtypes[1:]:
-        declared = declared._replace(tf32=False)
+        declared = declared._replace(operand_bits=None)
+    if all(dtype.itemsize > 1 for dtype in floats):
+        declared = declared._replace(accumulator_bits=None)
     return Arithmetic(
-        storage,
-        registers=FLOAT64 if storage == FLOAT64 else FLOAT32,
+        registers if declared.wide_intermediates else narrow,
+        registers,
         work=np.dtype(np.longdouble) if FLOAT64 in dtypes else FLOAT64,
         declared=declared,
-        tensor_cores=declared.tf32 or any(dtype.itemsize < 4 for dtype in (storage, *floats)),
+        operands=narrow,
+        passed_through=declared.tensors if is_narrowed else None,
+        tensor_cores=declared.operand_bits is not None or any(dtype.itemsize < 4 for dtype in (narrow, *floats)),
         thorough=thorough,
         may_flush=may_flush,
     )

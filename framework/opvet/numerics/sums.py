@@ -1,20 +1,40 @@
-"""Sums and dot products with their allowance. docs/verdicts.md derives every term."""
+"""The error of one sum or dot product, in any order. docs/verdicts.md derives every term."""
 
 import math
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opvet.numerics.approx import Approx, Operand, approx, between, either, leaning, unless_overflowed
 from opvet.numerics.drift import repetition, unevenness
-from opvet.numerics.formats import FLOAT32, FLOAT64, Array, FloatFormat, float_format, round_to
-from opvet.numerics.precision import TF32_UNIT, Arithmetic, arithmetic
+from opvet.numerics.expected import Expected, Span, or_where, stored_span, unless_overflowed
+from opvet.numerics.formats import (
+    FLOAT32,
+    FLOAT64,
+    Array,
+    DType,
+    FloatFormat,
+    as_array,
+    finite_sizes,
+    float_format,
+    round_to,
+)
+from opvet.numerics.precision import Arithmetic, arithmetic
 from opvet.numerics.products import largest_magnitude, matmul
 
-# Winograd's 4×4 transform magnifies rounding errors this much.
+# Winograd's 4×4 transform magnifies the errors of its sums this much, and those of its stored tiles this much.
 TRANSFORM_GAIN = 7.0
+STORED_TRANSFORM_GAIN = 12.0
+# The noise of rounding a product's operands, and of rounding its partial sums, in roundings of that type.
+OPERAND_NOISE = 1.25
+PARTIAL_SUM_NOISE = 1.5
+# Tensor cores truncate once in every few terms, which loses this share of a rounding for each.
+TRUNCATION = 0.25
+# Terms of even size lose at most 3/8 of a rounding of the total at each step.
+EVEN_DRIFT = 0.4
+# Partial sums within this multiple of the terms' norm are what chance gives.
+BY_CHANCE = 4
 # How many points along a sum are sampled for its largest partial sum.
 _CHECKPOINTS = 8
 
@@ -29,40 +49,53 @@ class Terms(NamedTuple):
     partial_sums: Callable[[], Iterable[Array]]
     repetition: Callable[[], Any] = lambda: 0.0
     unevenness: Callable[[float], Any] = lambda unit: 1.0
-    carried: Approx | None = None  # the total, with only the errors that its terms came with
 
 
-def dot(a: Operand, b: Operand, *, scale: float = 1, bias: Operand | None = None, spread: Any = None) -> Approx:
-    """`scale * (a @ b) + bias`, for operands of two or more dimensions. Integers are exact modulo 2⁶⁴.
+class Epilogue(NamedTuple):
+    """`scale * sum + bias_scale * bias`."""
 
-    Give `spread` where a kernel may work through a transform (FFT, Winograd): it is the sum of squared terms
-    of the neighbours whose errors may leak in.
+    scale: Any = 1
+    bias: Array | None = None
+    bias_scale: float = 1
+
+    def applied(self, sums: Array) -> Array:
+        scaled = sums * self.scale if self.is_scaled else sums
+        return scaled if self.bias is None else scaled + self.addend
+
+    @property
+    def is_scaled(self) -> bool:
+        return isinstance(self.scale, np.ndarray) or self.scale != 1
+
+    @property
+    def addend(self) -> Any:
+        return self.bias if self.bias_scale == 1 else self.bias * self.bias_scale  # type: ignore[operator]
+
+
+_PLAIN = Epilogue()
+
+
+def dot(left: Array, right: Array, then: Epilogue = _PLAIN, *, spread: Any = None) -> Expected:
+    """`left @ right`, for operands of two or more dimensions. Integers are exact modulo 2⁶⁴.
+
+    Give `spread` where a kernel may work through Winograd's transform: it is the sum of squared terms of the
+    neighbours whose errors may leak in.
     """
-    a, b = approx(a), approx(b)
-    left, right = a.value, b.value
     length = left.shape[-1]
+    sums = matmul(left, right)
     if left.dtype.kind != "f":
-        bias = None if bias is None else approx(bias).value
-        exact = matmul(left, right)
-        exact = exact if bias is None else exact + bias
         reach = length * largest_magnitude(left) * largest_magnitude(right)
-        reach += 0 if bias is None else largest_magnitude(bias)
-        start = None if bias is None else bias.astype(FLOAT64)
-        return _integer_sum(exact, reach, lambda: dot(left.astype(FLOAT64), right.astype(FLOAT64), bias=start))
+        reach += 0 if then.bias is None else largest_magnitude(then.bias)
+        start = Epilogue(bias=None if then.bias is None else then.bias.astype(FLOAT64))
+        return _integer_sum(then.applied(sums), reach, lambda: dot(left.astype(FLOAT64), right.astype(FLOAT64), start))
 
     settings = arithmetic()
     if not settings.tracks:
-        return _bare_sums(matmul(left, right), scale, bias)
+        return Expected(then.applied(sums))
     if spread is not None and not settings.thorough:
         squares = spread
     else:
         squares = matmul(left * left, right * right, rough=True)
         squares = squares if spread is None else np.maximum(squares, spread)
-    sums, errors = matmul(left, right), []
-    if not a.is_exact:
-        errors.append(matmul(_errors(a, a.worst), np.abs(right) + _errors(b, b.worst), rough=True))
-    if not b.is_exact:
-        errors.append(matmul(np.abs(left), _errors(b, b.worst), rough=True))
     terms = Terms(
         sums,
         length,
@@ -70,26 +103,27 @@ def dot(a: Operand, b: Operand, *, scale: float = 1, bias: Operand | None = None
         lambda: matmul(finite_sizes(left), finite_sizes(right), rough=True),
         lambda: _running(matmul(left[..., part], right[..., part, :], rough=True) for part in _parts(length)),
         lambda: repetition(left)[..., None] * repetition(right.swapaxes(-1, -2))[..., None, :],
-        carried=Approx(sums, sum(errors)) if errors else None,
     )
-    return accumulated(terms, scale, bias, gain=1.0 if spread is None else TRANSFORM_GAIN, of_products=True)
+    return accumulated(terms, then, of_products=True, is_transformed=spread is not None)
 
 
-def total(x: Operand, axes: tuple[int, ...], *, keepdims: bool = False, scale: float = 1) -> Approx:
-    """`scale` times the sum over `axes`, in any order. Integers are exact modulo 2⁶⁴."""
-    x = approx(x)
-    values = x.value
+def transform_noise(squares: Array, length: int) -> Array:
+    """Of a sum with these squared terms that goes through a transform."""
+    return np.sqrt(squares * length) * (TRANSFORM_GAIN * arithmetic().unit)
+
+
+def total(values: Array, axes: tuple[int, ...], *, keepdims: bool = False, scale: float = 1) -> Expected:
+    """`scale` times the sum over `axes`. Integers are exact modulo 2⁶⁴."""
 
     def add_up(array: Array) -> Array:
-        return np.asarray(array.sum(axes, keepdims=keepdims))
+        return as_array(array.sum(axes, keepdims=keepdims))
 
-    length = math.prod(values.shape[axis] for axis in axes)
+    sums, length = add_up(values), math.prod(values.shape[axis] for axis in axes)
     if values.dtype.kind != "f":
         reach = length * largest_magnitude(values)
-        return _integer_sum(add_up(values), reach, lambda: total(values.astype(FLOAT64), axes, keepdims=keepdims))
-
+        return _integer_sum(sums, reach, lambda: total(values.astype(FLOAT64), axes, keepdims=keepdims))
     if not arithmetic().tracks:
-        return _bare_sums(add_up(values), scale, None)
+        return Expected(Epilogue(scale).applied(sums))
 
     def partial_sums() -> Iterable[Array]:
         for axis in axes:
@@ -97,14 +131,9 @@ def total(x: Operand, axes: tuple[int, ...], *, keepdims: bool = False, scale: f
             yield from _running(add_up(values[(*leading, part)]) for part in _parts(values.shape[axis]))
 
     def of_rows(measure: Callable[..., Array], *arguments: Any) -> Array:
-        rows = np.moveaxis(values, axes, range(-len(axes), 0)).reshape(sums.size, length)
+        rows = np.moveaxis(values, axes, tuple(range(-len(axes), 0))).reshape(sums.size, length)
         return measure(rows, *arguments).reshape(sums.shape)
 
-    sums, carried = add_up(values), None
-    if x.lean is not None:
-        carried = between(sums, *(add_up(_errors(x, side)) for side in x.sides(x.worst)))
-    elif not x.is_exact:
-        carried = Approx(sums, add_up(_errors(x, x.worst)))
     terms = Terms(
         sums,
         length,
@@ -113,21 +142,41 @@ def total(x: Operand, axes: tuple[int, ...], *, keepdims: bool = False, scale: f
         partial_sums,
         lambda: of_rows(repetition),
         lambda unit: of_rows(unevenness, unit),
-        carried,
     )
-    return accumulated(terms, scale)
+    return accumulated(terms, Epilogue(scale))
 
 
-def mean(x: Operand, axes: tuple[int, ...], *, keepdims: bool = False) -> Approx:
+def mean(x: Array, axes: tuple[int, ...], *, keepdims: bool = False) -> Expected:
     """The mean of floats. The mean of nothing is NaN."""
-    length = math.prod(approx(x).value.shape[axis] for axis in axes)
+    length = math.prod(x.shape[axis] for axis in axes)
     return total(x, axes, keepdims=keepdims, scale=1 / length if length else math.nan)
 
 
-def _bare_sums(sums: Array, scale: float, addend: Operand | None) -> Approx:
-    scaled = sums if scale == 1 else sums * scale
-    value = scaled if addend is None else scaled + approx(addend).value
-    return Approx(value, 0.0, np.zeros(value.shape))
+def running_sums(x: Array, axis: int) -> Expected:
+    sums = x.cumsum(axis)
+    if not arithmetic().tracks:
+        return Expected(sums)
+    lengths = np.ones_like(x).cumsum(axis)
+    terms = Terms(sums, lengths, (x * x).cumsum(axis), lambda: np.abs(x).cumsum(axis), tuple)
+    if arithmetic().thorough:
+        terms = terms._replace(partial_sums=lambda: [np.maximum.accumulate(finite_sizes(sums), axis)])
+    # Neighbours share most of their terms and so their errors, which therefore do not average out as noise does.
+    return Expected(sums, accumulated(terms).worst)
+
+
+def multilinear(compute: Callable[..., Array], *operands: Array, length: int | None = None) -> Expected:
+    """Any sums of products of the operands' values, such as an einsum or a convolution."""
+    sums = as_array(compute(*operands))
+    if not arithmetic().tracks:
+        return Expected(sums)
+    terms = Terms(
+        sums,
+        compute(*map(np.ones_like, operands)) if length is None else length,
+        as_array(compute(*(x * x for x in operands))),
+        lambda: compute(*map(finite_sizes, operands)),
+        tuple,
+    )
+    return accumulated(terms, of_products=len(operands) > 1)
 
 
 class _Units(NamedTuple):
@@ -138,120 +187,109 @@ class _Units(NamedTuple):
     partial_sums: float
     operands: float
     truncation: float
+    transforms: float
 
 
 @cache
 def _units(settings: Arithmetic, of_products: bool) -> _Units:
     declared = settings.declared
     accumulator = float_format(settings.registers if declared.accumulate is None else declared.accumulate)
-    partial_sums, tensors = (
-        0.0 if t is None else float_format(t).unit for t in (declared.partial_sums, declared.tensors)
+    partial_sums, operands, transforms = (
+        0.0 if dtype is None else float_format(dtype).unit
+        for dtype in (declared.partial_sums, settings.passed_through, declared.transforms)
     )
-    operands = max(tensors, TF32_UNIT if declared.tf32 and of_products else 0.0)
-    truncation = settings.unit / 4 if settings.tensor_cores and of_products else 0.0
-    return _Units(accumulator, max(accumulator.unit, settings.unit), partial_sums, operands, truncation)
+    adder = settings.unit
+    if of_products:
+        operands = max(operands, 2.0 ** -(declared.operand_bits or math.inf))
+        adder = max(adder, 2.0 ** -(declared.accumulator_bits or math.inf))
+    truncation = adder * TRUNCATION if settings.tensor_cores and of_products else 0.0
+    return _Units(accumulator, max(accumulator.unit, adder), partial_sums, operands, truncation, transforms)
 
 
 def accumulated(
-    terms: Terms, scale: Any = 1, addend: Operand | None = None, *, gain: float = 1.0, of_products: bool = False
-) -> Approx:
-    """`scale * terms.total + addend`, with the error of adding the terms up in any order."""
+    terms: Terms, then: Epilogue = _PLAIN, *, of_products: bool = False, is_transformed: bool = False
+) -> Expected:
+    """The sums after their epilogue, with the error of adding the terms up in any order."""
     settings = arithmetic()
-    units = _units(settings, of_products)
-    is_scaled = isinstance(scale, np.ndarray) or scale != 1
-    start = None if addend is None else approx(addend)
-    bias = None if start is None else start.value
+    units, scale, bias = _units(settings, of_products), np.abs(then.scale), then.addend
 
     reach = _largest_partial_sum(terms) if settings.thorough else terms.total
     size = reach * reach
     size += terms.squares
-    if is_scaled:
+    if then.is_scaled:
         size *= scale * scale
     if bias is not None:
         # A kernel may start its accumulator from the bias.
         size += bias * bias
     size **= 0.5
     noise = size.copy() if settings.thorough else size
-    noise *= gain * units.adding * (terms.length + (bias is not None)) ** 0.5 + 1.5 * units.partial_sums
-    if units.operands:
-        noise += 1.25 * units.operands * np.abs(scale) * np.sqrt(terms.squares)
-
-    result = Approx(terms.total, 0.0, noise)
-    if settings.thorough:
-        magnitudes = terms.magnitudes()
-        underflow = (
-            units.accumulator.smallest_normal if units.adding < 2.0**-20 else units.accumulator.smallest_subnormal
-        )
-        per_term = size * units.truncation + gain * underflow * np.maximum(np.abs(scale), 1)
-        result.bound = _drift(terms, reach, magnitudes, np.abs(scale), bias, units) + per_term * terms.length
-    if terms.carried is not None:
-        result.bound = result.bound + terms.carried.bound * np.abs(scale)
-        result.lean = None if terms.carried.lean is None else terms.carried.lean * np.abs(scale)
-    scaled = result = _scaled(result, scale, is_attribute=of_products) if is_scaled else result
-    if start is not None:
-        stored = result.stored()
-        result = Approx(stored.value + bias, stored.bound + start.worst, stored.noise)
-        result = leaning(result, (stored, 1), (start, 1))
+    gain = TRANSFORM_GAIN if is_transformed else 1.0
+    adding = max(units.adding, gain * settings.unit)
+    noise *= adding * (terms.length + (bias is not None)) ** 0.5 + PARTIAL_SUM_NOISE * units.partial_sums
+    if rounded := OPERAND_NOISE * units.operands + STORED_TRANSFORM_GAIN * units.transforms * is_transformed:
+        noise += rounded * scale * np.sqrt(terms.squares)
+    result = Expected(then.applied(terms.total), 0.0, noise)
     if not settings.thorough:
         return result
 
-    if of_products and settings.storage != settings.registers and (is_scaled or bias is not None):
-        # A library that rounds its product before the epilogue overflows where that product does.
-        largest = np.fmax(np.abs(terms.total), np.abs(scaled.value)) + result.worst / np.fmin(np.abs(scale), 1)
-        overflows = np.isinf(round_to(largest, settings.storage)) & (scale != 0)
-        result = _or_where(result, overflows, np.copysign(np.inf, scaled.value))
+    magnitudes, form = terms.magnitudes(), units.accumulator
+    underflow = form.smallest_normal if form.smallest_normal < 1e-9 else form.smallest_subnormal
+    per_term = size * units.truncation + gain * underflow * np.maximum(scale, 1)
+    result.bound = _drift(terms, reach, magnitudes, scale, bias, units) + per_term * terms.length
+    if then.is_scaled or bias is not None:
+        result = _with_epilogue(result, terms.total, then, of_products)
     # Whether a sum overflows on the way, and which way, depends on its order.
-    largest = units.accumulator.largest
-    may_overflow = np.isfinite(terms.total) & (np.fmax(reach, np.sqrt(terms.squares)) > largest)
-    may_cancel = np.isinf(terms.total) & (magnitudes > largest)
-    return _or_where(_or_where(result, may_overflow, np.inf, -np.inf), may_overflow | may_cancel, np.nan)
+    may_overflow = np.isfinite(terms.total) & (np.fmax(reach, np.sqrt(terms.squares)) > form.largest)
+    may_cancel = np.isinf(terms.total) & (magnitudes > form.largest)
+    return or_where(or_where(result, may_overflow, np.inf, -np.inf), may_overflow | may_cancel, np.nan)
 
 
 def _drift(terms: Terms, reach: Array, magnitudes: Array, scale: Any, bias: Array | None, units: _Units) -> Array:
     """Errors that lean one way. Like terms round alike, and small ones vanish beside a large one."""
     one_sidedness = np.fmin(reach / magnitudes, 1) * (reach > 0)
-    # Terms of even size lose at most 3/8 of a rounding of the total at each step.
-    per_step = reach * scale * (0.4 + 0.6 * np.fmin(terms.squares / (reach * reach), 1))
+    per_step = reach * scale * (EVEN_DRIFT + (1 - EVEN_DRIFT) * np.fmin(terms.squares / (reach * reach), 1))
     per_step *= np.fmax(one_sidedness * terms.unevenness(units.adding), terms.repetition())
     if bias is not None:
         per_step = per_step + one_sidedness * np.abs(bias)
+    # Truncating both operands shrinks a product by 1.5 roundings on average, and by 4 at most.
     once = one_sidedness * units.partial_sums + units.operands * (1.5 + 2.5 * one_sidedness)
     return per_step * terms.length * units.adding + reach * scale * once
 
 
-def _or_where(result: Approx, where: Array, *others: Any) -> Approx:
-    return either(result, *(np.where(where, other, result.value) for other in others)) if where.any() else result
-
-
-def finite_sizes(values: Array) -> Array:
-    return np.where(np.isfinite(values), np.abs(values), 0)
-
-
-def _scaled(sums: Approx, scale: Any, *, is_attribute: bool) -> Approx:
-    """Applies `scale` to sums whose allowance is already in scaled units."""
-    settings = arithmetic()
-    value = sums.value * scale
-    if not settings.thorough:
-        return Approx(value, sums.bound, sums.noise)
-    size = np.abs(scale)
-    unscaled = Approx(sums.value, sums.bound / size, sums.noise / size)
-    unscaled.lean = None if sums.lean is None else sums.lean / size
-    stored = unscaled.stored()
-    # The factor is rounded, and then the product. An attribute may go to the tensors' type; a count may not.
-    holder = settings.storage if is_attribute else settings.registers
-    exact_scale = np.asarray(scale, FLOAT64)
-    gain = np.where(exact_scale == 0, 0, np.clip(round_to(exact_scale, holder) / exact_scale - 1, -0.5, 0.5))
-    room = np.fmax(sums.bound, stored.bound * size) * (1 + np.abs(gain))
-    result = Approx(value, room + np.abs(value) * (np.abs(gain) + 2 * settings.unit), sums.noise)
+def _with_epilogue(result: Expected, sums: Array, then: Epilogue, of_products: bool) -> Expected:
+    """A library may round the sums to 16 bits, and then each step of the epilogue."""
+    settings, scaled = arithmetic(), sums * then.scale
+    # Each factor is rounded, and then its product.
+    products = np.abs(scaled) * then.is_scaled + (0 if then.bias_scale == 1 else np.abs(then.addend))
+    result = result.loosened(3 * settings.unit * products)
     if not settings.stores:
         return result
-    return leaning(result, (stored, scale), (between(exact_scale, np.fmax(-gain, 0), np.fmax(gain, 0)), value))
+    span = stored_span((sums, sums), finite_sizes(result.room / then.scale))
+    if then.is_scaled:
+        # An attribute may be rounded to the tensors' type; a count may not.
+        span = _times(span, then.scale, settings.storage if of_products else settings.registers)
+    if then.bias is not None:
+        low, high = stored_span(span, result.room) if then.is_scaled else span
+        least, most = stored_span(_times((then.bias, then.bias), then.bias_scale, settings.storage), 0.0)
+        span = low + least, high + most
+    result.span = -finite_sizes(np.fmin(span[0] - result.value, 0)), finite_sizes(np.fmax(span[1] - result.value, 0))
+    # It then overflows where the product does.
+    largest = np.fmax(np.abs(sums), np.abs(scaled)) + result.worst / np.fmin(np.abs(then.scale), 1)
+    overflows = of_products & np.isinf(round_to(largest, settings.storage)) & (then.scale != 0)
+    return or_where(result, overflows, np.copysign(np.inf, scaled))
+
+
+def _times(span: Span, factor: Any, holder: DType) -> Span:
+    exact = np.asarray(factor, FLOAT64)
+    held = np.sign(exact) * np.clip(np.abs(round_to(exact, holder)), np.abs(exact) / 2, np.abs(exact) * 1.5)
+    ends = [end * each for end in span for each in (exact, held)]
+    return reduce(np.fmin, ends), reduce(np.fmax, ends)
 
 
 def _largest_partial_sum(terms: Terms) -> Array:
     """|total|, unless the terms are so ordered that partial sums stray further than chance would take them."""
     reach = np.abs(terms.total)
-    by_chance = 4 * np.sqrt(terms.squares)
+    by_chance = BY_CHANCE * np.sqrt(terms.squares)
     for partial in terms.partial_sums():
         size = np.abs(partial)
         reach = np.where(size > by_chance, np.fmax(reach, size), reach)
@@ -271,14 +309,9 @@ def _running(parts: Iterable[Array]) -> Iterable[Array]:
         yield so_far
 
 
-def _errors(x: Approx, limit: Any) -> Array:
-    # The allowance of an infinite term is NaN or infinite, and the sum's own value settles that case.
-    return np.where(np.isfinite(x.value), np.fmax(limit, 0), 0)
-
-
-def _integer_sum(exact: Array, reach: int, in_floats: Callable[[], Approx]) -> Approx:
+def _integer_sum(exact: Array, reach: int, in_floats: Callable[[], Expected]) -> Expected:
     """Exact, unless it overflows or the backend has declared that its integers pass through float32."""
-    result = Approx(exact) if reach < 2**63 else unless_overflowed(exact, in_floats().value)
-    if reach > 2**24 and arithmetic().declared.tensors is FLOAT32:
+    result = Expected(exact) if reach < 2**63 else unless_overflowed(exact, in_floats().value)
+    if reach > 2**24 and arithmetic().declared.tensors == FLOAT32:
         return result.loosened(in_floats().worst)
     return result

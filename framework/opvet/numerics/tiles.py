@@ -3,12 +3,12 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from opvet.numerics.approx import Approx
+from opvet.numerics.expected import Expected
 from opvet.numerics.formats import Array, Shape
 from opvet.numerics.precision import widen
 
@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from opvet.core.case import Case
 
 Box = tuple[slice, ...]  # along an output's leading axes; () is the whole output
-Tiles = Iterator[tuple[Box, Any]]
+# Each tile is a box, or boxes by output name, and the results there, or a `partial` call that gives them.
+Tiles = Iterator[tuple[Any, Any]]
 
 TILE_ELEMENTS = 1 << 15
 
@@ -48,7 +49,7 @@ def part_of(array: Array, box: Box, rank: int) -> Array:
     return within(array, tuple(slice(None) if size == 1 else cut for size, cut in zip(array.shape, own, strict=False)))
 
 
-def joined(tiles: Sequence[tuple[Box, Approx]], shape: Shape) -> Approx:
+def joined(tiles: Sequence[tuple[Box, Expected]], shape: Shape) -> Expected:
     """The tiles of one output, as a whole."""
     parts = [part for _, part in tiles]
     if len(parts) == 1:
@@ -63,10 +64,16 @@ def joined(tiles: Sequence[tuple[Box, Approx]], shape: Shape) -> Approx:
             within(whole, box)[...] = piece
         return whole
 
-    result = Approx(*(join([getattr(part, name) for part in parts]) for name in ("value", "bound", "noise")))
-    result.lean, result.free = join([part.lean for part in parts]), join([part.free for part in parts], False)
+    result = Expected(join([part.value for part in parts]))
+    if not all(part.is_exact for part in parts):
+        result.bound, result.noise = join([part.bound for part in parts]), join([part.noise for part in parts])
+    result.leak, result.free = join([part.leak for part in parts]), join([part.free for part in parts], False)
+    if any(part.span for part in parts):
+        result.span = tuple(join([part.span and part.span[end] for part in parts]) for end in (0, 1))
     for index in range(max((len(part.others) for part in parts), default=0)):
         result.others += (join([(*part.others, part.value)[min(index, len(part.others))] for part in parts]),)
+    if any(part.accepts for part in parts):
+        result.accepts = lambda got: join([y.accepts and y.accepts(within(got, box)) for box, y in tiles], False)
     return result
 
 
@@ -112,7 +119,7 @@ def tiled(
             for box in boxes(leading, TILE_ELEMENTS * math.prod(leading) // elements):
                 for i, x in cut.items():
                     arrays[i] = widen(part_of(x, box, rank))
-                yield box, reference(case, *arrays)
+                yield box, partial(reference, case, *arrays)
 
         return by_tiles
 

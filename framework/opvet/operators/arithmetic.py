@@ -13,11 +13,13 @@ from opvet.core.draw import Draw
 from opvet.core.errors import require
 from opvet.core.operator import Operator, own_signature
 from opvet.core.signature import Attribute
-from opvet.numerics.allowance import rounded
-from opvet.numerics.approx import Approx, approx, either, factor, integer_result, unspecified
+from opvet.numerics.allowance import one_step, picked, rounded
+from opvet.numerics.expected import Expected, integer_result, or_where, unspecified
 from opvet.numerics.formats import Array, Shape, float_format, is_float, value_range
+from opvet.numerics.functions import quotient
 from opvet.numerics.precision import arithmetic
 from opvet.numerics.tiles import elementwise
+from opvet.numerics.traced import any_form, plain
 from opvet.operators.common import (
     broadcast_shape,
     require_broadcasts_to,
@@ -41,7 +43,7 @@ def operands_shape(case: Case, *operands: Tensor | None) -> Shape:
 
 def broadcasting(name: str, reference: Callable[..., Any], **details: Any) -> Operator:
     """An elementwise operator of several tensors. Before opset 7, ONNX broadcast by other rules."""
-    usual = {"allowance": rounded, "shapes": operands_shape, "since": 7, "sample": sample_broadcast}
+    usual = {"allowance": one_step, "shapes": operands_shape, "since": 7, "sample": sample_broadcast}
     return Operator(name, elementwise(reference), **{"kinds": ("float", "int"), **usual, **details})
 
 
@@ -59,8 +61,8 @@ def _variadic(name: str, reference: Callable[..., Any], **details: Any) -> Opera
     return broadcasting(name, reference, shapes=shape, since=6, sample=sample, **details)
 
 
-def _correctly_rounded(compute: Callable[..., Array]) -> Callable[..., Array | Approx]:
-    def reference(case: Case, a: Array, b: Array) -> Array | Approx:
+def _correctly_rounded(compute: Callable[..., Array]) -> Callable[..., Array | Expected]:
+    def reference(case: Case, a: Array, b: Array) -> Array | Expected:
         may_overflow = a.dtype.kind != "f" and max(case.input(0).dtype.itemsize, case.input(1).dtype.itemsize) >= 4
         return integer_result(compute, a, b) if may_overflow else compute(a, b)
 
@@ -75,18 +77,17 @@ def _difference_operand(case: Case, operand: Tensor) -> Data:
     return integers(high // 2, high) if operand.name == "A" else integers(0, high // 2)
 
 
-def divide(case: Case, a: Array, b: Array) -> Approx:
+def divide(case: Case, a: Array, b: Array) -> Expected:
     if a.dtype.kind == "f":
-        quotient = approx(a) / b
-        if not case.input(1).constant:
-            return quotient
-        # A compiler may fold a known divisor into its reciprocal, in the tensors' type.
-        return quotient.loosened(np.nan_to_num(np.abs(a) * Approx(1 / b).stored().bound, posinf=0))
+        if case.input(1).constant or arithmetic().declared.tensors is not None:
+            # A compiler may fold a known divisor into its reciprocal, in the tensors' type.
+            return Expected(any_form(lambda: a / b, lambda: a * (1 / b)))
+        return quotient(plain(a), plain(b))
     overflows = (b == -1) & (a == value_range(case.outputs[0].dtype)[0]) & (a != 0)
     return unspecified((a - np.fmod(a, b)) // b, (b == 0) | overflows)
 
 
-def modulo(case: Case, a: Array, b: Array) -> Approx:
+def modulo(case: Case, a: Array, b: Array) -> Expected:
     return unspecified((np.fmod if case.attrs["fmod"] else np.mod)(a, b), a.dtype.kind != "f" and b == 0)
 
 
@@ -106,10 +107,10 @@ def _sample_modulo(draw: Draw) -> dict[str, Any]:
     return {**sample_broadcast(draw), "attrs": {"fmod": int("float" in draw.dtype or draw.chance())}}
 
 
-def _summed(*, averages: bool) -> Callable[..., Array | Approx]:
+def _summed(*, averages: bool) -> Callable[..., Array | Expected]:
     """In any order, and with each partial sum perhaps written in the tensors' type."""
 
-    def reference(case: Case, *terms: Array) -> Array | Approx:
+    def reference(case: Case, *terms: Array) -> Array | Expected:
         count = len(terms)
         divisor = count if averages else 1
         value = reduce(np.add, terms) / divisor
@@ -120,27 +121,24 @@ def _summed(*, averages: bool) -> Callable[..., Array | Approx]:
         # A mean stores its last sum too, and rounds 1/count.
         roundings = count - 2 + 2 * averages
         underflow = count * max(storage.smallest_subnormal, registers.smallest_normal)
-        result = Approx(value, size * (roundings * (storage.unit + registers.unit) / divisor) + underflow)
-        if not (may_overflow := size > storage.largest).any():
-            return result
-        return either(result, *(np.where(may_overflow, end, value) for end in (np.inf, -np.inf, np.nan)))
+        result = Expected(value, size * (roundings * (storage.unit + registers.unit) / divisor) + underflow)
+        return or_where(result, size > storage.largest, np.inf, -np.inf, np.nan)
 
     return reference
 
 
-def _extreme(pick: np.ufunc) -> Callable[..., Array | Approx]:
-    def reference(case: Case, *operands: Array) -> Array | Approx:
-        result = np.asarray(reduce(pick, operands))
-        is_nan = result != result
+def _extreme(pick: np.ufunc) -> Callable[..., Array | Expected]:
+    def reference(case: Case, *operands: Array) -> Array | Expected:
+        result = reduce(pick, operands)
         # ONNX does not say how NaN compares, so beside one a kernel may pick any operand.
-        return either(result, *(np.where(is_nan, x, result) for x in operands)) if is_nan.any() else result
+        return or_where(result, result != result, *operands)
 
     return reference
 
 
-def prelu(case: Case, x: Array, slope: Array) -> Approx:
+def prelu(case: Case, x: Array, slope: Array) -> Expected:
     if x.dtype.kind == "f":
-        return leaky(x, slope)
+        return Expected(leaky(x, slope))
     return integer_result(lambda values, slopes: np.where(values < 0, values * slopes, values), x, slope)
 
 
@@ -156,11 +154,11 @@ def _sample_prelu(draw: Draw) -> dict[str, Any]:
 
 
 @elementwise
-def affine(case: Case, x: Array) -> Approx:
+def affine(case: Case, x: Array) -> Expected:
     alpha, beta = case.attrs["alpha"], case.attrs["beta"]
     if x.dtype.kind != "f":
         return integer_result(lambda values: values * int(alpha) + int(beta), x)
-    return (approx(x) * factor(alpha)).stored() + factor(beta)
+    return Expected(x * alpha + beta)
 
 
 def _affine_shape(case: Case, x: Tensor) -> Shape:
@@ -176,16 +174,14 @@ def _sample_affine(draw: Draw) -> dict[str, Any]:
 
 
 @elementwise
-def clip(case: Case, x: Array, low: Any = None, high: Any = None) -> Approx:
+def clip(case: Case, x: Array, low: Any = None, high: Any = None) -> Expected:
     if case.opset < 11:
         low, high = case.attrs.get("min"), case.attrs.get("max")
     lowest, highest = value_range(case.input(0).dtype)
     clipped = np.minimum(np.maximum(x, lowest if low is None else low), highest if high is None else high)
     # An omitted limit is the type's extreme by the letter of the specification, and no limit in its reference.
     unlimited = ((low is None) & (x == -np.inf)) | ((high is None) & (x == np.inf))
-    result = unspecified(clipped, clipped != clipped)
-    result.others = (np.where(unlimited, x, clipped),) if unlimited.any() else ()
-    return result
+    return or_where(unspecified(clipped, clipped != clipped), unlimited, x)
 
 
 def _clip_shape(case: Case, x: Tensor, *limits: Tensor | None) -> Shape:
@@ -214,17 +210,25 @@ OPERATORS = [
     broadcasting("Add", _correctly_rounded(np.add), data={"*": with_headroom(2)}),
     broadcasting("Sub", _correctly_rounded(np.subtract), data={"*": _difference_operand}),
     broadcasting("Mul", _correctly_rounded(np.multiply), data={"*": with_headroom(1, factors=2)}),
-    broadcasting("Div", divide, data={"A": _dividend, "B": _divisor}),
-    broadcasting("Mod", modulo, data={"A": _dividend, "B": _divisor}, choices={"fmod": (0, 1)}, sample=_sample_modulo),
-    broadcasting("PRelu", prelu, shapes=_prelu_shape, data={"*": with_headroom(1, factors=2)}, sample=_sample_prelu),
+    broadcasting("Div", divide, allowance=rounded, data={"A": _dividend, "B": _divisor}),
+    broadcasting(
+        "Mod", modulo, jumps=True, data={"A": _dividend, "B": _divisor}, choices={"fmod": (0, 1)}, sample=_sample_modulo
+    ),
+    broadcasting(
+        "PRelu",
+        prelu,
+        allowance=rounded,
+        shapes=_prelu_shape,
+        data={"*": with_headroom(1, factors=2)},
+        sample=_sample_prelu,
+    ),
     _variadic("Sum", _summed(averages=False), kinds=("float",)),
     _variadic("Mean", _summed(averages=True), kinds=("float",)),
-    _variadic("Max", _extreme(np.maximum)),
-    _variadic("Min", _extreme(np.minimum)),
+    _variadic("Max", _extreme(np.maximum), allowance=picked),
+    _variadic("Min", _extreme(np.minimum), allowance=picked),
     Operator(
         "Affine",
         affine,
-        rounded,
         shapes=_affine_shape,
         signature=own_signature("X", "Y", alpha=Attribute("float", 1.0), beta=Attribute("float", 0.0)),
         kinds=("float", "int"),
@@ -234,7 +238,7 @@ OPERATORS = [
     Operator(
         "Clip",
         clip,
-        rounded,
+        picked,
         shapes=_clip_shape,
         since=6,
         data={"min": _clip_limit, "max": _clip_limit},

@@ -1,7 +1,7 @@
 """Scaled dot-product attention."""
 
 import math
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,22 +12,17 @@ from opvet.core.draw import Draw
 from opvet.core.errors import require
 from opvet.core.operator import Operator
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE, ONNX_TYPES
-from opvet.numerics.allowance import rounded
-from opvet.numerics.approx import PEAK_NOISE, Approx, factor, function, unspecified
-from opvet.numerics.formats import BOOL, DTYPES, FLOAT32, FLOAT64, Array, Shape, float_format, is_float, round_to
+from opvet.numerics.expected import Expected, or_where, unspecified
+from opvet.numerics.formats import BOOL, DTYPES, FLOAT32, FLOAT64, Array, Shape, coarsest, float_format, is_float
 from opvet.numerics.precision import arithmetic, widen
-from opvet.numerics.products import matmul
-from opvet.numerics.sums import dot, total
-from opvet.numerics.tiles import Box, Tiles, boxes, part_of
-from opvet.operators.common import narrowed_to, optional_input, require_broadcasts_to, require_shape
-from opvet.operators.softmax import shifted
+from opvet.numerics.tiles import TILE_ELEMENTS, Box, Tiles, boxes, part_of
+from opvet.numerics.traced import any_form, function, plain
+from opvet.operators.common import optional_input, require_broadcasts_to, require_shape, stored_in
+from opvet.operators.softmax import probabilities
 
 _SCORES_PER_TILE = 1 << 16
-# Errors within limits eᵢ that are independent add up to this multiple of √Σeᵢ² at most: each has a standard
-# deviation under a third of its limit, as it is itself a sum of several roundings.
-_INDEPENDENT_ERRORS = 2.5
-# An error of known size, as a noise: two such in one weight still stay within the limit on the rms.
-_KNOWN_ERRORS = 2
+# Kernels take a cap's tanh from exponentials, and so to a few roundings of 1.
+_TANH_FLOOR = 4
 
 
 class Sizes(NamedTuple):
@@ -117,57 +112,26 @@ def attention(case: Case, q: Array, k: Array, v: Array, *optional: Array | None)
     past = sizes.keys - k.shape[2]
     if past_key is not None and past_value is not None:
         k, v = np.concatenate((past_key, k), 2), np.concatenate((past_value, v), 2)
-    tiles = _head_tiles(case, sizes, _Inputs(_by_head(q, sizes.heads), k, v, mask, valid_keys, past))
-    if len(case.outputs) == 1:
-        for (batch, heads, rows), (y, _) in tiles:
-            hidden = slice(heads.start * sizes.value_depth, heads.stop * sizes.value_depth)
-            yield ((batch, rows, hidden), y.moved(_by_token)) if is_flat else ((batch, heads, rows), y)
-        return
-    # The outputs differ in shape and so cannot share boxes.
-    wants_scores = case.outputs[-1].name == "qk_matmul_output"
-    leading = (sizes.batch, sizes.heads, sizes.queries)
-    y, scores = _blank((*leading, sizes.value_depth)), _blank((*leading, sizes.keys * wants_scores))
-    for box, (y_part, scores_part) in tiles:
-        _fill(y, box, y_part)
-        if wants_scores:
-            _fill(scores, box, scores_part)
-    present = {"present_key": k, "present_value": v}
-    results = {"Y": y.moved(_by_token) if is_flat else y, "qk_matmul_output": scores}
-    yield (), [widen(present[each.name]) if each.name in present else results[each.name] for each in case.outputs]
+    inputs, names = _Inputs(_by_head(q, sizes.heads), k, v, mask, valid_keys, past), [y.name for y in case.outputs]
+    for name, present in (("present_key", k), ("present_value", v)):
+        for box in boxes(present.shape, TILE_ELEMENTS) if name in names else ():
+            yield {name: box}, [Expected(widen(present[box])).but(signed=True)]
 
-
-def _blank(shape: Shape) -> Approx:
-    whole = Approx(np.zeros(shape, arithmetic().work), np.zeros(shape, arithmetic().work))
-    whole.free = np.zeros(shape, bool)
-    return whole
-
-
-def _fill(whole: Approx, box: Box, part: Approx) -> None:
-    assert whole.free is not None
-    whole.value[box], whole.bound[box] = part.value, part.worst
-    whole.free[box] = part.free is not None and part.free
-
-
-def _head_tiles(case: Case, sizes: Sizes, inputs: _Inputs) -> Tiles:
-    """Y and the stage that qk_matmul_output shows, for boxes of [batch, head, query]."""
     group, keys = sizes.heads // sizes.kv_heads, sizes.keys
     # Enough rows for BLAS to repay reading the keys, and few enough keys to widen at once.
     rows = max(_SCORES_PER_TILE // max(keys, 1), 64)
     together = min(rows // max(group * sizes.queries, 1), 4 * _SCORES_PER_TILE // max(keys * sizes.depth, 1))
     for batch, shared in boxes((sizes.batch, sizes.kv_heads), together):
         k, v = widen(inputs.k[batch, shared]), widen(inputs.v[batch, shared])
-        repeats = _repeats(k) if arithmetic().thorough else 1
         for members, queries in boxes((group, sizes.queries), rows):
             heads = slice(shared.start * group + members.start, (shared.stop - 1) * group + members.stop)
             box = batch, heads, queries
-            yield box, _attend(case, widen(inputs.q[box]), k, v, _bias(case, inputs, box), repeats)
-
-
-def _repeats(k: Array) -> Array:
-    """How often each key occurs, as [batch, head, 1, key]. Equal keys have equal errors."""
-    fingerprints = (k * np.sin(np.arange(1, k.shape[-1] + 1))).sum(-1)
-    _, which, counts = np.unique(fingerprints, return_inverse=True, return_counts=True)
-    return np.minimum(counts[which], k.shape[2]).reshape(*k.shape[:2], 1, k.shape[2])
+            hidden = slice(heads.start * sizes.value_depth, heads.stop * sizes.value_depth)
+            places = {"Y": (batch, queries, hidden) if is_flat else box, "qk_matmul_output": box}
+            lengths = keys if valid_keys is None else widen(valid_keys[batch]).reshape(-1, 1, 1, 1)
+            is_valid = np.arange(keys)[:, None] < lengths
+            tile = partial(_attend, case, widen(inputs.q[box]), k, v, _bias(case, inputs, box), is_valid)
+            yield {name: places[name] for name in names if name in places}, tile
 
 
 def _bias(case: Case, inputs: _Inputs, box: Box) -> Array | None:
@@ -196,93 +160,54 @@ def _bias(case: Case, inputs: _Inputs, box: Box) -> Array | None:
     return hidden if bias is None else hidden + bias
 
 
-def _attend(case: Case, q: Array, k: Array, v: Array, bias: Array | None, repeats: Any) -> tuple[Approx, Approx]:
+def _attend(case: Case, q: Array, k: Array, v: Array, bias: Array | None, is_valid: Array) -> list[Expected]:
     # The heads that share a key head become further rows of its product.
-    stacked = (*k.shape[:2], q.shape[1] // k.shape[1] * q.shape[2])
-
     def by_head(array: Array) -> Array:
         return array.reshape(*q.shape[:3], array.shape[-1])
 
     def by_key_head(array: Array) -> Array:
-        return array.reshape(*stacked, array.shape[-1])
+        return array.reshape(*k.shape[:2], q.shape[1] // k.shape[1] * q.shape[2], array.shape[-1])
 
-    scores = _scores(by_key_head(q), k.swapaxes(-1, -2), case.attrs.get("scale", q.shape[-1] ** -0.5)).moved(by_head)
-    capped, cap = scores, factor(case.attrs["softcap"])
-    if cap.value:
-        capped = (function(np.tanh, (scores / cap).stored(), floor=4).stored() * cap).stored()
-    logits = capped if bias is None else (capped + bias).stored()
+    scale, cap = case.attrs.get("scale", q.shape[-1] ** -0.5), case.attrs["softcap"]
+    # ONNX multiplies both operands by √scale, which is a float32 even in a float64 case.
+    rows, columns, root = by_key_head(q), k.swapaxes(-1, -2), float(np.float32(math.sqrt(abs(scale))))
+    scores = by_head(
+        any_form(lambda: rows @ columns * scale, lambda: (rows * math.copysign(root, scale)) @ (columns * root))
+    )
+    capped = function(np.tanh, scores / cap, floor=_TANH_FLOOR) * cap if cap else scores
+    is_hidden = np.False_ if bias is None else plain(bias) == -np.inf
+    logits = capped if bias is None else np.where(is_hidden, -np.inf, capped + bias)
     precision = DTYPE_OF_ONNX_TYPE.get(case.attrs.get("softmax_precision", 0), FLOAT64)
-    with narrowed_to(precision, case.input(2).dtype):
-        shares, normaliser_error = _shares(logits.stored() if precision.itemsize == 2 else logits)
-        scatter = _scatter(shares, scores.value, logits.value)
-        y = _mixed(shares.moved(by_key_head), by_key_head(scatter), by_key_head(normaliser_error), v, repeats)
-        y = y.moved(by_head)
+    with stored_in(coarsest(precision, arithmetic().storage, case.input(2).dtype)):
+        shares = probabilities(logits, (-1,))
+        if (is_blind := plain(logits).max(-1, keepdims=True, initial=-np.inf) == -np.inf).any():
+            shares = np.where(is_blind, 0, shares)
+        y = by_head(_mixed(by_key_head(shares), v, by_key_head(np.broadcast_to(~is_hidden, shares.shape))))
 
     # ONNX holds the scores in the tensors' type, and says nothing of a row whose scores overflow it.
-    overflows = np.abs(scores.value).max(-1, keepdims=True, initial=0) > float_format(arithmetic().storage).largest
-    # Kernels that skip masked keys never meet a NaN there.
-    skips = False if bias is None else np.atleast_1d(bias == -np.inf).any(-1, keepdims=True)
-    stage = (scores, capped, logits, shares)[case.attrs["qk_matmul_output_mode"]]
-    if stage is shares and len(case.outputs) > 1:
-        common = normaliser_error + shares.bound.sum(-1, keepdims=True)
-        stage = unspecified(shares.loosened(shares.value * common), overflows | skips & np.isnan(shares.value))
-    return unspecified(y, overflows | skips & np.isnan(y.value)), stage
+    largest = np.abs(plain(scores)).max(-1, keepdims=True, initial=0, where=~is_hidden)
+    overflows = largest > float_format(arithmetic().operands).largest
+    result = unspecified(y, overflows)
+    stage = Expected((scores, capped, logits, shares)[case.attrs["qk_matmul_output_mode"]])
+    if bias is not None and not (np.isfinite(plain(k)).all() and np.isfinite(plain(v)).all()):
+        # A kernel may skip a masked key, or meet its NaN as the formula does. It must not read past the valid length.
+        in_keys = (~np.isfinite(plain(k)) & is_valid).any((-1, -2), keepdims=True)
+        in_values = (~np.isfinite(plain(v)) & is_valid).any(-2, keepdims=True)
+        spoilt = np.repeat(in_keys | in_values, q.shape[1] // k.shape[1], 1)
+        result, stage = or_where(result, spoilt, np.nan), or_where(stage, spoilt.any(-1, keepdims=True), np.nan)
+    results = [result.moved(_by_token) if case.input(0).ndim == 3 else result]
+    return results + [unspecified(stage, overflows)] * (case.outputs[-1].name == "qk_matmul_output")
 
 
-def _scores(q: Array, keys: Array, scale: float) -> Approx:
-    scores, settings = dot(q, keys, scale=scale), arithmetic()
-    if not settings.thorough and settings.storage == settings.registers:
-        return scores
-    # ONNX multiplies both operands by a rounded √scale, and may store them.
-    unit = float_format(settings.storage).unit
-    terms = np.sqrt(matmul(q * q, keys * keys, rough=True)) * abs(scale)
-    # That root is a float32 even in a float64 case.
-    root = math.sqrt(abs(scale))
-    gain_error = 0 if float(np.float32(root)) == root else 2 * unit + 4 * float_format(FLOAT32).unit
-    return scores.loosened(4 * unit * terms + gain_error * np.abs(scores.value)).stored()
-
-
-def _shares(logits: Approx) -> tuple[Approx, Array]:
-    """The softmax with each weight's own error, and the relative error that a whole row has in common."""
-    form = float_format(arithmetic().storage)
-    # What follows takes the larger side of an error for both.
-    weights = function(np.exp, shifted(logits, (-1,)).stored().loosened(0))
-    is_masked = logits.value.max(-1, keepdims=True, initial=-np.inf) == -np.inf
-    if is_masked.any():
-        weights = Approx(np.where(is_masked, 0, weights.value), np.where(is_masked, 0, weights.bound))
-    normaliser = total(weights.value, (-1,), keepdims=True)
-    inverse = 1 / (normaliser.value + is_masked)
-    shares = weights.value * inverse
-    # A flash kernel rounds each weight against a running maximum, so the worst rounding is charged, twice.
-    errors = weights.bound * inverse + shares * (2 * form.unit) + np.minimum(shares, form.smallest_subnormal)
-    if arithmetic().thorough:
-        # If the leading weights shrink, so does their sum, and that magnifies every error.
-        least_sum = np.where(shares > 0, shares * shares / (shares + errors), 0).sum(-1, keepdims=True)
-        errors = errors / np.where(least_sum > 0, least_sum, 1)
-    return Approx(shares, errors), normaliser.worst * inverse + 3 * form.unit + 4 * arithmetic().unit
-
-
-def _scatter(shares: Approx, scores: Array, logits: Array) -> Array:
-    """Each weight's error as a noise. Where a large logit is stored, its rounding is no limit but the error itself."""
-    noise: Array = shares.bound * (_INDEPENDENT_ERRORS / PEAK_NOISE)
-    if not arithmetic().stores:
-        return noise
-    stages = (scores, logits, logits - logits.max(-1, keepdims=True, initial=-np.inf))
-    roundings = reduce(np.fmax, (np.abs(round_to(stage, arithmetic().storage) - stage) for stage in stages))
-    return np.fmax(noise, np.fmin(shares.value * np.expm1(roundings), shares.bound) * _KNOWN_ERRORS)
-
-
-def _mixed(shares: Approx, scatter: Array, normaliser_error: Array, v: Array, repeats: Any) -> Approx:
-    """`shares @ v`. An error eⱼ in a weight moves it by eⱼ·(vⱼ − y), and distinct keys err independently."""
-    y, errors = dot(shares.value, v), shares.bound
-    size, finite = np.abs(y.value), np.nan_to_num(v, posinf=0, neginf=0)
-    squares = scatter * scatter * repeats
-    noise = np.sqrt(matmul(squares, finite * finite, rough=True)) + size * np.sqrt(squares.sum(-1, keepdims=True))
-    certain = matmul(errors, np.abs(finite), rough=True) + size * errors.sum(-1, keepdims=True)
-    # Where many keys share the weight, their errors are noise, and so its rms and its mean are judged too.
-    is_noise = PEAK_NOISE * noise < certain
-    bound = y.bound + np.where(is_noise, 0, certain) + size * normaliser_error
-    return Approx(y.value, bound, y.noise + np.where(is_noise, noise, 0))
+def _mixed(shares: Array, v: Array, is_seen: Array) -> Array:
+    """`shares @ v`, where a NaN or an infinity counts only for the queries that see it."""
+    values = plain(v)
+    if (is_finite := np.isfinite(values)).all():
+        return shares @ v
+    y, seen = plain(shares @ np.where(is_finite, v, 0)), is_seen.astype(FLOAT32)
+    for special, places in ((np.inf, values == np.inf), (-np.inf, values == -np.inf), (np.nan, values != values)):
+        y = y + np.where(seen @ places.astype(FLOAT32) > 0, special, 0)
+    return y
 
 
 def _products(case: Case) -> int:
@@ -345,7 +270,6 @@ OPERATORS = [
     Operator(
         "Attention",
         attention,
-        rounded,
         shapes=_shapes,
         check=_check_valid_keys,
         # With the default scale, the scores then have a standard deviation of 1.

@@ -11,7 +11,7 @@ from opvet.core.errors import require
 from opvet.core.operator import Operator
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE, onnx_signature
 from opvet.numerics.allowance import exact
-from opvet.numerics.approx import Approx, either, unspecified
+from opvet.numerics.expected import Expected, either, unspecified
 from opvet.numerics.formats import BOOL, FLOAT32, FLOAT64, NAMES, Array, DType, convert, is_float, value_range
 from opvet.numerics.precision import widen
 from opvet.numerics.tiles import tiled
@@ -19,7 +19,7 @@ from opvet.operators.common import same_shape
 
 
 @tiled(lambda case: case.outputs[0].ndim, split=[0])
-def cast(case: Case, x: Array, like: Array | None = None) -> Array | Approx:
+def cast(case: Case, x: Array, like: Array | None = None) -> Array | Expected:
     """Gives values that are already rounded, so that a tie must go to the even neighbour."""
     target = case.outputs[0].dtype
     if target == BOOL:
@@ -29,7 +29,7 @@ def cast(case: Case, x: Array, like: Array | None = None) -> Array | Approx:
     return _to_integer(x, target) if x.dtype.kind == "f" else widen(convert(x, target))
 
 
-def _to_float(x: Array, target: DType, *, saturates: bool) -> Array | Approx:
+def _to_float(x: Array, target: DType, *, saturates: bool) -> Array | Expected:
     if target.itemsize >= 4:
         return widen(convert(x, target))
     x = x.astype(FLOAT64, copy=False)
@@ -39,7 +39,7 @@ def _to_float(x: Array, target: DType, *, saturates: bool) -> Array | Approx:
     return either(widen(convert(x, target)), widen(convert(convert(x, FLOAT32), target)))
 
 
-def _to_integer(x: Array, target: DType) -> Approx:
+def _to_integer(x: Array, target: DType) -> Expected:
     low, high = value_range(target)
 
     readings = [np.trunc(x)]
@@ -86,6 +86,7 @@ def _conversion(name: str, **details: Any) -> Operator:
         name,
         cast,
         exact,
+        jumps=True,
         shapes=same_shape,
         data={"input": _convertible},
         choices={"saturate": (0, 1), "round_mode": ("up", "down", "nearest")},

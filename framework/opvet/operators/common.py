@@ -12,7 +12,7 @@ from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers, uniform
 from opvet.core.draw import Draw
 from opvet.core.errors import InvalidCase, require
-from opvet.numerics.formats import DTYPES, FLOAT32, FLOAT64, DType, Shape, float_format, kind_of, value_range
+from opvet.numerics.formats import DTYPES, DType, Shape, coarsest, float_format, kind_of, value_range
 from opvet.numerics.precision import arithmetic, computing_with
 
 
@@ -21,14 +21,12 @@ def storage_unit() -> float:
     return float_format(arithmetic().storage).unit
 
 
-def narrowed_to(*dtypes: DType, widest: DType | None = None) -> AbstractContextManager[None]:
-    """For a stage that ONNX lets run in one of `dtypes`, where that is less precise than `widest`.
-
-    That is the tensors' type, unless ONNX forbids the stage to use it.
-    """
+def stored_in(dtype: DType) -> AbstractContextManager[None]:
+    """For a stage whose steps ONNX holds in a type of their own. A declared precision may still be lower."""
     settings = arithmetic()
-    storage = max(settings.storage if widest is None else widest, *dtypes, key=lambda dtype: float_format(dtype).unit)
-    return computing_with(settings._replace(storage=storage, registers=FLOAT64 if storage == FLOAT64 else FLOAT32))
+    declared = settings.declared
+    lowest = coarsest(dtype, settings.registers, *([] if declared.tensors is None else [declared.tensors]))
+    return computing_with(settings.storing(settings.registers if declared.wide_intermediates else lowest))
 
 
 def optional_input(case: Case, position: int) -> Tensor | None:

@@ -14,12 +14,12 @@ from opvet.core.draw import Draw
 from opvet.core.errors import require
 from opvet.core.operator import Operator, own_signature
 from opvet.core.signature import Attribute
-from opvet.numerics.allowance import rounded
-from opvet.numerics.approx import unspecified
-from opvet.numerics.formats import Array, Shape
+from opvet.numerics.allowance import one_step
+from opvet.numerics.expected import unspecified
+from opvet.numerics.formats import Array, Shape, finite_sizes
 from opvet.numerics.precision import arithmetic, widen
 from opvet.numerics.products import matmul
-from opvet.numerics.sums import dot
+from opvet.numerics.sums import Epilogue, dot, transform_noise
 from opvet.numerics.tiles import TILE_ELEMENTS, Rows, Tiles, boxes, by_rows, within
 from opvet.operators.common import require_one_kind, require_shape, with_headroom
 from opvet.operators.matrix import BYTE_TYPES, require_short_integers, sample_byte_type
@@ -27,12 +27,16 @@ from opvet.operators.windows import (
     AUTO_PAD,
     Axis,
     per_axis,
+    reduce_windows,
     sample_window,
     split_padding,
     stated_axes,
     window_axes,
     windows,
 )
+
+# How far beyond its own window an output shares a tile with inputs, in the largest usual transform.
+_TILE_REACH = 5
 
 
 def correlate(
@@ -59,14 +63,15 @@ def correlate(
             images, source = batch, widen(x[batch])
             source = source if x_zero is None else source - x_zero
             view = windows(source, axes, 0)
-            spread = None if energies is None else _spread(source, energies)
+            near, overall = _spreads(source, energies, axes)
         patches = view[(slice(None), slice(None), *area)]
         count, _, *extent = patches.shape[: 2 + rank]
         pixels = math.prod(extent)
         order = (1, *range(2 + rank, 2 + 2 * rank), 0, *range(2, 2 + rank))
         columns = patches.transpose(order).reshape(groups, length, count * pixels)
-        per_column = spread if spread is None or count == 1 else np.repeat(spread, pixels, axis=-1)
-        sums = dot(weights, columns, bias=start, spread=per_column)
+        sums = dot(weights, columns, Epilogue(bias=start), spread=_by_column(near, area, pixels))
+        if overall is not None:
+            sums.leak = transform_noise(_by_column(overall, area, pixels), length)
         if has_odd_weights and any(axis.before or axis.after for axis in axes):
             sums = unspecified(sums, np.isnan(sums.value) & ~np.isfinite(weights).all(-1, keepdims=True))
         yield (batch, slice(0, channels), *area), sums.moved(partial(_unflattened, shape=(channels, count, *extent)))
@@ -82,19 +87,40 @@ def _weight_energies(weights: Array, taps: int) -> Array:
     return np.einsum("gmct,gmct->gmc", by_tap, by_tap)
 
 
-def _spread(images: Array, energies: Array) -> Array:
-    """The squared terms of a window filled with each image's strongest pixel, as [group, channel, image]."""
-    groups, _, depth = energies.shape
-    pixels = images.reshape(len(images), groups, depth, math.prod(images.shape[2:]))
+def _spreads(images: Array, energies: Array | None, axes: Sequence[Axis]) -> tuple[Array | None, Array | None]:
+    """The squared terms of a window filled with the strongest pixel near each output, and with the average pixel.
+
+    Winograd's method spreads errors within a tile, and an FFT over the image. Each is [group, channel, image, ...].
+    """
+    if energies is None or not arithmetic().tracks:
+        return None, None
+    (groups, _, depth), area = energies.shape, images.shape[2:]
+    pixels = images.reshape(len(images), groups, depth, math.prod(area))
+    tiles = [
+        a._replace(
+            kernel=a.extent + 2 * a.dilation * _TILE_REACH, dilation=1, before=a.before + a.dilation * _TILE_REACH
+        )
+        for a in axes
+    ]
+
+    def strongest_near(strengths: Array) -> Array:
+        return reduce_windows(strengths.reshape(*strengths.shape[:-1], *area), tiles, np.maximum, 0)
+
     if not arithmetic().thorough:
-        # The average pixel is cheaper, and never gives more.
+        # The average pixel is cheaper. It gives no more, once it is cut down to the image's quietest part.
         average = np.vecdot(pixels, pixels) / max(pixels.shape[-1], 1)
-        return matmul(energies, average.transpose(1, 2, 0), rough=True)
-    squares = np.where(np.isfinite(pixels), pixels * pixels, 0)
-    strongest = np.zeros((len(images), *energies.shape[:2]), energies.dtype)
-    for (part,) in boxes(pixels.shape[-1:], 4096):
-        strongest = np.fmax(strongest, matmul(energies, squares[..., part], rough=True).max(-1, initial=0))
-    return strongest.transpose(1, 2, 0)
+        strengths = np.einsum("igcp,igcp->igp", pixels, pixels)
+        quietest = strongest_near(strengths).min(tuple(range(2, 2 + len(axes))), initial=np.inf)
+        average *= np.fmin(quietest / average.sum(-1), 1)[..., None]
+        return matmul(energies, average.transpose(1, 2, 0), rough=True), None
+    strengths = np.moveaxis(matmul(energies, np.square(finite_sizes(pixels)), rough=True), 0, 2)
+    return strongest_near(strengths), strengths.sum(-1) / max(pixels.shape[-1], 1)
+
+
+def _by_column(spread: Array | None, area: Sequence[slice], pixels: int) -> Array | None:
+    if spread is not None and spread.ndim > 3:
+        return spread[(..., *area)].reshape(*spread.shape[:2], spread.shape[2] * pixels)
+    return spread if spread is None or spread.shape[2] == 1 else np.repeat(spread, pixels, axis=-1)
 
 
 @by_rows(lambda case: Rows(1, [0]))
@@ -275,7 +301,7 @@ OPERATORS = [
     Operator(
         "Conv",
         conv,
-        rounded,
+        one_step,
         shapes=conv_shape,
         kinds=("float", "int"),
         data={"*": with_headroom(lambda case: _length(case) + 1, factors=2)},
@@ -286,7 +312,7 @@ OPERATORS = [
     Operator(
         "ConvTranspose",
         conv_transpose,
-        rounded,
+        one_step,
         shapes=_conv_transpose_shape,
         kinds=("float", "int"),
         data={"*": with_headroom(lambda case: _transposed_length(case) + 1, factors=2)},
@@ -297,7 +323,7 @@ OPERATORS = [
     Operator(
         "ConvInteger",
         conv_integer,
-        rounded,
+        one_step,
         shapes=conv_integer_shape,
         dtype="uint8",
         choices={"auto_pad": AUTO_PAD},
@@ -308,7 +334,7 @@ OPERATORS = [
     Operator(
         "ConvIntegerBias",
         conv_integer_bias,
-        rounded,
+        one_step,
         shapes=_conv_integer_bias_shape,
         signature=own_signature(
             "x w:W bias:B x_zero_point? w_zero_point?:W",

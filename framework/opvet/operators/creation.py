@@ -13,7 +13,7 @@ from opvet.core.errors import require
 from opvet.core.operator import Operator
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE
 from opvet.numerics.allowance import exact
-from opvet.numerics.approx import Approx, Operand, either
+from opvet.numerics.expected import Expected, Operand, either
 from opvet.numerics.formats import (
     DTYPES,
     FLOAT32,
@@ -119,7 +119,7 @@ def range_(case: Case, start: Array, limit: Array, delta: Array) -> Operand:
     slips = np.abs((held + step.astype(settings.registers)).astype(first.dtype) - held - step)
     drift = np.cumsum(np.append(0, slips))[:-1]
     bound = bound + drift + (drift > 0) * settings.unit * np.maximum(np.abs(first), np.abs(held))
-    return either(Approx(first + offsets, bound), np.add.accumulate(steps))
+    return either(Expected(first + offsets, bound), np.add.accumulate(steps))
 
 
 def _sample_range(draw: Draw) -> Test:

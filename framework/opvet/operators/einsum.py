@@ -2,9 +2,11 @@
 
 import itertools
 import math
+import operator
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,18 +16,20 @@ from opvet.core.data import Data
 from opvet.core.draw import Draw
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.numerics.allowance import rounded
-from opvet.numerics.approx import Approx, approx, integer_result, unspecified
+from opvet.numerics.expected import Expected, integer_result, or_where
 from opvet.numerics.formats import Array, Shape, is_float
-from opvet.numerics.precision import arithmetic, widen
+from opvet.numerics.precision import widen
+from opvet.numerics.rerun import PLAIN, evaluating
 from opvet.numerics.sums import dot, total
 from opvet.numerics.tiles import Tiles, boxes, within
-from opvet.operators.common import require_one_kind, storage_unit, with_headroom
+from opvet.numerics.traced import primitive
+from opvet.operators.common import require_one_kind, with_headroom
 
 _TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
 _PATH = ("attrs", "equation")
 _OUTPUT_TILE = 1 << 18
 
+_Step = Callable[..., Expected]  # applies a rule to arrays: as the only step, or as one of several
 Labels = tuple[str, ...]  # a letter for each axis; those under an ellipsis are "...0", "...1" and so on
 
 
@@ -37,7 +41,7 @@ class Equation(NamedTuple):
 
 class _Factor(NamedTuple):
     labels: Labels
-    values: Approx
+    values: Expected
 
 
 def parse_equation(case: Case) -> Equation:
@@ -90,8 +94,13 @@ def einsum(case: Case, *operands: Array) -> Tiles:
     ]
     is_chain = _steps(distinct, output) > 1
 
-    def contracted(*arrays: Array) -> Approx:
-        return _contracted([_Factor(each, approx(x)) for each, x in zip(distinct, arrays, strict=True)], output)
+    def contracted(*arrays: Array) -> Expected:
+        factors = [_Factor(each, Expected(x)) for each, x in zip(distinct, arrays, strict=True)]
+        if not is_chain:
+            return _contracted(factors, output, operator.call)
+        result = _contracted(factors, output, lambda rule, *values: Expected(primitive(rule, *values)))
+        # The order of the steps decides between an infinity and NaN.
+        return or_where(result, np.isinf(result.value), np.nan)
 
     for box in boxes(case.outputs[0].shape, _OUTPUT_TILE):
         cuts = dict(zip(output, box, strict=True))
@@ -100,16 +109,11 @@ def einsum(case: Case, *operands: Array) -> Tiles:
             for x, labels in zip(views, distinct, strict=True)
         ]
         if is_chain and not is_float(operands[0].dtype):
-            yield box, integer_result(lambda *arrays: contracted(*arrays).value, *parts)
-            continue
-        result = contracted(*parts)
-        if is_chain and arithmetic().thorough:
-            # A kernel may take the steps in any order and store each, which costs a rounding of every term.
-            roundings = (_steps(distinct, output) - 1) * storage_unit()
-            result = result.loosened(roundings * contracted(*map(np.abs, parts)).value)
-            # The order also decides between an infinity and NaN.
-            result = unspecified(result, np.isinf(result.value))
-        yield box, result
+            with evaluating(PLAIN):
+                result = integer_result(lambda *arrays: contracted(*arrays).value, *parts)
+            yield box, result
+        else:
+            yield box, partial(contracted, *parts)
 
 
 def _diagonal(x: Array, term: Labels, labels: Labels) -> Array:
@@ -126,7 +130,7 @@ def _steps(terms: list[Labels], output: Labels) -> int:
     return len(terms) - 1 + sum(any(counts[label] == 1 for label in term) for term in terms)
 
 
-def _contracted(factors: list[_Factor], output: Labels) -> Approx:
+def _contracted(factors: list[_Factor], output: Labels, step: _Step) -> Expected:
     def needed_beyond(*positions: int) -> set[str]:
         return set(output).union(*(each.labels for i, each in enumerate(factors) if i not in positions))
 
@@ -134,10 +138,10 @@ def _contracted(factors: list[_Factor], output: Labels) -> Approx:
         sizes = {label: _extent(factors[i], (label,)) for i in pair for label in factors[i].labels}
         return math.prod(sizes[label] for label in needed_beyond(*pair) & set(sizes))
 
-    factors = [_summed(each, needed_beyond(i)) for i, each in enumerate(factors)]
+    factors = [_summed(each, needed_beyond(i), step) for i, each in enumerate(factors)]
     while len(factors) > 1:
         i, j = min(itertools.combinations(range(len(factors)), 2), key=result_size)
-        product = _product(factors[i], factors[j], needed_beyond(i, j))
+        product = _product(factors[i], factors[j], needed_beyond(i, j), step)
         factors = [*factors[:i], *factors[i + 1 : j], *factors[j + 1 :], product]
     return _grouped(factors[0], *((label,) for label in output))
 
@@ -146,26 +150,26 @@ def _extent(factor: _Factor, labels: Sequence[str]) -> int:
     return math.prod(factor.values.value.shape[factor.labels.index(label)] for label in labels)
 
 
-def _grouped(factor: _Factor, *groups: Labels) -> Approx:
+def _grouped(factor: _Factor, *groups: Labels) -> Expected:
     """With one axis for each group of labels."""
     order = [factor.labels.index(label) for group in groups for label in group]
     shape = [_extent(factor, group) for group in groups]
     return factor.values.moved(lambda array: array.transpose(order).reshape(shape))
 
 
-def _summed(factor: _Factor, kept: set[str]) -> _Factor:
+def _summed(factor: _Factor, kept: set[str], step: _Step) -> _Factor:
     axes = tuple(axis for axis, label in enumerate(factor.labels) if label not in kept)
     labels = tuple(label for label in factor.labels if label in kept)
-    return _Factor(labels, total(factor.values, axes)) if axes else factor
+    return _Factor(labels, step(partial(total, axes=axes), factor.values.value)) if axes else factor
 
 
-def _product(a: _Factor, b: _Factor, kept: set[str]) -> _Factor:
+def _product(a: _Factor, b: _Factor, kept: set[str], step: _Step) -> _Factor:
     batch = tuple(label for label in a.labels if label in b.labels and label in kept)
     inner = tuple(label for label in a.labels if label in b.labels and label not in kept)
     rows = tuple(label for label in a.labels if label not in b.labels)
     columns = tuple(label for label in b.labels if label not in a.labels)
     shape = [_extent(b if label in columns else a, (label,)) for label in (*batch, *rows, *columns)]
-    sums = dot(_grouped(a, batch, rows, inner), _grouped(b, batch, inner, columns))
+    sums = step(dot, _grouped(a, batch, rows, inner).value, _grouped(b, batch, inner, columns).value)
     return _Factor((*batch, *rows, *columns), sums.moved(lambda array: array.reshape(shape)))
 
 
@@ -202,7 +206,6 @@ OPERATORS = [
     Operator(
         "Einsum",
         einsum,
-        rounded,
         shapes=_shape,
         data={"*": _data},
         since=12,

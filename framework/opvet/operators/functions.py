@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,29 +12,25 @@ from opvet.core.data import Data, integers, log_uniform, normal, uniform
 from opvet.core.draw import Draw
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.numerics.allowance import rounded, ulps
-from opvet.numerics.approx import (
-    Approx,
-    approx,
-    either,
-    factor,
-    function,
-    integer_result,
-    unless_overflowed,
-    unspecified,
-)
+from opvet.numerics.allowance import one_step, picked, rounded
+from opvet.numerics.expected import Expected, either, integer_result, or_where, unless_overflowed, unspecified
 from opvet.numerics.formats import FLOAT64, Array, Shape, is_float, round_to, value_range
+from opvet.numerics.functions import library, with_floor
 from opvet.numerics.precision import arithmetic
+from opvet.numerics.rerun import PLAIN, evaluating
 from opvet.numerics.tiles import elementwise
-from opvet.operators.common import same_shape, sample_unary, storage_unit
+from opvet.numerics.traced import any_form, function, held_beside, plain
+from opvet.operators.common import same_shape, sample_unary
 
-# Shipped activations are accurate in their tails only to 18 roundings of 1.
-_ABSOLUTE_FLOOR = 32
+# A gate is accurate to a few roundings of 1, and x multiplies that until the gate has closed.
+_GATE_ROUNDINGS, _GATE_CLOSED = 4, 20
 _LOGITS = normal(0, 3)
 _POSITIVE = log_uniform(1e-2, 1e2)
 _SLOPES = (0.01, 0.3, 1.0, 2.5, -1.5)
+_SHRINKS = {"lambd": (0.3, 2.0), "bias": (0.3, 1.0)}
 _GELU_MODES = {"approximate": ("none", "tanh")}
 _NUMBERS = ("float", "int")
+_SIGNED = one_step._replace(rounds=False, signed=True)
 
 Samples = Mapping[str, Sequence[Any]]
 
@@ -41,7 +38,7 @@ Samples = Mapping[str, Sequence[Any]]
 def unary(
     name: str, compute: Callable[..., Any], data: Data | None = None, samples: Samples | None = None, **details: Any
 ) -> Operator:
-    """`compute(x, **attrs)` gives the result with its allowance. `samples` has the attribute values worth trying."""
+    """`compute(x, **attrs)` gives the result. `samples` has the attribute values worth trying."""
 
     @elementwise
     def reference(case: Case, x: Array) -> Any:
@@ -54,52 +51,52 @@ def unary(
         attrs = {key: draw.pick(values) for key, values in (samples or {}).items() if draw.chance(0.7)}
         return {**sample_unary(draw), "attrs": attrs}
 
-    details = {"allowance": rounded, "shapes": same_shape, "since": 6, "kinds": ("float",), **details}
+    details = {"allowance": one_step, "shapes": same_shape, "since": 6, "kinds": ("float",), **details}
     return Operator(name, reference, data={"*": default}, sample=sample, **details)
 
 
-def _library(name: str, evaluate: Callable[[Array], Array], data: Data, *, error: float = 8) -> Operator:
-    """A function that kernels approximate to `error` ulps of float32, or natively to one of a narrower type."""
-    return unary(name, lambda x: function(evaluate, x, ulps=error), data, allowance=ulps(1))
+def _library(name: str, evaluate: Callable[[Array], Array], data: Data) -> Operator:
+    return unary(name, partial(library, name.lower(), evaluate), data)
 
 
 def _activation(
     name: str,
-    evaluate: Callable[..., Array],
+    formula: Callable[..., Array],
     samples: Samples | None = None,
-    gain: Callable[..., Any] = lambda x, **attrs: 0.0,
     *,
+    is_gated: bool = False,
     has_constants: bool = False,
     **details: Any,
 ) -> Operator:
-    """A function composed of a few steps, of which one is only accurate beside 1 and then grows by `gain`."""
-
-    def compute(x: Array, **attrs: Any) -> Approx:
-        result = function(lambda values: evaluate(values, **attrs), x)
-        settings = arithmetic()
-        floor = np.maximum(np.abs(result.value), 1) * (_ABSOLUTE_FLOOR * settings.unit + 2 * storage_unit())
-        result = result.loosened(floor + gain(x, **attrs) * (4 * settings.unit + storage_unit()))
-        if has_constants and settings.registers == FLOAT64:
-            # ONNX's own definition holds them in float32.
-            result = either(result, evaluate(x, **attrs, constant=np.float32))
-        if np.isinf(x).any():
-            # The formula may multiply infinity by zero, where a careful kernel gives the limit.
-            limit = evaluate(np.clip(x, -1e100, 1e100), **attrs)
-            result = either(result, np.where(np.isnan(result.value), limit, result.value))
+    def compute(x: Array, **attrs: Any) -> Expected:
+        result, x, settings = with_floor(Expected(formula(x, **attrs))), plain(x), arithmetic()
+        if is_gated and settings.tracks:
+            slope = attrs.get("alpha", 1.0) or 1.0
+            result = result.loosened(
+                np.clip(-slope * x, 0, _GATE_CLOSED) / abs(slope) * _GATE_ROUNDINGS * settings.unit
+            )
+        with evaluating(PLAIN):
+            if has_constants and settings.registers == FLOAT64:
+                # ONNX's own definition holds them in float32.
+                result = either(result, formula(x, **attrs, constant=lambda value: float(np.float32(value))))
+            if np.isinf(x).any():
+                # The formula may multiply infinity by zero, where a careful kernel gives the limit.
+                result = or_where(result, np.isnan(result.value), formula(np.clip(x, -1e100, 1e100), **attrs))
         return result
 
-    return unary(name, compute, _LOGITS, samples, allowance=ulps(2), **details)
+    return unary(name, compute, _LOGITS, samples, allowance=rounded, **details)
 
 
-def _or_at_nan(result: Array | Approx, x: Array, *readings: float) -> Array | Approx:
+def _rounding(name: str, compute: np.ufunc, data: Data) -> Operator:
+    return unary(name, compute, data, allowance=_SIGNED, jumps=True)
+
+
+def _or_at_nan(result: Array | Expected, x: Array, *readings: float) -> Expected:
     """ONNX defines some functions by comparisons, max or min, and does not say what those make of NaN."""
-    is_nan = x != x
-    if not is_nan.any():
-        return result
-    return either(result, *(np.where(is_nan, reading, approx(result).value) for reading in (np.nan, *readings)))
+    return or_where(result, x != x, np.nan, *readings)
 
 
-def _signed(compute: Callable[[Array], Array]) -> Callable[[Array], Array | Approx]:
+def _signed(compute: Callable[[Array], Array]) -> Callable[[Array], Array | Expected]:
     return lambda x: compute(x) if x.dtype.kind == "f" else integer_result(compute, x)
 
 
@@ -115,25 +112,30 @@ def sigmoid(x: Array) -> Array:
 
 
 def softplus(x: Array) -> Array:
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+    return np.maximum(x, 0) + np.log1p(held_beside(np.exp(-np.abs(x)), 1))
 
 
-def gelu(x: Array, approximate: str, constant: Callable[[float], Any] = float) -> Array:
+def gelu(x: Array, approximate: str, constant: Callable[[float], float] = float) -> Array:
+    """Kernels add 1 to the erf or tanh. The gate here is that sum, found in a way that keeps its tail."""
     if approximate == "tanh":
-        return x * sigmoid(2 * math.sqrt(constant(2 / np.pi)) * x * (1 + constant(0.044715) * x * x))
-    return x / 2 * _in_float64("erfc", x * -np.sqrt(0.5))
+        inner = math.sqrt(constant(2 / np.pi)) * (x + constant(0.044715) * (x * x * x))
+        gate = function(lambda values: 2 * sigmoid(2 * values), inner)
+    else:
+        gate = function(partial(_in_float64, "erfc"), x * -math.sqrt(0.5))
+    return x * 0.5 * held_beside(gate, -1)
 
 
-def hard_swish(x: Array, constant: Callable[[float], Any] = float) -> Array:
-    return x * np.clip(x * constant(1 / 6) + 0.5, 0, 1)
+def hard_swish(x: Array, constant: Callable[[float], float] = float) -> Array:
+    return any_form(lambda: x * np.clip(x * constant(1 / 6) + 0.5, 0, 1), lambda: x * np.clip(x + 3, 0, 6) / 6)
 
 
 def elu(x: Array, alpha: float, gamma: float = 1) -> Array:
-    return gamma * np.where(x < 0, alpha * np.expm1(x), x)
+    y = np.where(plain(x) < 0, alpha * held_beside(np.expm1(x), 1), x)
+    return y if gamma == 1 else gamma * y
 
 
 def celu(x: Array, alpha: float) -> Array:
-    return np.where(x < 0, alpha * np.expm1(x / alpha), x)
+    return np.where(plain(x) < 0, alpha * held_beside(np.expm1(x / alpha), 1), x)
 
 
 def _celu_shape(case: Case, x: Tensor) -> Shape:
@@ -141,43 +143,36 @@ def _celu_shape(case: Case, x: Tensor) -> Shape:
     return x.shape
 
 
-def _gate_gain(x: Array, alpha: float = 1) -> Array:
-    """x multiplies the error of a closing gate, until the gate is well below one rounding."""
-    return np.clip(-alpha * x, 0, 3 - math.log(storage_unit())) / (abs(alpha) or 1)
+def hard_sigmoid(x: Array, alpha: float, beta: float) -> Expected:
+    y = np.clip(x * alpha + beta, 0, 1)
+    return unspecified(y, np.isnan(y))
 
 
-def hard_sigmoid(x: Array, alpha: float, beta: float) -> Array | Approx:
-    line = (approx(x) * factor(alpha)).stored() + factor(beta)
-    is_on_slope = np.abs(line.value - 0.5) - line.worst < 0.5
-    return unspecified(Approx(np.clip(line.value, 0, 1), np.where(is_on_slope, line.worst, 0)), np.isnan(line.value))
-
-
-def leaky(x: Array, slope: Array | Approx) -> Approx:
-    """`x`, times `slope` where it is negative."""
-    scaled, is_negative = approx(x) * slope, x < 0
-    return Approx(np.where(is_negative, scaled.value, x), np.where(is_negative, scaled.worst, 0))
+def leaky(x: Array, alpha: Any) -> Array:
+    return np.where(x < 0, x * alpha, x)
 
 
 def _as_stored(attribute: float) -> Array:
     return round_to(np.asarray(attribute), arithmetic().storage)
 
 
-def thresholded_relu(x: Array, alpha: float) -> Array | Approx:
+def thresholded_relu(x: Array, alpha: float) -> Array | Expected:
     return _or_at_nan(either(np.where(x > alpha, x, 0), np.where(x > _as_stored(alpha), x, 0)), x)
 
 
-def shrink(x: Array, bias: float, lambd: float) -> Array | Approx:
+def shrink(x: Array, bias: float, lambd: float) -> Array | Expected:
     if x.dtype.kind != "f":
         return _integer_shrink(x, bias, lambd)
 
     def shrunk(limit: Any) -> Array:
         return np.where(x < -limit, x + bias, np.where(x > limit, x - bias, 0))
 
-    room = np.where(np.abs(x) >= min(lambd, _as_stored(lambd)), (np.abs(x) - factor(bias)).worst, 0)
-    return _or_at_nan(either(Approx(shrunk(lambd), room), shrunk(_as_stored(lambd))), x)
+    room = abs(_as_stored(bias) - bias) + np.abs(shrunk(lambd)) * arithmetic().unit
+    room = np.where(np.abs(x) >= min(lambd, _as_stored(lambd)), room, 0)
+    return _or_at_nan(either(Expected(shrunk(lambd), room), shrunk(_as_stored(lambd))), x)
 
 
-def _integer_shrink(x: Array, bias: float, lambd: float) -> Approx:
+def _integer_shrink(x: Array, bias: float, lambd: float) -> Expected:
     limit = math.floor(lambd)
     direction = np.where(x < -limit, 1, np.where(x > limit, -1, 0))
     kept = np.where(direction, x, 0)
@@ -194,14 +189,14 @@ def _shrink_shape(case: Case, x: Tensor) -> Shape:
 
 
 OPERATORS = [
-    unary("Abs", _signed(np.abs), kinds=_NUMBERS),
-    unary("Neg", _signed(np.negative), kinds=_NUMBERS),
-    unary("Sign", lambda x: _or_at_nan(np.sign(x), x, 0, 1, -1), kinds=_NUMBERS),
-    unary("Ceil", np.ceil, uniform(-20, 20)),
-    unary("Floor", np.floor, uniform(-20, 20)),
-    unary("Round", np.rint, uniform(-20, 20)._replace(special=(-2.5, -1.5, -0.5, 0.5, 1.5, 2.5))),
-    _library("Reciprocal", np.reciprocal, _POSITIVE._replace(signed=True), error=2),
-    _library("Sqrt", np.sqrt, _POSITIVE, error=2),
+    unary("Abs", _signed(np.abs), kinds=_NUMBERS, allowance=_SIGNED),
+    unary("Neg", _signed(np.negative), kinds=_NUMBERS, allowance=_SIGNED),
+    unary("Sign", lambda x: _or_at_nan(np.sign(x), x, 0, 1, -1), kinds=_NUMBERS, jumps=True),
+    _rounding("Ceil", np.ceil, uniform(-20, 20)),
+    _rounding("Floor", np.floor, uniform(-20, 20)),
+    _rounding("Round", np.rint, uniform(-20, 20)._replace(special=(-2.5, -1.5, -0.5, 0.5, 1.5, 2.5))),
+    _library("Reciprocal", np.reciprocal, _POSITIVE._replace(signed=True)),
+    _library("Sqrt", np.sqrt, _POSITIVE),
     _library("Exp", np.exp, uniform(-10, 10)),
     _library("Log", np.log, _POSITIVE),
     _library("Sin", np.sin, uniform(-10, 10)),
@@ -217,19 +212,19 @@ OPERATORS = [
     _library("Acosh", np.arccosh, log_uniform(1, 100)),
     _library("Atanh", np.arctanh, uniform(-0.93, 0.93)),
     _library("Erf", lambda x: _in_float64("erf", x), normal(0, 1.5)),
-    unary("Relu", lambda x: _or_at_nan(np.maximum(x, 0), x, 0), kinds=_NUMBERS),
-    unary("LeakyRelu", lambda x, alpha: leaky(x, factor(alpha)), None, {"alpha": _SLOPES}),
-    unary("ThresholdedRelu", thresholded_relu, _LOGITS, {"alpha": (0.0, *_SLOPES)}),
-    unary("HardSigmoid", hard_sigmoid, normal(0, 2), {"alpha": _SLOPES, "beta": (0.0, 0.6)}),
-    unary("Shrink", shrink, _LOGITS, {"lambd": (0.3, 2.0), "bias": (0.3, 1.0)}, kinds=_NUMBERS, shapes=_shrink_shape),
+    unary("Relu", lambda x: _or_at_nan(np.maximum(x, 0), x, 0), kinds=_NUMBERS, allowance=picked),
+    unary("LeakyRelu", leaky, None, {"alpha": _SLOPES}, allowance=rounded),
+    unary("ThresholdedRelu", thresholded_relu, _LOGITS, {"alpha": (0.0, *_SLOPES)}, jumps=True),
+    unary("HardSigmoid", hard_sigmoid, normal(0, 2), {"alpha": _SLOPES, "beta": (0.0, 0.6)}, allowance=rounded),
+    unary("Shrink", shrink, _LOGITS, _SHRINKS, kinds=_NUMBERS, shapes=_shrink_shape, jumps=True),
     _activation("Sigmoid", sigmoid),
     _activation("Softplus", softplus, since=1),
     _activation("Softsign", lambda x: x / (1 + np.abs(x)), since=1),
-    _activation("Elu", elu, {"alpha": _SLOPES}, lambda x, alpha: abs(alpha)),
-    _activation("Selu", elu, {"alpha": _SLOPES, "gamma": (0.5, 3.0)}, lambda x, alpha, gamma: abs(alpha * gamma)),
-    _activation("Celu", celu, {"alpha": (0.3, 2.5, -4.0)}, lambda x, alpha: abs(alpha), shapes=_celu_shape),
+    _activation("Elu", elu, {"alpha": _SLOPES}),
+    _activation("Selu", elu, {"alpha": _SLOPES, "gamma": (0.5, 3.0)}),
+    _activation("Celu", celu, {"alpha": (0.3, 2.5, -4.0)}, shapes=_celu_shape),
     _activation("Gelu", gelu, _GELU_MODES, has_constants=True, choices=_GELU_MODES),
-    _activation("Mish", lambda x: x * np.tanh(softplus(x)), gain=_gate_gain),
-    _activation("Swish", lambda x, alpha: x * sigmoid(alpha * x), {"alpha": (0.5, 1.702)}, _gate_gain),
+    _activation("Mish", lambda x: x * np.tanh(softplus(x)), is_gated=True),
+    _activation("Swish", lambda x, alpha: x * sigmoid(alpha * x), {"alpha": (0.5, 1.702)}, is_gated=True),
     _activation("HardSwish", hard_swish, has_constants=True),
 ]

@@ -12,8 +12,8 @@ from opvet.core.data import uniform
 from opvet.core.draw import Draw
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.numerics.allowance import rounded
-from opvet.numerics.approx import Approx, either, unspecified
+from opvet.numerics.allowance import one_step
+from opvet.numerics.expected import Expected, either, unspecified
 from opvet.numerics.formats import Array, Shape, float_format
 from opvet.numerics.precision import arithmetic, widen
 from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes
@@ -69,7 +69,7 @@ def _sampled(bordered: Array, axes: Sequence[Taps]) -> Array:
     return total
 
 
-def _at_points(case: Case, bordered: Array, points: Array) -> Approx:
+def _at_points(case: Case, bordered: Array, points: Array) -> Expected:
     sizes, is_aligned = case.input(0).shape[2:], case.attrs["align_corners"]
     is_open: Any = ~np.isfinite(points).all(-1)
     exact, lower, higher = [], [], []
@@ -93,7 +93,7 @@ def _at_points(case: Case, bordered: Array, points: Array) -> Approx:
         moved = (_sampled(bordered, [*exact[:axis], side[axis], *exact[axis + 1 :]]) for side in (lower, higher))
         bound += np.maximum(*(np.abs(each - value) for each in moved))
     # ONNX does not say whether a NaN or an infinity spreads through a weight of 0.
-    result = Approx(value, bound + 16 * float_format(arithmetic().registers).smallest_normal)
+    result = Expected(value, bound + 16 * float_format(arithmetic().registers).smallest_normal)
     return unspecified(result, is_open | ~np.isfinite(bound))
 
 
@@ -122,7 +122,7 @@ OPERATORS = [
     Operator(
         "GridSample",
         grid_sample,
-        rounded,
+        one_step,
         shapes=_shape,
         kinds=("float",),
         data={"grid": uniform(-1.25, 1.25)},

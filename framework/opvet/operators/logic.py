@@ -10,9 +10,9 @@ from opvet.core.data import Data, constant, integers, uniform
 from opvet.core.draw import Draw
 from opvet.core.operator import Operator
 from opvet.numerics.allowance import exact
-from opvet.numerics.approx import Approx, approx, either, unspecified
+from opvet.numerics.expected import Expected, either, unspecified
 from opvet.numerics.formats import BOOL, Array, DType, Shape, convert, is_float, value_range
-from opvet.numerics.precision import widen
+from opvet.numerics.precision import arithmetic, widen
 from opvet.numerics.tiles import elementwise, tiled
 from opvet.operators.arithmetic import broadcasting, sample_broadcast
 from opvet.operators.common import (
@@ -55,7 +55,7 @@ def _width(dtype: DType) -> int:
     return (high - low).bit_length()
 
 
-def bit_shift(case: Case, x: Array, y: Array) -> Approx:
+def bit_shift(case: Case, x: Array, y: Array) -> Expected:
     dtype = case.outputs[0].dtype
     is_beyond = (y < 0) | (y >= _width(dtype))
     shift: Callable[..., Array] = np.left_shift if case.attrs["direction"] == "LEFT" else np.right_shift
@@ -77,14 +77,16 @@ def _where_shape(case: Case, condition: Tensor, x: Tensor, y: Tensor) -> Shape:
 
 
 @tiled(lambda case: case.outputs[0].ndim, split=[0])
-def dropout(case: Case, x: Array, ratio: Any = None, is_training: Any = None) -> tuple[Array | Approx, Approx]:
+def dropout(case: Case, x: Array, ratio: Any = None, is_training: Any = None) -> tuple[Array | Expected, Expected]:
     ratio = 0.5 if ratio is None else ratio.item()
     kept = np.ones(x.shape, BOOL)
     if is_training is None or not is_training.item() or ratio == 0:
         return x, unspecified(kept, case.opset < 12)
     # Which elements are dropped is random, so only the scale of the others can be checked.
-    scaled = approx(x) / (1 - approx(ratio))
-    return either(scaled.loosened(np.abs(scaled.value) * 2 * storage_unit()), x * 0), unspecified(kept, True)
+    ratio = x.dtype.type(ratio)
+    scaled = x / (1 - ratio)
+    roundings = 2 * storage_unit() + (4 + 1 / (1 - ratio)) * arithmetic().unit
+    return either(Expected(scaled, np.abs(scaled) * roundings), x * 0), unspecified(kept, True)
 
 
 def _dropout_shapes(case: Case, x: Tensor, *scalars: Tensor | None) -> list[Shape]:

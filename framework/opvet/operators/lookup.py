@@ -10,7 +10,7 @@ from opvet.core.errors import InvalidCase, suggest
 from opvet.core.operator import Operator
 from opvet.core.signature import Parameter, parameter_at
 from opvet.numerics.formats import DType, kind_of
-from opvet.operators.fused import fused_operator
+from opvet.operators.graphs import graph_operator
 
 
 def find_operator(name: object, operators: Mapping[str, Operator]) -> Operator:
@@ -27,12 +27,12 @@ def find_operator(name: object, operators: Mapping[str, Operator]) -> Operator:
 
 
 def operator_of(case: Case, operators: Mapping[str, Operator]) -> Operator:
-    return fused_operator(case, operators) if case.steps else find_operator(case.op, operators)
+    return graph_operator(case, operators) if case.steps else find_operator(case.op, operators)
 
 
 @lru_cache
 def _without_reference(name: str) -> Operator:
-    return Operator(name, None)
+    return Operator(name, None, None)
 
 
 def main_position(operator: Operator, parameters: tuple[Parameter, ...]) -> int:

@@ -9,45 +9,39 @@ from opvet.core.data import Data, integers, normal, uniform
 from opvet.core.draw import Draw
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.numerics.allowance import rounded
-from opvet.numerics.approx import Approx, approx, unspecified
+from opvet.numerics.expected import Expected, unspecified
 from opvet.numerics.formats import Array, Shape, value_range
-from opvet.numerics.sums import total
+from opvet.numerics.traced import any_form
 from opvet.operators.common import require_shape
-from opvet.operators.reduction import shifted_log_sum_exp
+from opvet.operators.softmax import gaps_below_largest, log_of_sum
 
 _REDUCTIONS = ("none", "sum", "mean")
 
 
-def negative_log_likelihood(case: Case, log_probabilities: Any, labels: Array, weights: Array | None = None) -> Approx:
-    x = approx(log_probabilities)
+def negative_log_likelihood(case: Case, x: Array, labels: Array, weights: Array | None = None) -> Expected:
     counts = labels != case.attrs.get("ignore_index", np.nan)
-    classes = np.clip(labels, 0, x.value.shape[1] - 1).astype(np.intp)
-    losses = -x.moved(lambda array: np.take_along_axis(array, classes[:, None], 1)[:, 0]).stored()
-    if weights is not None:
-        losses = losses * weights[classes]
-    losses = Approx(np.where(counts, losses.value, 0), np.where(counts, losses.worst, 0))
+    classes = np.clip(labels, 0, x.shape[1] - 1).astype(np.intp)
+    losses = -np.take_along_axis(x, classes[:, None], 1)[:, 0]
+    losses = np.where(counts, losses if weights is None else losses * weights[classes], 0)
     is_invalid = counts & (classes != labels)
     if case.attrs["reduction"] == "none":
         return unspecified(losses, is_invalid)
-    axes = tuple(range(labels.ndim))
-    result = total(losses.stored(), axes)
     if case.attrs["reduction"] == "sum":
-        return unspecified(result, is_invalid.any())
-    weight = total(np.where(counts, 1.0 if weights is None else weights[classes], 0), axes)
-    return unspecified(result.stored() / weight.stored(), is_invalid.any() or weight.value == 0)
+        return unspecified(losses.sum(), is_invalid.any())
+    weight = np.asarray(counts.sum(), x.dtype) if weights is None else np.where(counts, weights[classes], 0).sum()
+    return unspecified(losses.sum() / weight, is_invalid.any() or weight == 0)
 
 
-def softmax_cross_entropy(case: Case, x: Array, labels: Array, weights: Array | None = None) -> tuple[Approx, Approx]:
-    shift, rest = shifted_log_sum_exp(x, (1,))
-    # Some kernels subtract the two in turn and others their sum, which rounds at the size of the scores.
-    in_turn = (approx(x) - shift).stored() - rest
-    log_probabilities = Approx(in_turn.value, np.fmax(in_turn.worst, (x - (rest + shift).stored()).worst))
+def softmax_cross_entropy(case: Case, x: Array, labels: Array, weights: Array | None = None) -> tuple[Expected, ...]:
+    gaps, largest = gaps_below_largest(x, (1,))
+    rest = log_of_sum(gaps, (1,))
+    log_probabilities = any_form(lambda: gaps - rest, lambda: x - (largest + rest))
     loss = negative_log_likelihood(case, log_probabilities, labels, weights)
     # A row with no finite largest score has no probabilities.
     is_open = ~np.isfinite(x.max(1, keepdims=True))
-    is_loss_open = is_open[:, 0] if case.attrs["reduction"] == "none" else is_open.any()
-    return unspecified(loss, is_loss_open), unspecified(log_probabilities, is_open)
+    is_loss_open = is_open[:, 0] & (labels != case.attrs.get("ignore_index", np.nan))
+    loss = unspecified(loss, is_loss_open if case.attrs["reduction"] == "none" else is_loss_open.any())
+    return loss, unspecified(log_probabilities, is_open)
 
 
 def _shapes(case: Case, x: Tensor, labels: Tensor, weights: Tensor | None = None) -> list[Shape]:
@@ -84,7 +78,6 @@ def _loss(name: str, reference: Any, data: dict[str, Any]) -> Operator:
     return Operator(
         name,
         reference,
-        rounded,
         shapes=_shapes,
         check=_check_labels,
         data=data,

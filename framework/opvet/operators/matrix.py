@@ -9,11 +9,11 @@ from opvet.core.case import Case, Tensor
 from opvet.core.draw import Draw
 from opvet.core.errors import InvalidCase, require
 from opvet.core.operator import Operator
-from opvet.numerics.allowance import rounded
-from opvet.numerics.approx import approx, factor, unspecified
+from opvet.numerics.allowance import one_step
+from opvet.numerics.expected import or_where
 from opvet.numerics.formats import Array, Shape, is_float
 from opvet.numerics.precision import widen
-from opvet.numerics.sums import dot
+from opvet.numerics.sums import Epilogue, dot
 from opvet.numerics.tiles import Box, Rows, Tiles, boxes, by_rows, part_of
 from opvet.operators.common import broadcast, require_broadcasts_to, require_one_kind, require_shape, with_headroom
 
@@ -89,14 +89,12 @@ def _gemm_tiles(case: Case, a: Array, b: Array, c: Array | None) -> Tiles:
         left, right = widen(a[box[:-1]]), widen(b[:, box[-1]])
         addend = None if c is None else widen(part_of(c, box, a.ndim))
         if not is_float(a.dtype):
-            yield box, dot(left * int(alpha), right, bias=None if addend is None else addend * int(beta))
-        elif addend is None or beta == 1:
-            yield box, dot(left, right, scale=alpha, bias=addend)
-        else:
-            scaled = (approx(addend) * factor(beta)).stored()
-            sums = dot(left, right, scale=alpha, bias=scaled)
+            yield box, dot(left * int(alpha), right, Epilogue(bias=None if addend is None else addend * int(beta)))
+        elif addend is not None and beta == 0:
             # BLAS does not read C when beta is 0, while the formula gives NaN for an infinite one.
-            yield box, unspecified(sums, (beta == 0) & ~np.isfinite(addend))
+            yield box, or_where(dot(left, right, Epilogue(alpha)), ~np.isfinite(addend), np.nan)
+        else:
+            yield box, dot(left, right, Epilogue(alpha, addend, 1 if addend is None else beta))
 
 
 def matmul_shape(case: Case, a: Tensor, b: Tensor) -> Shape:
@@ -194,7 +192,7 @@ OPERATORS = [
     Operator(
         "MatMul",
         matmul,
-        rounded,
+        one_step,
         shapes=matmul_shape,
         kinds=("float", "int"),
         data={"*": with_headroom(_length, factors=2)},
@@ -204,7 +202,7 @@ OPERATORS = [
     Operator(
         "Gemm",
         gemm,
-        rounded,
+        one_step,
         shapes=_gemm_shape,
         kinds=("float", "int"),
         since=7,
@@ -215,7 +213,7 @@ OPERATORS = [
     Operator(
         "MatMulInteger",
         matmul_integer,
-        rounded,
+        one_step,
         shapes=matmul_integer_shape,
         dtype="uint8",
         products=matmul_products,

@@ -12,7 +12,7 @@ from opvet.core.errors import require
 from opvet.core.operator import Operator
 from opvet.core.signature import onnx_signature
 from opvet.numerics.allowance import exact
-from opvet.numerics.approx import Operand, approx
+from opvet.numerics.expected import Operand, expected
 from opvet.numerics.formats import Array
 from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes, within
 
@@ -23,7 +23,7 @@ def movement(name: str, move: Callable[..., Operand], shapes: Callable[..., Any]
     """An exact operator whose `move` works on the inputs in their own types, since nothing needs widening."""
 
     def reference(case: Case, *inputs: Array | None) -> Tiles:
-        result = approx(move(case, *inputs))
+        result = expected(move(case, *inputs))
         for box in boxes(result.value.shape, 4 * TILE_ELEMENTS):
             yield box, result.moved(partial(within, box=box))
 

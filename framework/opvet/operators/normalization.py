@@ -1,9 +1,8 @@
 """Normalisations with a learnt scale."""
 
 import math
-from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from functools import partial, reduce
+from functools import partial
 from operator import methodcaller
 from typing import Any, NamedTuple
 
@@ -15,123 +14,86 @@ from opvet.core.draw import Draw
 from opvet.core.errors import require
 from opvet.core.operator import Operator
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE, ONNX_TYPES
-from opvet.numerics.allowance import rounded
-from opvet.numerics.approx import Approx, Operand, any_of, approx, between, factor, function, product_of, unspecified
-from opvet.numerics.formats import FLOAT32, FLOAT64, Array, DType, Shape, float_format, round_to
+from opvet.numerics.expected import Expected, unspecified
+from opvet.numerics.formats import FLOAT32, FLOAT64, Array, DType, Shape, finite_sizes, float_format
 from opvet.numerics.precision import arithmetic, widen
-from opvet.numerics.sums import mean, total
 from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes, part_of, tiled
-from opvet.operators.common import narrowed_to, require_broadcasts_to, require_shape, stated_axis
+from opvet.numerics.traced import any_form, in_own_type, jittered, plain, primitive
+from opvet.operators.common import require_broadcasts_to, require_shape, stated_axis, stored_in
 
 
 class Standardised(NamedTuple):
-    deviations: Approx
-    mean: Approx
-    inverse_deviation: Approx
-    variance: Approx
+    values: Array
+    mean: Array
+    inverse_deviation: Array
+    variance: Array
     overflows: Array
-
-    def affine(self, scale: Array, bias: Array) -> Approx:
-        """Where ONNX does not fix the order of the products."""
-        return product_of(self.deviations, self.inverse_deviation, scale).stored() + bias
 
     @property
     def lacks_statistics(self) -> Array:
         """An empty row has none, and Welford's updates turn an infinite mean into NaN."""
-        return self.overflows | np.isinf(self.mean.value) | (self.deviations.value.size == 0)
+        return self.overflows | np.isinf(self.mean) | (self.values.size == 0)
 
 
-def inverse_root(x: Operand) -> Approx:
-    return function(lambda values: 1 / np.sqrt(values), x, ulps=4)
+def mean_of(x: Array, axes: tuple[int, ...]) -> Array:
+    return x.sum(axes, keepdims=True) / math.prod(x.shape[axis] for axis in axes)
 
 
-def _overflows(x: Array, axes: tuple[int, ...]) -> Array:
+def inverse_root(x: Array) -> Array:
+    return 1 / np.sqrt(x)
+
+
+def _overflows(mean_square: Array, length: int) -> Array:
     """The rows of finite values whose squares are too much even for the registers. Any kernel may lose those."""
-    if not arithmetic().thorough:
-        return np.zeros((), bool)
-    squares = np.square(x).sum(axes, keepdims=True)
-    return np.asarray(np.isfinite(squares) & (squares > float_format(arithmetic().registers).largest))
+    return np.isfinite(mean_square) & (mean_square * length > float_format(arithmetic().registers).largest)
 
 
-def standardised(x: Array, axes: tuple[int, ...], epsilon: float, *, is_stashed: bool = True) -> Standardised:
-    """(x − mean) / √(variance + epsilon), as two passes or Welford's updates would compute it.
-
-    Where no `stash_type` forbids it, a kernel may store the statistics in the tensors' type, as PyTorch does.
-    """
-    held: Callable[[Approx], Approx] = approx if is_stashed else Approx.stored
-    centre = held(mean(x, axes, keepdims=True))
-    deviations = held(x - centre)
-    squares = total(deviations.value * deviations.value, axes, keepdims=True)
-    length = math.prod(x.shape[axis] for axis in axes)
-    may_store = not is_stashed and arithmetic().stores
-    # Every element is centred on the same slightly wrong mean, which reaches the variance only squared.
-    # Welford's running mean, which is never stored, differs for each and adds a part that averages out.
-    running_error = total(x, axes, keepdims=True).worst / length if may_store else centre.worst
-    room = squares.worst + 2 * np.sqrt(squares.value) * running_error + 3 * arithmetic().unit * squares.value
-    off_centre = length * centre.worst**2
-    if may_store:
-        room = room + reduce(np.fmax, map(np.abs, _rounding_drifts(x, centre.value, axes)))
-    squares = between(squares.value, room, room + off_centre) if may_store else Approx(squares.value, room + off_centre)
-    variance = squares.stored() / np.asarray(length, x.dtype)
-    padded = held(held(variance) + factor(epsilon))
-    inverse = inverse_root(padded)
-    if may_store:
-        inverse = any_of(inverse, 1 / function(np.sqrt, padded).stored()).stored()
-    return Standardised(deviations, centre, inverse, variance, _overflows(x, axes))
+def standardised(x: Array, axes: tuple[int, ...], epsilon: float) -> Standardised:
+    """(x − mean) / √(variance + epsilon)."""
+    centre = mean_of(x, axes)
+    # Kernels may fold the mean into x·gain + offset, which rounds at the size of x.
+    deviations = jittered(x, arithmetic().registers) - centre
+    variance = primitive(partial(_as_welford, plain(centre)), mean_of(np.square(deviations), axes))
+    inverse = inverse_root(variance + epsilon)
+    overflows = _overflows(plain(variance) + plain(centre) ** 2, x.size // max(centre.size, 1))
+    return Standardised(deviations * inverse, centre, inverse, variance, overflows)
 
 
-def _rounding_drifts(x: Array, centre: Array, axes: tuple[int, ...]) -> Iterator[Array]:
-    """What storing the deviations, or their squares, does to the sum of those. Overflowing earns no room."""
-    storage = arithmetic().storage
-
-    def either_way(values: Array) -> tuple[Array, Array]:
-        stored = round_to(values, storage)
-        return values, np.where(np.isfinite(stored), stored, values)
-
-    for subtracted in either_way(centre):
-        unrounded = np.square(x - subtracted).sum(axes, keepdims=True)
-        for deviations in either_way(x - subtracted):
-            for squares in either_way(deviations * deviations):
-                yield squares.sum(axes, keepdims=True) - unrounded
-
-
-def scaled_and_shifted(values: Approx, scale: Operand, bias: Operand | None) -> Approx:
-    scaled = values.stored() * scale
-    return scaled if bias is None else scaled.stored() + bias
+def _as_welford(centre: Array, variance: Array) -> Expected:
+    """Its running mean is off by a different few roundings at each element."""
+    return Expected(variance, 0.0, 2 * arithmetic().unit * finite_sizes(centre * np.sqrt(variance)))
 
 
 def stash_type(case: Case) -> DType:
-    """The type of the statistics, even of a float64 input. An operator without the attribute loses nothing."""
+    """The type of the statistics, even of a float64 input."""
     return DTYPE_OF_ONNX_TYPE.get(case.attrs.get("stash_type", 0), FLOAT64)
 
 
 def _stashed(case: Case) -> AbstractContextManager[None]:
-    """With a `stash_type`, no step of the statistics may be held in the tensors' 16 bits."""
-    settings = arithmetic()
-    is_wide = "stash_type" in case.attrs and settings.declared.tensors is None
-    return narrowed_to(stash_type(case), widest=settings.registers if is_wide else None)
+    """Without a `stash_type`, a kernel may hold the statistics in the tensors' type, as PyTorch does."""
+    return stored_in(stash_type(case) if "stash_type" in case.attrs else arithmetic().storage)
+
+
+def _scaled(values: Array, scale: Array, bias: Array | None = None) -> Array:
+    scaled = in_own_type(values) * scale
+    return scaled if bias is None else scaled + bias
 
 
 @tiled(stated_axis)
-def layer_normalization(case: Case, x: Array, scale: Array, bias: Array | None = None) -> tuple[Approx, ...]:
-    axes = tuple(range(stated_axis(case), x.ndim))
+def layer_normalization(case: Case, x: Array, scale: Array, bias: Array | None = None) -> tuple[Expected, ...]:
     with _stashed(case):
-        rows = standardised(x, axes, case.attrs["epsilon"])
+        rows = standardised(x, tuple(range(stated_axis(case), x.ndim)), case.attrs["epsilon"])
     statistics = (unspecified(each, rows.lacks_statistics) for each in (rows.mean, rows.inverse_deviation))
-    return unspecified(
-        scaled_and_shifted(rows.deviations * rows.inverse_deviation, scale, bias), rows.overflows
-    ), *statistics
+    return unspecified(_scaled(rows.values, scale, bias), rows.overflows), *statistics
 
 
 @tiled(stated_axis)
-def rms_normalization(case: Case, x: Array, scale: Array) -> Approx:
-    axes = tuple(range(stated_axis(case), x.ndim))
+def rms_normalization(case: Case, x: Array, scale: Array) -> Expected:
     with _stashed(case):
-        mean_square = mean(x * x, axes, keepdims=True)
-        mean_square = mean_square.loosened(3 * arithmetic().unit * mean_square.value)
+        mean_square = mean_of(np.square(x), tuple(range(stated_axis(case), x.ndim)))
         values = x * inverse_root(mean_square + case.attrs["epsilon"])
-        overflows = _overflows(x, axes)
-    return unspecified(scaled_and_shifted(values, scale, None), overflows)
+        overflows = _overflows(plain(mean_square), x.size // max(mean_square.size, 1))
+    return unspecified(_scaled(values, scale), overflows)
 
 
 def group_normalization(case: Case, x: Array, scale: Array, bias: Array) -> Tiles:
@@ -141,52 +103,55 @@ def group_normalization(case: Case, x: Array, scale: Array, bias: Array) -> Tile
         return
     groups = case.attrs.get("num_groups", x.shape[1])
     width, pixels = x.shape[1] // groups, math.prod(x.shape[2:])
+
+    def normalised(part: Array, scale: Array, bias: Array) -> Expected:
+        with _stashed(case):
+            rows = standardised(part.reshape(len(part), -1, width, pixels), (2, 3), case.attrs["epsilon"])
+        return unspecified(_scaled(rows.values, scale, bias), rows.overflows).moved(methodcaller("reshape", part.shape))
+
     # Before opset 21 there is one scale and one bias to a group, not to a channel.
     scale, bias = (widen(each).reshape(groups, -1, 1) for each in (scale, bias))
     for batch, cut in boxes((len(x), groups), TILE_ELEMENTS // (width * pixels)):
         box = batch, slice(cut.start * width, cut.stop * width)
-        part = widen(x[box])
-        with _stashed(case):
-            grouped = part.reshape(len(part), -1, width, pixels)
-            rows = standardised(grouped, (2, 3), case.attrs["epsilon"], is_stashed="stash_type" in case.attrs)
-        result = unspecified(rows.affine(scale[cut], bias[cut]), rows.overflows)
-        yield box, result.moved(methodcaller("reshape", part.shape))
+        yield box, partial(normalised, widen(x[box]), scale[cut], bias[cut])
 
 
 def batch_normalization(case: Case, x: Array, *per_channel: Array) -> Tiles:
     parameters = [widen(each).reshape(-1, *[1] * (x.ndim - 2)) for each in per_channel]
     if not case.attrs.get("training_mode"):
-        yield from _with_given_statistics(x, *parameters, epsilon=case.attrs["epsilon"])
+        for box in boxes(x.shape, TILE_ELEMENTS):
+            here = (part_of(each, box, x.ndim) for each in parameters)
+            yield box, partial(_with_given_statistics, case.attrs["epsilon"], widen(x[box]), *here)
         return
-    scale, bias, *running = parameters
-    axes = tuple(axis for axis in range(x.ndim) if axis != 1)
-    batch = standardised(widen(x), axes, case.attrs["epsilon"], is_stashed=False)
-    momentum = factor(case.attrs["momentum"])
-    updated = (
-        ((old * momentum).stored() + (new.stored() * (1 - momentum).stored()).stored()).moved(np.ravel)
-        for old, new in zip(running, (batch.mean, batch.variance), strict=True)
-    )
-    y = unspecified(batch.affine(scale, bias), batch.overflows)
-    yield (), (y, *(unspecified(each, batch.lacks_statistics.ravel()) for each in updated))
+    channels = len(parameters[0])
+    for (cut,) in boxes((channels,), TILE_ELEMENTS * channels // max(x.size, 1)):
+        box = (slice(0, len(x)), cut)[: x.ndim]
+        places = {y.name: (cut,) if position else box for position, y in enumerate(case.outputs)}
+        yield places, partial(_in_training, case, widen(x[box]), *(each[cut] for each in parameters))
 
 
-def _with_given_statistics(
-    x: Array, scale: Array, bias: Array, centre: Array, variance: Array, *, epsilon: float
-) -> Tiles:
-    """Most kernels fold the parameters into x·gain + offset, which errs by the size of x and of the mean."""
-    deviation = function(np.sqrt, (variance + factor(epsilon)).stored(), ulps=2).stored()
-    inverse = (1 / deviation).stored()
-    gain = (inverse * scale).stored()
-    offset = (bias - (centre * gain).stored()).stored()
-    for box in boxes(x.shape, TILE_ELEMENTS):
-        here = partial(part_of, box=box, rank=x.ndim)
-        values = widen(x[box])
-        result = (values * gain.moved(here)).stored() + offset.moved(here)
-        if arithmetic().thorough:
-            centred = (approx(values) - here(centre)).stored()
-            result = any_of(result, product_of(centred, inverse.moved(here), here(scale)).stored() + here(bias))
-        result.value = (values - here(centre)) * here(gain.value) + here(bias)
-        yield box, result
+def _in_training(case: Case, x: Array, scale: Array, bias: Array, *running: Array) -> list[Expected]:
+    batch = standardised(x, tuple(axis for axis in range(x.ndim) if axis != 1), case.attrs["epsilon"])
+    momentum, results = case.attrs["momentum"], [unspecified(_scaled(batch.values, scale, bias), batch.overflows)]
+    for name, old, new in zip(("mean", "var"), running, (batch.mean, batch.variance), strict=True):
+        if any(y.name.endswith(name) for y in case.outputs):
+            # What is left of a rounded momentum differs from the rest of the true one.
+            updated = old * momentum + any_form(
+                lambda new=new: new * (1 - momentum), lambda new=new: new - new * momentum
+            )
+            results.append(unspecified(updated.ravel(), batch.lacks_statistics.ravel()))
+    return results
+
+
+def _with_given_statistics(epsilon: float, x: Array, scale: Array, bias: Array, mean: Array, variance: Array) -> Array:
+    inverse = inverse_root(variance + epsilon)
+
+    def folded() -> Array:
+        """As most kernels do it, which errs by the size of x and of the mean."""
+        gain = inverse * scale
+        return x * gain + (bias - mean * gain)
+
+    return any_form(lambda: (x - mean) * inverse * scale + bias, folded)
 
 
 def _layer_shapes(case: Case, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Shape]:
@@ -272,7 +237,6 @@ OPERATORS = [
     Operator(
         "LayerNormalization",
         layer_normalization,
-        rounded,
         shapes=_layer_shapes,
         types=lambda case: (case.input(0).dtype, stash_type(case), stash_type(case)),
         data={"Scale": SCALE_DATA, "B": SHIFT_DATA},
@@ -283,7 +247,6 @@ OPERATORS = [
     Operator(
         "RMSNormalization",
         rms_normalization,
-        rounded,
         shapes=_rms_shape,
         data={"scale": SCALE_DATA},
         choices={"stash_type": STASH_TYPES},
@@ -293,7 +256,6 @@ OPERATORS = [
     Operator(
         "InstanceNormalization",
         group_normalization,
-        rounded,
         shapes=_group_shape,
         data={"scale": SCALE_DATA, "B": SHIFT_DATA},
         since=6,
@@ -302,7 +264,6 @@ OPERATORS = [
     Operator(
         "GroupNormalization",
         group_normalization,
-        rounded,
         shapes=_group_shape,
         data={"scale": SCALE_DATA, "bias": SHIFT_DATA},
         choices={"stash_type": STASH_TYPES},
@@ -312,7 +273,6 @@ OPERATORS = [
     Operator(
         "BatchNormalization",
         batch_normalization,
-        rounded,
         shapes=_batch_shapes,
         # The names of the statistics changed in opset 14.
         data={

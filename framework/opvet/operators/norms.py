@@ -1,5 +1,6 @@
 """Normalisations without learnt parameters."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,13 @@ from opvet.core.data import normal
 from opvet.core.draw import Draw
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.numerics.allowance import rounded
-from opvet.numerics.approx import Approx, any_of, approx, factor, function, unspecified
-from opvet.numerics.formats import Array, Shape
+from opvet.numerics.expected import PEAK_NOISE, Expected, unspecified
+from opvet.numerics.formats import Array, Shape, finite_sizes
 from opvet.numerics.precision import arithmetic
-from opvet.numerics.sums import mean, total
 from opvet.numerics.tiles import tiled
-from opvet.operators.common import checked_axes, stated_axis
+from opvet.numerics.traced import any_form, plain, primitive
+from opvet.operators.common import checked_axes, stated_axis, storage_unit
+from opvet.operators.normalization import mean_of
 from opvet.operators.pooling import lp_norm, window_sums
 from opvet.operators.windows import Axis
 
@@ -26,47 +27,36 @@ def _statistics_axes(case: Case) -> tuple[int, ...]:
 
 
 @tiled(lambda case: min(_statistics_axes(case), default=0))
-def mean_variance_normalization(case: Case, x: Array) -> Approx:
+def mean_variance_normalization(case: Case, x: Array) -> Expected:
     """ONNX defines this variance as E[x²] − E[x]², so here a kernel may suffer that formula's cancellation."""
     axes = _statistics_axes(case)
-    centre = mean(x, axes, keepdims=True).stored()
-    deviations = (x - centre).stored()
-    mean_square = mean((approx(x) * x).stored(), axes, keepdims=True).stored()
-    variance = (mean_square - (centre * centre).stored()).stored()
-    two_pass = mean((deviations * deviations).stored(), axes, keepdims=True).stored()
-    variance = any_of(two_pass, variance)
-    inverse = 1 / (function(np.sqrt, variance).stored() + case.attrs.get("epsilon", 1e-9))
-    return unspecified(deviations * inverse.stored(), variance.worst >= variance.value)
+    centre, mean_square = mean_of(x, axes), mean_of(np.square(x), axes)
+    deviations = x - centre
+    variance = any_form(lambda: mean_of(np.square(deviations), axes), lambda: mean_square - np.square(centre))
+    # It may then lose the variance altogether.
+    lost = PEAK_NOISE * (storage_unit() + arithmetic().unit * math.sqrt(x.size / max(centre.size, 1)))
+    result = deviations / (np.sqrt(variance) + case.attrs.get("epsilon", 1e-9))
+    return unspecified(result, plain(variance) <= lost * plain(mean_square))
 
 
 @tiled(stated_axis)
-def lp_normalization(case: Case, x: Array) -> Approx:
-    norm = lp_norm(x, case.attrs["p"], lambda powers: total(powers, (stated_axis(case),), keepdims=True))
-    result, is_zero = x / norm.stored(), norm.value == 0
-    return Approx(np.where(is_zero, 0, result.value), np.where(is_zero, 0, result.bound))
+def lp_normalization(case: Case, x: Array) -> Array:
+    norm = lp_norm(x, case.attrs["p"], lambda powers: powers.sum(stated_axis(case), keepdims=True))
+    return np.where(norm == 0, 0, x / norm)
 
 
 @tiled(lambda case: 1)
-def lrn(case: Case, x: Array) -> Approx:
-    size, channels, beta = case.attrs["size"], x.shape[1], case.attrs["beta"]
+def lrn(case: Case, x: Array) -> Array:
+    size, channels = case.attrs["size"], x.shape[1]
     across = Axis(channels, size, 1, 1, (size - 1) // 2, size // 2, channels)
-    squares = Approx(np.moveaxis(x * x, 1, -1)).stored()
-    sums = window_sums(squares.value, [across])
-    if np.ndim(squares.bound):
-        sums = sums.loosened(window_sums(squares.bound, [across]).value)
-    means = (sums.moved(lambda array: np.moveaxis(array, -1, 1)).stored() * (x.dtype.type(1) / size)).stored()
-    base = (means * factor(case.attrs["alpha"])).stored() + factor(case.attrs["bias"])
-    # The usual kernel slides one running sum along the channels, which keeps the roundings of all before.
-    history = np.cumsum(np.nan_to_num(base.value, posinf=0) ** 2, axis=1)
-    base = base.loosened(4 * arithmetic().unit * np.sqrt(history)).stored()
-    result = x * _stored_power(base, -beta)
-    return any_of(result, x / _stored_power(base, beta)) if arithmetic().thorough else result
 
+    def sliding_sums(squares: Array) -> Expected:
+        """The usual kernel slides one running sum along the channels, which keeps the roundings of all before."""
+        sums = window_sums(squares, [across])
+        return sums.loosened(4 * arithmetic().unit * np.sqrt(np.cumsum(finite_sizes(sums.value) ** 2, -1)))
 
-def _stored_power(base: Approx, exponent: float) -> Approx:
-    power = function(lambda values: values**exponent, base)
-    slope = np.nan_to_num(np.abs(power.value * np.log(base.value)), posinf=0)
-    return power.loosened(slope * factor(exponent).bound).stored()
+    sums = np.moveaxis(primitive(sliding_sums, np.moveaxis(np.square(x), 1, -1)), -1, 1)
+    return x / (sums / size * case.attrs["alpha"] + case.attrs["bias"]) ** case.attrs["beta"]
 
 
 def _mean_variance_shape(case: Case, x: Tensor) -> Shape:
@@ -109,12 +99,11 @@ OPERATORS = [
     Operator(
         "MeanVarianceNormalization",
         mean_variance_normalization,
-        rounded,
         shapes=_mean_variance_shape,
         since=9,
         sample=_sample_mean_variance,
     ),
-    Operator("LpNormalization", lp_normalization, rounded, shapes=_lp_shape, choices={"p": (1, 2)}, sample=_sample_lp),
+    Operator("LpNormalization", lp_normalization, shapes=_lp_shape, choices={"p": (1, 2)}, sample=_sample_lp),
     # Large enough for the sum to matter at the default alpha of 1e-4.
-    Operator("LRN", lrn, rounded, shapes=_lrn_shape, data={"*": normal(0, 30)}, sample=_sample_lrn),
+    Operator("LRN", lrn, shapes=_lrn_shape, data={"*": normal(0, 30)}, sample=_sample_lrn),
 ]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,13 @@ from opvet.core.case import Case, Tensor
 from opvet.core.draw import Draw
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.numerics.allowance import rounded
-from opvet.numerics.approx import Approx, either, function, unspecified
+from opvet.numerics.allowance import one_step
+from opvet.numerics.expected import Expected, either, unspecified
 from opvet.numerics.formats import Array, Shape, is_float, value_range
 from opvet.numerics.precision import arithmetic, widen
-from opvet.numerics.sums import Terms, accumulated, mean, total
+from opvet.numerics.sums import Epilogue, Terms, accumulated, mean
 from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes, tiled
+from opvet.numerics.traced import primitive
 from opvet.operators.common import with_headroom
 from opvet.operators.windows import AUTO_PAD, Axis, reduce_windows, sample_window, window_axes, windows
 
@@ -59,7 +60,7 @@ def max_pool(case: Case, x: Array) -> Tiles:
             yield box, (result, unspecified(indices, only_padding | (largest != largest)))
 
 
-def _indices(case: Case, cells: Array, largest: Array, axes: Sequence[Axis], plane_numbers: Array) -> Approx:
+def _indices(case: Case, cells: Array, largest: Array, axes: Sequence[Axis], plane_numbers: Array) -> Expected:
     """Of any cell that holds the largest value."""
     kernel, sizes = [axis.kernel for axis in axes], [axis.size for axis in axes]
     is_inside = windows(np.ones((1, 1, *sizes), bool), axes, False)
@@ -77,18 +78,20 @@ def _indices(case: Case, cells: Array, largest: Array, axes: Sequence[Axis], pla
     return either(*map(index_of, tied))
 
 
-def window_sums(x: Array, axes: Sequence[Axis], scale: Any = 1) -> Approx:
+def window_sums(x: Array, axes: Sequence[Axis], scale: Any = 1) -> Expected:
     """`scale` times the sum of each window of floats."""
 
     def add_up(values: Array) -> Array:
         return reduce_windows(values, axes, np.add, 0)
 
+    if not arithmetic().tracks:
+        return Expected(add_up(x) * scale)
     length = math.prod(axis.kernel for axis in axes)
-    return accumulated(Terms(add_up(x), length, add_up(x * x), lambda: add_up(np.abs(x)), tuple), scale)
+    return accumulated(Terms(add_up(x), length, add_up(x * x), lambda: add_up(np.abs(x)), tuple), Epilogue(scale))
 
 
 @tiled(lambda case: 2)
-def average_pool(case: Case, x: Array) -> Approx:
+def average_pool(case: Case, x: Array) -> Expected:
     axes = pool_axes(case)
     counts = cell_counts(axes, with_padding=bool(case.attrs.get("count_include_pad")))
     if x.dtype.kind == "f":
@@ -100,18 +103,16 @@ def average_pool(case: Case, x: Array) -> Approx:
     return unspecified(reduce_windows(x, axes, np.add, 0).astype(np.longdouble) / counts, counts == 0)
 
 
-def lp_norm(x: Array, p: int, add_up: Callable[[Array], Approx]) -> Approx:
+def lp_norm(x: Array, p: int, add_up: Callable[[Array], Array]) -> Array:
     """The p-th root of the sums that `add_up` makes of |x|ᵖ."""
-    powers = function(lambda values: np.abs(values) ** p, x).stored()
-    sums = add_up(powers.value).loosened(add_up(powers.worst).value)
-    norm = function(lambda values: values ** (x.dtype.type(1) / p), sums.stored())
-    # The exponent 1/p is itself rounded.
-    return norm.loosened(np.nan_to_num(np.abs(norm.value * np.log(norm.value)), posinf=0) * arithmetic().unit)
+    if p <= 2:
+        return add_up(np.abs(x)) if p == 1 else np.sqrt(add_up(np.square(x)))
+    return add_up(np.abs(x) ** p) ** (x.dtype.type(1) / p)
 
 
 @tiled(lambda case: 2)
-def lp_pool(case: Case, x: Array) -> Approx:
-    return lp_norm(x, case.attrs["p"], lambda powers: window_sums(powers, pool_axes(case)))
+def lp_pool(case: Case, x: Array) -> Array:
+    return lp_norm(x, case.attrs["p"], partial(primitive, partial(window_sums, axes=pool_axes(case))))
 
 
 def _spatial(x: Array) -> tuple[int, ...]:
@@ -119,19 +120,19 @@ def _spatial(x: Array) -> tuple[int, ...]:
 
 
 @tiled(lambda case: 2)
-def global_average_pool(case: Case, x: Array) -> Approx:
+def global_average_pool(case: Case, x: Array) -> Expected:
     return mean(x, _spatial(x), keepdims=True)
 
 
 @tiled(lambda case: 2)
-def global_max_pool(case: Case, x: Array) -> Approx:
+def global_max_pool(case: Case, x: Array) -> Expected:
     largest = x.max(_spatial(x), keepdims=True)
     return unspecified(largest, largest != largest)
 
 
 @tiled(lambda case: 2)
-def global_lp_pool(case: Case, x: Array) -> Approx:
-    return lp_norm(x, case.attrs["p"], lambda powers: total(powers, _spatial(x), keepdims=True))
+def global_lp_pool(case: Case, x: Array) -> Array:
+    return lp_norm(x, case.attrs["p"], lambda powers: powers.sum(_spatial(x), keepdims=True))
 
 
 def _check_power(case: Case) -> None:
@@ -180,7 +181,7 @@ OPERATORS = [
     Operator(
         "MaxPool",
         max_pool,
-        rounded,
+        one_step,
         shapes=_max_pool_shapes,
         kinds=("float", "int"),
         choices={"auto_pad": AUTO_PAD, "ceil_mode": (0, 1), "storage_order": (0, 1)},
@@ -189,7 +190,7 @@ OPERATORS = [
     Operator(
         "AveragePool",
         average_pool,
-        rounded,
+        one_step,
         shapes=pool_shape,
         kinds=("float", "int"),
         data={
@@ -201,20 +202,18 @@ OPERATORS = [
     Operator(
         "LpPool",
         lp_pool,
-        rounded,
         shapes=_lp_pool_shape,
         choices={"auto_pad": AUTO_PAD, "ceil_mode": (0, 1)},
         since=2,
         sample=lambda draw: sample_pool(draw, p=draw.integer(1, 3)),
     ),
-    Operator("GlobalAveragePool", global_average_pool, rounded, shapes=_global_shape, sample=_sample_global),
+    Operator("GlobalAveragePool", global_average_pool, one_step, shapes=_global_shape, sample=_sample_global),
     Operator(
-        "GlobalMaxPool", global_max_pool, rounded, shapes=_global_shape, kinds=("float", "int"), sample=_sample_global
+        "GlobalMaxPool", global_max_pool, one_step, shapes=_global_shape, kinds=("float", "int"), sample=_sample_global
     ),
     Operator(
         "GlobalLpPool",
         global_lp_pool,
-        rounded,
         shapes=_global_shape,
         since=2,
         sample=lambda draw: _sample_global(draw, p=draw.integer(1, 3)),

@@ -7,9 +7,9 @@ import numpy as np
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers, log_uniform, uniform
 from opvet.core.draw import Draw
-from opvet.numerics.allowance import ulps
-from opvet.numerics.approx import Approx, either, unless_overflowed, unspecified
+from opvet.numerics.expected import Expected, either, unless_overflowed, unspecified
 from opvet.numerics.formats import FLOAT64, Array, float_format, is_float, value_range
+from opvet.numerics.functions import natively
 from opvet.numerics.precision import arithmetic
 from opvet.operators.arithmetic import broadcasting, sample_broadcast
 from opvet.operators.common import broadcast_shape
@@ -17,11 +17,15 @@ from opvet.operators.common import broadcast_shape
 _LARGEST_EXPONENT = 5
 
 
-def power(case: Case, x: Array, y: Array) -> Approx:
-    return _real_power(x, y) if x.dtype.kind == "f" else _integer_power(x, y, *value_range(case.outputs[0].dtype))
+def power(case: Case, x: Array, y: Array) -> Expected:
+    return (
+        natively(_real_power(x, y))
+        if x.dtype.kind == "f"
+        else _integer_power(x, y, *value_range(case.outputs[0].dtype))
+    )
 
 
-def _real_power(x: Array, y: Array) -> Approx:
+def _real_power(x: Array, y: Array) -> Expected:
     exponent = y.astype(x.dtype, copy=False)
     value = np.power(x, exponent)
     if y.dtype.kind != "f":
@@ -30,10 +34,12 @@ def _real_power(x: Array, y: Array) -> Approx:
     size, registers = np.abs(value), float_format(arithmetic().registers)
     # exp(y·log x) magnifies the error of its argument, and repeated products round once a factor.
     roundings = 16 + 4 * np.abs(np.log(size)) + 2 * np.minimum(np.abs(exponent), 1024)
-    return Approx(value, np.where(size > 0, size * roundings * registers.unit, 0) + registers.smallest_normal)
+    return Expected(
+        value, np.where(size > 0, np.maximum(size, registers.smallest_normal) * roundings * registers.unit, 0)
+    )
 
 
-def _integer_power(x: Array, y: Array, low: int, high: int) -> Approx:
+def _integer_power(x: Array, y: Array, low: int, high: int) -> Expected:
     """Exact for a whole exponent from 0 up. Any other may leave a fraction, which may be rounded either way."""
     real = _real_power(x.astype(FLOAT64), y)
     is_whole = (y >= 0) & (y % 1 == 0) & (y < 2**64)
@@ -73,7 +79,6 @@ OPERATORS = [
     broadcasting(
         "Pow",
         power,
-        allowance=ulps(1),
         shapes=broadcast_shape,
         natural={"Y": "X"},
         data={"X": _base, "Y": _exponent},

@@ -10,9 +10,10 @@ from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers, uniform
 from opvet.core.draw import Draw
 from opvet.core.operator import DefaultData, Operator
-from opvet.numerics.allowance import rounded
-from opvet.numerics.approx import Approx, approx, unspecified
+from opvet.numerics.allowance import one_step
+from opvet.numerics.expected import Expected, unspecified
 from opvet.numerics.formats import Array, DType, Shape, is_float, value_range
+from opvet.numerics.functions import quotient
 from opvet.numerics.precision import arithmetic, computing_with, widen
 from opvet.numerics.tiles import Tiles, part_of
 from opvet.operators.common import require_shape
@@ -33,9 +34,12 @@ def _requantised(case: Case, tiles: Tiles, scales: tuple[Array, Array, Array], z
     for box, sums in tiles:
         first, second, last = (widen(part_of(scale, box, output.ndim)) for scale in scales)
         with computing_with(settings):
-            multiplier = ((approx(first) * second).stored() / last).stored()
-            exact = sums.value.astype(settings.work)
-            real = Approx(exact, sums.worst + np.abs(exact) * settings.unit) * multiplier
+            product = Expected(first * second, np.abs(first * second) * settings.unit).stored()
+            multiplier = quotient(product.value, last).loosened(product.bound / np.abs(last)).stored()
+        exact = sums.value.astype(settings.work)
+        # The sum is converted to a float, and the product is rounded.
+        room = (sums.worst + 2 * np.abs(exact) * settings.unit) * np.abs(multiplier.value)
+        real = Expected(exact * multiplier.value, room + np.abs(exact) * multiplier.bound)
         # Scales that are powers of two lose nothing, so those ties must go to even.
         is_exact = is_power_of_two(first) & is_power_of_two(second) & is_power_of_two(last)
         if sums.noise is None and is_exact.any():
@@ -142,7 +146,7 @@ OPERATORS = [
     Operator(
         "QLinearConv",
         qlinear_conv,
-        rounded,
+        one_step,
         shapes=_conv_shape,
         dtype="uint8",
         data={**_data("x", "w"), "B": _bias_data},
@@ -154,7 +158,7 @@ OPERATORS = [
     Operator(
         "QLinearMatMul",
         qlinear_matmul,
-        rounded,
+        one_step,
         shapes=_matmul_shape,
         dtype="uint8",
         data=_data("a", "b"),

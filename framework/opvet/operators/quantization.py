@@ -10,9 +10,21 @@ from opvet.core.draw import Draw
 from opvet.core.errors import require
 from opvet.core.operator import Operator
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE
-from opvet.numerics.allowance import rounded
-from opvet.numerics.approx import Approx, approx, either, unspecified
-from opvet.numerics.formats import DTYPES, FLOAT32, Array, DType, Shape, float_format, is_float, round_to, value_range
+from opvet.numerics.allowance import one_step
+from opvet.numerics.expected import Expected, either, unspecified
+from opvet.numerics.formats import (
+    DTYPES,
+    FLOAT32,
+    Array,
+    DType,
+    Shape,
+    finite_sizes,
+    float_format,
+    is_float,
+    round_to,
+    value_range,
+)
+from opvet.numerics.functions import quotient
 from opvet.numerics.precision import arithmetic, computing_with, widen
 from opvet.numerics.tiles import TILE_ELEMENTS, Box, Tiles, boxes, within
 from opvet.operators.common import checked_axis, optional_input, require_shape
@@ -48,14 +60,14 @@ def quantised_shape(case: Case, x: Tensor, scale: Tensor, zero_point: Tensor | N
     return x.shape
 
 
-def quantised(real: Approx, zero_point: Any, dtype: DType) -> Approx:
+def quantised(real: Expected, zero_point: Any, dtype: DType) -> Expected:
     """Rounds to nearest, ties to even, and saturates. Within its allowance of a tie, either side will do."""
     (low, high), is_nan = value_range(dtype), np.isnan(real.value)
 
     def to_integers(values: Array) -> Array:
         return np.where(is_nan, 0, (np.rint(values) + zero_point).clip(low, high)).astype(np.int64)
 
-    result = Approx(to_integers(real.value))
+    result = Expected(to_integers(real.value))
     doubt = np.where(np.isfinite(real.value), real.worst, 0)
     if (np.abs(real.value - np.rint(real.value)) + doubt >= 0.5).any():
         doubt = np.fmax(doubt, 0)
@@ -64,53 +76,54 @@ def quantised(real: Approx, zero_point: Any, dtype: DType) -> Approx:
     return unspecified(result, is_nan)
 
 
-def saturated(real: Approx, zero_point: Any, dtype: DType) -> Approx:
+def saturated(real: Expected, zero_point: Any, dtype: DType) -> Expected:
     """As `quantised`, for a float8 type as well."""
     if not is_float(dtype):
         return quantised(real, zero_point, dtype)
     return _to_float8(real, zero_point, dtype, float_format(dtype).largest)
 
 
-def _to_float8(real: Approx, zero_point: Any, dtype: DType, limit: float) -> Approx:
+def _to_float8(real: Expected, zero_point: Any, dtype: DType, limit: float) -> Expected:
     """Rounded here, because a verdict lets an unrounded tie fall either way."""
     doubt = np.nan_to_num(real.worst, posinf=0)
     value, below, above = (
         round_to(np.clip(real.value + zero_point + offset, -limit, limit), dtype) for offset in (0, -doubt, doubt)
     )
-    return either(Approx(value, np.nan_to_num(np.minimum(value - below, above - value), posinf=0)), below, above)
+    return either(Expected(value, np.nan_to_num(np.minimum(value - below, above - value), posinf=0)), below, above)
 
 
 def is_power_of_two(values: Array) -> Array:
     return np.abs(np.frexp(values)[0]) == 0.5
 
 
-def _quotient(x: Array, scale: Approx) -> Approx:
-    quotient = x / scale
+def _quotient(x: Array, scale: Array, scale_error: Any = 0.0) -> Expected:
+    """`scale_error` is relative."""
+    result = quotient(x, scale)
     # Dividing by a power of two is exact however it is done, so those ties must go to even.
-    quotient.bound = np.where(is_power_of_two(scale.value), 0, quotient.bound)
-    return quotient.stored()
+    return result.but(
+        bound=np.where(is_power_of_two(scale), 0, result.bound + np.abs(result.value) * scale_error)
+    ).stored()
 
 
-def _converted(values: Array, dtype: DType) -> Approx:
-    """Values that a kernel may first convert to `dtype`. Overflowing it earns no room."""
-    return Approx(values, np.nan_to_num(np.abs(round_to(values, dtype) - values), posinf=0))
+def conversion_error(values: Array, dtype: DType) -> Array:
+    """The relative error of converting them to `dtype`. Overflowing it earns no room."""
+    return finite_sizes(round_to(values, dtype) / values - 1)
 
 
 def quantize_linear(case: Case, x: Array, scale: Array, zero_point: Array | None = None) -> Tiles:
     dtype = case.outputs[0].dtype
-    division = DTYPE_OF_ONNX_TYPE.get(case.attrs.get("precision", 0), scale.dtype)
+    division = DTYPE_OF_ONNX_TYPE.get(case.attrs.get("precision", 0), case.input(1).dtype)
     settings = arithmetic()
-    if is_float(division) and settings.declared.tensors is None:
+    if is_float(division) and settings.passed_through is None:
         settings = settings._replace(storage=division)
     for box in boxes(x.shape, TILE_ELEMENTS):
         with computing_with(settings):
             values = widen(within(x, box)).astype(settings.work, copy=False)
             steps = spread_over(case, scale, box).astype(settings.work, copy=False)
-            real = _quotient(values, approx(steps))
-        for given, operand in ((x, values), (scale, steps)):
-            if given.dtype != division and is_float(division):
-                share = np.nan_to_num(_converted(operand, division).bound / operand)
-                real = real.loosened(np.nan_to_num(np.abs(real.value * share)))
+            real = _quotient(values, steps)
+        for position, operand in enumerate((values, steps)):
+            if case.input(position).dtype != division and is_float(division):
+                real = real.loosened(finite_sizes(real.value * conversion_error(operand, division)))
         offset = 0 if zero_point is None else spread_over(case, zero_point, box)
         if is_float(dtype) and not case.attrs.get("saturate", 1):
             yield box, _to_float8(real, offset, dtype, np.inf)
@@ -120,24 +133,26 @@ def quantize_linear(case: Case, x: Array, scale: Array, zero_point: Array | None
 
 def dequantize_linear(case: Case, x: Array, scale: Array, zero_point: Array | None = None) -> Tiles:
     """The product is taken in the output's type."""
-    work, storage = arithmetic().work, arithmetic().storage
     for box in boxes(x.shape, TILE_ELEMENTS):
-        levels = within(x, box).astype(work)
+        levels = within(x, box).astype(arithmetic().work)
         if zero_point is not None:
             levels = levels - spread_over(case, zero_point, box)
         steps = spread_over(case, scale, box)
+        result = Expected(levels * steps)
         if arithmetic().thorough:
-            yield box, _converted(levels, storage) * _converted(steps, storage)
-        else:
-            yield box, levels * steps
+            first, second = (conversion_error(each, arithmetic().storage) for each in (levels, steps))
+            result.bound = finite_sizes(result.value) * (first + second + first * second + arithmetic().unit)
+        yield box, result
 
 
-def dynamic_quantize_linear(case: Case, x: Array) -> tuple[Approx, ...]:
+def dynamic_quantize_linear(case: Case, x: Array) -> tuple[Expected, ...]:
     dtype = case.outputs[0].dtype
     low, high = x.min(initial=0), x.max(initial=0)
-    scale = (approx(high) - low) / 255 if high != low else approx(np.ones((), x.dtype))
-    zero_point = quantised(_quotient(np.asarray(-low), scale), 0, dtype)
-    real = _quotient(x, scale)
+    scale = quotient(high - low, 255) if high != low else Expected(np.ones((), x.dtype))
+    scale = scale.loosened(scale.value * arithmetic().unit * (high != low))
+    scale_error = scale.bound / scale.value
+    zero_point = quantised(_quotient(np.asarray(-low), scale.value, scale_error), 0, dtype)
+    real = _quotient(x, scale.value, scale_error)
     y = quantised(real, zero_point.value, dtype)
     # A zero point within its allowance of a tie may fall either way, and every value moves with it.
     for other in zero_point.others:
@@ -217,7 +232,7 @@ OPERATORS = [
     Operator(
         "QuantizeLinear",
         quantize_linear,
-        rounded,
+        one_step,
         shapes=quantised_shape,
         types=_quantised_type,
         natural={"y_zero_point": "uint8"},
@@ -229,7 +244,7 @@ OPERATORS = [
     Operator(
         "DequantizeLinear",
         dequantize_linear,
-        rounded,
+        one_step,
         shapes=quantised_shape,
         types=_dequantised_type,
         dtype="uint8",
@@ -241,7 +256,7 @@ OPERATORS = [
     Operator(
         "DynamicQuantizeLinear",
         dynamic_quantize_linear,
-        rounded,
+        one_step,
         shapes=lambda case, x: [x.shape, (), ()],
         types=lambda case: (DTYPES["uint8"], FLOAT32, DTYPES["uint8"]),
         # Lopsided, so that the zero point is not at the tie of 127.5.

@@ -1,6 +1,7 @@
 """The positions of the largest or smallest values along an axis."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,18 +10,19 @@ from opvet.core.case import Case, Tensor
 from opvet.core.draw import Draw
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.numerics.allowance import rounded
-from opvet.numerics.approx import Approx, unspecified
+from opvet.numerics.allowance import one_step, picked
+from opvet.numerics.expected import Expected, unspecified
 from opvet.numerics.formats import Array, DType, Shape
 from opvet.numerics.precision import widen
 from opvet.numerics.tiles import Tiles
+from opvet.numerics.traced import decided
 from opvet.operators.common import require_shape, stated_axis
 from opvet.operators.reduction import Axes, lanes, reduced_tiles
 
 _FLAG = (0, 1)
 
 
-def _unless_nan(result: Array, x: Array, axis: int) -> Approx:
+def _unless_nan(result: Array, x: Array, axis: int) -> Expected:
     """ONNX gives NaN no rank, and one is enough to upset a search or a sort by comparisons."""
     return unspecified(result, (x != x).any(axis, keepdims=True))
 
@@ -29,7 +31,7 @@ def _arg_extreme(name: str, find: Callable[..., Any]) -> Operator:
     def reference(case: Case, x: Array) -> Tiles:
         axis = stated_axis(case)
 
-        def reduce(part: Array, axes: Axes, dtype: DType) -> Approx:
+        def reduce(part: Array, axes: Axes, dtype: DType) -> Expected:
             if case.attrs.get("select_last_index"):
                 return _unless_nan(x.shape[axis] - 1 - find(np.flip(part, axis), axis, keepdims=True), part, axis)
             return _unless_nan(find(part, axis, keepdims=True), part, axis)
@@ -37,7 +39,7 @@ def _arg_extreme(name: str, find: Callable[..., Any]) -> Operator:
         yield from reduced_tiles(case, x, (axis,), reduce)
 
     choices = {"keepdims": _FLAG, "select_last_index": _FLAG}
-    return Operator(name, reference, rounded, shapes=_arg_shape, choices=choices, sample=_sample_arg)
+    return Operator(name, reference, one_step, shapes=_arg_shape, choices=choices, sample=_sample_arg)
 
 
 def _arg_shape(case: Case, x: Tensor) -> Shape:
@@ -84,11 +86,29 @@ def _shortlist(case: Case, x: Array, count: int) -> Array:
 def top_k(case: Case, x: Array, k: Array | None = None) -> Tiles:
     axis = stated_axis(case)
     for box, part in lanes(x, (axis,)):
-        count = case.outputs[0].shape[axis]
-        shortlist = _shortlist(case, part, count)
-        ranks = _ranks(case, np.take_along_axis(part, shortlist, axis)).take(np.arange(count), axis)
-        indices = np.take_along_axis(shortlist, ranks, axis)
-        yield box, [_unless_nan(result, part, axis) for result in (np.take_along_axis(part, indices, axis), indices)]
+        yield box, partial(_top_k, case, part)
+
+
+def _top_k(case: Case, x: Array) -> list[Expected]:
+    axis, (keys, doubt) = stated_axis(case), decided(x)
+    count = case.outputs[0].shape[axis]
+    shortlist = _shortlist(case, keys, count)
+    ranks = _ranks(case, np.take_along_axis(keys, shortlist, axis)).take(np.arange(count), axis)
+    indices = np.take_along_axis(shortlist, ranks, axis)
+    values, places = (_unless_nan(y, keys, axis) for y in (np.take_along_axis(x, indices, axis), indices))
+    return [values, places.but(accepts=partial(holds_tied_value, keys, doubt, indices, axis))]
+
+
+def holds_tied_value(keys: Array, doubt: Any, indices: Array, axis: int, got: Array) -> Array:
+    """Whether each of a kernel's indices, taken once only, is that of a value that ties with the right one."""
+    places = np.clip(got, 0, keys.shape[axis] - 1)
+    theirs, ours = (np.take_along_axis(keys, each, axis) for each in (places, indices))
+    is_tied = theirs == ours
+    if np.any(doubt):
+        is_tied |= np.abs(theirs - ours) <= sum(np.take_along_axis(doubt, each, axis) for each in (places, indices))
+    order = np.argsort(got, axis)
+    is_again = np.diff(np.take_along_axis(got, order, axis), axis=axis, prepend=-1) == 0
+    return is_tied & (places == got) & ~np.take_along_axis(is_again, np.argsort(order, axis), axis)
 
 
 def _in_sorted_order(case: Case, outputs: list[Array]) -> list[Array]:
@@ -125,7 +145,7 @@ OPERATORS = [
     Operator(
         "TopK",
         top_k,
-        rounded,
+        picked,
         shapes=_top_k_shapes,
         static=("K",),
         reorder=_in_sorted_order,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,29 @@ from opvet.core.draw import Draw
 from opvet.core.errors import require
 from opvet.core.operator import Operator
 from opvet.core.signature import onnx_signature
-from opvet.numerics.allowance import rounded
-from opvet.numerics.approx import Approx, approx, either, function, unless_overflowed, unspecified
-from opvet.numerics.formats import FLOAT64, Array, DType, Shape, float_format, is_float, value_range
-from opvet.numerics.precision import arithmetic, widen
-from opvet.numerics.sums import finite_sizes, mean, total
+from opvet.numerics.allowance import Allowance, one_step, rounded
+from opvet.numerics.expected import Expected, either, or_where, unless_overflowed, unspecified
+from opvet.numerics.formats import (
+    FLOAT32,
+    FLOAT64,
+    Array,
+    DType,
+    Shape,
+    finite_sizes,
+    float_format,
+    is_float,
+    value_range,
+)
+from opvet.numerics.precision import arithmetic, computing_with, widen
+from opvet.numerics.sums import mean, total
 from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes, within
-from opvet.operators.common import checked_axes, storage_unit, with_headroom
+from opvet.numerics.traced import any_form, jittered, plain, traced
+from opvet.operators.common import checked_axes, with_headroom
+from opvet.operators.softmax import gaps_below_largest
 
 Axes = tuple[int, ...]
 # Takes the values, the axes and the output's type, and keeps the reduced axes at length 1.
-Reduce = Callable[[Array, Axes, DType], Approx]
+Reduce = Callable[[Array, Axes, DType], Expected]
 
 
 def reduced_axes(case: Case, rank: int, given: Array | None) -> tuple[int, ...]:
@@ -54,16 +67,18 @@ def lanes(x: Array, axes: Axes) -> Tiles:
 
 
 def reduced_tiles(case: Case, x: Array, axes: Axes, reduce: Reduce) -> Tiles:
-    for box, part in lanes(x, axes):
+    keeps = case.attrs["keepdims"]
+
+    def reduced(part: Array) -> Expected:
         result = reduce(part, axes, case.outputs[0].dtype)
-        if case.attrs["keepdims"]:
-            yield tuple(slice(0, 1) if axis in axes else cut for axis, cut in enumerate(box)), result
-        else:
-            kept = tuple(cut for axis, cut in enumerate(box) if axis not in axes)
-            yield kept, result.moved(lambda y: y.squeeze(axes))
+        return result if keeps else result.moved(lambda y: y.squeeze(axes))
+
+    for box, part in lanes(x, axes):
+        kept = (slice(0, 1) if axis in axes else cut for axis, cut in enumerate(box) if keeps or axis not in axes)
+        yield tuple(kept), partial(reduced, part)
 
 
-def reduction(name: str, reduce: Reduce, **details: Any) -> Operator:
+def reduction(name: str, reduce: Reduce, allowance: Allowance = one_step, **details: Any) -> Operator:
     def reference(case: Case, x: Array, given: Array | None = None) -> Tiles:
         yield from reduced_tiles(case, x, reduced_axes(case, x.ndim, given), reduce)
 
@@ -78,7 +93,7 @@ def reduction(name: str, reduce: Reduce, **details: Any) -> Operator:
 
     choices = {"keepdims": (0, 1), "noop_with_empty_axes": (0, 1)}
     return Operator(
-        name, reference, rounded, shapes=_shape, static=("axes",), choices=choices, sample=sample, **details
+        name, reference, allowance, shapes=_shape, static=("axes",), choices=choices, sample=sample, **details
     )
 
 
@@ -91,7 +106,7 @@ def _overflows(estimate: Array, dtype: DType) -> Array:
     return np.abs(estimate) > max(value_range(dtype)[1], 2**31 - 1)
 
 
-def or_opposite_overflow(result: Approx, x: Array, add_up: Callable[[Array], Array]) -> Approx:
+def or_opposite_overflow(result: Expected, x: Array, add_up: Callable[[Array], Array]) -> Expected:
     """An infinite sum turns NaN if its finite terms overflow the other way first."""
     if x.dtype.kind != "f" or not (is_infinite := np.isinf(result.value)).any():
         return result
@@ -100,29 +115,29 @@ def or_opposite_overflow(result: Approx, x: Array, add_up: Callable[[Array], Arr
 
 
 def _summing(reduce: Reduce) -> Reduce:
-    def checked(x: Array, axes: Axes, dtype: DType) -> Approx:
-        return or_opposite_overflow(reduce(x, axes, dtype), x, lambda terms: terms.sum(axes, keepdims=True))
+    def checked(x: Array, axes: Axes, dtype: DType) -> Expected:
+        return or_opposite_overflow(reduce(x, axes, dtype), plain(x), lambda terms: terms.sum(axes, keepdims=True))
 
     return checked
 
 
-def _sum(x: Array, axes: Axes, dtype: DType) -> Approx:
+def _sum(x: Array, axes: Axes, dtype: DType) -> Expected:
     return total(x, axes, keepdims=True)
 
 
-def _mean(x: Array, axes: Axes, dtype: DType) -> Approx:
+def _mean(x: Array, axes: Axes, dtype: DType) -> Expected:
     length = _length(x, axes)
     if x.dtype.kind == "f":
         return unspecified(mean(x, axes, keepdims=True), length == 0)
     sums = total(x, axes, keepdims=True)
     below, rest = np.divmod(sums.value, length)
     above = below + (rest != 0)
-    result = either(Approx(np.where(below < 0, above, below), np.ceil(sums.worst / max(length, 1))), below, above)
+    result = either(Expected(np.where(below < 0, above, below), np.ceil(sums.worst / max(length, 1))), below, above)
     return unspecified(result, _overflows(x.sum(axes, FLOAT64, keepdims=True), dtype) | (length == 0))
 
 
 def _sum_of(term: Callable[[Array], Array]) -> Reduce:
-    def reduce(x: Array, axes: Axes, dtype: DType) -> Approx:
+    def reduce(x: Array, axes: Axes, dtype: DType) -> Expected:
         result = total(term(x), axes, keepdims=True)
         if x.dtype.kind == "f":
             return result
@@ -131,63 +146,54 @@ def _sum_of(term: Callable[[Array], Array]) -> Reduce:
     return reduce
 
 
-def _sum_square(x: Array, axes: Axes, dtype: DType) -> Approx:
+def _sum_square(x: Array, axes: Axes, dtype: DType) -> Expected:
     if x.dtype.kind != "f":
         return _sum_of(np.square)(x, axes, dtype)
-    return total((approx(x) * x).stored(), axes, keepdims=True)
+    return Expected(np.square(x).sum(axes, keepdims=True))
 
 
-def _l2(x: Array, axes: Axes, dtype: DType) -> Approx:
-    squares = _sum_square(x, axes, dtype).stored()
-    result = function(np.sqrt, squares, ulps=2)
-    return result if is_float(dtype) else unspecified(result, _overflows(squares.value, dtype))
+def _l2(x: Array, axes: Axes, dtype: DType) -> Expected:
+    squares = np.square(x).sum(axes, keepdims=True)
+    return unspecified(np.sqrt(squares), not is_float(dtype) and _overflows(plain(squares), dtype))
 
 
-def _log_sum(x: Array, axes: Axes, dtype: DType) -> Approx:
-    sums = total(x, axes, keepdims=True).stored()
+def _log_sum(x: Array, axes: Axes, dtype: DType) -> Expected:
+    result, x = np.log(x.sum(axes, keepdims=True)), plain(x)
+    if not is_float(dtype):
+        return unspecified(result, _overflows(x.sum(axes, keepdims=True), dtype))
     # A sum that is lost in its own error may come out zero or negative.
+    sums = total(x, axes, keepdims=True)
     is_lost = (np.abs(sums.value) <= sums.worst) & np.isfinite(sums.value) & (x != 0).any(axes, keepdims=True)
-    return unspecified(function(np.log, sums), is_lost if is_float(dtype) else _overflows(sums.value, dtype))
+    return unspecified(result, is_lost)
 
 
-def shifted_log_sum_exp(x: Array, axes: Axes) -> tuple[Array, Approx]:
-    """The largest value where that is finite, and the log-sum-exp of `x` less it."""
-    largest = x.max(axes, keepdims=True, initial=-np.inf)
-    shift = np.where(np.isfinite(largest), largest, 0)
-    terms = function(np.exp, (approx(x) - shift).stored()).stored()
-    result = function(np.log, total(terms, axes, keepdims=True)).stored()
+def _log_sum_exp(x: Array, axes: Axes, dtype: DType) -> Expected:
+    gaps, shift = gaps_below_largest(x, axes)
     # Leaving the largest term's 1 out of the sum keeps the digits of a result near zero.
-    is_one = x == shift
-    excess = terms.value.sum(axes, keepdims=True, where=~is_one) + (is_one.sum(axes, keepdims=True) - 1)
-    # A kernel may shift by another amount, or by none, and so round other exponentials and another sum.
-    room = np.abs(shift) * (4 * arithmetic().unit) + 2 * storage_unit()
-    return shift, Approx(np.log1p(excess), result.worst + room)
-
-
-def _log_sum_exp(x: Array, axes: Axes, dtype: DType) -> Approx:
-    shift, rest = shifted_log_sum_exp(x, axes)
-    result = rest + shift
-    if not np.isnan(result.value).any():
-        return result
+    is_one = plain(gaps) == 0
+    excess = np.where(is_one, 0, np.exp(gaps)).sum(axes, keepdims=True) + (is_one.sum(axes, keepdims=True) - 1)
+    # A kernel may shift by another amount, or by none, and so round another sum.
+    result = any_form(lambda: np.log1p(excess), lambda: np.log(jittered(excess + 1, arithmetic().storage))) + shift
     # The max may skip NaN, and a kernel has nothing more to compute once that is infinite.
-    largest = np.fmax.reduce(x, axes, keepdims=True)
-    return either(result, np.where(np.isinf(largest), largest, result.value))
+    largest = np.fmax.reduce(plain(x), axes, keepdims=True, initial=-np.inf)
+    return or_where(result, np.isinf(largest) & np.isnan(result), largest)
 
 
 def _through_floats(reduce: Reduce) -> Reduce:
     """For roots and logarithms, which ONNX takes in floats even of integers: in float32 for ReduceL2."""
 
-    def in_floats(x: Array, axes: Axes, dtype: DType) -> Approx:
+    def in_floats(x: Array, axes: Axes, dtype: DType) -> Expected:
         if x.dtype.kind == "f":
             return reduce(x, axes, dtype)
-        result = reduce(x.astype(FLOAT64), axes, dtype)
+        with computing_with(arithmetic().storing(FLOAT32)):
+            result = reduce(traced(x.astype(FLOAT64), None), axes, dtype)
         size = np.abs(result.value)
-        return unspecified(result.loosened(size * 2.0**-22), ~(size < float(value_range(dtype)[1])))
+        return unspecified(result, ~(size < float(value_range(dtype)[1])))
 
     return in_floats
 
 
-def _product(x: Array, axes: Axes, dtype: DType) -> Approx:
+def _product(x: Array, axes: Axes, dtype: DType) -> Expected:
     value = np.asarray(x.prod(axes, keepdims=True))
     if x.dtype.kind != "f":
         estimate = x.prod(axes, FLOAT64, keepdims=True)
@@ -200,7 +206,7 @@ def _product(x: Array, axes: Axes, dtype: DType) -> Approx:
     declared = arithmetic().declared.accumulate
     unit = registers.unit if declared is None else max(registers.unit, float_format(declared).unit)
     bound = np.abs(value) * (_length(x, axes) * unit)
-    result = Approx(value, bound + np.where(may_vanish, highest * registers.smallest_normal, 0))
+    result = Expected(value, bound + np.where(may_vanish, highest * registers.smallest_normal, 0))
     if not (may_overflow | may_vanish).any():
         return result
     meets_zero, meets_infinity = (mask.any(axes, keepdims=True) for mask in (x == 0, np.isinf(x)))
@@ -223,7 +229,7 @@ def _factors(case: Case, x: Tensor) -> Data:
 
 
 def _extreme(pick: np.ufunc) -> Reduce:
-    def reduce(x: Array, axes: Axes, dtype: DType) -> Approx:
+    def reduce(x: Array, axes: Axes, dtype: DType) -> Expected:
         low, high = (-np.inf, np.inf) if is_float(dtype) else value_range(dtype)
         start = low if pick is np.maximum else high
         value = np.asarray(pick.reduce(x, axes, keepdims=True, initial=start))
@@ -251,10 +257,10 @@ OPERATORS = [
     reduction("ReduceSum", _summing(_sum), data=_TERMS),
     reduction("ReduceMean", _summing(_mean), data=_TERMS),
     reduction("ReduceL1", _sum_of(np.abs), data=_TERMS),
-    reduction("ReduceSumSquare", _sum_square, data=_SQUARED_TERMS),
-    reduction("ReduceL2", _through_floats(_l2), data=_SQUARED_TERMS),
-    reduction("ReduceLogSum", _summing(_through_floats(_log_sum)), data={"*": _positive_terms}),
-    reduction("ReduceLogSumExp", _through_floats(_log_sum_exp), data={"*": _logits}),
+    reduction("ReduceSumSquare", _sum_square, rounded, data=_SQUARED_TERMS),
+    reduction("ReduceL2", _through_floats(_l2), rounded, data=_SQUARED_TERMS),
+    reduction("ReduceLogSum", _summing(_through_floats(_log_sum)), rounded, data={"*": _positive_terms}),
+    reduction("ReduceLogSumExp", _through_floats(_log_sum_exp), rounded, data={"*": _logits}),
     reduction("ReduceProd", _product, data={"*": _factors}),
     reduction("ReduceMax", _extreme(np.maximum)),
     reduction("ReduceMin", _extreme(np.minimum)),

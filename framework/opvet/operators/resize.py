@@ -13,8 +13,8 @@ from opvet.core.data import Data, integers, uniform
 from opvet.core.draw import Draw
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.numerics.allowance import exact, rounded
-from opvet.numerics.approx import Approx, either, unspecified
+from opvet.numerics.allowance import exact, one_step
+from opvet.numerics.expected import Expected, either, unspecified
 from opvet.numerics.formats import Array, DType, Shape, convert, float_format, is_float, kind_of, value_range
 from opvet.numerics.precision import arithmetic
 from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes, within
@@ -87,7 +87,7 @@ def _nearest_places(case: Case, line: Line) -> list[Array]:
     return list({each.tobytes(): each for each in clipped}.values())
 
 
-def _nearest(x: Array, choices: dict[int, list[Array]]) -> Approx:
+def _nearest(x: Array, choices: dict[int, list[Array]]) -> Expected:
     def taken(picks: tuple[Array, ...]) -> Array:
         return reduce(lambda y, step: np.take(y, step[1], step[0]), zip(choices, picks, strict=True), x)
 
@@ -125,7 +125,7 @@ def _weighted(x: Array, axis: int, places: Array, *weights: Array) -> list[Array
     return sums
 
 
-def _interpolated(x: Array, taps: dict[int, Taps]) -> tuple[Approx, Array]:
+def _interpolated(x: Array, taps: dict[int, Taps]) -> tuple[Expected, Array]:
     """For finite values. Also the weighted sum of their magnitudes."""
     size, bound = np.abs(x), None
     for axis, (places, weights, drifts, errors) in taps.items():
@@ -135,7 +135,7 @@ def _interpolated(x: Array, taps: dict[int, Taps]) -> tuple[Approx, Array]:
         bound = (
             own if bound is None else own + _weighted(bound, axis, places, np.abs(weights) + np.abs(drifts).max(0))[0]
         )
-    return Approx(x, 0.0 if bound is None else bound), size
+    return Expected(x, 0.0 if bound is None else bound), size
 
 
 def _passed(x: Array, taps: dict[int, Taps], axes: Iterable[int], weigh: Callable[[Array], Array]) -> Array:
@@ -152,7 +152,7 @@ def _lost_between_passes(x: Array, taps: dict[int, Taps], low: float, high: floa
     return lost
 
 
-def _blended(x: Array, taps: dict[int, Taps], dtype: DType) -> Approx:
+def _blended(x: Array, taps: dict[int, Taps], dtype: DType) -> Expected:
     settings = arithmetic()
     values = x.astype(settings.work)
     is_finite = np.isfinite(values)
@@ -164,11 +164,11 @@ def _blended(x: Array, taps: dict[int, Taps], dtype: DType) -> Approx:
         # One that overshoots the type may saturate or wrap.
         overshoots = (result.value + result.bound >= high + 1) | (result.value - result.bound <= low - 1)
         top = high if high < 2**53 else np.nextafter(high, 0)
-        inside = Approx(np.clip(result.value, low, top), result.bound + 0.5 * stores)
+        inside = Expected(np.clip(result.value, low, top), result.bound + 0.5 * stores)
         if any((each.weights < 0).any() for each in taps.values()):
             # A cubic overshoots, and what is stored saturates, as in Pillow.
             inside = inside.loosened(_lost_between_passes(values, taps, low, top))
-        return unspecified(rounded(inside, dtype), overshoots)
+        return unspecified(one_step.in_type(inside, dtype), overshoots)
     registers = float_format(settings.registers)
     room = size * (stores * float_format(settings.storage).unit) + 4 * len(taps) * registers.smallest_normal
     result = result.loosened(room)
@@ -179,7 +179,7 @@ def _blended(x: Array, taps: dict[int, Taps], dtype: DType) -> Approx:
     return result if is_finite.all() else _with_non_finite(result, np.where(is_finite, 0, values), taps)
 
 
-def _with_non_finite(result: Approx, specials: Array, taps: dict[int, Taps]) -> Approx:
+def _with_non_finite(result: Expected, specials: Array, taps: dict[int, Taps]) -> Expected:
     """NaN and infinities spread to the outputs that weigh them, and may to those that give them a weight of 0."""
     near = weight = (specials != 0).astype(specials.dtype)
     for axis in range(specials.ndim):
@@ -212,10 +212,10 @@ def _outside(axes: Sequence[Line]) -> list[Array]:
     return masks
 
 
-def _extrapolated(result: Approx, masks: Sequence[Array], value: float, dtype: DType) -> Approx:
+def _extrapolated(result: Expected, masks: Sequence[Array], value: float, dtype: DType) -> Expected:
     is_outside, must, may = masks
     fill = convert(np.array(value), dtype).astype(result.value.dtype)
-    filled = Approx(np.where(is_outside, fill, result.value), np.where(must, 0, np.fmax(result.bound, 0)))
+    filled = Expected(np.where(is_outside, fill, result.value), np.where(must, 0, np.fmax(result.bound, 0)))
     others = (np.where(must, fill, reading) for reading in (result.value, *result.others))
     filled = either(filled, np.where(may, fill, result.value), *others)
     low, high = value_range(dtype)

@@ -1,5 +1,6 @@
 """Rotary position embeddings."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,6 @@ from opvet.core.data import Data, integers
 from opvet.core.draw import Draw
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.numerics.allowance import rounded
-from opvet.numerics.approx import Approx, approx
 from opvet.numerics.formats import Array, Shape
 from opvet.numerics.precision import widen
 from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes
@@ -23,20 +22,20 @@ def _head_size(case: Case) -> int:
 
 
 def rotary_embedding(case: Case, x: Array, cos: Array, sin: Array, positions: Array | None = None) -> Tiles:
-    half, head_axis = cos.shape[-1], 1 if x.ndim == 4 else 2
-    step, partner = (2, 1) if case.attrs["interleaved"] else (1, half)
-    first, second = ((..., slice(start, start + step * half, step)) for start in (0, partner))
     for box in boxes(x.shape[:-1], TILE_ELEMENTS // max(x.shape[-1], 1)):
         tokens = (box[0], box[-1]) if positions is None else positions[box[0], box[-1]]
-        c, s = (np.expand_dims(widen(cache[tokens]), head_axis) for cache in (cos, sin))
-        part = widen(x[box])
-        heads = part if x.ndim == 4 else part.reshape(*part.shape[:2], case.attrs["num_heads"], _head_size(case))
-        a, b = approx(heads[first]), approx(heads[second])
-        real, imaginary = (a * c).stored() - (b * s).stored(), (a * s).stored() + (b * c).stored()
-        value, bound = heads.copy(), np.zeros_like(heads)
-        value[first], value[second] = real.value, imaginary.value
-        bound[first], bound[second] = real.bound, imaginary.bound
-        yield box, Approx(value.reshape(part.shape), bound.reshape(part.shape))
+        angles = (np.expand_dims(widen(cache[tokens]), 1 if x.ndim == 4 else 2) for cache in (cos, sin))
+        yield box, partial(_rotated, case, widen(x[box]), *angles)
+
+
+def _rotated(case: Case, x: Array, cos: Array, sin: Array) -> Array:
+    half = cos.shape[-1]
+    step, partner = (2, 1) if case.attrs["interleaved"] else (1, half)
+    first, second = ((..., slice(start, start + step * half, step)) for start in (0, partner))
+    heads = x if x.ndim == 4 else x.reshape(*x.shape[:2], case.attrs["num_heads"], _head_size(case))
+    a, b, result = heads[first], heads[second], heads.copy()
+    result[first], result[second] = a * cos - b * sin, a * sin + b * cos
+    return result.reshape(x.shape)
 
 
 def _shape(case: Case, x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor | None = None) -> Shape:
@@ -85,7 +84,6 @@ OPERATORS = [
     Operator(
         "RotaryEmbedding",
         rotary_embedding,
-        rounded,
         shapes=_shape,
         check=_check_positions,
         data={"position_ids": _positions_data},

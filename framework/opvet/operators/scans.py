@@ -7,29 +7,20 @@ import numpy as np
 from opvet.core.case import Case, Tensor
 from opvet.core.draw import Draw
 from opvet.core.operator import Operator
-from opvet.numerics.allowance import rounded
-from opvet.numerics.approx import Approx, unless_overflowed
+from opvet.numerics.allowance import one_step
+from opvet.numerics.expected import Expected, unless_overflowed
 from opvet.numerics.formats import FLOAT64, Array, Shape
-from opvet.numerics.sums import Terms, accumulated
+from opvet.numerics.sums import running_sums
 from opvet.numerics.tiles import Tiles
 from opvet.operators.common import checked_axis, require_shape, with_headroom
 from opvet.operators.reduction import lanes, or_opposite_overflow
 
 
-def _running_sums(x: Array) -> Approx:
+def _running_sums(x: Array) -> Expected:
     """Along the last axis."""
-    sums = x.cumsum(-1)
     if x.dtype.kind != "f":
-        return unless_overflowed(sums, x.cumsum(-1, FLOAT64))
-    terms = Terms(
-        sums,
-        np.arange(1, x.shape[-1] + 1),
-        (x * x).cumsum(-1),
-        lambda: np.abs(x).cumsum(-1),
-        lambda: [np.fmax.accumulate(np.abs(sums), -1)],
-    )
-    # Neighbours share most of their terms and so their errors, which therefore do not average out as noise does.
-    return or_opposite_overflow(Approx(sums, accumulated(terms).worst), x, lambda sizes: sizes.cumsum(-1))
+        return unless_overflowed(x.cumsum(-1), x.cumsum(-1, FLOAT64))
+    return or_opposite_overflow(running_sums(x, -1), x, lambda sizes: sizes.cumsum(-1))
 
 
 def cumulative_sum(case: Case, x: Array, given: Array) -> Tiles:
@@ -58,7 +49,7 @@ OPERATORS = [
     Operator(
         "CumSum",
         cumulative_sum,
-        rounded,
+        one_step,
         shapes=_shape,
         static=("axis",),
         data={"*": with_headroom(lambda case: max(case.input(0).shape))},

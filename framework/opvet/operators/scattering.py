@@ -9,7 +9,7 @@ from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers, uniform
 from opvet.core.draw import Draw
 from opvet.core.errors import require
-from opvet.numerics.approx import Approx, Operand, either, unspecified
+from opvet.numerics.expected import Expected, Operand, either, unspecified
 from opvet.numerics.formats import Array, DType, Shape, convert, float_format, kind_of, value_range
 from opvet.numerics.precision import arithmetic, widen
 from opvet.operators.common import checked_axis, generator_for, require_shape, with_headroom
@@ -32,7 +32,7 @@ _COMBINE: dict[str, Any] = {"add": np.add, "mean": np.add, "mul": np.multiply, "
 _FIRST_OPSET = {"none": 11, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}
 
 
-def scattered(rows: Array, targets: Array, updates: Array, reduction: str) -> Approx:
+def scattered(rows: Array, targets: Array, updates: Array, reduction: str) -> Expected:
     """`rows`, after each row of `updates` has met the one that `targets` names, in any order."""
     if reduction == "none":
         result = rows.copy()
@@ -46,11 +46,11 @@ def scattered(rows: Array, targets: Array, updates: Array, reduction: str) -> Ap
         return rest
 
     value, *others = (embedded(each, rows.astype(part.value.dtype)) for each in (part.value, *part.others))
-    whole = either(Approx(value, embedded(part.bound, np.zeros(rows.shape)) if np.any(part.bound) else 0.0), *others)
+    whole = either(Expected(value, embedded(part.bound, np.zeros(rows.shape)) if np.any(part.bound) else 0.0), *others)
     return whole if part.free is None else unspecified(whole, embedded(part.free, np.zeros(rows.shape, bool)))
 
 
-def _reduced(rows: Array, targets: Array, updates: Array, reduction: str) -> Approx:
+def _reduced(rows: Array, targets: Array, updates: Array, reduction: str) -> Expected:
     """Every row is the target of at least one update."""
     counts = np.bincount(targets, minlength=len(rows))[:, None]
 
@@ -62,7 +62,7 @@ def _reduced(rows: Array, targets: Array, updates: Array, reduction: str) -> App
     start, values, kind = widen(rows), widen(updates), kind_of(rows.dtype)
     if kind == "int" and reduction == "mean":
         # ONNX defines it whatever the size of the sum, which Python's integers hold.
-        return Approx((combined(start.astype(object), values.astype(object)) // (counts + 1)).astype(start.dtype))
+        return Expected((combined(start.astype(object), values.astype(object)) // (counts + 1)).astype(start.dtype))
     value = combined(start, values)
     if kind == "bool" or reduction in ("max", "min"):
         return unspecified(value, value != value)
@@ -77,7 +77,7 @@ def _reduced(rows: Array, targets: Array, updates: Array, reduction: str) -> App
     bound = size * np.expm1((counts - 1) * form.unit) * (1 + 2 * form.unit)
     underflow = max(float_format(arithmetic().registers).smallest_normal, form.smallest_subnormal)
     bound += (counts + 1) * underflow * (reach if reduction == "mul" else 1)
-    result = Approx(value, np.where(np.isfinite(bound), bound, 0))
+    result = Expected(value, np.where(np.isfinite(bound), bound, 0))
     if reduction == "mean":
         # The sum's last step rounds too. ONNX converts after dividing, so only the registers may overflow.
         overflows = np.isfinite(reach) & (reach > float_format(arithmetic().registers).largest)
@@ -85,7 +85,7 @@ def _reduced(rows: Array, targets: Array, updates: Array, reduction: str) -> App
     return unspecified(result, (counts > 1) & (reach > form.largest))
 
 
-def _wrapped_or_saturated(value: Array, reach: Array, counts: Array, dtype: DType) -> Approx:
+def _wrapped_or_saturated(value: Array, reach: Array, counts: Array, dtype: DType) -> Expected:
     low, high = value_range(dtype)
     may_overflow = (reach > high) & (counts > (dtype.itemsize < 8))
     return unspecified(either(value, np.clip(value, low, high)), may_overflow)
@@ -99,11 +99,11 @@ def _reduction(case: Case) -> str:
     return name
 
 
-def _shaped_like(result: Approx, shape: Shape) -> Approx:
+def _shaped_like(result: Expected, shape: Shape) -> Expected:
     return result.moved(lambda rows: rows.reshape(shape))
 
 
-def scatter_elements(case: Case, x: Array, indices: Array, updates: Array) -> Approx:
+def scatter_elements(case: Case, x: Array, indices: Array, updates: Array) -> Expected:
     targets = np.ravel_multi_index(element_places(case, indices), x.shape).ravel()
     return _shaped_like(scattered(x.reshape(-1, 1), targets, updates.reshape(-1, 1), _reduction(case)), x.shape)
 
@@ -227,7 +227,7 @@ def _image_shape(case: Case, x: Tensor, image: Array, block: Array) -> Shape:
     return x.shape[0], x.shape[1] // taps, *(axis.size for axis in axes)
 
 
-def col2im(case: Case, x: Array, image: Array, block: Array) -> Approx:
+def col2im(case: Case, x: Array, image: Array, block: Array) -> Expected:
     axes, shape = _block_axes(case, image, block), case.outputs[0].shape
     targets: Any = 0
     is_inside: Any = True

@@ -11,7 +11,7 @@ from opvet.core.draw import Draw
 from opvet.core.errors import require
 from opvet.core.operator import Operator
 from opvet.numerics.allowance import exact
-from opvet.numerics.approx import Operand, either
+from opvet.numerics.expected import Operand, either
 from opvet.numerics.formats import Array, Shape, convert
 from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes, within
 from opvet.operators.common import broadcast, checked_axes, checked_axis, require_shape

@@ -11,8 +11,8 @@ from opvet.core.draw import Draw
 from opvet.core.errors import require
 from opvet.core.operator import Operator, own_signature
 from opvet.core.signature import Attribute
-from opvet.numerics.allowance import rounded
-from opvet.numerics.approx import Approx, unspecified
+from opvet.numerics.allowance import one_step
+from opvet.numerics.expected import Expected, unspecified
 from opvet.numerics.formats import DTYPES, NAMES, Array, DType, Shape, value_range
 from opvet.numerics.precision import widen
 from opvet.numerics.tiles import Tiles, elementwise, tiled
@@ -46,7 +46,7 @@ def _shifted(product: Array, shift: Array) -> Array:
 
 
 @elementwise
-def rescale(case: Case, x: Array, multiplier: Array, shift: Array, x_zero: Array, y_zero: Array) -> Approx:
+def rescale(case: Case, x: Array, multiplier: Array, shift: Array, x_zero: Array, y_zero: Array) -> Expected:
     value, steps, is_scale32 = x - x_zero, shift.clip(2, 62), case.input(1).dtype == np.int32
     nudge: Any = 0
     if case.attrs["rounding_mode"] == "DOUBLE_ROUND":
@@ -111,7 +111,7 @@ def _sample_rescale(draw: Draw) -> dict[str, Any]:
 
 
 @tiled(lambda case: case.outputs[0].ndim, split=[0])
-def table(case: Case, x: Array, entries: Array) -> Approx | Array:
+def table(case: Case, x: Array, entries: Array) -> Expected | Array:
     """An int16's upper 9 bits pick an entry, and its lower 7 go that far towards the next."""
     if case.input(0).dtype == np.int8:
         return entries[x + 128]
@@ -133,7 +133,7 @@ def _sample_table(draw: Draw) -> dict[str, Any]:
 
 
 @elementwise
-def mul_shift(case: Case, a: Array, b: Array) -> Approx:
+def mul_shift(case: Case, a: Array, b: Array) -> Expected:
     result = _shifted(np.asarray(a * b), np.array(case.attrs["shift"]))
     return unspecified(result, (result < _INT32_LOW) | (result > _INT32_HIGH))
 
@@ -157,7 +157,7 @@ def _sample_mul_shift(draw: Draw) -> dict[str, Any]:
 
 
 @tiled(lambda case: 2, split=[0])
-def average_pool_integer(case: Case, x: Array, x_zero: Array | None = None, y_zero: Array | None = None) -> Approx:
+def average_pool_integer(case: Case, x: Array, x_zero: Array | None = None, y_zero: Array | None = None) -> Expected:
     """TOSA divides by multiplying with a reciprocal of 31 bits. Padding does not count."""
     axes = pool_axes(case)
     sums, counts = reduce_windows(x if x_zero is None else x - x_zero, axes, np.add, 0), cell_counts(axes)
@@ -214,7 +214,7 @@ OPERATORS = [
     Operator(
         "Rescale",
         rescale,
-        rounded,
+        one_step,
         shapes=_rescale_shape,
         signature=own_signature(
             "x multiplier:M shift:S x_zero_point y_zero_point:Y",
@@ -236,7 +236,7 @@ OPERATORS = [
     Operator(
         "Table",
         table,
-        rounded,
+        one_step,
         shapes=_table_shape,
         signature=own_signature("x table", "y:Y"),
         types=lambda case: DTYPES["int8" if case.input(0).dtype == np.int8 else "int32"],
@@ -248,7 +248,7 @@ OPERATORS = [
     Operator(
         "MulShift",
         mul_shift,
-        rounded,
+        one_step,
         shapes=_mul_shift_shape,
         signature=own_signature("a b", "y", shift=Attribute("int", required=True)),
         kinds=("int",),
@@ -259,7 +259,7 @@ OPERATORS = [
     Operator(
         "AveragePoolInteger",
         average_pool_integer,
-        rounded,
+        one_step,
         shapes=_average_pool_shape,
         signature=own_signature(
             "x x_zero_point? y_zero_point?", "y", kernel_shape=Attribute("ints", required=True), **_WINDOW

@@ -10,13 +10,13 @@ from opvet.core.draw import Draw
 from opvet.core.errors import require
 from opvet.core.operator import Operator
 from opvet.numerics.allowance import exact
-from opvet.numerics.approx import Approx, unspecified
+from opvet.numerics.expected import Expected, unspecified
 from opvet.numerics.formats import Array, Shape
 from opvet.operators.common import generator_for, require_shape
 from opvet.operators.windows import Axis, stated_axes
 
 
-def max_unpool(case: Case, x: Array, indices: Array, output_shape: Array | None = None) -> Approx:
+def max_unpool(case: Case, x: Array, indices: Array, output_shape: Array | None = None) -> Expected:
     """The indices count through the whole output, as MaxPool's count through its input."""
     output, places = case.outputs[0], indices.ravel()
     result, disputed = np.zeros(output.size, x.dtype), np.zeros(output.size, bool)

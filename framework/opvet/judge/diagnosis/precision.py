@@ -148,7 +148,7 @@ def find_accumulation(sample: Sample) -> Finding | None:
         tally = _tally(sample, declaration)
         name, _, kind = declaration.partition("-")
         is_stored_so = name == "tf32" or (round_to(sample.got, DTYPES[name]) == sample.got).all()
-        is_sized_so = tally.rms > 0.05 if name == "tf32" else _is_sized_for(sample, DTYPES[name], tally)
+        is_sized_so = tally.primitive.rms > 0.05 if name == "tf32" else _is_sized_for(sample, DTYPES[name], tally)
         if tally.used <= 1 and is_sized_so and is_stored_so:
             if name == "tf32":
                 return Finding(name, f"The error is about as if computed in TF32. {_how_to_declare(sample, name)}")
@@ -167,10 +167,10 @@ def _is_sized_for(sample: Sample, accumulator: DType, tally: Tally) -> bool:
         return False  # a few gross errors
     # A sum that stalls loses far more than one whose roundings cancel.
     if products is None or np.mean(error * finite.expected < 0) > 0.9:
-        return tally.rms > 0.003
+        return tally.primitive.rms > 0.003
     # Rounding after each of K terms leaves about 0.3 √K roundings of the result.
     usual = 0.3 * math.sqrt(products(sample.expectation.case) / sample.output.size + 1)
-    return bool(roundings < 1 + 2.5 * usual and (tally.rms > 0.003 or roundings > usual / 8))
+    return bool(roundings < 1 + 2.5 * usual and (tally.primitive.rms > 0.003 or roundings > usual / 8))
 
 
 def _has_structure(sample: Sample) -> bool:

@@ -9,7 +9,7 @@ from opvet.core.case import Case
 from opvet.judge.diagnosis.finding import Finding
 from opvet.judge.evidence import Evidence
 from opvet.judge.expectation import Expectation
-from opvet.numerics.approx import Approx
+from opvet.numerics.expected import Expected
 from opvet.numerics.formats import Array, convert, is_float, round_to
 from opvet.numerics.precision import arithmetic, computing_with
 from opvet.numerics.tiles import Box, within
@@ -57,7 +57,7 @@ class Sample(NamedTuple):
             is_auto=evidence.tally.tolerance.kind == "auto",
         )
 
-    def tiles(self, expectation: Expectation) -> Iterator[tuple[Box, Approx]]:
+    def tiles(self, expectation: Expectation) -> Iterator[tuple[Box, Expected]]:
         own = ((box, want) for position, box, want in expectation.tiles() if position == self.position)
         return (tile for _, tile in zip(self.boxes, own, strict=False))
 

@@ -8,7 +8,7 @@ import numpy as np
 from opvet.core.tolerance import Tolerance
 from opvet.judge.expectation import Expectation
 from opvet.judge.tally import Tally
-from opvet.numerics.approx import PEAK_NOISE, Approx
+from opvet.numerics.expected import PEAK_NOISE, Expected
 from opvet.numerics.formats import FLOAT64, Array, DType, convert, is_float, value_range
 from opvet.numerics.precision import Precision, computing_with
 from opvet.numerics.tiles import Box, joined
@@ -28,7 +28,7 @@ class Accepted(NamedTuple):
 
 
 def accepted(expectation: Expectation, tolerances: list[Tolerance], declared: Precision) -> list[Accepted]:
-    tiles: list[list[tuple[Box, Approx]]] = [[] for _ in tolerances]
+    tiles: list[list[tuple[Box, Expected]]] = [[] for _ in tolerances]
     with computing_with(expectation.arithmetic(declared)):
         for position, box, want in expectation.tiles(needs_allowance=any(each.kind == "auto" for each in tolerances)):
             tiles[position].append((box, want))
@@ -38,7 +38,7 @@ def accepted(expectation: Expectation, tolerances: list[Tolerance], declared: Pr
         ]
 
 
-def _accepted(want: Approx, tolerance: Tolerance, dtype: DType) -> Accepted:
+def _accepted(want: Expected, tolerance: Tolerance, dtype: DType) -> Accepted:
     expected = convert(want.value, dtype)
 
     def is_right(values: Array) -> Array:
@@ -59,12 +59,12 @@ def _accepted(want: Approx, tolerance: Tolerance, dtype: DType) -> Accepted:
 
     tally = Tally(tolerance, dtype)
     allowed = np.broadcast_to(tally.add(expected, want).allowed, expected.shape)
-    noise = np.zeros(expected.shape) if want.noise is None or tolerance.kind != "auto" else want.noise
+    noise = np.zeros(expected.shape) if want.noise is None or want.samples or tolerance.kind != "auto" else want.noise
     noise = np.where(False if want.free is None else want.free, 0, noise)
     exact = want.value.astype(FLOAT64)
     # float64 cannot hold a float64 case's reference, and what is lost must not count as an error.
     slack = np.asarray(allowed - PEAK_NOISE * noise + np.abs(exact - want.value), FLOAT64)
-    return Accepted(expected, ranges, exact, slack, noise, tally.rms_limit, tally.mean_limit)
+    return Accepted(expected, ranges, exact, slack, noise, *tally.primitive.limits)
 
 
 def _end(start: Array, is_right: Callable[[Array], Array], *, upwards: bool) -> Array:

@@ -33,13 +33,12 @@ def oddities(operator: Operator, job: Job, inputs: list[Array | None]) -> Odditi
     is_open = has_nan = has_infinity = False
     if operator.reference is not None:
         with computing_with(arithmetic_for(case, thorough=False)):
-            for _, results in operator.tiles(case, inputs):
-                for result, tensor in zip(results, case.outputs, strict=True):
-                    is_open |= result.free is not None and bool(result.free.any())
-                    if is_float(tensor.dtype):
-                        stored = convert(result.value, tensor.dtype)
-                        has_nan |= bool(np.isnan(stored).any())
-                        has_infinity |= bool(np.isinf(stored).any())
+            for position, _, result in operator.tiles(case, inputs):
+                is_open |= result.free is not None and bool(result.free.any())
+                if is_float(dtype := case.outputs[position].dtype):
+                    stored = convert(result.value, dtype)
+                    has_nan |= bool(np.isnan(stored).any())
+                    has_infinity |= bool(np.isinf(stored).any())
     is_empty = any(tensor is not None and not tensor.size for tensor in (*case.inputs, *case.outputs))
     return Oddities(is_open, has_nan, has_infinity, is_empty)
 

@@ -1,0 +1,212 @@
+"""One evaluation of a formula, in which each primitive makes an error that a sound kernel might."""
+
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from opvet.numerics.expected import Expected
+from opvet.numerics.formats import FLOAT64, INT64, Array, DType, as_array, finite_sizes, float_format, round_to, ulp
+from opvet.numerics.precision import arithmetic, computing_with
+
+T = TypeVar("T")
+Rule = Callable[[], Sequence[Expected]]
+# exact: the reference. noise: independent random errors. real: steps and constants are rounded as their types do it,
+# and hard bounds are spent in one direction. push: every decision in doubt goes the other way. range: values overflow
+# and are flushed. open: what the specification leaves open is NaN.
+Kind = Literal["exact", "noise", "real", "push", "range", "open"]
+
+# The deviation of a primitive's error, as a share of its noise and of its bound.
+NOISE_DEVIATION = 0.5
+BOUND_DEVIATION = 0.25
+# In the registers' own type, kernels reorder and refactor freely, and so round more often than the formula.
+REGISTER_ROUNDINGS = 2
+# A value that lies nearer than an ulp over this to a representable one gets that much less noise.
+NEARLY_EXACT = 8
+# A decision is in doubt within this multiple of the furthest that its operand strayed in any rerun.
+DOUBT = 3
+
+_UNIFORM_WIDTH = 12**0.5  # of a uniform error with deviation 1
+
+
+@dataclass
+class Findings:
+    """What the reruns of one formula share."""
+
+    is_thorough: bool
+    primitives: dict[Any, Sequence[Expected]] = field(default_factory=dict)  # with their allowances, by step
+    doubts: dict[int, tuple[Array, Array]] = field(default_factory=dict)  # each decision's operand, and its doubt
+    errors: int = 0  # how many steps of the exact run could err
+    kinds: set[Kind] = field(default_factory=set)  # the optional kinds of rerun that could change the result
+
+
+class Evaluation:
+    """Evaluates a formula with no errors. Each method is a place where a `Rerun` makes one."""
+
+    kind: Kind = "exact"
+
+    def form(self, forms: Sequence[T]) -> T:
+        """One of several ways to the same value. The reference takes the first."""
+        return forms[0]
+
+    def stored(self, x: Array, dtype: DType, *, distance: Any = None) -> Array:
+        """`x`, written in `dtype` and read again. `distance` replaces its own from a value that `dtype` holds."""
+        return x
+
+    def constant(self, value: Any, dtype: DType) -> Any:
+        return value
+
+    def in_range(self, x: Array, dtype: DType) -> Array:
+        return x
+
+    def primitive(self, rule: Rule, *, is_constant: bool = False, is_last: bool = False) -> Sequence[Expected]:
+        """The results of a step that states its own allowance."""
+        return rule()
+
+    def decided(self, x: Array) -> tuple[Array, Any]:
+        """The operand of a jump, such as a comparison or a rounding, and its doubt once the reruns have measured it."""
+        return x, 0.0
+
+    def reading(self, result: Expected) -> Array:
+        """What the next step gets of a result that has several right answers."""
+        return result.value
+
+
+class Rerun(Evaluation):
+    def __init__(self, kind: Kind, index: int, findings: Findings) -> None:
+        self.kind, self.index, self.findings = kind, index, findings
+        self._random = random.Random(f"{kind} {index}") if kind != "exact" else _UNUSED
+        self._step = self._decisions = 0
+        self._forms: tuple[int, ...] = ()
+
+    def form(self, forms: Sequence[T]) -> T:
+        choice = self.index // 2 % len(forms)
+        self._forms += (choice,)
+        self.findings.errors += self.kind == "exact"
+        return forms[choice]
+
+    def stored(self, x: Array, dtype: DType, *, distance: Any = None) -> Array:
+        if self.kind == "exact":
+            self.findings.errors += 1
+        elif self.kind == "real" and self._takes_step():
+            rounded = round_to(x, dtype)
+            return np.where(np.isfinite(rounded), rounded, x)
+        elif self.kind == "range":
+            return self.in_range(x, arithmetic().registers)
+        elif self.kind == "noise":
+            width = ulp(x, dtype)
+            distance = x - np.rint(x / width) * width if distance is None else distance
+            width = np.minimum(width, np.abs(distance) * NEARLY_EXACT)
+            return self._shaken(x, finite_sizes(width) * (REGISTER_ROUNDINGS if dtype.itemsize >= 4 else 1))
+        return x
+
+    def constant(self, value: Any, dtype: DType) -> Any:
+        """A constant rounds in a known way, so it is never noise."""
+        if self.kind not in ("exact", "real") or not math.isfinite(value) or float(dtype.type(value)) == value:
+            return value
+        return self.stored(np.asarray(value, arithmetic().work), dtype)
+
+    def in_range(self, x: Array, dtype: DType) -> Array:
+        if self.kind != "range":
+            return x
+        form = float_format(dtype)
+        x = np.where(np.abs(x) > form.largest, x * np.inf, x)
+        return np.where(np.abs(x) < form.smallest_normal, 0, x) if arithmetic().flushes(dtype) else x
+
+    def primitive(self, rule: Rule, *, is_constant: bool = False, is_last: bool = False) -> Sequence[Expected]:
+        """The rule's results, moved within their allowances. Those are worked out once, and serve every rerun."""
+        key, self._step = (self._forms, self._step), self._step + 1
+        known = self.findings.primitives.get(key)
+        fresh = known if known is None or is_constant else rule()
+        if fresh is None or known is None or [y.value.shape for y in fresh] != [y.value.shape for y in known]:
+            with computing_with(arithmetic()._replace(tracks=True, thorough=self.findings.is_thorough)):
+                fresh = known = self.findings.primitives[key] = rule()
+        if self.kind == "exact":
+            self.findings.errors += 0 if is_last else sum(not y.is_exact for y in known)
+            return known
+        return [y.but(value=self._erring(now.value, y, is_last)) for now, y in zip(fresh, known, strict=True)]
+
+    def _erring(self, x: Array, allowed: Expected, is_last: bool) -> Array:
+        if x.dtype.kind != "f" or allowed.is_exact:
+            return x
+        if self.kind == "real":
+            way = 1 if not self.index or self._random.random() < 0.5 else -1
+            return as_array(x + way * finite_sizes(allowed.bound) * (1 if self.index % 2 else np.sign(x)))
+        # No later step mixes the last one's errors, so its bound holds as it is.
+        if self.kind != "noise" or (is_last and allowed.noise is None):
+            return x
+        if allowed.width is None:
+            allowed.width = _UNIFORM_WIDTH * finite_sizes(_deviation(allowed))
+        return self._shaken(x, allowed.width)
+
+    def decided(self, x: Array) -> tuple[Array, Any]:
+        if not self.findings.is_thorough:
+            return x, 0.0
+        key, self._decisions = self._decisions, self._decisions + 1
+        if key not in self.findings.doubts or self.findings.doubts[key][0].shape != x.shape:
+            self.findings.doubts[key] = x, np.zeros_like(x)
+        centre, doubt = self.findings.doubts[key]
+        if self.kind in ("noise", "real"):
+            doubt[...] = np.fmax(doubt, DOUBT * finite_sizes(x - centre))
+            self.findings.kinds |= {"push"} if doubt.any() else set()
+        elif self.kind == "push":
+            x = self._shaken(x, 2 * doubt) if self.index > 3 else x + doubt * self._way(x)
+        return x, doubt
+
+    def reading(self, result: Expected) -> Array:
+        if result.others:
+            self.findings.kinds.add("push")
+            if self.kind == "push":
+                return result.others[self.index % len(result.others)]
+        if result.free is not None:
+            self.findings.kinds.add("open")
+            if self.kind == "open":
+                return np.where(result.free, np.nan if result.value.dtype.kind == "f" else False, result.value)
+        return result.value
+
+    def _takes_step(self) -> bool:
+        """Every other real run stores all of its steps, and the rest store some."""
+        return self.index % 2 == 0 or self._random.random() < 0.5
+
+    def _way(self, x: Array) -> Any:
+        return (1 if self.index % 2 else -1) * (1 if self.index < 2 else np.sign(self._dither(x)))
+
+    def _shaken(self, x: Array, width: Any) -> Array:
+        return as_array(x + self._dither(x) * width)
+
+    def _dither(self, x: Array) -> Array:
+        """Uniform in ±½, and a hash of the value: equal values round alike, so their errors add up."""
+        draw = self._random.getrandbits
+        bits = as_array(x).astype(FLOAT64, copy=False).view(INT64) ^ draw(63)
+        bits *= draw(63) | 1
+        bits ^= bits >> 32
+        bits *= draw(63) | 1
+        return bits.astype(FLOAT64) * 2.0**-64
+
+
+def _deviation(allowed: Expected) -> Any:
+    noise = 0.0 if allowed.noise is None else allowed.noise
+    if allowed.leak is not None and np.any(noise > 0):
+        # What an FFT spreads over quiet parts, short of letting one huge value loosen them all.
+        noise = np.fmax(noise, np.fmin(allowed.leak, np.median(noise[noise > 0])))
+    return NOISE_DEVIATION * noise + BOUND_DEVIATION * allowed.bound + (allowed.worst - allowed.room)
+
+
+_UNUSED = random.Random(0)
+PLAIN = Evaluation()
+_active = ContextVar("evaluation", default=PLAIN)
+evaluation = _active.get
+
+
+@contextmanager
+def evaluating(how: Evaluation) -> Iterator[None]:
+    token = _active.set(how)
+    try:
+        yield
+    finally:
+        _active.reset(token)

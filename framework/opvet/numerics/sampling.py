@@ -1,0 +1,117 @@
+"""The allowance of a formula with several steps, from reruns of it with sound errors."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from opvet.numerics.expected import PEAK_NOISE, Expected, either, unspecified
+from opvet.numerics.formats import Array, finite_sizes
+from opvet.numerics.precision import arithmetic, computing_with
+from opvet.numerics.rerun import PLAIN, Findings, Kind, Rerun, Rule, evaluating, evaluation
+
+NOISE_RERUNS = 16
+REAL_RERUNS = 6
+PUSH_RERUNS = 4
+# An element may be off by so many deviations beyond the furthest that a real rerun went: the first figure, plus the
+# second times as many as the largest of that many normal errors has.
+PEAK_DEVIATIONS, PEAK_GROWTH = 3.5, 0.8
+
+
+def sampled(formula: Rule) -> Sequence[Expected]:
+    """The formula's results with their allowance. A quick pass leaves the reruns to whoever needs them."""
+    if evaluation() is not PLAIN or not arithmetic().tracks:
+        return formula()
+    reruns = _Reruns(formula)
+    if not reruns.findings.errors and not reruns.findings.kinds:
+        return reruns.exact
+    results = [result.but(samples=Samples(reruns, position)) for position, result in enumerate(reruns.exact)]
+    return [settled(result, is_first=True) for result in results] if arithmetic().thorough else results
+
+
+class _Reruns:
+    def __init__(self, formula: Rule) -> None:
+        self._formula, self._settings = formula, arithmetic().untracked
+        self.findings = Findings(arithmetic().thorough)
+        self._values: dict[tuple[Kind, int], list[Array]] = {}
+        self.exact = self._run("exact", 0)
+
+    def values(self, kind: Kind, index: int) -> list[Array]:
+        if (kind, index) not in self._values:
+            with computing_with(self._settings):
+                self._values[kind, index] = [result.value for result in self._run(kind, index)]
+        return self._values[kind, index]
+
+    def _run(self, kind: Kind, index: int) -> Sequence[Expected]:
+        rerun = Rerun(kind, index, self.findings)
+        with evaluating(rerun):
+            return rerun.primitive(self._formula, is_last=True)
+
+
+class Samples(NamedTuple):
+    """One result of a formula, in each of its reruns. They are made when first asked for."""
+
+    reruns: _Reruns
+    position: int
+
+    def of(self, kind: Kind, count: int) -> Iterator[Array]:
+        if kind in ("noise", "real", "range") or kind in self.reruns.findings.kinds:
+            yield from (self.reruns.values(kind, index)[self.position] for index in range(count))
+
+
+def settled(result: Expected, effort: int = 1, *, is_first: bool = False) -> Expected:
+    """With the allowance that the reruns give. More `effort` makes more of them, for an element near its limit."""
+    assert result.samples is not None
+    samples, value = result.samples, result.value
+    noisy = list(samples.of("noise", NOISE_RERUNS * effort))
+    strayed = [*samples.of("real", REAL_RERUNS), *samples.of("push", PUSH_RERUNS * effort**2)]
+    for values in samples.of("open", 1):
+        result = unspecified(result, _differs(values, value))
+    if value.dtype.kind != "f":
+        return _among(result, [*noisy, *strayed])
+
+    def size_of_error(values: Array) -> Array:
+        nonlocal result
+        size = np.abs(values - value)
+        if not (is_finite := np.isfinite(size)).all():
+            size = np.where(is_finite, size, 0)
+            result = _or_answer(result, np.where(is_finite, value, values))
+        return size
+
+    deviation = np.sqrt(sum(np.square(size_of_error(values)) for values in noisy) / len(noisy))
+    furthest = reduce(np.maximum, map(size_of_error, strayed))
+    # Overflowing or flushing on the way gives a second answer, not room for everything between.
+    for values in samples.of("range", 1):
+        result = _or_answer(result, values)
+    noise = (deviation + finite_sizes(value) * arithmetic().unit) * (peak_deviations(value.size) / PEAK_NOISE)
+    # The last step's bound is in the reruns by now.
+    return result.but(bound=0.0 if is_first else result.bound, noise=noise, span=(-furthest, furthest), leak=None)
+
+
+def peak_deviations(count: int) -> float:
+    return PEAK_DEVIATIONS + PEAK_GROWTH * math.sqrt(2 * math.log(max(count, 1)))
+
+
+def _among(result: Expected, reruns: list[Array]) -> Expected:
+    """An index must be one that some rerun gave. A quantity may also lie between two."""
+    value, own = result.value, result.accepts
+    answers = [values for values in reruns if (values != value).any()]
+    low, high = (reduce(pick, answers, value) for pick in (np.minimum, np.maximum))
+
+    def accepts(got: Array) -> Array:
+        if got.dtype.itemsize < 8 and own is None and got.dtype != bool:
+            return (low <= got.astype(low.dtype)) & (got.astype(low.dtype) <= high)
+        return reduce(np.logical_or, (got == values for values in answers), got == value if own is None else own(got))
+
+    return result.but(accepts=accepts)
+
+
+def _differs(values: Array, value: Array) -> Array:
+    return (values != value) & ((values == values) | (value == value))
+
+
+def _or_answer(result: Expected, values: Array) -> Expected:
+    is_new = reduce(np.logical_and, (_differs(values, known) for known in (result.value, *result.others)))
+    return either(result, values) if is_new.any() else result
