@@ -12,9 +12,12 @@ INF, NAN = np.inf, np.nan
 
 
 def passes(op, inputs, got, tolerance=None, dtype=np.float32, **options):
+    """Whether nothing is found wrong, even if zeros would pass too."""
     arrays = [np.array(x, dtype) for x in inputs]
     try:
         opvet.assert_correct(op, arrays, np.array(got, dtype), tolerance=tolerance, **options)
+    except opvet.Inconclusive:
+        return True
     except AssertionError:
         return False
     return True
@@ -130,13 +133,17 @@ def test_correctly_rounded_arithmetic_always_passes(dtype, pairs, op):
         assert passes(op, [a, b], a + b if op == "Add" else a * b, dtype=DTYPES[dtype])
 
 
-def test_a_case_that_zeros_would_pass_is_weak():
-    def tags(**test):
-        return executor("numpy").run(job_of(op="Relu", inputs=[[50]], **test)).tags
+def test_a_case_that_cannot_tell_is_inconclusive():
+    def status(op="Relu", **test):
+        return executor("numpy").run(job_of(op=op, **{"inputs": [[50]], **test})).status
 
-    assert tags() == ()
-    assert tags(data={"uniform": [-2, -1]}) == ("weak",)
-    assert tags(tolerance={"atol": 1}) == ("weak",)
+    assert status() == "pass"
+    assert status(data={"uniform": [-2, -1]}) == "pass"  # zeros are right
+    assert status(tolerance={"atol": 1}) == "inconclusive"
+    assert status("ReduceMax", data={"constant": NAN}) == "inconclusive"
+    assert status("ReduceSum", inputs=[{"values": [1e8, 1, -1e8]}]) == "inconclusive"
+    with pytest.raises(opvet.Inconclusive, match="zeros would pass too"):
+        opvet.assert_correct("Mul", [np.float32([1e-30]), np.float32([1e-10])], np.float32([1e-40]))
 
 
 def test_expect_replaces_the_reference():
@@ -181,8 +188,7 @@ def test_declaring_tf32_means_nothing_for_other_types():
 
 def test_a_sum_that_may_overflow_on_the_way_is_still_bounded():
     terms = [[3e38, 3e38, -3e38, -3e38]]
-    with pytest.warns(UserWarning, match="weak"):
-        assert [passes("ReduceSum", terms, [got]) for got in (0, INF, NAN, 1e38)] == [True, True, True, False]
+    assert [passes("ReduceSum", terms, [got]) for got in (0, INF, NAN, 1e38)] == [True, True, True, False]
 
 
 def test_expect_does_not_borrow_the_allowance_of_an_infinity():
@@ -190,12 +196,21 @@ def test_expect_does_not_borrow_the_allowance_of_an_infinity():
     assert executor("numpy").run(job).status == "fail"
 
 
-def test_float16_may_flush_all_of_its_subnormals_but_not_some():
-    x = np.linspace(1e-3, 2e-3, 8).astype(np.float16)
+def test_float16_keeps_its_subnormals_unless_flushing_is_declared():
+    x = np.linspace(1e-3, 2e-2, 8).astype(np.float16)
     right = x * np.float16(0.01)
-    assert not passes("Mul", [x, [0.01]], right * (np.arange(8) % 2), dtype=np.float16)
-    with pytest.warns(UserWarning, match="weak"):
-        assert passes("Mul", [x, [0.01]], right * 0, dtype=np.float16)
+    flushed = np.where(right < 2**-14, 0, right)
+    assert not passes("Mul", [x, [0.01]], flushed, dtype=np.float16)
+    assert passes("Mul", [x, [0.01]], flushed, dtype=np.float16, precision="float16-flush")
+
+
+def test_flushing_is_a_second_answer_and_not_an_interval():
+    assert [passes("Mul", [[1e-40], [2.0**100]], [got]) for got in (0, np.float32(1e-40) * 2.0**100, 6e-11)] == [
+        True,
+        True,
+        False,
+    ]
+    assert not passes("Exp", [[-100]], [5e-39])
 
 
 @pytest.mark.parametrize("period", [(0.3, -0.1, -0.17), (0.7, -0.6), (0.1, 0.2, -0.29)])

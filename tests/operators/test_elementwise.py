@@ -97,7 +97,7 @@ def test_a_small_gain_error_fails(op, dtype, error):
 @pytest.mark.parametrize(
     ("op", "kernel"),
     [
-        ("Sigmoid", lambda x: 0.5 * np.tanh(0.5 * x) + 0.5),
+        ("Sigmoid", lambda x: 0.5 * np.tanh(0.5 * x.astype(np.float32)) + 0.5),
         ("Softplus", lambda x: np.maximum(x, 0) + np.log(1 + np.exp(-np.abs(x)))),
         ("Elu", lambda x, alpha: np.where(x < 0, alpha * (np.exp(x) - 1), x)),
         ("Selu", lambda x, alpha, gamma: gamma * np.where(x < 0, alpha * np.exp(x) - alpha, x)),

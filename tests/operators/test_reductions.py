@@ -240,10 +240,13 @@ def test_a_confident_loss_keeps_its_digits():
 
 
 @pytest.mark.parametrize("largest", [0, 1])
-def test_top_k_breaks_ties_by_the_lower_index(largest):
+def test_top_k_may_return_any_of_tied_values_but_none_twice(largest):
     test = {"attrs": {"largest": largest}}
     assert accepts_values("TopK", [[5, 5, 5], [2]], [5, 5], [0, 1], **test)
-    assert not accepts_values("TopK", [[5, 5, 5], [2]], [5, 5], [1, 0], **test)
+    assert accepts_values("TopK", [[5, 5, 5], [2]], [5, 5], [2, 0], **test)
+    for wrong in ([1, 1], [0, 3], [0, -1]):
+        assert not accepts_values("TopK", [[5, 5, 5], [2]], [5, 5], wrong, **test)
+    assert not accepts_values("TopK", [[5, 5, 9 - 8 * largest], [2]], [5, 5], [0, 2], **test)
 
 
 @pytest.mark.parametrize(

@@ -46,12 +46,11 @@ def test_a_reference_function_gets_suites_and_verdicts(tmp_path):
     assert [result.status for result in results] == ["pass", "fail", "pass", "unsupported"]
 
 
-def test_without_an_allowance_a_test_must_state_a_tolerance(tmp_path):
+def test_plain_numpy_needs_no_allowance(tmp_path):
     plugin = write(tmp_path, "mine.py", PLUGIN)
-    suite = write(tmp_path, "s.yaml", "tests: [{op: Bare, inputs: [[4], [4]]}]")
-    with pytest.raises(opvet.SuiteError, match=r"s.yaml:1: Bare states no allowance"):
-        opvet.run(suite, "mine", plugins=plugin)
-    assert opvet.run(suite, "mine", plugins=plugin, tolerance="ulp=8")[0].status == "pass"
+    suite = write(tmp_path, "s.yaml", "tests: [{op: Bare, dtype: [float32, float16], inputs: [[40, 90], [90]]}]")
+    results = opvet.run(suite, ["mine", "mine:beta=1.01"], plugins=plugin, in_process=True)
+    assert [result.status for result in results] == ["pass", "pass", "fail", "fail"]
 
 
 FUSED = """

@@ -16,6 +16,8 @@ DIVISION_ULPS = 2
 ABSOLUTE_FLOOR = 32
 # Argument reduction, such as exp2(x·log2 e), costs as much as this many roundings of the argument.
 REDUCTION_ROUNDINGS = 2
+# A polynomial's terms may be this much smaller than its result, and so turn subnormal first.
+UNDERFLOW_MARGIN = 256
 # The noise of a function that is native to a 16-bit type, in its ulps. Such a one errs by up to an ulp.
 NATIVE_NOISE = 0.25
 
@@ -58,4 +60,4 @@ def with_floor(result: Expected) -> Expected:
 
 def _in_ulps(value: Array, count: float) -> Array:
     form = float_format(arithmetic().registers)
-    return np.maximum(np.abs(value), form.smallest_normal) * (2 * count * form.unit)
+    return np.maximum(np.abs(value), form.smallest_normal * UNDERFLOW_MARGIN) * (2 * count * form.unit)

@@ -40,7 +40,7 @@ class Findings:
 
     is_thorough: bool
     primitives: dict[Any, Sequence[Expected]] = field(default_factory=dict)  # with their allowances, by step
-    doubts: dict[int, tuple[Array, Array]] = field(default_factory=dict)  # each decision's operand, and its doubt
+    doubts: dict[Any, tuple[Array, Array]] = field(default_factory=dict)  # each decision's operand, and its doubt
     errors: int = 0  # how many steps of the exact run could err
     kinds: set[Kind] = field(default_factory=set)  # the optional kinds of rerun that could change the result
 
@@ -147,7 +147,7 @@ class Rerun(Evaluation):
     def decided(self, x: Array) -> tuple[Array, Any]:
         if not self.findings.is_thorough:
             return x, 0.0
-        key, self._decisions = self._decisions, self._decisions + 1
+        key, self._decisions = (self._forms, self._decisions), self._decisions + 1
         if key not in self.findings.doubts or self.findings.doubts[key][0].shape != x.shape:
             self.findings.doubts[key] = x, np.zeros_like(x)
         centre, doubt = self.findings.doubts[key]

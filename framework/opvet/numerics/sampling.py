@@ -66,22 +66,23 @@ def settled(result: Expected, effort: int = 1, *, is_first: bool = False) -> Exp
     assert result.samples is not None
     samples, value = result.samples, result.value
     noisy = list(samples.of("noise", NOISE_RERUNS * effort))
-    strayed = [*samples.of("real", REAL_RERUNS), *samples.of("push", PUSH_RERUNS * effort**2)]
+    real, pushed = list(samples.of("real", REAL_RERUNS)), list(samples.of("push", PUSH_RERUNS * effort**2))
     for values in samples.of("open", 1):
         result = unspecified(result, _differs(values, value))
     if value.dtype.kind != "f":
-        return _among(result, [*noisy, *strayed])
+        return _among(result, [*noisy, *real, *pushed])
 
-    def size_of_error(values: Array) -> Array:
+    def size_of_error(values: Array, *, may_mend: bool = False) -> Array:
+        """Noise may spoil a finite result, as in the root of a difference. It never mends one that is not."""
         nonlocal result
         size = np.abs(values - value)
         if not (is_finite := np.isfinite(size)).all():
             size = np.where(is_finite, size, 0)
-            result = _or_answer(result, np.where(is_finite, value, values))
+            result = _or_answer(result, np.where(~is_finite & (may_mend | np.isfinite(value)), values, value))
         return size
 
     deviation = np.sqrt(sum(np.square(size_of_error(values)) for values in noisy) / len(noisy))
-    furthest = reduce(np.maximum, map(size_of_error, strayed))
+    furthest = reduce(np.maximum, [*map(size_of_error, real), *(size_of_error(y, may_mend=True) for y in pushed)])
     # Overflowing or flushing on the way gives a second answer, not room for everything between.
     for values in samples.of("range", 1):
         result = _or_answer(result, values)

@@ -19,6 +19,8 @@ RERUN_RMS, RERUN_SCATTER = 1.5, 4.0
 RERUN_LEAN, BIAS_DEVIATIONS = 1.25, 6.0
 # A kernel that folds its constants in the registers has a gain of this many roundings.
 FOLDING_GAIN = 4
+# In squared units of error: the most that one step of the output's type is, and the least that its rounding scatters.
+ONE_STEP, FINAL_ROUNDING = 12, 0.25
 
 
 class PrimitiveErrors:
@@ -82,7 +84,8 @@ class FormulaErrors:
     def __init__(self, dtype: DType) -> None:
         self._dtype = dtype
         self._count = self._noisy = 0
-        # For the correctly rounded result, the kernel and each rerun: the sum of squares, the gain and the offset.
+        # For the correctly rounded result, the kernel and each rerun: the sum of its squared errors; and of its
+        # differences from the first, the squares, the gain and the offset.
         self._sums: Any = 0.0
         self._gain_squares = 0.0
 
@@ -100,15 +103,18 @@ class FormulaErrors:
     def add(self, got: Array, value: Array, weights: Array, noisy: list[Array], real: list[Array]) -> None:
         along = np.where(weights > 0, value * weights, 0).ravel()
 
-        def sums(output: Array) -> Array:
+        def errors_of(output: Array) -> Array:
             errors = ((output - value) * weights).ravel()
-            if not np.isfinite(squares := np.dot(errors, errors)):
-                errors = np.where(np.isfinite(errors), errors, 0)
-                squares = np.dot(errors, errors)
-            return np.stack([squares, np.dot(errors, along), errors.sum()])
+            return errors if np.isfinite(errors.sum()) else np.where(np.isfinite(errors), errors, 0)
 
-        rounded = [sums(round_to(values, self._stored_in)) for values in (value, *noisy, *real)]
-        self._sums = self._sums + np.array(np.stack([rounded[0], sums(got), *rounded[1:]]).tolist(), float)
+        least = errors_of(round_to(value, self._stored_in))
+
+        def sums(errors: Array) -> Array:
+            apart = errors - least
+            return np.stack([np.dot(errors, errors), np.dot(apart, apart), np.dot(apart, along), apart.sum()])
+
+        reruns = (sums(errors_of(round_to(values, self._stored_in))) for values in (*noisy, *real))
+        self._sums = self._sums + np.array(np.stack([sums(least), sums(errors_of(got)), *reruns]).tolist(), float)
         self._count += int(np.count_nonzero(weights))
         self._gain_squares += float(np.dot(along, along))
         self._noisy, self._unit = len(noisy), arithmetic().unit
@@ -116,11 +122,14 @@ class FormulaErrors:
     @property
     def limits(self) -> Array:
         """On the rms, and on how far the sums for the gain and the offset lie from the correctly rounded result's."""
-        biases = self._sums[2:, 1:] - self._sums[0, 1:]
-        noisy = biases[: self._noisy]
-        lean = np.abs([noisy.mean(0), *biases[self._noisy :]]).max(0)
-        # No less than independent final roundings would scatter, however alike the reruns came out.
-        deviation = np.maximum(noisy.std(0, ddof=1), np.sqrt([self._gain_squares, self._count]) / 2)
+        noisy, real = self._sums[2 : 2 + self._noisy], self._sums[2 + self._noisy :]
+        lean = np.abs([noisy.mean(0), *real]).max(0)[2:]
+        # A kernel that rounds less than the reruns has less chance of a bias.
+        own, theirs = self._sums[1, 1], noisy[:, 1].mean()
+        deviation = noisy.std(0, ddof=1)[2:] * (math.sqrt(own / theirs) if own < theirs else 1)
+        # However alike the reruns came out, independent differences scatter this much.
+        each = min((own + ONE_STEP) / self._count, FINAL_ROUNDING)
+        deviation = np.maximum(deviation, np.sqrt(np.array([self._gain_squares, self._count]) * each))
         bias = RERUN_LEAN * lean + BIAS_DEVIATIONS * deviation + (FOLDING_GAIN * self._unit * self._gain_squares, 0)
         rms = RERUN_RMS * math.sqrt(np.delete(self._sums[:, 0], 1).max()) + RERUN_SCATTER
         return np.array([rms / math.sqrt(self._count), *bias])
@@ -130,5 +139,5 @@ class FormulaErrors:
         if not self._count:
             return 0.0, 0.0
         limits, (least, rms) = self.limits, np.sqrt(self._sums[:2, 0] / self._count)
-        bias = np.abs(self._sums[1, 1:] - self._sums[0, 1:]) / np.maximum(limits[1:], 1e-300)
+        bias = np.abs(self._sums[1, 2:]) / np.maximum(limits[1:], 1e-300)
         return max(float((rms - least) / (limits[0] - least)), 0.0), float(bias.max())

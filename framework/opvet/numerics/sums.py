@@ -234,8 +234,11 @@ def accumulated(
 
     magnitudes, form = terms.magnitudes(), units.accumulator
     underflow = form.smallest_normal if form.smallest_normal < 1e-9 else form.smallest_subnormal
-    per_term = size * units.truncation + gain * underflow * np.maximum(scale, 1)
-    result.bound = _drift(terms, reach, magnitudes, scale, bias, units) + per_term * terms.length
+    flushed = gain * underflow * terms.length
+    flushed = (flushed if is_transformed else np.minimum(flushed, magnitudes)) * np.maximum(scale, 1)
+    result.bound = (
+        _drift(terms, reach, magnitudes, scale, bias, units) + size * units.truncation * terms.length + flushed
+    )
     if then.is_scaled or bias is not None:
         result = _with_epilogue(result, terms.total, then, of_products)
     # Whether a sum overflows on the way, and which way, depends on its order.
@@ -270,7 +273,7 @@ def _with_epilogue(result: Expected, sums: Array, then: Epilogue, of_products: b
         span = _times(span, then.scale, settings.storage if of_products else settings.registers)
     if then.bias is not None:
         low, high = stored_span(span, result.room) if then.is_scaled else span
-        least, most = stored_span(_times((then.bias, then.bias), then.bias_scale, settings.storage), 0.0)
+        least, most = stored_span(_times((then.bias, then.bias), then.bias_scale, settings.storage), result.room)
         span = low + least, high + most
     result.span = -finite_sizes(np.fmin(span[0] - result.value, 0)), finite_sizes(np.fmax(span[1] - result.value, 0))
     # It then overflows where the product does.

@@ -111,6 +111,13 @@ def sigmoid(x: Array) -> Array:
     return 1 / (1 + np.exp(-x))
 
 
+def logistic(x: Array) -> Array:
+    if arithmetic().declared.tensors is None:
+        return sigmoid(x)
+    # In 16 bits this loses the tail, so it must be declared.
+    return any_form(lambda: sigmoid(x), lambda: np.tanh(x * 0.5) * 0.5 + 0.5)
+
+
 def softplus(x: Array) -> Array:
     return np.maximum(x, 0) + np.log1p(held_beside(np.exp(-np.abs(x)), 1))
 
@@ -217,7 +224,7 @@ OPERATORS = [
     unary("ThresholdedRelu", thresholded_relu, _LOGITS, {"alpha": (0.0, *_SLOPES)}, jumps=True),
     unary("HardSigmoid", hard_sigmoid, normal(0, 2), {"alpha": _SLOPES, "beta": (0.0, 0.6)}, allowance=rounded),
     unary("Shrink", shrink, _LOGITS, _SHRINKS, kinds=_NUMBERS, shapes=_shrink_shape, jumps=True),
-    _activation("Sigmoid", sigmoid),
+    _activation("Sigmoid", logistic),
     _activation("Softplus", softplus, since=1),
     _activation("Softsign", lambda x: x / (1 + np.abs(x)), since=1),
     _activation("Elu", elu, {"alpha": _SLOPES}),
@@ -225,6 +232,6 @@ OPERATORS = [
     _activation("Celu", celu, {"alpha": (0.3, 2.5, -4.0)}, shapes=_celu_shape),
     _activation("Gelu", gelu, _GELU_MODES, has_constants=True, choices=_GELU_MODES),
     _activation("Mish", lambda x: x * np.tanh(softplus(x)), is_gated=True),
-    _activation("Swish", lambda x, alpha: x * sigmoid(alpha * x), {"alpha": (0.5, 1.702)}, is_gated=True),
+    _activation("Swish", lambda x, alpha: x * logistic(alpha * x), {"alpha": (0.5, 1.702)}, is_gated=True),
     _activation("HardSwish", hard_swish, has_constants=True),
 ]

@@ -29,9 +29,9 @@ from opvet.numerics.formats import (
 from opvet.numerics.precision import arithmetic, computing_with, widen
 from opvet.numerics.sums import mean, total
 from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes, within
-from opvet.numerics.traced import any_form, jittered, plain, traced
+from opvet.numerics.traced import plain, traced
 from opvet.operators.common import checked_axes, with_headroom
-from opvet.operators.softmax import gaps_below_largest
+from opvet.operators.softmax import gaps_below_largest, log_of_sum
 
 Axes = tuple[int, ...]
 # Takes the values, the axes and the output's type, and keeps the reduced axes at length 1.
@@ -169,11 +169,7 @@ def _log_sum(x: Array, axes: Axes, dtype: DType) -> Expected:
 
 def _log_sum_exp(x: Array, axes: Axes, dtype: DType) -> Expected:
     gaps, shift = gaps_below_largest(x, axes)
-    # Leaving the largest term's 1 out of the sum keeps the digits of a result near zero.
-    is_one = plain(gaps) == 0
-    excess = np.where(is_one, 0, np.exp(gaps)).sum(axes, keepdims=True) + (is_one.sum(axes, keepdims=True) - 1)
-    # A kernel may shift by another amount, or by none, and so round another sum.
-    result = any_form(lambda: np.log1p(excess), lambda: np.log(jittered(excess + 1, arithmetic().storage))) + shift
+    result = log_of_sum(gaps, axes) + shift
     # The max may skip NaN, and a kernel has nothing more to compute once that is infinite.
     largest = np.fmax.reduce(plain(x), axes, keepdims=True, initial=-np.inf)
     return or_where(result, np.isinf(largest) & np.isnan(result), largest)

@@ -11,6 +11,7 @@ from opvet.core.draw import Draw
 from opvet.core.errors import require
 from opvet.numerics.expected import Expected, Operand, either, unspecified
 from opvet.numerics.formats import Array, DType, Shape, convert, float_format, kind_of, value_range
+from opvet.numerics.functions import quotient
 from opvet.numerics.precision import arithmetic, widen
 from opvet.operators.common import checked_axis, generator_for, require_shape, with_headroom
 from opvet.operators.gathering import (
@@ -81,7 +82,8 @@ def _reduced(rows: Array, targets: Array, updates: Array, reduction: str) -> Exp
     if reduction == "mean":
         # The sum's last step rounds too. ONNX converts after dividing, so only the registers may overflow.
         overflows = np.isfinite(reach) & (reach > float_format(arithmetic().registers).largest)
-        return unspecified(result.stored() / (counts + 1), overflows)
+        averages = quotient(value, counts + 1).loosened(result.stored().bound / (counts + 1))
+        return unspecified(averages, overflows)
     return unspecified(result, (counts > 1) & (reach > form.largest))
 
 

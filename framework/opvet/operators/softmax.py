@@ -14,7 +14,7 @@ from opvet.numerics.expected import Expected, or_where, unspecified
 from opvet.numerics.formats import Array, Shape
 from opvet.numerics.precision import arithmetic
 from opvet.numerics.tiles import tiled
-from opvet.numerics.traced import jittered, plain
+from opvet.numerics.traced import any_form, jittered, plain
 from opvet.operators.common import checked_axis
 
 
@@ -45,7 +45,15 @@ def probabilities(x: Array, axes: tuple[int, ...]) -> Array:
 
 
 def log_of_sum(gaps: Array, axes: tuple[int, ...]) -> Array:
-    return np.log(np.exp(gaps).sum(axes, keepdims=True))
+    weights = np.exp(gaps)
+
+    def beyond_one() -> Array:
+        """Leaving the largest term's 1 out of the sum keeps the digits of a result near zero."""
+        is_one = plain(gaps) == 0
+        return np.log1p(np.where(is_one, 0, weights).sum(axes, keepdims=True) + (is_one.sum(axes, keepdims=True) - 1))
+
+    # A kernel may shift by another amount, or by none, and so round another sum.
+    return any_form(beyond_one, lambda: np.log(jittered(weights.sum(axes, keepdims=True), arithmetic().storage)))
 
 
 @tiled(lambda case: row_axes(case)[0])
