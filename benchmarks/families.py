@@ -17,7 +17,7 @@ from opvet.core.tolerance import AUTO
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import Verdict, judge
 from opvet.numerics.formats import DTYPES, FLOAT64
-from opvet.operators.lookup import operator_of, takes
+from opvet.operators.lookup import main_position, operator_of, takes
 from opvet.runner.plugins import Registry
 from opvet.suite.jobs import Settings, build_job
 from opvet.tools.catalogue import kernels_for
@@ -53,6 +53,16 @@ _DATA = (None, None, {"normal": [0, 1]}, {"uniform": [0, 1]}, {"normal": [0, 4]}
 _LEAST_VALUES = 256
 
 
+def _dtypes_of(subject):
+    """Mostly floats. Of the others, only those that ONNX allows: wider ones would just overflow."""
+    if subject in CHAINS:
+        return _FLOATS
+    operator = OPERATORS[subject]
+    formal = operator.signature_at(DEFAULT_OPSET).inputs
+    others = [name for name in _OTHER_TYPES if DTYPES[name] in formal[main_position(operator, formal)].dtypes]
+    return [name for name in (*_FLOATS * 4, *others) if takes(operator, DEFAULT_OPSET, DTYPES[name])]
+
+
 def drawn_job(name, subject, dtype, data=None, least=0):
     """An operator's own sample, or a chain of random sizes. None if it gives no such case."""
     for attempt in range(20):
@@ -84,12 +94,7 @@ def try_kernel(name):
     family = list(FAMILIES)[int(index) % len(FAMILIES)]
     draw, is_sound = Draw(name, "", DEFAULT_OPSET), kind == "sound"
     subject = draw.pick(FAMILIES[family])
-    dtypes = [
-        each
-        for each in _FLOATS * 4 + _OTHER_TYPES
-        if subject in CHAINS or takes(OPERATORS[subject], DEFAULT_OPSET, DTYPES[each])
-    ]
-    dtype = draw.pick(_FLOATS if subject in CHAINS else dtypes)
+    dtype = draw.pick(_dtypes_of(subject))
     data, least = (draw.pick(_DATA) if dtype in _FLOATS else None, 0) if is_sound else (None, _LEAST_VALUES)
     if (job := drawn_job(name, subject, dtype, data, least)) is None:
         return None

@@ -216,6 +216,8 @@ def main():
     parser.add_argument("--verbose", action="store_true", help="print each wrong verdict, and counts by kernel")
     parser.add_argument("--families", action="store_true", help="try every family of operators, and chains")
     parser.add_argument("--case", help="try one case of --families")
+    if parser.parse_args().families:
+        parser.set_defaults(sound=15_000, faulty=7_500)
     options = parser.parse_args()
     if options.families or options.case:
         count_families(options)

@@ -13,6 +13,9 @@ from opvet.core.case import Tensor
 from opvet.core.errors import InvalidCase
 from opvet.core.job import Origin
 from opvet.core.onnx_model import to_onnx
+from opvet.core.tolerance import AUTO, Tolerance
+from opvet.judge.expectation import Expectation
+from opvet.judge.verdict import judge
 from opvet.numerics.formats import FLOAT32, INT64
 from opvet.operators.lookup import operator_of
 from opvet.suite.jobs import Settings
@@ -115,6 +118,44 @@ def test_backends_give_every_result(backend):
     right = {"best": np.take_along_axis(value * gate, where, 1), "where": where, "inverse": inverse, "gate": gate}
     for got, y in zip(executor(backend).backend.prepare(job.case, arrays)(), job.case.outputs, strict=True):
         np.testing.assert_allclose(got, right[y.name], rtol=1e-4, atol=1e-6)
+
+
+CACHED = {
+    "inputs": {"X": [1, 2, 3, 8], "W": [8, 8], "Keys": [1, 2, 5, 8], "Values": [1, 2, 5, 8]},
+    "steps": [
+        {"op": "MatMul", "inputs": ["X", "W"]},
+        {
+            "op": "Attention",
+            "inputs": {"Q": "X", "K": "_", "V": "X", "past_key": "Keys", "past_value": "Values"},
+            "output": {"present_key": "all_keys", "present_value": "all_values"},
+        },
+    ],
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("test", [GATED, CACHED], ids=["gated", "cached"])
+def test_every_output_is_judged(test, dtype):
+    job = job_of(dtype=dtype, **test)
+    arrays = arrays_of(job)
+    expectation = Expectation(operator_of(job.case, OPERATORS), job.case, arrays)
+    outputs = executor("onnxruntime").backend.prepare(job.case, arrays)()
+    verdict = judge(expectation, outputs, [AUTO] * len(outputs))
+    assert (verdict.passed, verdict.inconclusive) == (True, False)
+    for position, tensor in enumerate(job.case.outputs):
+        wrong = [y.copy() for y in outputs]
+        wrong[position].flat[3] += 1
+        assert judge(expectation, wrong, [AUTO] * len(outputs)).mismatch.output == tensor.name
+
+
+@pytest.mark.parametrize("last", [[], [{"op": "Neg", "inputs": ["best"], "output": "negated"}]])
+def test_no_stated_tolerance_loosens_a_step_s_indices(last):
+    job = job_of(inputs=GATED["inputs"], steps=GATED["steps"] + last, outputs=["where"])
+    arrays = arrays_of(job)
+    expectation = Expectation(operator_of(job.case, OPERATORS), job.case, arrays)
+    outputs = executor("onnxruntime").backend.prepare(job.case, arrays)()
+    outputs[-1].flat[3] += 1
+    assert not judge(expectation, outputs, [Tolerance("close", 0, 2)] * len(outputs)).passed
 
 
 @pytest.mark.parametrize("test", [GATED, UNNAMED, {**GATED, "opset": 18}])
