@@ -182,6 +182,14 @@ def test_a_fused_case_keeps_its_steps(trials):
     assert all(divisor.all() for _, _, divisor in SEEN)
 
 
+def test_a_step_keeps_its_several_results(trials):
+    steps = [{"op": "Split", "attrs": {"axis": 1, "num_outputs": 2}, "output": ["left", "right"]}, "Neg"]
+    job = job_of(inputs={"X": [20, 70]}, steps=steps, outputs=["right"])
+    shrinker = shrunk(trials, wrong_if(lambda case, x: len(x) > 2), job)
+    assert shapes(shrinker.best.case.specimen) == [[3, 2]]
+    assert [y.name for y in shrinker.best.case.job.case.outputs] == ["Y", "right"]
+
+
 def test_an_unsigned_difference_does_not_come_to_wrap(trials):
     smallest(trials, wrong_if(lambda case, a, b: (b > 50).any()), op="Sub", dtype="uint8", inputs=[[40], [40]])
     assert all((a >= b).all() for a, b in SEEN)

@@ -56,8 +56,9 @@ def _spoiling(sound: Results, spoiler: Spoiler, position: int = 0) -> Kernel:
         right = sound(case, inputs)
         if right is None or not right[position].size:
             return None
-        right[position] = spoilt(right[position], spoiler.spoil)
-        return right
+        before, right[position] = right[position], spoilt(right[position], spoiler.spoil)
+        dtype = case.outputs[position].dtype
+        return None if convert(before, dtype).tobytes() == convert(right[position], dtype).tobytes() else right
 
     name, _, advice, symptoms, may_be_harmless = spoiler
     return kernel_of(name, results, advice, symptoms=symptoms, may_be_harmless=may_be_harmless)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,7 +74,12 @@ def both_ways(name: str, ops: tuple[str, ...], formula: Callable[..., Any], **op
     """Two sound kernels from `formula(case, keep, *inputs)`: one fused, and one that stores every step."""
 
     def step_by_step(case: Case, *inputs: Array | None) -> Any:
-        return formula(case, partial(stored, case), *inputs, **options)
+        def keep(values: Array) -> Array:
+            # A kernel that lets a sum overflow float16 on the way to a finite result is not sound.
+            narrow = stored(case, values)
+            return np.where(np.isinf(narrow), values, narrow)
+
+        return formula(case, keep, *inputs, **options)
 
     return [
         Kernel(f"{name} in registers", ops, FLOATS, in_registers_only(formula, **options)),
