@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from opvet.core.case import Case as Case
     from opvet.core.case import Step as Step
     from opvet.core.case import Tensor as Tensor
+    from opvet.core.errors import Crash as Crash
     from opvet.core.errors import Fault as Fault
     from opvet.core.errors import Inconclusive as Inconclusive
     from opvet.core.errors import InvalidCase as InvalidCase
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from opvet.core.errors import Unsupported as Unsupported
     from opvet.core.errors import Unusable as Unusable
     from opvet.core.errors import UsageError as UsageError
+    from opvet.core.guard_pages import call_guarded as call_guarded
     from opvet.core.guards import Guarded as Guarded
     from opvet.core.guards import run_poisoned as run_poisoned
     from opvet.core.hooks import hookimpl as hookimpl
@@ -53,7 +55,8 @@ _PUBLIC = {
     "numerics.expected": "either unspecified",
     "core.backend": "Backend",
     "core.case": "Case Step Tensor",
-    "core.errors": "Fault Inconclusive InvalidCase OutOfMemory SuiteError Unsupported Unusable UsageError",
+    "core.errors": "Crash Fault Inconclusive InvalidCase OutOfMemory SuiteError Unsupported Unusable UsageError",
+    "core.guard_pages": "call_guarded",
     "core.guards": "Guarded run_poisoned",
     "core.hooks": "hookimpl",
     "core.importer": "Entry Importer Reading",

@@ -42,6 +42,7 @@ Known = Annotated[
 MinChecked = Annotated[
     str | None, Option("--min-checked", metavar="PERCENT", help="Exit with 1 if a smaller share is checked.")
 ]
+UpdateKnown = Annotated[bool, Option("--update-known", help="Make the --known file agree with this run.")]
 HtmlFile = Annotated[Path | None, Option("--html", metavar="FILE", help="Write the results as one web page.")]
 JsonFile = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the results as JSON.")]
 JunitFile = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write the results as JUnit XML.")]

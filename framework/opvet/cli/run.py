@@ -29,9 +29,7 @@ def run(
     in_process: Annotated[bool, typer.Option("--in-process", help="No workers, for a debugger.")] = False,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
     known: shared.Known = None,
-    update_known: Annotated[
-        bool, typer.Option("--update-known", help="Make the --known file agree with this run.")
-    ] = False,
+    update_known: shared.UpdateKnown = False,
     last_failed: Annotated[
         bool, typer.Option("--last-failed", "--lf", help="Only the cases that were bad when last run here.")
     ] = False,

@@ -1,6 +1,7 @@
 """The commands that set a project up: `init` and `schema`."""
 
 import sys
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -11,15 +12,25 @@ from opvet.cli import options as shared
 from opvet.core.errors import UsageError
 
 
-def init(folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Where to write.")] = Path()) -> None:
+class Language(StrEnum):
+    python = "python"
+    c = "c"
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Where to write.")] = Path(),
+    language: Annotated[Language, typer.Option(case_sensitive=False, help="That of the kernels.")] = Language.python,
+) -> None:
     """Write a starter suite and backend. Nothing is ever written over."""
     from opvet.report.escaping import printable
     from opvet.runner.plugins import Registry
     from opvet.tools.json_schema import schema_text
     from opvet.tools.starter import BACKEND, SUITE, write_starter
 
-    written = write_starter(folder, schema_text(Registry()))
+    written = write_starter(folder, schema_text(Registry()), language)
     command = oslex.join(["opvet", "run", str(folder / SUITE), "--plugin", str(folder / BACKEND), "-b", "mine"])
+    if language == Language.c:
+        command = "make check" if folder == Path() else oslex.join(["make", "-C", str(folder), "check"])
     print(printable(f"wrote {', '.join(map(str, written))}\nnext: {command}"))
 
 

@@ -19,6 +19,14 @@ class Fault(Exception):
         self.tag = tag
 
 
+class Crash(Exception):
+    """Raised by a backend whose own program has died. `output` is the last that it printed."""
+
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output
+
+
 class OutOfMemory(MemoryError):
     """Raised by a backend whose device is out of memory. The case is then tried again with no other running."""
 

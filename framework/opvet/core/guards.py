@@ -61,15 +61,19 @@ class Guarded:
         strides = None if self.is_row_major else [stride * self.dtype.itemsize for stride in self.strides]
         return np.ndarray(self.shape, self._stored, image, self._before + self.origin, strides)
 
-    def check(self, now: Any) -> None:
-        """Raises Fault if a band or an input has changed. An output keeps what it holds after the first turn."""
+    def check(self, now: Any, beyond: Array | None = None) -> None:
+        """Raises Fault if a band or an input has changed. An output keeps what it holds after the first turn.
+
+        `beyond` are places outside the image that were written, in bytes from the start of the span.
+        """
         sent, start, stop = self._sent, self._before, self._before + self.span
         # `startswith` compares any buffer, and copies nothing.
-        if self.is_input and sent.startswith(now):
+        has_strayed = beyond is not None and beyond.size
+        if self.is_input and not has_strayed and sent.startswith(now):
             return
-        if not (sent.startswith(now[:start]) and sent.endswith(now[stop:])):
+        if has_strayed or not (sent.startswith(now[:start]) and sent.endswith(now[stop:])):
             changed = np.flatnonzero(_bits(now, self.dtype) != _bits(sent, self.dtype)) * self.dtype.itemsize - start
-            raise self.strayed("wrote", changed[(changed < 0) | (changed >= self.span)])
+            raise self._wrote_outside(changed if beyond is None else np.sort(np.concatenate([changed, beyond])))
         if self.is_input:
             bits = f"u{self.dtype.itemsize}"
             changed = self.elements(now).view(bits) != self.elements(sent).view(bits)
@@ -87,17 +91,17 @@ class Guarded:
         if self._turn == 0:
             self._result = np.ndarray(self.shape, self._stored, content)
 
-    def strayed(self, verb: str, places: Array) -> Fault:
-        """`places` are bytes from the start of the span, in rising order."""
+    def _wrote_outside(self, places: Array) -> Fault:
         offsets = (places - self.origin) // self.dtype.itemsize
-        before, after = offsets[places < 0], offsets[places >= 0]
+        before, after = offsets[places < 0], offsets[places >= self.span]
+        parts = [f"{_count(before.size)} before its start, back to offset {before[0]}"] if before.size else []
+        parts += [f"{_count(after.size)} past its end, up to offset {after[-1]}"] if after.size else []
+        return Fault(f"the kernel wrote outside {self}: {', and '.join(parts)}", "out-of-bounds")
 
-        def amount(found: Array) -> str:
-            return f"{_count(found.size)} " if verb == "wrote" else ""
-
-        parts = [f"{amount(before)}before its start, back to offset {before[0]}"] if before.size else []
-        parts += [f"{amount(after)}past its end, up to offset {after[-1]}"] if after.size else []
-        return Fault(f"the kernel {verb} outside {self}: {', and '.join(parts)}", "out-of-bounds")
+    def name_place(self, byte: int) -> str:
+        """For a byte outside the span, counted from its start."""
+        offset = (byte - self.origin) // self.dtype.itemsize
+        return f"{'before its start' if byte < 0 else 'past its end'}, at offset {offset}"
 
     @property
     def may_be_unwritten(self) -> bool:

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import signal
 
 # A line of a stack trace, as Rust, gdb, the sanitizers, glog, PyTorch, glibc and Python's fault handler write them.
 _FRAME = re.compile(
@@ -41,3 +42,15 @@ def fatal_line(output: str) -> str:
             goes_on = line.endswith(":") or following.lstrip().startswith("what()")
             return " ".join(f"{line} {following if goes_on else ''}".split())[:500]
     return ""
+
+
+def how_it_ended(code: int | None, output: str) -> str:
+    """The rest of a sentence about a process, from its exit code and what it printed last."""
+    if code is not None and code < 0:
+        name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
+        ending = f"was killed by {name} ({signal.strsignal(-code)})"
+    else:
+        name, ending = "", f"exited with code {code}"
+    # These signals come with no word, so a line that looks like one is about an earlier case.
+    cause = "" if name in ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGKILL") else fatal_line(output)
+    return f"{ending}: {cause}" if cause else ending

@@ -111,6 +111,8 @@ def _with_constant_parameters(case: Case) -> tuple[Case, list[str]]:
         if tensor and _is_parameter(step.case.op, tensor.name)
     }
     names = [tensor.name for tensor in case.inputs if tensor and not tensor.constant and tensor.name in parameters]
+    if names and all(tensor.name in parameters for tensor in case.inputs if tensor):
+        raise Unsupported(f"all of this {case.op}'s inputs would be constants, so it would be folded and no kernel run")
     inputs = tuple(x._replace(constant=True) if x and x.name in names else x for x in case.inputs)
     return case._replace(inputs=inputs), [f"made constant: {', '.join(names)}"] if names else []
 

@@ -152,7 +152,10 @@ class Engine:
         for plugin in self.registry.broken if not asked else ():
             if plugin.name in self.request.plugins:
                 raise UsageError(str(plugin))
-        for backend in asked or [name for name in self.registry.backends if name != "numpy"]:
+        usual = [
+            name for name, backend in self.registry.backends.items() if name != "numpy" and not backend.needs_options
+        ]
+        for backend in asked or usual:
             spec = self._spec(backend)
             if spec == self._options.reference:
                 raise UsageError(f"{spec.label} cannot be its own reference, as it would always agree")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from opvet.core.errors import UsageError
+from opvet.native.vectors import is_part_of_export
 from opvet.runner.planning import Planner
 from opvet.runner.plugin_trial import safe_registry
 from opvet.runner.request import Request
@@ -30,7 +31,7 @@ def check_output(path: Path, kind: str, request: Request, targets: Sequence[str]
 def _is_input(path: Path, kind: str, request: Request) -> bool:
     with path.open("rb") as file:
         start = file.read(4096)
-    if path.suffix.lower() in _SOURCES or is_binary(start):
+    if path.suffix.lower() in _SOURCES or is_binary(start) or is_part_of_export(path):
         return True
     text = start.replace(b"\0", b"")
     if earlier := next((name for name, pattern in _OUTPUTS.items() if pattern.match(text)), None):

@@ -8,8 +8,10 @@ from typing import Any
 from opvet.cases.mistakes import Invalid
 from opvet.core.dtypes import parse_dtype
 from opvet.core.errors import InvalidCase, UsageError, suggest
+from opvet.native.vectors import Vectors, is_exported
 from opvet.numerics.formats import NAMES
 from opvet.runner.coverage import Ask
+from opvet.runner.exported import exported_jobs
 from opvet.runner.plugins import Registry
 from opvet.runner.request import Request
 from opvet.suite.expansion import Plan
@@ -50,8 +52,11 @@ class Planner:
         settings = Settings(self.registry.operators, request.seed, tolerance, has_reference_backend=can_compare)
         if only is not None:
             selection = selection._replace(ids=set(filter(selection.wants, only)))
-        tests, mistakes, suites = read_targets(targets, importing)
+        folders = {target: Vectors(target) for target in targets if is_exported(target)}
+        tests, mistakes, suites = read_targets([each for each in targets if each not in folders], importing)
+        suites |= {target: folder.suites for target, folder in folders.items()}
         plan = Plan(tests, settings, selection, mistakes)
+        plan.include(exported_jobs(folders.values(), selection, settings))
         for case_id in set(request.cases) - {job.case.id for job in plan} if request.cases and is_whole_run else ():
             everything = Plan(tests, settings, selection._replace(ids=None), [])
             raise UsageError(f"no case has the id '{case_id}'{suggest(case_id, everything.early_ids())}")

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import pluggy
 
+import opvet.native
 import opvet.operators
 from opvet.core import hooks
 from opvet.core.backend import Backend
@@ -63,6 +64,7 @@ class Registry:
         self.broken: list[BrokenPlugin] = []
         self._owners: dict[tuple[str, str], str] = {}
         self._register("opvet", lambda: opvet.operators)
+        self._register("opvet", lambda: opvet.native)
         if not is_worker:
             self._register("opvet", lambda: importlib.import_module("opvet.importers"))
         if self.broken:

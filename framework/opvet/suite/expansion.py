@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from opvet.cases import limits
@@ -29,7 +29,7 @@ class Plan:
 
     def __init__(self, tests: list[Test], settings: Settings, selection: Selection, mistakes: list[Mistake]) -> None:
         self.notices: list[str] = []
-        self._parts: list[tuple[list[Job], _Expansion, int]] = []
+        self._parts: list[tuple[list[Job], _Expansion | None, int]] = []
         self.size = 0  # beyond the early jobs, an estimate
         mistakes = list(mistakes)
         expansions = [_Expansion(test, settings, selection) for test in tests]
@@ -53,6 +53,11 @@ class Plan:
             asked = " or ".join(NAMES[dtype] for dtype in selection.dtypes)
             self.notices.append(f"{left_out:,} case(s) cannot be {asked} and are left out")
 
+    def include(self, jobs: Iterable[Job]) -> None:
+        """Adds jobs that come from no test."""
+        self._parts.append((ready := list(jobs), None, 0))
+        self.size += len(ready)
+
     def __iter__(self) -> Iterator[Job]:
         """In the order written."""
         for early, expansion, resume_at in self._parts:
@@ -70,8 +75,8 @@ class Plan:
             yield from _late(expansion, resume_at)
 
 
-def _late(expansion: "_Expansion", resume_at: int) -> Iterator[Job]:
-    if resume_at:
+def _late(expansion: "_Expansion | None", resume_at: int) -> Iterator[Job]:
+    if expansion and resume_at:
         yield from expansion.jobs(resume_at)
         if expansion.mistakes:
             raise SuiteError(expansion.mistakes.values())

@@ -15,7 +15,7 @@ from opvet.cases.inputs import make_inputs
 from opvet.core.backend import Backend, take_notes
 from opvet.core.case import Case
 from opvet.core.declarations import parse_precision
-from opvet.core.errors import BrokenStart, Fault, Unsupported, Unusable, suggest
+from opvet.core.errors import BrokenStart, Crash, Fault, Unsupported, Unusable, suggest
 from opvet.core.job import Job
 from opvet.core.last_words import condensed
 from opvet.core.result import BAD_STATUSES, BEYOND_OPVET, SHOWN_VALUES, Status
@@ -215,6 +215,8 @@ class Executor:
             raise error
         if isinstance(error, Fault):
             return Outcome("fail", str(error), tags=(error.tag,))
+        if isinstance(error, Crash):
+            return Outcome("crash", str(error), detail=condensed(error.output)[-8000:])
         if isinstance(error, SystemExit):
             self.is_spoilt = True
             return Outcome("crash", f"the backend called sys.exit({error.code!r})", detail=_trace(error))

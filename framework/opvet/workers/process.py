@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from opvet.core.last_words import condensed, fatal_line
+from opvet.core.last_words import condensed, how_it_ended
 from opvet.workers.launcher import Launcher
 
 _KEPT_BYTES = 1 << 20  # of what a worker prints, stack traces included
@@ -92,15 +92,7 @@ class WorkerProcess:
         self._outbox.put(None)
 
     def how_it_ended(self) -> str:
-        code = self._process.returncode
-        if code is not None and code < 0:
-            name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
-            ending = f"was killed by {name} ({signal.strsignal(-code)})"
-        else:
-            name, ending = "", f"exited with code {code}"
-        # These signals come with no word, so a line that looks like one is about an earlier case.
-        cause = "" if name in ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGKILL") else fatal_line(self._condensed_output())
-        return f"{ending}: {cause}" if cause else ending
+        return how_it_ended(self._process.returncode, self._condensed_output())
 
     def last_output(self) -> str:
         return self._condensed_output()[-_SHOWN_CHARACTERS:]

@@ -1,4 +1,4 @@
-"""The files that `opvet init` writes. Here they end in .txt, so that pytest and type checkers pass them over."""
+"""The files that `opvet init` writes. Here most end in .txt, so that pytest and type checkers pass them over."""
 
 import contextlib
 import os
@@ -7,11 +7,17 @@ from pathlib import Path
 from opvet.core.errors import UsageError
 
 SUITE, BACKEND, SCHEMA = "kernels.opvet.yaml", "my_backend.py", "opvet.schema.json"
+_FILES = {
+    "python": {SUITE: f"{SUITE}.txt", BACKEND: f"{BACKEND}.txt"},
+    "c": {SUITE: f"c-{SUITE}.txt", "kernels.c": "kernels.c.txt", "opvet.h": "opvet.h", "Makefile": "Makefile.txt"},
+}
 
 
-def write_starter(folder: Path, schema: str) -> list[Path]:
+def write_starter(folder: Path, schema: str, language: str = "python") -> list[Path]:
     """Writes all of them or none. A schema that is there already stays."""
-    texts = {folder / name: Path(__file__).with_name(f"{name}.txt").read_text("utf-8") for name in (SUITE, BACKEND)}
+    texts = {
+        folder / name: Path(__file__).with_name(source).read_text("utf-8") for name, source in _FILES[language].items()
+    }
     if taken := [str(path) for path in texts if os.path.lexists(path)]:
         raise UsageError(f"nothing is written, so as to keep {' and '.join(taken)}; try `opvet init NEW_FOLDER`")
     if not os.path.lexists(folder / SCHEMA):
