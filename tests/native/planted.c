@@ -1,4 +1,6 @@
 /* Identity, with the fault after which the test is named; and Echo, which describes its case on stderr. */
+#include <signal.h>
+
 #include "opvet.h"
 
 static void describe(const opvet_case *c) {
@@ -53,6 +55,7 @@ static opvet_status run(opvet_case *c) {
   if (PLANTED("never_stops_writing")) for (int64_t i = 0;; i++) y[i] = 0;
   if (PLANTED("prints")) puts("hello");
   if (PLANTED("crashes")) fputs("last words\n", stderr), y = NULL, *y = 0;
+  if (PLANTED("signals_itself")) raise(SIGSEGV);
   if (PLANTED("exits")) exit(0);
   if (PLANTED("hangs")) for (fputs("waiting\n", stderr);;) (void)*x;
   return OPVET_DONE;

@@ -98,11 +98,28 @@ def test_guard_pages_catch_what_bands_cannot(tmp_path, library):
 
 @needs_pages
 def test_a_librarys_crash_costs_one_result(tmp_path, library):
-    wild, endless = run(tmp_path, library, "crashes", "never_stops_writing")
-    assert (wild.status, endless.status) == ("crash", "crash")
+    wild, endless, sent = run(tmp_path, library, "crashes", "never_stops_writing", "signals_itself")
+    assert (wild.status, endless.status, sent.status) == ("crash",) * 3
     assert "SIGSEGV" in wild.message
     assert "last words" in wild.detail
     assert "ran far outside output float32[3, 33], starting past its end" in endless.detail
+
+
+@needs_pages
+def test_strays_on_the_kernels_own_threads_are_caught(tmp_path, build):
+    code = """
+        #include "opvet.h"
+        static opvet_status run(opvet_case *c) {
+          const int64_t n = c->outputs->size, extra = strstr(c->id, "sound") ? 0 : 5000;
+          #pragma omp parallel for num_threads(4) schedule(static, 1)
+          for (int64_t i = 0; i < n + extra; i++) ((float *)c->outputs->data)[i] = ((float *)c->inputs->data)[i % n];
+          return OPVET_DONE;
+        }
+        OPVET_BACKEND(run)
+    """
+    threaded = build("-shared", "-fPIC", "-fopenmp", source=write(tmp_path, "threaded.c", code))
+    (result,) = run(tmp_path, f"c:library={threaded}", "overruns")
+    assert (result.status, "wrote outside output float32[3, 33]" in result.message) == ("fail", True)
 
 
 @needs_pages

@@ -172,7 +172,8 @@ class _SignalAction(ctypes.Structure):
 class _Handler:
     """Python's own signal handlers run only once native code has returned, and are not told the address."""
 
-    _WITH_INFO, _ADDRESS_IN_INFO = 4, 2  # SA_SIGINFO, and where siginfo_t has si_addr, in pointers
+    _WITH_INFO = 4  # SA_SIGINFO
+    _CODE_IN_INFO, _ADDRESS_IN_INFO = 2, 2  # where siginfo_t has si_code, in ints, and si_addr, in pointers
 
     def __init__(self) -> None:
         kind = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.POINTER(ctypes.c_size_t), ctypes.c_void_p)
@@ -196,9 +197,10 @@ class _Handler:
             goes_on = any(slot.open(address) for slot in self._slots if slot.guards(address))
         finally:
             if not goes_on:
-                # It is blocked in here, and so arrives at the earlier handler on return.
+                # On return a fault happens again, under the earlier handler. A signal that was sent must be sent again.
                 self.stop()
-                getattr(_libc(), "raise")(number)
+                if ctypes.cast(info, ctypes.POINTER(ctypes.c_int))[self._CODE_IN_INFO] <= 0:
+                    getattr(_libc(), "raise")(number)
 
 
 _handler = cache(_Handler)
