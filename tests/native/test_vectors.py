@@ -131,6 +131,11 @@ def test_answers_count_only_for_the_data_that_was_exported(tmp_path, answered):
     assert all("other data or attributes" in result.message for result in judged(answered, tmp_path / "s.yaml"))
 
 
+def test_a_folder_is_not_run_beside_the_suite_that_it_came_from(tmp_path, answered):
+    with pytest.raises(opvet.UsageError, match="hold cases of the same suite"):
+        jobs_of(answered, tmp_path / "s.yaml")
+
+
 def test_a_crash_leaves_no_old_answers_and_the_program_can_go_on(tmp_path, kernels):
     tests = ", ".join(f"{{name: {name}, op: Identity, inputs: [[9]]}}" for name in ("first", "crashes", "last"))
     folder = exported(tmp_path, f"tests: [{tests}]")

@@ -14,7 +14,7 @@ from opvet.suite.selection import Selection
 
 def exported_jobs(folders: Iterable[Vectors], selection: Selection, settings: Settings) -> Iterator[Job]:
     """Their data is stored, so `--dtype` only selects."""
-    dtypes, seen = [NAMES[dtype] for dtype in selection.dtypes], set[str]()
+    dtypes = [NAMES[dtype] for dtype in selection.dtypes]
 
     def wants(entry: Json) -> bool:
         has_op = not selection.ops or entry["op"].lower() in selection.ops
@@ -22,9 +22,6 @@ def exported_jobs(folders: Iterable[Vectors], selection: Selection, settings: Se
 
     for folder in folders:
         for job in folder.jobs(wants):
-            if job.case.id in seen:
-                raise UsageError(f"{folder.target} and an earlier folder both hold {job.case.id}; run them one by one")
-            seen.add(job.case.id)
             is_stated = job.expect and all(values is not None for values in job.expect)
             for step in () if job.unsupported or is_stated else job.case.graph:
                 if step.case.op not in settings.operators:

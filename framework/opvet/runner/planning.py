@@ -54,7 +54,11 @@ class Planner:
             selection = selection._replace(ids=set(filter(selection.wants, only)))
         folders = {target: Vectors(target) for target in targets if is_exported(target)}
         tests, mistakes, suites = read_targets([each for each in targets if each not in folders], importing)
-        suites |= {target: folder.suites for target, folder in folders.items()}
+        for target, folder in folders.items():
+            # Results are kept by id, and these have the ids of the suites that they came from.
+            for other in (other for other, names in suites.items() if names & folder.suites):
+                raise UsageError(f"{target} and {other} hold cases of the same suite; run them one by one")
+            suites[target] = folder.suites
         plan = Plan(tests, settings, selection, mistakes)
         plan.include(exported_jobs(folders.values(), selection, settings))
         for case_id in set(request.cases) - {job.case.id for job in plan} if request.cases and is_whole_run else ():

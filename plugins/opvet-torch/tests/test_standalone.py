@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+import torch
 
 import opvet
 from opvet.cases.inputs import make_inputs
 from opvet.runner.engine import Engine, Request
 from opvet_torch import Torch
+from opvet_torch.standalone import source
 
 
 def test_the_source_gives_what_the_backend_gives():
@@ -31,3 +33,10 @@ def test_a_call_that_raises_is_recorded_and_raises_again():
     exec(Torch().standalone(case, inputs), names)
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
         names["run"](inputs)
+
+
+def test_on_another_device_it_keeps_the_layout_too():
+    x, namespace = np.arange(12, dtype=np.float32).reshape(3, 4)[:, 1::2], {}
+    exec(source(lambda x: [x.neg()], [torch.from_numpy(x)], "cpu:0", None, []), namespace)
+    namespace["compute"] = lambda x: [torch.tensor([*x.stride(), x.data_ptr() % 16])]
+    assert namespace["run"]([x])[0].tolist() == [4, 2, 4]

@@ -9,13 +9,10 @@
  *
  * Where there is no command line, or to choose the memory, leave OPVET_BACKEND out and call opvet_serve.
  * Standard output carries the program's replies, so print to stderr.
- *
- * SPDX-License-Identifier: Apache-2.0
- */
+ * SPDX-License-Identifier: Apache-2.0 */
 #ifndef OPVET_H
 #define OPVET_H
 
-#include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -161,12 +158,15 @@ static inline int opvet_next_(opvet_reader_ *r) {
   return 1;
 }
 
+/* Passes over a value, or a key with its value. */
+static inline void opvet_skip_(opvet_reader_ *r) {
+  r->at = opvet_after_value_(r->at);
+  if (*r->at == ':') r->at = opvet_after_value_(r->at + 1);
+}
+
 static inline void *opvet_items_(opvet_reader_ *r, size_t item_size, int *count) {
   opvet_reader_ ahead = *r;
-  for (*count = 0; opvet_next_(&ahead); ++*count) {
-    ahead.at = opvet_after_value_(ahead.at);
-    if (*ahead.at == ':') ahead.at = opvet_after_value_(ahead.at + 1);
-  }
+  for (*count = 0; opvet_next_(&ahead); ++*count) opvet_skip_(&ahead);
   return opvet_take_(r, (size_t)*count * item_size, 8);
 }
 
@@ -175,11 +175,6 @@ static inline int opvet_key_(opvet_reader_ *r, const char *key) {
   if (strncmp(r->at + 1, key, length) || strncmp(r->at + 1 + length, "\":", 2)) return 0;
   r->at += length + 3;
   return 1;
-}
-
-static inline void opvet_skip_pair_(opvet_reader_ *r) {
-  r->at = opvet_after_value_(r->at);
-  if (*r->at == ':') r->at = opvet_after_value_(r->at + 1);
 }
 
 /* A string's content, or a number as it is written. */
@@ -198,9 +193,8 @@ static inline int64_t opvet_whole_(const char *text) {
 }
 
 static inline int64_t opvet_integer_(opvet_reader_ *r) {
-  const int64_t value = opvet_whole_(r->at);
-  r->at = opvet_after_value_(r->at);
-  return value;
+  const char *digits = r->at;
+  return opvet_skip_(r), opvet_whole_(digits);
 }
 
 static inline const int64_t *opvet_integers_(opvet_reader_ *r, int *count) {
@@ -212,7 +206,7 @@ static inline const int64_t *opvet_integers_(opvet_reader_ *r, int *count) {
 static inline void opvet_values_(opvet_reader_ *r, opvet_attribute *a) {
   if (*r->at == '{') { /* a tensor, whose values come flat */
     while (opvet_next_(r))
-      if (opvet_key_(r, "values")) opvet_values_(r, a); else opvet_skip_pair_(r);
+      if (opvet_key_(r, "values")) opvet_values_(r, a); else opvet_skip_(r);
     return;
   }
   const int is_list = *r->at == '[';
@@ -240,7 +234,7 @@ static inline const opvet_tensor *opvet_tensors_(opvet_reader_ *r, int *count) {
   opvet_tensor *tensors = (opvet_tensor *)opvet_items_(r, sizeof *tensors, count);
   for (int i = 0; opvet_next_(r); i++) {
     opvet_tensor *x = &tensors[i];
-    if (*r->at != '{') { r->at = opvet_after_value_(r->at); continue; }
+    if (*r->at != '{') { opvet_skip_(r); continue; }
     while (opvet_next_(r)) {
       if (opvet_key_(r, "name")) x->name = opvet_text_(r);
       else if (opvet_key_(r, "dtype")) x->type = opvet_type_(opvet_text_(r));
@@ -249,7 +243,7 @@ static inline const opvet_tensor *opvet_tensors_(opvet_reader_ *r, int *count) {
       else if (opvet_key_(r, "size")) x->size = opvet_integer_(r);
       else if (opvet_key_(r, "constant")) x->constant = *opvet_text_(r) == 't';
       else if (opvet_key_(r, "offset")) x->data = r->table ? r->table[opvet_integer_(r)] : r->memory + opvet_integer_(r);
-      else opvet_skip_pair_(r);
+      else opvet_skip_(r);
     }
   }
   return tensors;
@@ -275,7 +269,7 @@ static inline void opvet_case_(opvet_reader_ *r, opvet_case *c) {
       opvet_case *steps = (opvet_case *)opvet_items_(r, sizeof *steps, &c->step_count);
       for (int i = 0; opvet_next_(r); i++) opvet_case_(r, &steps[i]);
       c->steps = steps;
-    } else opvet_skip_pair_(r);
+    } else opvet_skip_(r);
   }
 }
 
@@ -287,8 +281,7 @@ static inline opvet_status opvet_answer_(opvet_reader_ *r, opvet_kernel kernel, 
   opvet_status status = r->is_full ? opvet_decline(&c, "the case does not fit the program's buffer") : kernel(&c);
   if (status != OPVET_DONE && status != OPVET_DECLINED && status != OPVET_ERROR)
     status = opvet_error(&c, "the function must return OPVET_DONE, opvet_decline(...) or opvet_error(...)");
-  *said = status == OPVET_DONE ? c.precision : c.reason;
-  if (!*said) *said = "";
+  if (!(*said = status == OPVET_DONE ? c.precision : c.reason)) *said = "";
   return status;
 }
 
@@ -371,7 +364,6 @@ static inline int opvet_serve_folder(opvet_kernel kernel, const char *folder, lo
 #define OPVET_VISIBLE_ __attribute__((visibility("default")))
 #define OPVET_BINARY_(stream) (void)0
 #endif
-
 #ifdef __cplusplus
 #define OPVET_EXPORT_ extern "C" OPVET_VISIBLE_
 #else
