@@ -118,6 +118,10 @@ tests:
     inputs: {X: {values: [[-100, -100]]}, sizes: {values: [1, 1]}}
     attrs: {mode: linear, antialias: 1}
     expect: [{values: [[-100]]}]
+  - name: where-negative-zero
+    op: Where
+    inputs: [{values: [true]}, {values: [-0.0]}, {values: [1]}]
+    expect: [{values: [-0.0]}]
   - name: col2im-3d-dilated
     op: Col2Im
     inputs: [{values: [[[1], [2], [3], [4]]]}, {values: [1, 2, 3]}, {values: [1, 2, 2]}]

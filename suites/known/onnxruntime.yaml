@@ -103,6 +103,11 @@ known:
     some: true
     backend: "onnxruntime:"
     version: ">=1.32"
+  - reason: Where turns a negative zero into a positive one
+    id: conformance/where-special[*]
+    some: true
+    backend: "onnxruntime:"
+    version: ">=1.32"
   - reason: LRN spreads a NaN or an infinity to every later channel
     id: conformance/lrn-special[*]
     backend: "onnxruntime:"

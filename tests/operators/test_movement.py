@@ -111,7 +111,7 @@ def test_a_move_is_not_widened():
     with computing_with(arithmetic_for(job.case)):
         tiles = list(OPERATORS["Transpose"].tiles(job.case, inputs_of(job)))
     assert len(tiles) > 1
-    assert {results[0].value.dtype for _, results in tiles} == {DTYPES["bfloat16"]}
+    assert {result.value.dtype for _, _, result in tiles} == {DTYPES["bfloat16"]}
 
 
 def test_pad_may_crop_before_or_after_it_wraps():

@@ -80,8 +80,11 @@ class Expectation(NamedTuple):
     def _around(self, values: Array, reference: Expected) -> Expected:
         """Given values are exact for integers. For floats they were rounded once more than the reference."""
         result = Expected(widen(values))
+        if reference.signed and is_float(values.dtype):
+            # A written 0 says nothing of its sign, so that of a zero counts only where the reference agrees.
+            result.signed = bool((np.signbit(result.value) == np.signbit(reference.value))[result.value == 0].all())
         if self.given_by_kernel:
-            result.free = reference.free
+            result.accepts, result.free = reference.accepts, reference.free
             readings = (reference.value, *reference.others)
             if reference.others:
                 # Where the specification has several readings, the two kernels may have taken different ones.

@@ -107,7 +107,8 @@ def holds_tied_value(keys: Array, doubt: Any, indices: Array, axis: int, got: Ar
     if np.any(doubt):
         is_tied |= np.abs(theirs - ours) <= sum(np.take_along_axis(doubt, each, axis) for each in (places, indices))
     order = np.argsort(got, axis)
-    is_again = np.diff(np.take_along_axis(got, order, axis), axis=axis, prepend=-1) == 0
+    in_order = np.take_along_axis(got, order, axis)
+    is_again = (np.diff(in_order, axis=axis, prepend=-1) == 0) | (np.diff(in_order, axis=axis, append=-1) == 0)
     return is_tied & (places == got) & ~np.take_along_axis(is_again, np.argsort(order, axis), axis)
 
 
