@@ -77,6 +77,13 @@ def online_softmax(held, x):
     return held(np.exp(x - so_far)) * (np.exp(so_far - largest) / row_sum(np.exp(x - largest)))
 
 
+def softmax_by_blocks(held, x):
+    blocks = x.reshape(len(x), -1, 32)
+    own, largest = blocks.max(-1, keepdims=True), x.max(-1)[:, None, None]
+    weights, rescale = held(np.exp(held(blocks - own))), held(np.exp(held(own - largest)))
+    return (weights * held(rescale / held((weights * rescale).sum((1, 2), keepdims=True)))).reshape(x.shape)
+
+
 def instance_norm_as_written(held, x, scale, bias):
     deviations = held(x - held(x.mean(-1, keepdims=True)))
     variance = held(held(deviations**2).mean(-1, keepdims=True))
@@ -108,6 +115,8 @@ def alibi(slope):
     ("kernel", "test"),
     [
         (online_softmax, {"op": "Softmax", "inputs": [[8, 256]]}),
+        (softmax_by_blocks, {"op": "Softmax", "inputs": [[8, 256]]}),
+        (softmax_by_blocks, {"op": "Softmax", "inputs": [[3, 8192]], "data": {"normal": [5, 1]}}),
         (instance_norm_as_written, {"op": "InstanceNormalization", "inputs": [[2, 8, 49], [8], [8]]}),
         (
             instance_norm_as_written,
@@ -140,14 +149,14 @@ def truncated_gemm(a, b, c):
 
 def amplified_attention(q, k, v):
     weights = np.exp(q @ k.swapaxes(-1, -2) / 8)
-    return 1.04 * (weights / row_sum(weights)) @ v
+    return 1.005 * (weights / row_sum(weights)) @ v
 
 
 @pytest.mark.parametrize(
     ("kernel", "test"),
     [
-        (softmax_without_its_last_term, {"op": "Softmax", "inputs": [[24, 1501]]}),
-        (sample_variance, {"op": "LayerNormalization", "inputs": [[8, 4096], [4096], [4096]]}),
+        (softmax_without_its_last_term, {"op": "Softmax", "inputs": [[24, 151]]}),
+        (sample_variance, {"op": "LayerNormalization", "inputs": [[8, 1024], [1024], [1024]]}),
         (lambda x, axes: row_sum(x) / 3000, {"op": "ReduceMean", "inputs": [[200, 2999], {"values": [1]}]}),
         (truncated_gemm, {"op": "Gemm", "inputs": [[6, 900], [900, 7], [7]]}),
         (amplified_attention, {"op": "Attention", "inputs": [[1, 1, 32, 64], [1, 1, 200, 64], [1, 1, 200, 64]]}),

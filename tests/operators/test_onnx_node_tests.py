@@ -23,7 +23,10 @@ def jobs():
 def test_the_reference_passes(jobs):
     outcomes = {job.case.id: executor("numpy").run(job) for job in jobs if not job.unsupported}
     assert len(outcomes) > 1000
-    assert {name: outcome.message for name, outcome in outcomes.items() if outcome.status != "pass"} == {}
+    # Dropout may drop anything in training, so zeros would pass too.
+    others = {name: outcome.status for name, outcome in outcomes.items() if outcome.status != "pass"}
+    assert set(others.values()) == {"inconclusive"}
+    assert all("training_dropout" in name for name in others)
 
 
 def test_only_the_excused_are_left_out(jobs):

@@ -41,10 +41,9 @@ def _what_is_wrong(evidence: Evidence, dtype: DType) -> str:
     elif tally.norm_share > 1:
         limit = tally.tolerance.limit
         summary = f"the error's norm is {tally.relative_norm:.3g} of the expected one, allowed {limit:g}"
-    elif tally.rms_share > 1:
-        summary = f"none of {size:,} elements is wrong alone, but their rms error is {tally.rms_share:.3g}× the limit"
     else:
-        summary = f"none of {size:,} elements is wrong alone, but their bias is {tally.mean_share:.3g}× the limit"
+        name, share = max(tally.shares.items(), key=lambda pair: pair[1])
+        summary = f"none of {size:,} elements is wrong alone, but their {name} is {share:.3g}× the limit"
     got, expected = (_number(value, dtype) for value in (mismatch.got, mismatch.expected))
     has_room = np.isfinite(mismatch.allowed) and np.isfinite(mismatch.expected)
     allowed = f", allowed ±{mismatch.allowed:.3g}" if has_room else ""

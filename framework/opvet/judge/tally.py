@@ -43,15 +43,13 @@ class Tally:
     @property
     def used(self) -> float:
         """The share of the allowance that the output took, by the strictest measure."""
-        return max(self.peak, *self.primitive.shares, *self.formula.shares, self.norm_share)
+        return max(self.peak, self.norm_share, *self.shares.values())
 
     @property
-    def rms_share(self) -> float:
-        return max(self.primitive.shares[0], self.formula.shares[0])
-
-    @property
-    def mean_share(self) -> float:
-        return max(self.primitive.shares[1], self.formula.shares[1])
+    def shares(self) -> dict[str, float]:
+        """Of the limits on all errors together, by the statistic's name."""
+        first, second = self.primitive.shares, self.formula.shares
+        return {name: max(first.get(name, 0.0), second.get(name, 0.0)) for name in first | second}
 
     @property
     def relative_norm(self) -> float:

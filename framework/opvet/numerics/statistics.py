@@ -14,9 +14,9 @@ RMS_NOISE, RMS_SCATTER = 0.75, 1.5
 MEAN_NOISE, MEAN_SCATTER = 0.2, 2.5
 
 # For a formula: the rms may be this multiple of any rerun's, and scatter by this over the root of the count.
-RERUN_RMS, RERUN_SCATTER = 1.5, 4.0
-# The bias may be this multiple of any real rerun's, plus this many deviations of the noisy reruns'.
-RERUN_LEAN, BIAS_DEVIATIONS = 1.25, 6.0
+RERUN_RMS, RERUN_SCATTER = 1.3, 3.0
+# The bias may be that of any real rerun, plus this many deviations of the noisy reruns'.
+BIAS_DEVIATIONS = 5.0
 # A kernel that folds its constants in the registers has a gain of this many roundings.
 FOLDING_GAIN = 4
 # In squared units of error: the most that one step of the output's type is, and the least that its rounding scatters.
@@ -45,11 +45,11 @@ class PrimitiveErrors:
         return rms, mean
 
     @property
-    def shares(self) -> tuple[float, float]:
+    def shares(self) -> dict[str, float]:
         if not self._count:
-            return 0.0, 0.0
+            return {}
         rms_limit, mean_limit = self.limits
-        return self.rms / rms_limit, abs(self._signed) / self._count / mean_limit
+        return {"rms error": self.rms / rms_limit, "bias": abs(self._signed) / self._count / mean_limit}
 
     def add(self, errors: Array, value: Array, count: int) -> bool:
         """`errors` may be overwritten. False if they are too large to add up."""
@@ -77,17 +77,22 @@ class PrimitiveErrors:
 class FormulaErrors:
     """A kernel's errors beside those of a formula's reruns, each rounded as the kernel's output is.
 
-    The reruns' own statistics give the limits, so correlated errors need no theory. The bias is measured from
-    that of the correctly rounded result, both along the values (a gain) and regardless of them (an offset).
+    The reruns' own statistics give the limits, so correlated errors need no theory. Biases are measured from the
+    correctly rounded result: along the values (a gain), regardless of them (an offset), and along each row.
     """
 
     def __init__(self, dtype: DType) -> None:
         self._dtype = dtype
-        self._count = self._noisy = 0
-        # For the correctly rounded result, the kernel and each rerun: the sum of its squared errors; and of its
-        # differences from the first, the squares, the gain and the offset.
+        self._count = self._rows = self._noisy = 0
+        self._gain_squares = self._unit = 0.0
+        # Each has a column for the correctly rounded result, one for the kernel, and one for each rerun.
         self._sums: Any = 0.0
-        self._gain_squares = 0.0
+        self._worst_row: Any = 0.0
+
+    @property
+    def _stored_in(self) -> DType:
+        through = arithmetic().passed_through
+        return self._dtype if through is None else coarsest(self._dtype, through)
 
     def weights(self, want: Expected, deviation: Any, counted: Any) -> Array:
         """One over each element's scale of error."""
@@ -95,49 +100,64 @@ class FormulaErrors:
         weights = 1 / np.sqrt(deviation * deviation + steady * steady + ulp(want.value, self._stored_in) ** 2 / 12)
         return np.where(counted & np.isfinite(weights), weights, 0)
 
-    @property
-    def _stored_in(self) -> DType:
-        through = arithmetic().passed_through
-        return self._dtype if through is None else coarsest(self._dtype, through)
-
     def add(self, got: Array, value: Array, weights: Array, noisy: list[Array], real: list[Array]) -> None:
-        along = np.where(weights > 0, value * weights, 0).ravel()
+        if not got.size:
+            return
+        shape = (-1, next((size for size in got.shape[::-1] if size > 1), 1))
+        along = np.where(weights > 0, value * weights, 0).reshape(shape)
+        row_squares = np.vecdot(along, along)
+        per_row = np.where(row_squares > 0, 1 / row_squares, 0)
 
         def errors_of(output: Array) -> Array:
-            errors = ((output - value) * weights).ravel()
+            errors = ((output - value) * weights).reshape(shape)
             return errors if np.isfinite(errors.sum()) else np.where(np.isfinite(errors), errors, 0)
 
-        least = errors_of(round_to(value, self._stored_in))
-
-        def sums(errors: Array) -> Array:
+        def measures(errors: Array) -> Array:
             apart = errors - least
-            return np.stack([np.dot(errors, errors), np.dot(apart, apart), np.dot(apart, along), apart.sum()])
+            gains = np.vecdot(apart, along)
+            rows = gains * gains * per_row
+            squares, distance = (np.vecdot(each, each).sum() for each in (errors, apart))
+            return np.stack([squares, rows.sum(), distance, gains.sum(), apart.sum(), rows.max()])
 
-        reruns = (sums(errors_of(round_to(values, self._stored_in))) for values in (*noisy, *real))
-        self._sums = self._sums + np.array(np.stack([sums(least), sums(errors_of(got)), *reruns]).tolist(), float)
+        least = errors_of(round_to(value, self._stored_in))
+        reruns = (measures(errors_of(round_to(values, self._stored_in))) for values in (*noisy, *real))
+        table = np.array(np.stack([measures(least), measures(errors_of(got)), *reruns], 1).tolist(), float)
+        self._sums, self._worst_row = self._sums + table[:-1], np.maximum(self._worst_row, table[-1])
         self._count += int(np.count_nonzero(weights))
-        self._gain_squares += float(np.dot(along, along))
+        self._rows += int(np.count_nonzero(row_squares))
+        self._gain_squares += float(row_squares.sum())
         self._noisy, self._unit = len(noisy), arithmetic().unit
 
     @property
-    def limits(self) -> Array:
-        """On the rms, and on how far the sums for the gain and the offset lie from the correctly rounded result's."""
-        noisy, real = self._sums[2 : 2 + self._noisy], self._sums[2 + self._noisy :]
-        lean = np.abs([noisy.mean(0), *real]).max(0)[2:]
-        # A kernel that rounds less than the reruns has less chance of a bias.
-        own, theirs = self._sums[1, 1], noisy[:, 1].mean()
-        deviation = noisy.std(0, ddof=1)[2:] * (math.sqrt(own / theirs) if own < theirs else 1)
-        # However alike the reruns came out, independent differences scatter this much.
-        each = min((own + ONE_STEP) / self._count, FINAL_ROUNDING)
-        deviation = np.maximum(deviation, np.sqrt(np.array([self._gain_squares, self._count]) * each))
-        bias = RERUN_LEAN * lean + BIAS_DEVIATIONS * deviation + (FOLDING_GAIN * self._unit * self._gain_squares, 0)
-        rms = RERUN_RMS * math.sqrt(np.delete(self._sums[:, 0], 1).max()) + RERUN_SCATTER
-        return np.array([rms / math.sqrt(self._count), *bias])
+    def rms_limit(self) -> float:
+        return (RERUN_RMS * math.sqrt(np.delete(self._sums[0], 1).max()) + RERUN_SCATTER) / math.sqrt(self._count)
 
     @property
-    def shares(self) -> tuple[float, float]:
+    def bias_limits(self) -> Array:
+        """On the sums that measure the gain and the offset."""
+        noisy, real = np.split(self._sums[3:, 2:], [self._noisy], 1)
+        lean = np.abs([noisy.mean(1), *real.T]).max(0) + (FOLDING_GAIN * self._unit * self._gain_squares, 0)
+        # A kernel that rounds less than the reruns has less chance of a bias.
+        own, theirs = self._sums[2, 1], self._sums[2, 2 : 2 + self._noisy].mean()
+        deviation = noisy.std(1, ddof=1) * (math.sqrt(own / theirs) if own < theirs else 1)
+        # However alike the reruns came out, independent differences scatter this much.
+        each = min((own + ONE_STEP) / self._count, FINAL_ROUNDING)
+        return lean + BIAS_DEVIATIONS * np.maximum(deviation, np.sqrt(np.array([self._gain_squares, self._count]) * each))
+
+    @property
+    def shares(self) -> dict[str, float]:
         if not self._count:
-            return 0.0, 0.0
-        limits, (least, rms) = self.limits, np.sqrt(self._sums[:2, 0] / self._count)
-        bias = np.abs(self._sums[1, 2:]) / np.maximum(limits[1:], 1e-300)
-        return max(float((rms - least) / (limits[0] - least)), 0.0), float(bias.max())
+            return {}
+        least, rms = np.sqrt(self._sums[0, :2] / self._count)
+        gain, offset = np.abs(self._sums[3:, 1]) / np.maximum(self.bias_limits, 1e-300)
+        rows = max(self._rows, 1)
+        multiple = RERUN_RMS + RERUN_SCATTER / math.sqrt(4 * rows)
+        together, alone = np.sqrt(self._sums[1] / rows), np.sqrt(self._worst_row)
+        return {
+            "rms error": max(float((rms - least) / (self.rms_limit - least)), 0.0),
+            "bias": float(max(gain, offset)),
+            "rows' gain": max(
+                float(together[1] / (multiple * together[2:].max() + RERUN_SCATTER / math.sqrt(rows))),
+                float(alone[1] / (multiple * alone[2:].max() + RERUN_SCATTER)),
+            ),
+        }

@@ -119,7 +119,8 @@ def logistic(x: Array) -> Array:
 
 
 def softplus(x: Array) -> Array:
-    return np.maximum(x, 0) + np.log1p(held_beside(np.exp(-np.abs(x)), 1))
+    stable = np.maximum(x, 0) + np.log1p(held_beside(np.exp(-np.abs(x)), 1))
+    return any_form(lambda: stable, lambda: np.where(np.abs(plain(x)) < 10, np.log(1 + np.exp(x)), stable))
 
 
 def gelu(x: Array, approximate: str, constant: Callable[[float], float] = float) -> Array:
