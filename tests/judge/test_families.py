@@ -30,14 +30,11 @@ def test_few_faults_of_any_family_pass(benchmark):
     assert sum(trial.verdict.passed for trial in trials) <= 0.04 * len(trials)
 
 
-PEAKED = pytest.mark.xfail(strict=True, reason="with peaked weights, the smallest gain caught is 1%")
-
-
 @pytest.mark.parametrize(
     "name",
     [
         *("Gelu", "Sigmoid", "Swish", "Transformer block as steps", "Attention, logits of deviation 1"),
-        *(pytest.param(f"Attention, logits of deviation {deviation}", marks=PEAKED) for deviation in (4, 8)),
+        *(f"Attention, logits of deviation {deviation}" for deviation in (4, 8)),
     ],
 )
 def test_a_gain_of_half_a_percent_fails_in_bfloat16(benchmark, name):

@@ -333,7 +333,7 @@ def test_a_quick_pass_clears_nothing_that_the_full_one_fails(op, shapes, dtype, 
     expectation = Expectation(OPERATORS[op], job.case, inputs)
     exact = OPERATORS[op].evaluate(job_of(op=op, inputs=[{"values": x} for x in wide(*inputs)]).case, wide(*inputs))[0]
     noise, one = np.random.default_rng(1).normal(size=exact.shape), np.arange(exact.size).reshape(exact.shape) == 77
-    sizes = opvet.numerics.formats.float_format(inputs[0].dtype).unit * 2.0 ** np.arange(-2, 9)
+    sizes = opvet.numerics.formats.float_format(inputs[0].dtype).unit * 2.0 ** np.array([-16, -8, *range(-3, 9)])
     outputs = [convert(exact + size * each, inputs[0].dtype) for each in (exact, noise, 8 * one) for size in sizes]
 
     def verdicts():

@@ -94,12 +94,12 @@ class Tally:
     def clears(self, got: Array, want: Expected) -> bool:
         """A leaner, stricter `add` for a quick pass under `auto`. False means that the tile needs `add` after all."""
         value, noise = want.value, want.noise
+        if want.signed:
+            return bool((got.view(f"u{got.itemsize}") == convert(value, self.dtype).view(f"u{got.itemsize}")).all())
         if value.dtype.kind != "f" or not is_float(self.dtype):
             return value.dtype.kind != "f" and bool((got == convert(value, self.dtype)).all())
         if not value.size:
             return True
-        if want.signed:
-            return bool((got.view(f"u{got.itemsize}") == convert(value, self.dtype).view(f"u{got.itemsize}")).all())
         if got.itemsize < 4:
             got = got.astype(value.dtype)  # slow from 16 bits, so it is done once
         elif want.is_exact and (got == value.astype(got.dtype)).all():

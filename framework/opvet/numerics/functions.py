@@ -35,11 +35,11 @@ def library(name: str, evaluate: Callable[..., Array], *operands: Any) -> Expect
         nudges = (1 + way * REDUCTION_ROUNDINGS * settings.unit for way in (1, -1))
         up, down = (finite_sizes(evaluate(operands[0] * nudge, *operands[1:]) - result.value) for nudge in nudges)
         result.bound += np.maximum(up, down)
-    return natively(with_floor(result) if name in _HAS_FLOOR else result)
+    return with_floor(result) if name in _HAS_FLOOR else result
 
 
 def natively(result: Expected) -> Expected:
-    """With room for a function that works in the tensors' own 16 bits."""
+    """With room for an operator whose one function works in the tensors' own 16 bits."""
     settings = arithmetic()
     if settings.storage == settings.registers or not settings.tracks:
         return result

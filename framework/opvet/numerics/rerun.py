@@ -135,7 +135,7 @@ class Rerun(Evaluation):
         if x.dtype.kind != "f" or allowed.is_exact:
             return x
         if self.kind == "real":
-            way = 1 if not self.index or self._random.random() < 0.5 else -1
+            way = self._random.choice((1, -1))
             return as_array(x + way * finite_sizes(allowed.bound) * (1 if self.index % 2 else np.sign(x)))
         # No later step mixes the last one's errors, so its bound holds as it is.
         if self.kind != "noise" or (is_last and allowed.noise is None):

@@ -129,8 +129,14 @@ class FormulaErrors:
         self._noisy, self._unit = len(noisy), arithmetic().unit
 
     @property
+    def _rms(self) -> Array:
+        """Apart from a gain, which has its own limit and would otherwise make room for noise."""
+        of_gain = self._sums[3] ** 2 / self._gain_squares if self._gain_squares else 0
+        return np.sqrt(np.maximum(self._sums[0] - of_gain, 0) / self._count)
+
+    @property
     def rms_limit(self) -> float:
-        return (RERUN_RMS * math.sqrt(np.delete(self._sums[0], 1).max()) + RERUN_SCATTER) / math.sqrt(self._count)
+        return RERUN_RMS * float(np.delete(self._rms, 1).max()) + RERUN_SCATTER / math.sqrt(self._count)
 
     @property
     def bias_limits(self) -> Array:
@@ -148,7 +154,7 @@ class FormulaErrors:
     def shares(self) -> dict[str, float]:
         if not self._count:
             return {}
-        least, rms = np.sqrt(self._sums[0, :2] / self._count)
+        least, rms = self._rms[:2]
         gain, offset = np.abs(self._sums[3:, 1]) / np.maximum(self.bias_limits, 1e-300)
         rows = max(self._rows, 1)
         multiple = RERUN_RMS + RERUN_SCATTER / math.sqrt(4 * rows)

@@ -15,7 +15,7 @@ from opvet.core.operator import Operator
 from opvet.numerics.allowance import one_step, picked, rounded
 from opvet.numerics.expected import Expected, either, integer_result, or_where, unless_overflowed, unspecified
 from opvet.numerics.formats import FLOAT64, Array, Shape, is_float, round_to, value_range
-from opvet.numerics.functions import library, with_floor
+from opvet.numerics.functions import library, natively, with_floor
 from opvet.numerics.precision import arithmetic
 from opvet.numerics.rerun import PLAIN, evaluating
 from opvet.numerics.tiles import elementwise
@@ -56,7 +56,7 @@ def unary(
 
 
 def _library(name: str, evaluate: Callable[[Array], Array], data: Data) -> Operator:
-    return unary(name, partial(library, name.lower(), evaluate), data)
+    return unary(name, lambda x: natively(library(name.lower(), evaluate, x)), data)
 
 
 def _activation(

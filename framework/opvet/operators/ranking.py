@@ -10,7 +10,7 @@ from opvet.core.case import Case, Tensor
 from opvet.core.draw import Draw
 from opvet.core.errors import require
 from opvet.core.operator import Operator
-from opvet.numerics.allowance import one_step, picked
+from opvet.numerics.allowance import one_step
 from opvet.numerics.expected import Expected, unspecified
 from opvet.numerics.formats import Array, DType, Shape
 from opvet.numerics.precision import widen
@@ -146,7 +146,6 @@ OPERATORS = [
     Operator(
         "TopK",
         top_k,
-        picked,
         shapes=_top_k_shapes,
         static=("K",),
         reorder=_in_sorted_order,

@@ -14,7 +14,7 @@ from opvet.numerics.expected import Expected, or_where, unspecified
 from opvet.numerics.formats import Array, Shape
 from opvet.numerics.precision import arithmetic
 from opvet.numerics.tiles import tiled
-from opvet.numerics.traced import any_form, jittered, plain
+from opvet.numerics.traced import any_form, jittered, plain, traced
 from opvet.operators.common import checked_axis
 
 
@@ -40,7 +40,9 @@ def gaps_below_largest(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
 
 
 def probabilities(x: Array, axes: tuple[int, ...]) -> Array:
-    weights = np.exp(gaps_below_largest(x, axes)[0])
+    gaps, largest = gaps_below_largest(x, axes)
+    # Against a maximum that is stale or fixed, the largest weight is not 1, and so it rounds too.
+    weights = np.exp(any_form(lambda: gaps, lambda: traced(plain(gaps) + np.sin(plain(largest)), None)))
     return weights * (1 / weights.sum(axes, keepdims=True))
 
 

@@ -75,7 +75,9 @@ def _base_two(case: Case, rows: Array) -> Array:
 
 def _stored_between_steps(case: Case, rows: Array) -> Array:
     weights = stored(case, np.exp(stored(case, rows - rows.max(-1, keepdims=True))))
-    return weights / stored(case, tree_sum(weights))[:, None]
+    sums = tree_sum(weights)
+    # A sum too large for the type would give a row of zeros, so that one stays in its register.
+    return weights / np.where(np.isinf(stored(case, sums)), sums, stored(case, sums))[:, None]
 
 
 def _stored_reciprocal(case: Case, rows: Array) -> Array:
