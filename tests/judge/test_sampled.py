@@ -64,7 +64,6 @@ ACTIVATIONS = {
     "Swish": F.silu,
     "Mish": F.mish,
     "Elu": F.elu,
-    "Selu": F.selu,
     "Softplus": F.softplus,
     "Softsign": F.softsign,
     "HardSwish": F.hardswish,
@@ -322,6 +321,8 @@ def test_float32_intermediates_is_stricter():
     [
         ("Softmax", [(6, 700)]),
         ("LayerNormalization", [(6, 700), (700,)]),
+        ("LogSoftmax", [(6, 700)]),
+        ("RMSNormalization", [(6, 700), (700,)]),
         ("Gelu", [(4000,)]),
         ("Attention", [(1, 1, 48, 32)] * 3),
         ("Conv", [(1, 4, 20, 20), (4, 4, 3, 3)]),

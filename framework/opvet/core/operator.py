@@ -89,7 +89,7 @@ class Operator:
     def parts(self, case: Case, inputs: Inputs) -> Iterator[tuple[dict[int, Box], Rule]]:
         """For each tile, its box in each output that it has, and a call that computes it."""
         assert self.reference is not None
-        everything = dict.fromkeys(range(len(case.outputs)), ())
+        everything: dict[int, Box] = dict.fromkeys(range(len(case.outputs)), ())
         if not self._is_tiled:
             yield everything, partial(self._results, case, self._whole(case, inputs), is_shared=True)
             return

@@ -12,7 +12,7 @@ from opvet.numerics.expected import PEAK_NOISE, Expected
 from opvet.numerics.formats import FLOAT64, Array, DType, as_array, convert, float_format, is_float, round_to, ulp
 from opvet.numerics.precision import arithmetic
 from opvet.numerics.sampling import NOISE_RERUNS, REAL_RERUNS, peak_deviations, settled
-from opvet.numerics.statistics import FormulaErrors, PrimitiveErrors
+from opvet.numerics.statistics import RMS_NOISE, FormulaErrors, PrimitiveErrors, ScreenedErrors
 
 # A quick pass clears only what takes under this share of its smaller allowance.
 QUICK_LIMIT = 0.5
@@ -36,7 +36,7 @@ class Tally:
     def __init__(self, tolerance: Tolerance, dtype: DType) -> None:
         self.tolerance, self.dtype = tolerance, dtype
         self.peak = 0.0
-        self.primitive, self.formula = PrimitiveErrors(), FormulaErrors(dtype)
+        self.primitive, self.formula, self._screened = PrimitiveErrors(), FormulaErrors(dtype), ScreenedErrors()
         self._error_squares: Any = 0.0
         self._expected_squares: Any = 0.0
 
@@ -48,8 +48,8 @@ class Tally:
     @property
     def shares(self) -> dict[str, float]:
         """Of the limits on all errors together, by the statistic's name."""
-        first, second = self.primitive.shares, self.formula.shares
-        return {name: max(first.get(name, 0.0), second.get(name, 0.0)) for name in first | second}
+        every = [*self.primitive.shares.items(), *self.formula.shares.items(), *self._screened.shares.items()]
+        return dict(sorted(every, key=lambda pair: pair[1]))
 
     @property
     def relative_norm(self) -> float:
@@ -118,6 +118,8 @@ class Tally:
         if (largest := excess.max()) <= 0 and noise is None:
             return True
         excess = as_array(excess).clip(0, np.inf)
+        if want.screen is not None and want.samples is not None and self._clears_screen(want, excess, errors):
+            return True
         # The least number there is keeps 0/0 away, and is never enough to matter.
         room = as_array(want.room).astype(narrow, copy=False) + np.finfo(narrow).smallest_subnormal
         if not (largest < math.inf and room.max() < math.inf):
@@ -129,6 +131,17 @@ class Tally:
         if not isinstance(want.bound, float):
             excess = (excess - want.bound.astype(narrow, copy=False) / 2).clip(0, np.inf)
         return self._take(peak, np.copysign(excess / noise, errors), value)
+
+    def _clears_screen(self, want: Expected, excess: Array, errors: Array) -> bool:
+        assert want.screen is not None
+        screen = want.screen() + np.finfo(excess.dtype).smallest_normal
+        shares = excess / screen
+        shares /= arithmetic().unit
+        peak, rms = float(shares.max()) / PEAK_NOISE, math.sqrt(float(np.square(shares).mean())) / RMS_NOISE
+        if not (max(peak, rms) < QUICK_LIMIT and screen.max() < math.inf):
+            return False
+        self._screened.sizes += float((np.abs(want.value) / screen).sum())
+        return self._screened.add(np.copysign(shares, errors), want.value, shares.size) and self._take(peak)
 
     def _clears_by_reruns(self, got: Array, want: Expected, excess: Array, room: Array) -> bool:
         """Reruns until each element has erred about as much in one of them as it does in the kernel."""

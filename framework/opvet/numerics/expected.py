@@ -28,6 +28,7 @@ class Expected:
     accepts: Callable[[Array], Array] | None = None  # which of a kernel's integers are right though they differ
     signed: bool = False  # whether the sign of a zero counts
     samples: "Samples | None" = None  # the reruns that `noise` and `span` come from
+    screen: Callable[[], Array] | None = None  # see `screened`
     width: Any = None  # of the random error that reruns give it, once one has needed that
 
     def __init__(self, value: Any, bound: Any = 0.0, noise: Any = None) -> None:
@@ -62,7 +63,8 @@ class Expected:
                 return part
             return move(part if part.shape == self.value.shape else np.broadcast_to(part, self.value.shape))
 
-        return self.but(**{name: follow(part) for name, part in vars(self).items()})
+        result, screen = self.but(**{name: follow(part) for name, part in vars(self).items()}), self.screen
+        return result if screen is None else screened(result, lambda: follow(screen()))
 
     def loosened(self, room: Any) -> "Expected":
         return self.but(bound=self.bound + room)
@@ -98,6 +100,14 @@ def or_where(value: Operand, where: Any, *others: Any) -> Expected:
     """A result that has further readings where the mask is set."""
     result = expected(value)
     return either(result, *(np.where(where, other, result.value) for other in others)) if np.any(where) else result
+
+
+def screened(value: Operand, roundings: Callable[[], Array]) -> Expected:
+    """For a hot formula: a cheap noise, in roundings of the registers, that is under twice its reruns' deviation.
+
+    A quick pass then needs no reruns to clear a kernel that is well within it.
+    """
+    return expected(value).but(screen=roundings)
 
 
 def unspecified(value: Operand, where: Any) -> Expected:

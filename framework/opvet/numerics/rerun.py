@@ -99,10 +99,10 @@ class Rerun(Evaluation):
         elif self.kind == "range":
             return self.in_range(x, arithmetic().registers)
         elif self.kind == "noise":
-            width = ulp(x, dtype)
+            width = ulp(x, dtype).clip(0, float_format(dtype).largest)
             distance = x - np.rint(x / width) * width if distance is None else distance
-            width = np.minimum(width, np.abs(distance) * NEARLY_EXACT)
-            return self._shaken(x, finite_sizes(width) * (REGISTER_ROUNDINGS if dtype.itemsize >= 4 else 1))
+            width = np.fmin(width, np.abs(distance) * NEARLY_EXACT)
+            return self._shaken(x, width, REGISTER_ROUNDINGS if dtype.itemsize >= 4 else 1)
         return x
 
     def constant(self, value: Any, dtype: DType) -> Any:
@@ -121,6 +121,11 @@ class Rerun(Evaluation):
     def primitive(self, rule: Rule, *, is_constant: bool = False, is_last: bool = False) -> Sequence[Expected]:
         """The rule's results, moved within their allowances. Those are worked out once, and serve every rerun."""
         key, self._step = (self._forms, self._step), self._step + 1
+        if self.kind == "exact" and not (is_last or is_constant or self.findings.is_thorough):
+            # A quick pass may never come to a rerun.
+            self.findings.errors += 1
+            with computing_with(arithmetic().untracked):
+                return rule()
         known = self.findings.primitives.get(key)
         fresh = known if known is None or is_constant else rule()
         if fresh is None or known is None or [y.value.shape for y in fresh] != [y.value.shape for y in known]:
@@ -176,21 +181,23 @@ class Rerun(Evaluation):
     def _way(self, x: Array) -> Any:
         return (1 if self.index % 2 else -1) * (1 if self.index < 2 else np.sign(self._dither(x)))
 
-    def _shaken(self, x: Array, width: Any) -> Array:
-        return as_array(x + self._dither(x) * width)
+    def _shaken(self, x: Array, width: Any, times: float = 1) -> Array:
+        errors = self._dither(x, times) * width
+        errors += x
+        return as_array(errors)
 
-    def _dither(self, x: Array) -> Array:
-        """Uniform in ±½, and a hash of the value: equal values round alike, so their errors add up."""
+    def _dither(self, x: Array, width: float = 1) -> Array:
+        """Uniform about zero, and a hash of the value: equal values round alike, so their errors add up."""
         draw = self._random.getrandbits
         bits = as_array(x).astype(FLOAT64, copy=False).view(INT64) ^ draw(63)
         bits *= draw(63) | 1
         bits ^= bits >> 32
         bits *= draw(63) | 1
-        return bits.astype(FLOAT64) * 2.0**-64
+        return bits * (width * 2.0**-64)
 
 
 def _deviation(allowed: Expected) -> Any:
-    noise = 0.0 if allowed.noise is None else allowed.noise
+    noise: Any = 0.0 if allowed.noise is None else allowed.noise
     if allowed.leak is not None and np.any(noise > 0):
         # What an FFT spreads over quiet parts, short of letting one huge value loosen them all.
         noise = np.fmax(noise, np.fmin(allowed.leak, np.median(noise[noise > 0])))

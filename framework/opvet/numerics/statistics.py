@@ -74,6 +74,19 @@ class PrimitiveErrors:
         return True
 
 
+class ScreenedErrors(PrimitiveErrors):
+    """Those of a formula, against its screen. With no reruns to say how they are correlated, any bias is suspect."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sizes = 0.0  # of the values, in roundings of the registers over the screen
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        by_chance = 2 * (BIAS_DEVIATIONS - 1) * math.sqrt(self._squares)
+        return super().limits[0], (by_chance + 2 * FOLDING_GAIN * self.sizes + 1e-300) / self._count
+
+
 class FormulaErrors:
     """A kernel's errors beside those of a formula's reruns, each rounded as the kernel's output is.
 
@@ -142,13 +155,16 @@ class FormulaErrors:
     def bias_limits(self) -> Array:
         """On the sums that measure the gain and the offset."""
         noisy, real = np.split(self._sums[3:, 2:], [self._noisy], 1)
-        lean = np.abs([noisy.mean(1), *real.T]).max(0) + (FOLDING_GAIN * self._unit * self._gain_squares, 0)
+        lean = np.abs([noisy.mean(1), *real.T]).max(0)
+        lean[0] += FOLDING_GAIN * self._unit * self._gain_squares
         # A kernel that rounds less than the reruns has less chance of a bias.
         own, theirs = self._sums[2, 1], self._sums[2, 2 : 2 + self._noisy].mean()
         deviation = noisy.std(1, ddof=1) * (math.sqrt(own / theirs) if own < theirs else 1)
         # However alike the reruns came out, independent differences scatter this much.
         each = min((own + ONE_STEP) / self._count, FINAL_ROUNDING)
-        return lean + BIAS_DEVIATIONS * np.maximum(deviation, np.sqrt(np.array([self._gain_squares, self._count]) * each))
+        return lean + BIAS_DEVIATIONS * np.maximum(
+            deviation, np.sqrt(np.array([self._gain_squares, self._count]) * each)
+        )
 
     @property
     def shares(self) -> dict[str, float]:

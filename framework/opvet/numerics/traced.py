@@ -68,7 +68,7 @@ class Traced(np.ndarray[Any, Any]):
     def dot(self, other: Any) -> Any:  # type: ignore[override]
         return np.dot(self, other)
 
-    def astype(self, dtype: Any, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+    def astype(self, dtype: Any, *arguments: Any, **options: Any) -> Any:
         is_jump = np.dtype(dtype).kind in "iu"
         return np.ndarray.astype(decided(self)[0] if is_jump else self, dtype, *arguments, **options)
 

@@ -1,6 +1,7 @@
 """Scaled dot-product attention."""
 
 import math
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -12,12 +13,12 @@ from opvet.core.draw import Draw
 from opvet.core.errors import require
 from opvet.core.operator import Operator
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE, ONNX_TYPES
-from opvet.numerics.expected import Expected, or_where, unspecified
+from opvet.numerics.expected import Expected, or_where, screened, unspecified
 from opvet.numerics.formats import BOOL, DTYPES, FLOAT32, FLOAT64, Array, Shape, coarsest, float_format, is_float
 from opvet.numerics.precision import arithmetic, widen
 from opvet.numerics.tiles import TILE_ELEMENTS, Box, Tiles, boxes, part_of
 from opvet.numerics.traced import any_form, function, plain
-from opvet.operators.common import optional_input, require_broadcasts_to, require_shape, stored_in
+from opvet.operators.common import optional_input, require_broadcasts_to, require_shape, storage_unit, stored_in
 from opvet.operators.softmax import probabilities
 
 _SCORES_PER_TILE = 1 << 16
@@ -182,12 +183,16 @@ def _attend(case: Case, q: Array, k: Array, v: Array, bias: Array | None, is_val
         shares = probabilities(logits, (-1,))
         if (is_blind := plain(logits).max(-1, keepdims=True, initial=-np.inf) == -np.inf).any():
             shares = np.where(is_blind, 0, shares)
-        y = by_head(_mixed(by_key_head(shares), v, by_key_head(np.broadcast_to(~is_hidden, shares.shape))))
+        y = by_head(_mixed(by_key_head(shares), v, lambda: by_key_head(np.broadcast_to(~is_hidden, shares.shape))))
 
     # ONNX holds the scores in the tensors' type, and says nothing of a row whose scores overflow it.
-    largest = np.abs(plain(scores)).max(-1, keepdims=True, initial=0, where=~is_hidden)
-    overflows = largest > float_format(arithmetic().operands).largest
-    result = unspecified(y, overflows)
+    limit, overflows = float_format(arithmetic().operands).largest, np.zeros((), bool)
+    if not -limit <= plain(scores).min(initial=0) <= plain(scores).max(initial=0) <= limit:
+        overflows = np.fmax.reduce(np.abs(plain(scores)), -1, keepdims=True, initial=0, where=~is_hidden) > limit
+    # Each weight is rounded, and so is its sum with the others.
+    roundings = math.sqrt(k.shape[2]) + 8 + storage_unit() / arithmetic().unit
+    result = screened(y, lambda: by_head(np.sqrt(by_key_head(plain(shares)) ** 2 @ plain(v) ** 2)) * roundings)
+    result = unspecified(result, overflows)
     stage = Expected((scores, capped, logits, shares)[case.attrs["qk_matmul_output_mode"]])
     if bias is not None and not (np.isfinite(plain(k)).all() and np.isfinite(plain(v)).all()):
         # A kernel may skip a masked key, or meet its NaN as the formula does. It must not read past the valid length.
@@ -199,12 +204,12 @@ def _attend(case: Case, q: Array, k: Array, v: Array, bias: Array | None, is_val
     return results + [unspecified(stage, overflows)] * (case.outputs[-1].name == "qk_matmul_output")
 
 
-def _mixed(shares: Array, v: Array, is_seen: Array) -> Array:
+def _mixed(shares: Array, v: Array, is_seen: Callable[[], Array]) -> Array:
     """`shares @ v`, where a NaN or an infinity counts only for the queries that see it."""
     values = plain(v)
     if (is_finite := np.isfinite(values)).all():
         return shares @ v
-    y, seen = plain(shares @ np.where(is_finite, v, 0)), is_seen.astype(FLOAT32)
+    y, seen = plain(shares @ np.where(is_finite, v, 0)), is_seen().astype(FLOAT32)
     for special, places in ((np.inf, values == np.inf), (-np.inf, values == -np.inf), (np.nan, values != values)):
         y = y + np.where(seen @ places.astype(FLOAT32) > 0, special, 0)
     return y

@@ -12,13 +12,18 @@ from opvet.core.case import Case, Tensor
 from opvet.core.data import Data, integers, uniform
 from opvet.core.draw import Draw
 from opvet.core.errors import InvalidCase, require
-from opvet.numerics.formats import DTYPES, DType, Shape, coarsest, float_format, kind_of, value_range
+from opvet.numerics.formats import DTYPES, Array, DType, Shape, coarsest, float_format, kind_of, value_range
 from opvet.numerics.precision import arithmetic, computing_with
 
 
 def storage_unit() -> float:
     """The relative error of writing an intermediate in the tensors' own type."""
     return float_format(arithmetic().storage).unit
+
+
+def sum_roundings(x: Array, axes: tuple[int, ...]) -> float:
+    """The least relative noise of a sum of positive terms, in roundings."""
+    return math.sqrt(math.prod(x.shape[axis] for axis in axes))
 
 
 def stored_in(dtype: DType) -> AbstractContextManager[None]:

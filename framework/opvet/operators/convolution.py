@@ -71,7 +71,7 @@ def correlate(
         columns = patches.transpose(order).reshape(groups, length, count * pixels)
         sums = dot(weights, columns, Epilogue(bias=start), spread=_by_column(near, area, pixels))
         if overall is not None:
-            sums.leak = transform_noise(_by_column(overall, area, pixels), length)
+            sums.leak = _by_column(transform_noise(overall, length), area, pixels)
         if has_odd_weights and any(axis.before or axis.after for axis in axes):
             sums = unspecified(sums, np.isnan(sums.value) & ~np.isfinite(weights).all(-1, keepdims=True))
         yield (batch, slice(0, channels), *area), sums.moved(partial(_unflattened, shape=(channels, count, *extent)))
@@ -119,7 +119,7 @@ def _spreads(images: Array, energies: Array | None, axes: Sequence[Axis]) -> tup
 
 def _by_column(spread: Array | None, area: Sequence[slice], pixels: int) -> Array | None:
     if spread is not None and spread.ndim > 3:
-        return spread[(..., *area)].reshape(*spread.shape[:2], spread.shape[2] * pixels)
+        return within(spread, (slice(None),) * 3 + tuple(area)).reshape(*spread.shape[:2], spread.shape[2] * pixels)
     return spread if spread is None or spread.shape[2] == 1 else np.repeat(spread, pixels, axis=-1)
 
 

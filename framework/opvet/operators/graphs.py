@@ -50,7 +50,7 @@ def _in_parts(links: Sequence[Operator], case: Case, *inputs: Array) -> Tiles:
 def _by_tiles(operator: Operator, case: Case, given: Mapping[str, Array]) -> _Parts:
     """The first step's own tiles, where the others are elementwise."""
     first, *later = case.steps
-    tiles, shape = operator.parts(first.case, [name and given[name] for name in first.inputs]), case.outputs[0].shape
+    tiles, shape = operator.parts(first.case, [given.get(name or "") for name in first.inputs]), case.outputs[0].shape
     while True:
         with _as_step(first):
             tile = next(tiles, None)
@@ -131,7 +131,7 @@ def _run(
         with _as_step(step):
             rule = first
             if rule is None or step is not steps[0]:
-                operands = [name and _read(values[name], computed.get(name), operator, jumps) for name in step.inputs]
+                operands = [_read(values[x], computed.get(x), operator, jumps) if x else None for x in step.inputs]
                 rule = partial(operator.whole_results, step.case, operands)
             outputs = rerun.primitive(partial(_typed, operator, step, rule), is_constant=is_constant)
         for name, tensor, result in zip(step.outputs, tensors, outputs, strict=True):

@@ -14,7 +14,7 @@ from opvet.core.draw import Draw
 from opvet.core.errors import require
 from opvet.core.operator import Operator
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE, ONNX_TYPES
-from opvet.numerics.expected import Expected, unspecified
+from opvet.numerics.expected import Expected, screened, unspecified
 from opvet.numerics.formats import FLOAT32, FLOAT64, Array, DType, Shape, finite_sizes, float_format
 from opvet.numerics.precision import arithmetic, widen
 from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes, part_of, tiled
@@ -28,6 +28,10 @@ class Standardised(NamedTuple):
     inverse_deviation: Array
     variance: Array
     overflows: Array
+    length: int
+
+    def affine(self, scale: Array, bias: Array | None) -> Expected:
+        return unspecified(_scaled(self.values, self.length, scale, bias), self.overflows)
 
     @property
     def lacks_statistics(self) -> Array:
@@ -55,8 +59,9 @@ def standardised(x: Array, axes: tuple[int, ...], epsilon: float) -> Standardise
     deviations = jittered(x, arithmetic().registers) - centre
     variance = primitive(partial(_as_welford, plain(centre)), mean_of(np.square(deviations), axes))
     inverse = inverse_root(variance + epsilon)
-    overflows = _overflows(plain(variance) + plain(centre) ** 2, x.size // max(centre.size, 1))
-    return Standardised(deviations * inverse, centre, inverse, variance, overflows)
+    length = x.size // max(centre.size, 1)
+    overflows = _overflows(plain(variance) + plain(centre) ** 2, length)
+    return Standardised(deviations * inverse, centre, inverse, variance, overflows, length)
 
 
 def _as_welford(centre: Array, variance: Array) -> Expected:
@@ -74,9 +79,14 @@ def _stashed(case: Case) -> AbstractContextManager[None]:
     return stored_in(stash_type(case) if "stash_type" in case.attrs else arithmetic().storage)
 
 
-def _scaled(values: Array, scale: Array, bias: Array | None = None) -> Array:
+def _scaled(
+    values: Array, length: int, scale: Array, bias: Array | None = None, *, is_centred: bool = True
+) -> Expected:
+    """`length` is that of the sums behind the values."""
     scaled = in_own_type(values) * scale
-    return scaled if bias is None else scaled + bias
+    spread = math.sqrt(length) / 2 + 4
+    y = scaled if bias is None else scaled + bias
+    return screened(y, lambda: np.abs(plain(scaled)) * spread + is_centred * np.abs(plain(scale)))
 
 
 @tiled(stated_axis)
@@ -84,7 +94,7 @@ def layer_normalization(case: Case, x: Array, scale: Array, bias: Array | None =
     with _stashed(case):
         rows = standardised(x, tuple(range(stated_axis(case), x.ndim)), case.attrs["epsilon"])
     statistics = (unspecified(each, rows.lacks_statistics) for each in (rows.mean, rows.inverse_deviation))
-    return unspecified(_scaled(rows.values, scale, bias), rows.overflows), *statistics
+    return rows.affine(scale, bias), *statistics
 
 
 @tiled(stated_axis)
@@ -92,8 +102,8 @@ def rms_normalization(case: Case, x: Array, scale: Array) -> Expected:
     with _stashed(case):
         mean_square = mean_of(np.square(x), tuple(range(stated_axis(case), x.ndim)))
         values = x * inverse_root(mean_square + case.attrs["epsilon"])
-        overflows = _overflows(plain(mean_square), x.size // max(mean_square.size, 1))
-    return unspecified(_scaled(values, scale), overflows)
+        overflows = _overflows(plain(mean_square), length := x.size // max(mean_square.size, 1))
+    return unspecified(_scaled(values, length, scale, is_centred=False), overflows)
 
 
 def group_normalization(case: Case, x: Array, scale: Array, bias: Array) -> Tiles:
@@ -107,7 +117,7 @@ def group_normalization(case: Case, x: Array, scale: Array, bias: Array) -> Tile
     def normalised(part: Array, scale: Array, bias: Array) -> Expected:
         with _stashed(case):
             rows = standardised(part.reshape(len(part), -1, width, pixels), (2, 3), case.attrs["epsilon"])
-        return unspecified(_scaled(rows.values, scale, bias), rows.overflows).moved(methodcaller("reshape", part.shape))
+        return rows.affine(scale, bias).moved(methodcaller("reshape", part.shape))
 
     # Before opset 21 there is one scale and one bias to a group, not to a channel.
     scale, bias = (widen(each).reshape(groups, -1, 1) for each in (scale, bias))
@@ -132,18 +142,22 @@ def batch_normalization(case: Case, x: Array, *per_channel: Array) -> Tiles:
 
 def _in_training(case: Case, x: Array, scale: Array, bias: Array, *running: Array) -> list[Expected]:
     batch = standardised(x, tuple(axis for axis in range(x.ndim) if axis != 1), case.attrs["epsilon"])
-    momentum, results = case.attrs["momentum"], [unspecified(_scaled(batch.values, scale, bias), batch.overflows)]
+    momentum, results = case.attrs["momentum"], [batch.affine(scale, bias)]
     for name, old, new in zip(("mean", "var"), running, (batch.mean, batch.variance), strict=True):
         if any(y.name.endswith(name) for y in case.outputs):
-            # What is left of a rounded momentum differs from the rest of the true one.
-            updated = old * momentum + any_form(
-                lambda new=new: new * (1 - momentum), lambda new=new: new - new * momentum
-            )
+            updated = old * momentum + _share_of(new, momentum)
             results.append(unspecified(updated.ravel(), batch.lacks_statistics.ravel()))
     return results
 
 
-def _with_given_statistics(epsilon: float, x: Array, scale: Array, bias: Array, mean: Array, variance: Array) -> Array:
+def _share_of(new: Array, momentum: float) -> Array:
+    """What is left of a rounded momentum differs from the rest of the true one."""
+    return any_form(lambda: new * (1 - momentum), lambda: new - new * momentum)
+
+
+def _with_given_statistics(
+    epsilon: float, x: Array, scale: Array, bias: Array, mean: Array, variance: Array
+) -> Expected:
     inverse = inverse_root(variance + epsilon)
 
     def folded() -> Array:
@@ -151,7 +165,8 @@ def _with_given_statistics(epsilon: float, x: Array, scale: Array, bias: Array, 
         gain = inverse * scale
         return x * gain + (bias - mean * gain)
 
-    return any_form(lambda: (x - mean) * inverse * scale + bias, folded)
+    y = any_form(lambda: (x - mean) * inverse * scale + bias, folded)
+    return screened(y, lambda: 2 * (np.abs(plain(x)) + np.abs(plain(mean))) * np.abs(plain(inverse) * plain(scale)))
 
 
 def _layer_shapes(case: Case, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Shape]:

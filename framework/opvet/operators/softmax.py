@@ -10,12 +10,12 @@ from opvet.core.data import normal
 from opvet.core.draw import Draw
 from opvet.core.operator import Operator
 from opvet.numerics.allowance import exact
-from opvet.numerics.expected import Expected, or_where, unspecified
+from opvet.numerics.expected import Expected, or_where, screened, unspecified
 from opvet.numerics.formats import Array, Shape
 from opvet.numerics.precision import arithmetic
 from opvet.numerics.tiles import tiled
 from opvet.numerics.traced import any_form, jittered, plain, traced
-from opvet.operators.common import checked_axis
+from opvet.operators.common import checked_axis, sum_roundings
 
 
 def row_axes(case: Case) -> tuple[int, ...]:
@@ -52,7 +52,8 @@ def log_of_sum(gaps: Array, axes: tuple[int, ...]) -> Array:
     def beyond_one() -> Array:
         """Leaving the largest term's 1 out of the sum keeps the digits of a result near zero."""
         is_one = plain(gaps) == 0
-        return np.log1p(np.where(is_one, 0, weights).sum(axes, keepdims=True) + (is_one.sum(axes, keepdims=True) - 1))
+        ones = np.count_nonzero(is_one, axes, keepdims=True)
+        return np.log1p(np.where(is_one, 0, weights).sum(axes, keepdims=True) + (ones - 1))
 
     # A kernel may shift by another amount, or by none, and so round another sum.
     return any_form(beyond_one, lambda: np.log(jittered(weights.sum(axes, keepdims=True), arithmetic().storage)))
@@ -60,14 +61,17 @@ def log_of_sum(gaps: Array, axes: tuple[int, ...]) -> Array:
 
 @tiled(lambda case: row_axes(case)[0])
 def softmax(case: Case, x: Array) -> Expected:
-    return _with_infinite_rows(probabilities(x, row_axes(case)), plain(x), row_axes(case), masked=0)
+    axes = row_axes(case)
+    y = plain(probabilities(x, axes))
+    return _with_infinite_rows(screened(y, lambda: y * (sum_roundings(x, axes) + 8)), plain(x), axes, masked=0)
 
 
 @tiled(lambda case: row_axes(case)[0])
 def log_softmax(case: Case, x: Array) -> Expected:
     axes = row_axes(case)
     gaps, _ = gaps_below_largest(x, axes)
-    return _with_infinite_rows(gaps - log_of_sum(gaps, axes), plain(x), axes, masked=-np.inf)
+    y = plain(gaps - log_of_sum(gaps, axes))
+    return _with_infinite_rows(screened(y, lambda: sum_roundings(x, axes) - y), plain(x), axes, masked=-np.inf)
 
 
 @tiled(lambda case: row_axes(case)[0])
@@ -80,7 +84,7 @@ def hardmax(case: Case, x: Array) -> Expected:
     return unspecified(result.reshape(x.shape), np.isnan(x).any(axes, keepdims=True))
 
 
-def _with_infinite_rows(result: Array, x: Array, axes: tuple[int, ...], *, masked: float) -> Expected:
+def _with_infinite_rows(result: Expected, x: Array, axes: tuple[int, ...], *, masked: float) -> Expected:
     largest = x.max(axes, keepdims=True, initial=-np.inf)
     # A fully masked row is NaN by the formula and has probability zero in kernels that guard it.
     # Beside +inf, the formula gives zeros and the usual shift by the largest gives NaN.
