@@ -43,7 +43,7 @@ def report(folder: str) -> None:
     run("opvet run kernels.yaml --plugin npu.py -b npu -b onnxruntime --html report.html", folder)
     as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     places = [f"--user-data-dir={folder}/profile", f"--screenshot={HERE / 'report.png'}"]
-    page = Path(folder, "report.html").as_uri() + "#search=m48"
+    page = Path(folder, "report.html").as_uri()
     subprocess.run(["chromium", *CHROMIUM_FLAGS.split(), *as_root, *places, page], capture_output=True, check=True)
 
 

@@ -21,6 +21,7 @@ from opvet.judge.verdict import judge
 from opvet.numerics.formats import DTYPES, NAMES, Array, is_float, kind_of
 from opvet.operators.lookup import operator_of
 from opvet.report.error_map import error_map_lines
+from opvet.runner.causes import Causes
 from opvet.runner.engine import Engine, Request
 from opvet.runner.plugins import Registry, active_registry
 from opvet.suite.jobs import Settings, build_job
@@ -57,11 +58,15 @@ def run(
             raise UsageError(f"no case is selected by {filters}" if filters else "the targets hold no cases")
         labels, coverage, results = engine.backends(), engine.coverage(), list(engine.run(plan))
         order = {job.case.id: index for each in engine.rounds(plan) for index, job in enumerate(each.plan)}
+    causes = Causes()
     for result in results:
         coverage.add(result)
+        causes.add(result)
     if coverage.is_short:
         raise Inconclusive(f"{coverage.share()}; min_checked asks for {coverage.least:g}%")
-    return sorted(results, key=lambda result: (labels.index(result.backend), order.get(result.id, len(order))))
+    return sorted(
+        causes.named(results), key=lambda result: (labels.index(result.backend), order.get(result.id, len(order)))
+    )
 
 
 def _listed(value: Any) -> list[Any]:

@@ -1,6 +1,7 @@
 """A run that is killed, or that fills the disk, damages nothing and leaves its results to be read."""
 
 import json
+import shlex
 import signal
 import sys
 from pathlib import Path
@@ -9,8 +10,9 @@ import pytest
 
 from opvet.core.errors import UsageError
 from opvet.report.stored import read_report
+from opvet.report.summary import Summary
 from report_rig import PLUGIN, SUITE, case_id, result, write_reports
-from support import cli
+from support import cli, command
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and file size limits")
 RUN = ("run", "s.yaml", "--plugin", PLUGIN, "--in-process")
@@ -75,3 +77,18 @@ def test_a_full_disk_keeps_the_known_failures():
 
 def test_a_report_on_standard_output_is_all_that_is_there():
     assert json.loads(cli(*RUN, "-b", "rig", "--json", "/dev/stdout").stdout)["summary"]["pass"] == 6
+
+
+def test_ctrl_c_while_a_result_is_recorded_leaves_the_report_and_its_totals_in_agreement(monkeypatch):
+    add = Summary.add
+    monkeypatch.setattr(Summary, "add", lambda *arguments: (signal.raise_signal(signal.SIGINT), add(*arguments)))
+    try:
+        code, _ = command(f"{shlex.join(RUN)} -b rig:wrong=1 --json r.json")
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    report = json.loads(Path("r.json").read_text())
+    assert (code, report["summary"]["fail"], [each["cause"] for each in report["results"]]) == (
+        130,
+        1,
+        [*report["causes"]],
+    )

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from opvet.core.errors import UsageError
-from opvet.core.result import STATUSES, Mismatch
+from opvet.core.result import STATUSES, Input, Mismatch
 from opvet.core.timing import Timing
 from opvet.report import json_stream
 from opvet.report.json_report import from_record
@@ -30,13 +30,20 @@ def refuse(word):
 def test_json_is_strict_and_reads_back_exactly(tmp_path):
     results = [
         result("a", message=HOSTILE + "\ud800", used=math.inf, notes=("n",), timing=TIMING),
+        result(
+            "i",
+            inputs=(
+                Input("A", "uint64", (1,), "given", (2**64 - 1,), True),
+                Input("B", "float32", (), "", (math.inf,)),
+            ),
+        ),
         result("b", mismatch=Mismatch("Y", (2,), 1, (0,), 2**63 - 1, 2**63 - 2, 0.0, ((1.0, 0.0),))),
         result("c", mismatch=Mismatch("Y", (), 1, (), -math.inf, 1.5, math.inf, ((1.0,),))),
     ]
     path = write_reports(results, json=tmp_path / "new" / "r.json")
     report = json.loads(path.read_text(), parse_constant=refuse)
-    assert (report["format"], report["summary"]) == (1, {**dict.fromkeys(STATUSES, 0), "fail": 3})
-    assert list(read_report(path).results) == results
+    assert (report["format"], report["summary"]) == (1, {**dict.fromkeys(STATUSES, 0), "fail": 4})
+    assert [each._replace(cause="") for each in read_report(path).results] == results
     assert list(path.parent.iterdir()) == [path]
 
 

@@ -138,7 +138,7 @@ def test_an_update_keeps_reasons_comments_and_what_did_not_run():
     results = result("a", "pass"), result("b"), result("c", "crash")
     statuses, _, text = run(EDITED, *results, update=True)
     assert statuses == ["pass", "xfail", "xfail"]
-    added = "  - reason: not explained yet\n    backend: mine\n    status: crash\n"
+    added = '  - reason: "not explained yet (Gemm: a crash, only for c)"\n    backend: mine\n    status: crash\n'
     added += "    symptom: a crash\n    id:\n      - s/t[c]\n"
     assert text == EDITED.replace("- s/t[a]  # the first", "# the first") + added
     assert run(None, *results)[0] == statuses

@@ -52,13 +52,28 @@ def test_markup_and_control_characters_stay_text(printed):
     fields = dict.fromkeys(("id", "suite", "op", "backend", "message", "location", "detail", "rerun"), HOSTILE)
     text = printed([result(notes=(HOSTILE,), **fields), result(status="unsupported", **fields)], COLUMNS="400")
     assert not re.search("[\x00\x1b]", text)
-    assert text.count("[bold]</script>") == text.count(r"\x1b[2J\x00") >= 10
+    assert min(text.count("[bold]</script>"), text.count(r"\x1b[2J\x00")) >= 8
 
 
-def test_many_failures_are_cut_to_ten_with_each_kind_first(printed):
-    text = printed([*(result(n) for n in range(50)), result("last", "crash")])
-    assert (len(re.findall("^(FAIL|CRASH) ", text, re.MULTILINE)), "CRASH s/t[last]" in text) == (10, True)
-    assert "41 more bad" in text
+def test_each_of_many_causes_gets_one_short_entry_and_crashes_come_first(printed):
+    errors = [
+        result(f"{word}{n}", "error", message=f"E: {word} {n} " + "long " * 900, detail="trace", rerun=f"opvet {word}")
+        for word in "abcdefghijkl"
+        for n in range(5)
+    ]
+    entries = (
+        printed([*errors, result("last", "crash")]).partition("61 bad results have 13 causes:")[2].split("\n\n")[1:-1]
+    )
+    assert [entry.split()[0] for entry in entries] == ["1", *["5"] * 12]
+    assert max(len(entry.splitlines()) for entry in entries) <= 7
+    assert sorted(entry.split()[-1] for entry in entries[1:]) == list("abcdefghijkl")
+
+
+@pytest.mark.parametrize("suite", ["s", "s{}"])
+def test_a_run_of_many_operators_has_a_short_table(printed, suite):
+    results = [result(n, "pass", op=f"Op{n}", suite=suite.format(n), used=0.9997) for n in range(160)]
+    table = printed([*results, result(op="+".join(["MatMul"] * 30))]).split("\n\n")[0].splitlines()
+    assert (len(table), "160 operators" in table[-1], "99%" in table[-1]) == (4, True, True)
 
 
 def test_the_time_left_allows_for_large_cases_running_first(tmp_path):

@@ -119,13 +119,19 @@ def test_a_long_list_is_counted_whole_and_shown_from_its_first_id():
     names = [f"{number:02}\udc80" for number in reversed(range(25))]
     old, new = (report(f"{s}.json", *(result(name, s) for name in names)) for s in ("pass", "fail"))
     text = command("diff", old, new)[1]
-    assert ("New failures: 25\n  s/t[00" in text, "s/t[20" in text, "and 5 more" in text) == (True, False, True)
+    assert (
+        "New failures: 25\n  25 × Gemm" in text and "\n    s/t[00" in text,
+        "s/t[20" in text,
+        "and 5 more" in text,
+    ) == (True, False, True)
     assert command("diff", old, new, "--all", "--markdown")[1].count("pass -> fail") == 25
     assert "25 repeated" in command("merge", old, old)[1]
 
 
 def test_memory_does_not_grow_with_the_reports(monkeypatch):
     monkeypatch.setattr(json_stream, "_PIECE", 10_000)
+    for name in ("_FAILURES_SAMPLED", "_PASSES_SAMPLED", "spool._IN_MEMORY"):
+        monkeypatch.setattr(f"opvet.runner.causes.{name}", 20)
     old, new = (Path(report(f"{s}.json", *(result(n, s) for n in range(3000)))) for s in ("pass", "fail"))
     compare(*map(read_report, (old, new)), 2, 2, 20)  # builds the checker, and fills Python's free lists
     tracemalloc.start()
@@ -148,5 +154,5 @@ def test_exit_codes_and_markdown():
 
     inline = [token for block in MarkdownIt().parse(text) for token in block.children or ()]
     spans = [token.content for token in inline if token.type == "code_inline"]
-    assert spans == ["s/t[a]", "mine", HOSTILE.replace("\x1b", r"\x1b").replace("\x00", r"\x00") + " # ``"]
+    assert spans[1:] == ["s/t[a]", "mine", HOSTILE.replace("\x1b", r"\x1b").replace("\x00", r"\x00") + " # ``"]
     assert not any("@you" in token.content for token in inline if token.type != "code_inline")

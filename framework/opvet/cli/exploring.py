@@ -61,21 +61,27 @@ def explore(
 
 def _report(trials: "Trials", explorer: "Explorer", output: Path, seconds: float) -> None:
     from opvet.core.result import STATUSES
+    from opvet.runner.causes.symptom import clipped, essence
     from opvet.tools.shrink.saving import Folder
     from opvet.tools.shrink.wording import remarks, rerun_command
 
     folder, lines = Folder(output), []
-    for cause, finding in sorted(explorer.findings.items(), key=lambda item: item[0].name):
-        failure = finding.smallest
-        notes = remarks(trials, failure, finding.tries)
-        notes += [] if finding.is_minimal else ["The time ran out, so `opvet shrink` may cut it down further."]
-        file = folder.write_suite(cause.name, "smallest", failure.case.specimen, notes)
-        lines += [
-            f"{cause.symptom.status.upper()} {failure.case.specimen}",
-            *(f"  {_brief(note.removeprefix(f'{cause.symptom.status}: '))}" for note in notes[1:]),
-            f"  {finding.hits:,} case(s) like it, in {', '.join(sorted(finding.dtypes))}",
-            f"  {rerun_command(trials, file, failure, finding.tries)}\n",
-        ]
+    for cause, leads in explorer.by_cause():
+        lines.append(f"{cause.count:,} × {cause}")
+        for lead in leads:
+            finding = explorer.findings[lead]
+            failure = finding.smallest
+            notes = remarks(trials, failure, finding.tries)
+            notes += [] if finding.is_minimal else ["The time ran out, so `opvet shrink` may cut it down further."]
+            file = folder.write_suite(lead.name, "smallest", failure.case.specimen, notes)
+            lines += [
+                f"  {lead.symptom.status.upper()} {failure.case.specimen}",
+                *(
+                    f"  {clipped(essence(note.removeprefix(f'{lead.symptom.status}: ')), 150, 240)}"
+                    for note in notes[1:]
+                ),
+                f"  {rerun_command(trials, file, failure, finding.tries)}\n",
+            ]
     lines += [f"{count:,} × not counted: {reason}" for reason, count in explorer.set_aside.most_common(10)]
     counts = ", ".join(f"{explorer.counts[status]:,} {status}" for status in STATUSES if explorer.counts[status])
     lines += [*folder.notices, f"{counts or 'no cases'} on {trials.label} in {seconds:.0f} s"]
@@ -84,12 +90,6 @@ def _report(trials: "Trials", explorer: "Explorer", output: Path, seconds: float
     else:
         lines.append("Nothing was found." if explorer.counts["pass"] else "Nothing was checked.")
     say("\n".join(lines))
-
-
-def _brief(text: str) -> str:
-    """A runtime's error often gives its reason last."""
-    text = " ".join(text.split())
-    return text if len(text) < 400 else f"{text[:150]} ... {text[-240:]}"
 
 
 COMMANDS = {"explore": explore}

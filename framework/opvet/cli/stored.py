@@ -38,7 +38,7 @@ def merge(
     for result in merged.results():
         files.add(result)
         summary.add(result)
-    files.finish(is_complete=not merged.gaps)
+    files.finish(is_complete=not merged.gaps, summary=summary)
     notices = [f"{merged.repeats:,} repeated result(s) are counted once"] * (merged.repeats > 0) + merged.gaps
     print_summary(new_console(stderr=files.takes_stdout), summary, notices, 0, "incomplete" * bool(merged.gaps))
     raise typer.Exit(1 if merged.gaps else summary.coverage.exit_code())

@@ -5,7 +5,7 @@ import re
 from opvet.core.errors import InvalidCase, suggest
 from opvet.numerics.formats import DTYPES, DType
 
-_SPELLINGS = {
+SPELLINGS = {
     **{name.replace("_", ""): name for name in DTYPES},
     **{f"{prefix}{bits}": f"float{bits}" for prefix in ("f", "fp") for bits in (16, 32, 64)},
     **{f"{prefix}{bits}": f"int{bits}" for prefix in "is" for bits in (4, 8, 16, 32, 64)},
@@ -22,7 +22,7 @@ def parse_dtype(text: object) -> DType:
     """A dtype from its name or a usual spelling of it, such as `Float32`, `fp16` or `torch.half`."""
     whole = str(text).strip().lower().replace("_", "")
     word = _LIBRARY.sub("", whole)
-    name = _SPELLINGS.get(whole) or _SPELLINGS.get(word)
+    name = SPELLINGS.get(whole) or SPELLINGS.get(word)
     if name is None:
         raise InvalidCase(f"unknown dtype '{text}'{suggest(word, DTYPES)}")
     return DTYPES[name]

@@ -13,6 +13,7 @@ from opvet.report.escaping import printable
 from opvet.report.failure_text import failure_text
 from opvet.report.json_report import from_record
 from opvet.report.outputs import ReportFiles
+from opvet.report.summary import Summary
 from opvet.runner.coverage import Ask, Coverage, is_narrowing, parse_percent
 from opvet.runner.records import Records
 from opvet.runner.request import Replay
@@ -26,6 +27,7 @@ class Ledger:
             is_narrowed=is_narrowing(self._filters),
             is_shard=self._request.shard is not None,
         )
+        self._summary = Summary(self._coverage)
         self._records, self._files = Records(), ReportFiles()
         self._facts: dict[str, dict[str, str]] = {}
         self._deals: dict[str, str] = {}
@@ -47,7 +49,7 @@ class Ledger:
     def add(self, record: dict[str, Any], facts: dict[str, str], replay: dict[str, Any]) -> None:
         result = from_record(record)
         self._facts[result.backend] = facts
-        self._coverage.add(result)
+        self._summary.add(result)
         self._records.add(result, facts, Replay.of(**replay))
         self._files.add(result)
 
@@ -62,7 +64,7 @@ class Ledger:
         for text, facts in mishaps.values():
             result = from_record(json.loads(text))
             name, shown = f"{result.id}[{result.backend}]", failure_text(result)
-            extra = {"opvet_result": text, "opvet_facts": facts, "opvet_replay": {}}
+            extra: dict[str, Any] = {"opvet_result": text, "opvet_facts": facts, "opvet_replay": {}}
             if result.is_bad:
                 yield pytest.TestReport(f"opvet::{name}", ("opvet", None, name), {}, "failed", shown, "call", **extra)
             else:
@@ -71,7 +73,7 @@ class Ledger:
     def finish(self, *, is_complete: bool, has_other_tests: bool) -> int:
         """Returns the exit code that opvet's part of the session calls for."""
         coverage = self._coverage
-        self._files.finish(is_complete=is_complete, facts=proof(coverage, self._deals))
+        self._files.finish(is_complete=is_complete, facts=proof(coverage, self._deals), summary=self._summary)
         if coverage.counts:
             is_partial = bool(self._filters or self._request.shard)
             self._notices += self._records.finish(is_complete=is_complete, is_partial=is_partial)
@@ -86,6 +88,11 @@ class Ledger:
         return coverage.exit_code()
 
     def print_summary(self, terminal: "pytest.TerminalReporter") -> None:
+        if causes := self._summary.causes.found:
+            terminal.section("opvet: causes")
+        for cause in causes:
+            terminal.line(printable(f"{cause.count:,} × {cause}"), red=True, bold=True)
+            terminal.line(printable(f"  {cause.message}\n  {cause.smallest.rerun}".rstrip()))
         for notice in dict.fromkeys(filter(None, (*self._notices, self._coverage.share()))):
             terminal.line(printable(f"opvet: {notice}"))
         for complaint in self._complaints:

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from opvet.core.result import Result, Status
+from opvet.core.result import Result
 from opvet.report.escaping import printable
+from opvet.report.summary import Summary
 from opvet.suite.files import replacing
 
 _TEXTS = ("id", "op", "dtype", "backend", "status")
@@ -15,7 +16,7 @@ _NUMBERS = ("median_s", "q1_s", "q3_s", "min_s", "samples", "gflop_per_s", "gb_p
 _FORMULA_START = re.compile(r"""(^|[;\t\n])(?=[\s"]*[-=+@])""")
 
 
-def write(path: Path, environment: Mapping[str, Any], counts: Mapping[Status, int], results: Iterable[Result]) -> None:
+def write(path: Path, environment: Mapping[str, Any], summary: Summary, results: Iterable[Result]) -> None:
     with replacing(path) as file:
         rows = csv.writer(file)
         rows.writerow([*_TEXTS, *_NUMBERS])

@@ -3,7 +3,7 @@
 import contextlib
 import signal
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from opvet.core.errors import UsageError
 from opvet.core.result import Result
@@ -26,6 +26,32 @@ class Followed(NamedTuple):
         return 130 if self.stop else self.summary.coverage.exit_code()
 
 
+class _Patience:
+    """Puts Ctrl-C off while a result is being recorded, so that the reports and their totals agree."""
+
+    def __enter__(self) -> Self:
+        self.is_needed = self._is_interrupted = False
+        numbers = (signal.SIGINT, signal.SIGTERM)
+        self._signals = [number for number in numbers if signal.getsignal(number) is signal.default_int_handler]
+        for number in self._signals:
+            signal.signal(number, self._interrupt)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number in self._signals:
+            signal.signal(number, signal.default_int_handler)
+
+    def _interrupt(self, *_: object) -> None:
+        if not self.is_needed or self._is_interrupted:  # a second one does not wait
+            raise KeyboardInterrupt
+        self._is_interrupted = True
+
+    def end(self) -> None:
+        self.is_needed = False
+        if self._is_interrupted:
+            raise KeyboardInterrupt
+
+
 def follow(
     engine: Engine, targets: Sequence[str], files: ReportFiles, also: Callable[[Result], None] | None = None
 ) -> Followed:
@@ -35,10 +61,12 @@ def follow(
     summary = Summary(engine.coverage())
     stop: BaseException | None = None
     try:
-        with progress(engine, plan, summary), contextlib.closing(engine.run(plan)) as results:
+        with progress(engine, plan, summary), contextlib.closing(engine.run(plan)) as results, _Patience() as patience:
             for result in results:
-                summary.add(result)
+                patience.is_needed = True
                 files.add(result)
+                summary.add(result)
+                patience.end()
                 if also is not None:
                     also(result)
     except (KeyboardInterrupt, UsageError, OSError) as error:
@@ -47,7 +75,11 @@ def follow(
         engine.kill()
     is_complete = stop is None and not engine.is_cut_short
     try:
-        files.finish(is_complete=is_complete, facts=proof(summary.coverage, engine.shard.deals if engine.shard else {}))
+        files.finish(
+            is_complete=is_complete,
+            facts=proof(summary.coverage, engine.shard.deals if engine.shard else {}),
+            summary=summary,
+        )
     except UsageError as error:
         stop = error
     return Followed(summary, "" if is_complete else "stopped early", stop)

@@ -5,11 +5,11 @@ import itertools
 import json
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
-from opvet.core.result import Result, Status
+from opvet.core.result import BAD_STATUSES, Result, Status
 from opvet.report.json_report import FORMAT, from_record, to_json
 
 
@@ -37,20 +37,25 @@ class Journal:
             self.earlier.append(self.path)
 
     def add(self, result: Result) -> None:
-        self._write(to_json(result))
+        self._write(to_json(result._replace(cause="") if result.cause else result))
         self.counts[result.status] += 1
 
     def _write(self, line: str) -> None:
         self._file.write(f"{line}\n".encode())
         self._file.flush()
 
-    def lines(self) -> Iterator[str]:
+    def lines(self, causes: Iterable[str] = ()) -> Iterator[str]:
+        """`causes` has one for each bad result. They are known only once the run has ended."""
         self._file.seek(0)
         self._file.readline()
-        return (line.decode().rstrip() for line in self._file)
+        names = iter(causes)
+        for line in (line.decode().rstrip() for line in self._file):
+            # The status comes before any text or mapping that could hold this key.
+            is_bad = line.partition('"status": "')[2][:16].partition('"')[0] in BAD_STATUSES
+            yield f'{line[:-1]}, "cause": {json.dumps(name)}}}' if is_bad and (name := next(names, "")) else line
 
-    def results(self) -> Iterator[Result]:
-        return (from_record(json.loads(line)) for line in self.lines())
+    def results(self, causes: Iterable[str] = ()) -> Iterator[Result]:
+        return (from_record(json.loads(line)) for line in self.lines(causes))
 
     def close(self) -> None:
         with contextlib.suppress(OSError):  # it tries a write that failed once more

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.result import STATUSES, Input, Mismatch, Result, Status
+from opvet.core.result import STATUSES, Input, Mismatch, Result
 from opvet.core.timing import Timing
 from opvet.numerics.formats import NAMES, is_float
+from opvet.report.summary import Summary
 from opvet.suite.files import replacing
 
 FORMAT = 1
@@ -84,11 +85,15 @@ def _fields_of(kind: Any, record: Mapping[str, Any]) -> dict[str, Any]:
     return {key: record[key] for key in kind._fields if key in record}
 
 
-def write_json(path: Path, environment: Mapping[str, Any], counts: Mapping[Status, int], lines: Iterable[str]) -> None:
+def write_json(path: Path, environment: Mapping[str, Any], summary: Summary, lines: Iterable[str]) -> None:
     head = {
         "format": FORMAT,
         "environment": environment,
-        "summary": {status: counts.get(status, 0) for status in STATUSES},
+        "summary": {status: summary.counts[status] for status in STATUSES},
+        "causes": {
+            cause.name: {"count": cause.count, "description": str(cause), "smallest": cause.smallest.id}
+            for cause in summary.causes.found
+        },
     }
     with replacing(path) as file:
         file.write(json.dumps(head, indent=1).removesuffix("\n}") + ',\n "results": [')

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 from opvet.core.result import Result, Status
 from opvet.report.environment import flattened
 from opvet.report.failure_text import failure_text
+from opvet.report.summary import Summary
 from opvet.suite.files import replacing
 
 _ELEMENTS: dict[Status, str] = {
@@ -19,7 +20,8 @@ _ELEMENTS: dict[Status, str] = {
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def write(path: Path, environment: Mapping[str, Any], counts: Mapping[Status, int], results: Iterable[Result]) -> None:
+def write(path: Path, environment: Mapping[str, Any], summary: Summary, results: Iterable[Result]) -> None:
+    counts = summary.counts
     totals = {
         name: sum(counts.get(status, 0) for status, element in _ELEMENTS.items() if element == tag)
         for name, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped"))

@@ -11,6 +11,7 @@ from opvet.core.errors import UsageError
 from opvet.core.result import Result
 from opvet.report.journal import Journal
 from opvet.report.json_report import write_json
+from opvet.report.summary import Summary
 from opvet.runner.overwriting import check_output
 from opvet.runner.request import Request
 from opvet.suite.files import is_special
@@ -60,19 +61,25 @@ class ReportFiles:
             except OSError as error:
                 raise self._given_up(self._journal, error) from None
 
-    def finish(self, *, is_complete: bool, facts: Mapping[str, Any] | None = None) -> None:
-        """`facts` are those of the environment that are known only at the end."""
+    def finish(
+        self, *, is_complete: bool, facts: Mapping[str, Any] | None = None, summary: Summary | None = None
+    ) -> None:
+        """`facts` are those of the environment that are known only at the end. `summary` has had the same results."""
         journal = self._journal
         if journal is None:
             return
         environment = {**journal.environment, **(facts or {}), "complete": is_complete}
         try:
+            if summary is None:
+                summary = Summary()
+                for result in journal.results():
+                    summary.add(result)
             for module, path in self._paths.items():
                 if module == "json_report":
-                    write_json(path, environment, journal.counts, journal.lines())
+                    write_json(path, environment, summary, journal.lines(summary.causes.names()))
                 else:
                     writer = importlib.import_module(f"opvet.report.{module}")
-                    writer.write(path, environment, journal.counts, journal.results())
+                    writer.write(path, environment, summary, journal.results(summary.causes.names()))
         except OSError as error:
             raise self._given_up(journal, error) from None
         journal.discard()

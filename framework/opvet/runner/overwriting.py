@@ -14,7 +14,7 @@ from opvet.suite.recognition import SUFFIXES, is_binary, looks_like_suite
 
 _SOURCES = (*SUFFIXES, ".py", ".jsonl", ".c", ".cu", ".h")
 _OUTPUTS = {
-    "JSON report": re.compile(rb'\W{0,4}\{\s*("format":\s*\d+,\s*)?"(environment|summary|results)":'),
+    "JSON report": re.compile(rb'\W{0,4}\{\s*("format":\s*\d+,\s*)?"(environment|summary|results|causes)":'),
     "schema": re.compile(rb'\W{0,4}\{\s*"\$schema":'),
     "other report": re.compile(rb"<\?xml[^>]*>\s*<testsuite|<!doctype html>|id,op,dtype,backend,"),
 }

@@ -12,6 +12,7 @@ from opvet.core.errors import UsageError
 from opvet.core.result import BAD_STATUSES, UNCHECKED_STATUSES, Status
 from opvet.core.timing import Timing
 from opvet.report.stored import Stored
+from opvet.runner.causes import Cause, Causes
 from opvet.tools.bench import duration
 from opvet.tools.scratch import as_key, scratch_database
 
@@ -27,6 +28,15 @@ class Change(NamedTuple):
     backend: str
     what: str  # opvet's own words
     message: str = ""  # the user's
+    cause: Cause | None = None  # of a new failure, or of one that is fixed
+
+
+class Part(NamedTuple):
+    """The changes of one kind that have one cause."""
+
+    cause: Cause | None
+    size: int
+    listed: list[Change]
 
 
 class _Brief(NamedTuple):
@@ -39,29 +49,37 @@ class _Brief(NamedTuple):
     tolerance: str
     used: float | None
     times: tuple[Any, ...] | None  # a Timing's fields
+    number: int  # among the report's bad results
 
 
 @dataclass
 class Diff:
-    most: int | None  # how many changes of a kind are kept
+    most: int | None  # how many changes of a kind and a cause are kept
     changes: defaultdict[str, list[Change]] = field(default_factory=lambda: defaultdict(list))
     counts: Counter[str] = field(default_factory=Counter)
+    by_cause: defaultdict[str, Counter[Cause | None]] = field(default_factory=lambda: defaultdict(Counter))
     notices: list[str] = field(default_factory=list)
     compared: int = 0
     added: int = 0
 
     def add(self, kind: str, change: Change) -> None:
         self.counts[kind] += 1
-        if self.most is None or self.counts[kind] <= self.most:
+        self.by_cause[kind][change.cause] += 1
+        if self.most is None or self.by_cause[kind][change.cause] <= self.most:
             self.changes[kind].append(change)
 
     @property
     def regressions(self) -> int:
         return sum(self.counts[kind] for kind in REGRESSIONS)
 
-    def sections(self) -> Iterator[tuple[str, int, list[Change]]]:
-        """Each kind, how many changes it has, and those that were kept."""
-        return ((kind, self.counts[kind], self.changes[kind]) for kind in (*REGRESSIONS, *OTHERS) if self.counts[kind])
+    def sections(self) -> Iterator[tuple[str, int, list[Part]]]:
+        """Each kind, how many changes it has, and their causes, which share the room to list them."""
+        for kind in (kind for kind in (*REGRESSIONS, *OTHERS) if self.counts[kind]):
+            kept, causes = defaultdict(list), self.by_cause[kind].most_common()
+            for change in self.changes[kind]:
+                kept[change.cause].append(change)
+            room = self.most and max(self.most // len(causes), 1)
+            yield kind, self.counts[kind], [Part(cause, count, kept[cause][:room]) for cause, count in causes]
 
     def verdict(self) -> str:
         found = f"{self.regressions:,} regression(s)" if self.regressions else "No regressions"
@@ -77,8 +95,9 @@ def compare(old: Stored, new: Stored, growth: float, slowdown: float, most: int 
     has_other_targets = old.environment.get("targets") != new.environment.get("targets")
     has_same_data, is_timed = old.environment.get("seed") == new.environment.get("seed"), False
     with scratch_database("results (id, is_new, brief)") as database:
-        old_labels, _ = _store(database, old, is_new=False)
-        new_labels, new_suites = _store(database, new, is_new=True)
+        old_causes, new_causes = Causes(), Causes()
+        old_labels, _ = _store(database, old, old_causes, is_new=False)
+        new_labels, new_suites = _store(database, new, new_causes, is_new=True)
         renamed = {}
         if len(old_labels) == len(new_labels) == 1 and old_labels != new_labels:
             renamed = {min(old_labels): min(new_labels)}
@@ -94,7 +113,10 @@ def compare(old: Stored, new: Stored, growth: float, slowdown: float, most: int 
                     if earlier.times and result.times:
                         found += _time_changes(Timing(*earlier.times), Timing(*result.times), slowdown)
                 for kind, what in found:
-                    diff.add(kind, Change(result.id, label, what, result.message))
+                    cause = new_causes.of(result.number) if kind == "New failures" else None
+                    if kind == "Fixed" and earlier is not None and earlier.status in BAD_STATUSES:
+                        cause = old_causes.of(earlier.number)
+                    diff.add(kind, Change(result.id, label, what, result.message, cause))
             elif earlier is not None:
                 # A case may leave a suite on purpose. Whatever else leaves it out would hide its failure.
                 is_left_out = has_other_targets and earlier.id.partition("/")[0] not in new_suites
@@ -126,15 +148,17 @@ def _check_shards(old: Stored, new: Stored) -> None:
     raise UsageError(f"{problem}; `opvet merge` each run's shards, and compare the results")
 
 
-def _store(database: sqlite3.Connection, report: Stored, *, is_new: bool) -> tuple[set[str], set[str]]:
+def _store(database: sqlite3.Connection, report: Stored, causes: Causes, *, is_new: bool) -> tuple[set[str], set[str]]:
     """Returns the report's backends and suites."""
     labels, suites = set(), set()
     for each in report.results:
         labels.add(each.backend)
         suites.add(each.suite)
+        number = len(causes)
+        causes.add(each)
         message = each.message if is_new and each.status not in _PASSING else ""
         times = each.timing and tuple(each.timing)
-        brief = marshal.dumps((each.id, each.backend, each.status, message, each.tolerance, each.used, times))
+        brief = marshal.dumps((each.id, each.backend, each.status, message, each.tolerance, each.used, times, number))
         database.execute("INSERT INTO results VALUES (?, ?, ?)", (as_key(each.id), is_new, brief))
     return labels, suites
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from opvet.core.result import Result
+from opvet.runner.causes import Causes
 from opvet.runner.known.entries import Entry, Known, Patterns, read_known, unjudged
 
 _NAMED = 8
@@ -16,6 +17,7 @@ class Review:
         self._suites: set[str] = set()
         self._matched: defaultdict[Entry, set[str]] = defaultdict(set)  # with the exact ids that were seen
         self._failed: set[Entry] = set()
+        self._causes = Causes()
         self._results: list[Result] = []  # only those that an update has to do with
 
     def add(self, result: Result, facts: Mapping[str, str]) -> None:
@@ -27,6 +29,8 @@ class Review:
             self._matched[entry] |= entry.ids.exact & {result.id}
             if result.is_bad:
                 self._failed.add(entry)
+        if self._to_update:
+            self._causes.add(result)
         if self._to_update and (entries or result.is_bad):
             mismatch = result.mismatch and result.mismatch._replace(error_map=())
             self._results.append(result._replace(mismatch=mismatch, detail="", rerun=""))
@@ -40,7 +44,8 @@ class Review:
             from opvet.runner.known.update import update
 
             # Read again, since someone may have edited the file during the run.
-            notices += update(read_known(name, to_update=True), self._results, self._facts, is_partial=is_partial)
+            known, results = read_known(name, to_update=True), list(self._causes.named(self._results))
+            notices += update(known, results, self._causes.found, self._facts, is_partial=is_partial)
         return notices
 
     def _unused(self) -> list[str]:

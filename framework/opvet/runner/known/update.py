@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from opvet.core.result import Result
+from opvet.runner.causes import Cause
 from opvet.runner.causes.symptom import symptom_of
 from opvet.runner.known.entries import NO_REASON, Entry, Known, Patterns, sizes_of
 from opvet.runner.known.text import rewritten
@@ -20,7 +21,12 @@ Written = dict[str, Any]
 
 
 def update(
-    known: Known, results: list[Result], facts: Mapping[str, Mapping[str, str]], *, is_partial: bool
+    known: Known,
+    results: list[Result],
+    causes: list[Cause],
+    facts: Mapping[str, Mapping[str, str]],
+    *,
+    is_partial: bool,
 ) -> list[str]:
     """`results` are those that are bad or that an entry matches. Returns what was done."""
     results = sorted(results, key=lambda result: (result.backend, result.id))
@@ -32,7 +38,8 @@ def update(
     dropped = {entry: _no_longer_true(entry, own) for entry, own in seen.items()}
     edited = {entry: _without(entry, dropped[entry], own, is_partial) for entry, own in seen.items()}
 
-    new: defaultdict[tuple[Any, ...], list[Result]] = defaultdict(list)
+    new: defaultdict[tuple[str, str], list[Result]] = defaultdict(list)  # by cause and reason
+    descriptions = {cause.name: str(cause) for cause in causes}
     for result, entries in ((result, entries) for result, entries in matches if result.is_bad):
         left = [e for e in entries if e.is_like(result) and result.id not in dropped[e] and edited[e]]
         if any(entry.covers(result) for entry in left):
@@ -41,8 +48,9 @@ def update(
         if raisable := [e for e in left if all(math.isfinite(sizes_of(result)[key]) for key in e.ceilings)]:
             _raise_ceilings(edited[raisable[0]] or {}, raisable[0].exceeded(result), result)
             continue
-        reason = entries[0].spec.reason if entries else NO_REASON
-        new[result.backend, result.suite, result.test, result.status, reason].append(result)
+        explained = [e.spec.reason for e in entries if not e.reason.startswith(NO_REASON)]
+        reason = explained[0] if explained else f"{NO_REASON} ({descriptions[result.cause]})"
+        new[result.cause, reason].append(result)
 
     added = [_entry_for(group, key[-1], list(facts)) for key, group in new.items()]
     for entry, written in list(edited.items()):

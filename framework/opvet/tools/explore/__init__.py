@@ -2,16 +2,18 @@
 
 import contextlib
 import itertools
+import statistics
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 
 from opvet.cases.mistakes import Invalid
 from opvet.core.errors import InvalidCase
 from opvet.core.job import Job
 from opvet.core.result import Result, Status
+from opvet.runner.causes import Cause, Causes
 from opvet.runner.causes.symptom import Symptom, is_ours
-from opvet.tools.explore.causes import Cause, Finding, cause_of
+from opvet.tools.explore.leads import Finding, Lead, lead_of
 from opvet.tools.shrink.search import Failure, Shrinker
 from opvet.tools.shrink.specimen import specimen_of
 from opvet.tools.shrink.symptom import symptom_of
@@ -29,7 +31,8 @@ class Explorer:
 
     def __init__(self, trials: Trials, jobs: Iterator[Job | str], on_progress: Callable[[], None]) -> None:
         self._trials, self._jobs, self._on_progress = trials, jobs, on_progress
-        self.findings: dict[Cause, Finding] = {}
+        self.findings: dict[Lead, Finding] = {}
+        self._causes = Causes()
         self.counts: Counter[Status] = Counter()
         self.set_aside: Counter[str] = Counter()  # what is not held against the backend, and why
         self._waiting: deque[Job] = deque()
@@ -55,6 +58,8 @@ class Explorer:
             for index, result in results:
                 job = jobs.pop(index)
                 self.counts[result.status] += 1
+                if not result.is_bad:
+                    self._note(result)
                 if is_ours(result):
                     self.set_aside[f"opvet could not judge {job.case.op}: {result.message[:200]}"] += 1
                 elif (symptom := symptom_of(result)) is not None:
@@ -69,14 +74,14 @@ class Explorer:
     def _look_into(self, job: Job, result: Result, symptom: Symptom, deadline: float) -> None:
         trials = self._trials
         specimen = specimen_of(job, trials.settings, trials.label)
-        suspected = cause_of(specimen, symptom)
-        known = [cause for cause in self.findings if cause.may_explain(suspected)]
+        suspected = lead_of(specimen, symptom)
+        known = [lead for lead in self.findings if lead.may_explain(suspected)]
         if known:
-            likeliest = self.findings[max(known, key=lambda cause: len(cause.needs))]
+            likeliest = self.findings[max(known, key=lambda lead: len(lead.needs))]
             # A second cause may hide behind a known one, so such cases are still shrunk, ever more rarely.
-            is_due = (likeliest.hits + 1).bit_count() == 1 or job.dtype not in likeliest.dtypes
+            is_due = (len(likeliest.hits) + 1).bit_count() == 1 or job.dtype not in likeliest.dtypes
             if not is_due or time.monotonic() > deadline:
-                likeliest.hits += 1
+                likeliest.hits.append(self._note(result))
                 return
 
         validator = Validator(trials.settings, job.case.id)
@@ -90,20 +95,34 @@ class Explorer:
             is_minimal = shrinker.shrink(deadline)
             is_confirmed = (shrinker.best is first and symptom.status != "timeout") or shrinker.confirm()
         except KeyboardInterrupt:
-            self._record(shrinker, symptom, job.dtype, is_minimal=False)
+            self._record(shrinker, symptom, result, is_minimal=False)
             raise
         if not is_confirmed and symptom.status == "timeout":
             self.set_aside[f"{job.case.op} was slow, but finished when given longer"] += 1
         else:
-            self._record(shrinker, symptom, job.dtype, is_minimal=is_minimal)
+            self._record(shrinker, symptom, result, is_minimal=is_minimal)
 
-    def _record(self, shrinker: Shrinker, symptom: Symptom, dtype: str, *, is_minimal: bool) -> None:
+    def _record(self, shrinker: Shrinker, symptom: Symptom, result: Result, *, is_minimal: bool) -> None:
         best = shrinker.best
         if best.case.oddities.is_open and symptom.status != "fail":
             self.set_aside[f"{best.result.op} gave {symptom} on values for which ONNX defines no result"] += 1
             return
-        cause, found = cause_of(best.case.specimen, symptom), Finding(best, shrinker.tries, is_minimal, dtypes={dtype})
-        if (known := self.findings.get(cause)) is not None:
+        lead = lead_of(best.case.specimen, symptom)
+        found = Finding(best, shrinker.tries, is_minimal, [self._note(result)], {result.dtype})
+        if (known := self.findings.get(lead)) is not None:
+            hits, dtypes = known.hits + found.hits, known.dtypes | found.dtypes
             found = min(known, found, key=lambda each: each.smallest.case.specimen.complexity())
-            found.hits, found.dtypes = known.hits + 1, known.dtypes | {dtype}
-        self.findings[cause] = found
+            found.hits, found.dtypes = hits, dtypes
+        self.findings[lead] = found
+
+    def _note(self, result: Result) -> int:
+        """Returns its number, if it is bad."""
+        self._causes.add(result._replace(test=""))  # every case is a test of its own here
+        return len(self._causes) - 1
+
+    def by_cause(self) -> Iterator[tuple[Cause, list[Lead]]]:
+        """Once the search has ended. A finding goes under the cause that most of its cases have."""
+        leads = defaultdict(list)
+        for lead in sorted(self.findings, key=lambda each: each.name):
+            leads[statistics.mode(map(self._causes.of, self.findings[lead].hits))].append(lead)
+        return ((cause, leads[cause]) for cause in self._causes.found if cause in leads)

@@ -1,4 +1,4 @@
-"""Groups failures by cause: by the operator, the symptom, and what a case still needs once it has shrunk."""
+"""Tells which failures are worth shrinking: those that no shrunk case accounts for."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -13,17 +13,19 @@ from opvet.tools.shrink.search import Failure
 from opvet.tools.shrink.specimen import Specimen
 
 
-class Cause(NamedTuple):
+class Lead(NamedTuple):
+    """An operator, a symptom, and what a case still needs once it has shrunk."""
+
     op: str
     symptom: Symptom
     needs: frozenset[str]
 
-    def may_explain(self, other: "Cause") -> bool:
+    def may_explain(self, other: "Lead") -> bool:
         return self[:2] == other[:2] and self.needs <= other.needs
 
     @property
     def name(self) -> str:
-        """The same in every run that finds this cause."""
+        """The same in every run that finds it."""
         digest = hashlib.sha256(ascii((self.symptom, sorted(self.needs))).encode()).hexdigest()
         return f"{self.op}-{self.symptom.status}-{digest[:6]}"
 
@@ -33,13 +35,13 @@ class Finding:
     smallest: Failure
     tries: int
     is_minimal: bool
-    hits: int = 1
+    hits: list[int] = field(default_factory=list)  # the numbers of the bad results that it accounts for
     dtypes: set[str] = field(default_factory=set)
 
 
-def cause_of(specimen: Specimen, symptom: Symptom) -> Cause:
+def lead_of(specimen: Specimen, symptom: Symptom) -> Lead:
     if symptom.status == "error" and symptom.detail:
-        return Cause(specimen.operator.name, symptom, frozenset())  # its message says more than its case
+        return Lead(specimen.operator.name, symptom, frozenset())  # its message says more than its case
     formal = specimen.signature
     required = {name for name, attribute in (formal.attrs or {}).items() if attribute.required}
     attrs = {name: value for name, value in specimen.attrs.items() if name not in required}
@@ -57,4 +59,4 @@ def cause_of(specimen: Specimen, symptom: Symptom) -> Cause:
             needs.add("NaN or infinity")
     if any(each and each.constant for each in specimen.inputs):
         needs.add("a constant")
-    return Cause(specimen.operator.name, symptom, frozenset(needs))
+    return Lead(specimen.operator.name, symptom, frozenset(needs))

@@ -1,0 +1,186 @@
+"""Bad results fall into causes, each with the condition that tells it from the passes."""
+
+import itertools
+import json
+import random
+import tracemalloc
+from pathlib import Path
+
+import pytest
+import yaml
+
+import opvet
+from opvet.core.result import Input, Mismatch
+from opvet.runner import causes as module
+from opvet.runner.causes import Causes
+from opvet.runner.causes.symptom import symptom_of
+from report_rig import result
+from support import command, write
+
+WRONG = Mismatch("Y", (4,), 1, (0,), 1.0, 2.0, 0.1, ((1.0,),))
+TYPES = "float32", "float16", "bfloat16"
+
+
+def sweep(fails, op="MatMul", types=TYPES, **matrix):
+    matrix = matrix or {"m": [1, 7, 64], "k": [8, 32, 33, 64, 96, 150]}
+    for dtype, *values in itertools.product(types, *matrix.values()):
+        variables = dict(zip(matrix, values, strict=True))
+        name = "-".join([*(f"{key}{value}" for key, value in variables.items()), dtype])
+        fields = {"id": f"s/{op}[{name}]", "op": op, "dtype": dtype, "inputs": (Input("A", dtype, (1, sum(values))),)}
+        yield result(mismatch=WRONG, **fields) if fails(dtype=dtype, **variables) else result(status="pass", **fields)
+
+
+def causes_of(*sweeps):
+    causes = Causes()
+    for each in itertools.chain(*sweeps):
+        causes.add(each)
+    return causes
+
+
+def described(*sweeps):
+    return [f"{cause.count} {cause}" for cause in causes_of(*sweeps).found]
+
+
+@pytest.mark.parametrize(
+    ("fails", "expected"),
+    [
+        (lambda dtype, **_: dtype == "bfloat16", ["18 only bfloat16"]),
+        (lambda dtype, **_: dtype != "float32", ["36 only 16-bit floating-point types"]),
+        (lambda k, **_: k % 32, ["27 only when k is not a multiple of 32"]),
+        (lambda k, **_: k > 60, ["27 only when k is at least 64"]),
+        (lambda dtype, m, k: dtype == "float16" and m == 1, ["6 only float16, when m is 1"]),
+        (
+            lambda dtype, m, k: dtype == "bfloat16" or k % 32,
+            ["27 only when k is not a multiple of 32", "9 only bfloat16"],
+        ),
+        (lambda **_: True, ["54 and no case passes"]),
+    ],
+)
+def test_conditions(fails, expected):
+    found = [f"{cause.count} {cause.condition}" for cause in causes_of(sweep(fails)).found]
+    # A case that has both faults may go to either.
+    assert sorted(text.partition(" ")[2] for text in found) == sorted(text.partition(" ")[2] for text in expected)
+    assert sum(int(text.split()[0]) for text in found) == sum(int(text.split()[0]) for text in expected)
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5])
+def test_failures_at_random_are_one_cause(share):
+    draw = random.Random(0)
+    assert len(described(sweep(lambda **_: draw.random() < share, m=range(1, 12), k=range(1, 12)))) == 1
+
+
+def test_operators_share_a_cause_only_on_evidence():
+    def each(count, fails):
+        return [sweep(fails, f"Op{number}") for number in range(count)]
+
+    assert len(described(*each(3, lambda **_: True))) == 3
+    assert described(*each(12, lambda dtype, m, k: dtype == "bfloat16" and k > 8)) == [
+        "180 Op0, Op1, Op10 and 9 more: wrong values, only bfloat16, though not always"
+    ]
+
+
+def test_errors_and_crashes_go_by_their_words_and_crashes_come_first():
+    text = "Fail: running {0} node 'n{1}': /src/k/conv.cc:{1} void a::b(const T&) size [{1}, 3] of f{1} is not allowed"
+    errors = [result(n, "error", op=op, message=text.format(op, n)) for n in (16, 32) for op in ("Conv", "Gemm")]
+    others = [result("a", "error", message="Fail: the device is gone"), result("b", mismatch=WRONG)]
+    crashes = [result(name, "crash", message=f"was killed by {name} (x)") for name in ("SIGSEGV", "SIGABRT")]
+    found = causes_of(errors, others, crashes).found
+    assert [(cause.symptom.status, cause.count) for cause in found] == [
+        ("crash", 1), ("crash", 1), ("fail", 1), ("error", 4), ("error", 1),
+    ]  # fmt: skip
+    assert str(symptom_of(errors[0])) == "Fail: running # node #: conv.cc:# void size [#] of # is not allowed"
+
+
+def test_the_order_of_results_changes_nothing_and_a_condition_holds_beyond_the_sample(monkeypatch):
+    monkeypatch.setattr(module, "_FAILURES_SAMPLED", 20)
+    results = list(sweep(lambda k, **_: k >= 100, k=range(1, 200)))
+    (forward,), (backward,) = causes_of(results).found, causes_of(results[::-1]).found
+    assert (forward.name, forward.smallest) == (backward.name, backward.smallest)
+    assert (forward.count, forward.condition) == (300, "only when k is at least 100")
+    assert forward.smallest.id == "s/MatMul[k100-float32]"
+
+
+def test_memory_stays_flat(monkeypatch):
+    monkeypatch.setattr(module, "_FAILURES_SAMPLED", 50)
+    monkeypatch.setattr("opvet.runner.causes.spool._IN_MEMORY", 1000)
+
+    def peak(size):
+        results = list(sweep(lambda **_: True, m=range(size), k=range(20)))
+        tracemalloc.start()
+        try:
+            assert causes_of(results).found[0].count == 60 * size
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    _, small, large = map(peak, (60, 10, 60))
+    assert large - small < 100 * 3000  # Python's free lists blur it; a result that was kept would take over 500 bytes
+
+
+POOLS = """
+    suite: p
+    tests:
+      - name: pool
+        op: MaxPool
+        dtype: [float32, float16]
+        matrix: {c: [0, 1], d: [1, 2, 3], n: [9, 10, 12]}
+        attrs: {kernel_shape: [2], strides: [2], ceil_mode: $c, dilations: [$d]}
+        inputs: [[1, 1, n]]
+      - {name: neg, op: Neg, dtype: [float32, float16], matrix: {n: [2, 3, 4]}, inputs: [[n]]}
+      - {name: more, op: Neg, dtype: [float32, float16], inputs: [[5]]}
+"""
+PLANTED = """
+    import opvet
+
+    class Planted(opvet.Backend):
+        name = "planted"
+        def run(self, case, inputs):
+            if case.op == "Neg" and inputs[0].itemsize == 2:
+                raise ValueError(f"cannot take {inputs[0].size} of these")
+            is_wrong = case.op == "MaxPool" and case.attrs["ceil_mode"] and case.attrs["dilations"][0] > 1
+            return [y + y.dtype.type(is_wrong) for y in opvet.reference(case, inputs)]
+
+    @opvet.hookimpl
+    def opvet_backends(): return [Planted]
+"""
+FIRST = "12 × MaxPool: wrong values"
+SECOND = "4 × Neg: raises ValueError, only float16"
+RUN = "run p.opvet.yaml --plugin planted.py --in-process"
+
+
+@pytest.fixture
+def planted(pytester):
+    write(Path(), "p.opvet.yaml", POOLS)
+    write(Path(), "planted.py", PLANTED)
+    return pytester
+
+
+def test_every_front_gives_the_same_causes(planted):
+    text = " ".join(command(f"{RUN} -b planted --json r.json")[1].split())
+    assert "only with ceil_mode=1 and dilations above 1" in text
+    assert text.index(FIRST) < text.index(SECOND)
+    report = json.loads(Path("r.json").read_text())
+    named = {each["id"]: each.get("cause", "") for each in report["results"]}
+    assert {name: each["count"] for name, each in report["causes"].items()} == {
+        name: list(named.values()).count(name) for name in filter(None, named.values())
+    }
+    results = opvet.run("p.opvet.yaml", "planted", plugins="planted.py", in_process=True)
+    assert {each.id: each.cause for each in results} == named
+    assert [each.inputs[0].values is not None for each in results if each.op == "Neg"] == [False, True] * 4
+
+    options = "--opvet-plugin=planted.py --opvet-backend=planted --opvet-in-process --tb=no"
+    planted.runpytest(*options.split()).stdout.fnmatch_lines([f"{FIRST}*", "*opvet run p.opvet.yaml*", SECOND])
+    for number in (1, 2):
+        command(f"{RUN} -b planted --shard {number}/2 --json {number}.json")
+    command("merge 1.json 2.json -o all.json")
+    assert {each["id"]: each.get("cause", "") for each in json.loads(Path("all.json").read_text())["results"]} == named
+
+
+def test_a_diff_and_a_known_failures_file_have_one_entry_for_each_cause(planted):
+    command(f"{RUN} -b numpy --json old.json")
+    command(f"{RUN} -b planted --json new.json")
+    for words in ("diff old.json new.json", "diff new.json old.json"):
+        assert (FIRST in command(words)[1], SECOND in command(words)[1]) == (True, True)
+    command(f"{RUN} -b planted --known k.yaml --update-known")
+    assert sorted(len(entry["id"]) for entry in yaml.safe_load(Path("k.yaml").read_text())["known"]) == [4, 12]
+    assert command(f"{RUN} -b planted --known k.yaml")[0] == 0
