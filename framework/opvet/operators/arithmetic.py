@@ -7,19 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.data import Data, integers, log_uniform, uniform
-from opvet.core.draw import Draw
-from opvet.core.errors import require
-from opvet.core.operator import Operator, own_signature
+from opvet.core.data import integers, log_uniform, uniform
+from opvet.core.operator import own_signature
 from opvet.core.signature import Attribute
 from opvet.numerics.allowance import one_step, picked, rounded
-from opvet.numerics.expected import Expected, integer_result, or_where, unspecified
-from opvet.numerics.formats import Array, Shape, float_format, is_float, value_range
+from opvet.numerics.expected import integer_result, or_where, unspecified
+from opvet.numerics.formats import float_format, is_float, value_range
 from opvet.numerics.functions import quotient
 from opvet.numerics.precision import arithmetic
 from opvet.numerics.tiles import elementwise
 from opvet.numerics.traced import any_form, plain
+from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, require
 from opvet.operators.common import (
     broadcast_shape,
     require_broadcasts_to,
@@ -30,7 +28,7 @@ from opvet.operators.common import (
 from opvet.operators.functions import leaky
 
 
-def sample_broadcast(draw: Draw, count: int = 2) -> dict[str, Any]:
+def sample_broadcast(draw: Draw, count: int = 2) -> Test:
     shape = draw.shape()
     return {"inputs": [draw.broadcastable(shape) for _ in range(count)]}
 
@@ -54,7 +52,7 @@ def _variadic(name: str, reference: Callable[..., Any], **details: Any) -> Opera
             require_shape(operand, result)
         return result
 
-    def sample(draw: Draw) -> dict[str, Any]:
+    def sample(draw: Draw) -> Test:
         count = draw.integer(1, 5)
         return {"inputs": [draw.shape()] * count} if draw.opset < 8 else sample_broadcast(draw, count)
 
@@ -103,7 +101,7 @@ def _dividend(case: Case, a: Tensor) -> Data:
     return uniform(-10, 10) if is_float(a.dtype) else integers(*value_range(a.dtype))
 
 
-def _sample_modulo(draw: Draw) -> dict[str, Any]:
+def _sample_modulo(draw: Draw) -> Test:
     return {**sample_broadcast(draw), "attrs": {"fmod": int("float" in draw.dtype or draw.chance())}}
 
 
@@ -148,7 +146,7 @@ def _prelu_shape(case: Case, x: Tensor, slope: Tensor) -> Shape:
     return x.shape
 
 
-def _sample_prelu(draw: Draw) -> dict[str, Any]:
+def _sample_prelu(draw: Draw) -> Test:
     shape = draw.shape()
     return {"inputs": [shape, draw.broadcastable(shape)]}
 
@@ -168,7 +166,7 @@ def _affine_shape(case: Case, x: Tensor) -> Shape:
     return x.shape
 
 
-def _sample_affine(draw: Draw) -> dict[str, Any]:
+def _sample_affine(draw: Draw) -> Test:
     factors = (0.0, 1.0, 2.0) if "int" in draw.dtype else (0.0, 1.0, -2.6, 1e-2, 14.2)
     return {"inputs": [draw.shape()], "attrs": {"alpha": draw.pick(factors[1:]), "beta": draw.pick(factors)}}
 
@@ -200,7 +198,7 @@ def _clip_limit(case: Case, limit: Tensor) -> Data:
     return integers(low + step, low + 3 * step) if limit.name == "min" else integers(high - 3 * step, high - step)
 
 
-def _sample_clip(draw: Draw) -> dict[str, Any]:
+def _sample_clip(draw: Draw) -> Test:
     if draw.opset < 11:
         return {"inputs": [draw.shape()], "attrs": {"min": -0.5, "max": 0.25}}
     return {"inputs": [draw.shape(), *(draw.pick((None, [], [])) for _ in range(2))]}

@@ -7,17 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.data import Data, choice, integers, normal, uniform
-from opvet.core.draw import Draw
-from opvet.core.errors import require
-from opvet.core.operator import Operator
+from opvet.core.data import choice, integers, normal, uniform
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE, ONNX_TYPES
-from opvet.numerics.expected import Expected, or_where, screened, unspecified
-from opvet.numerics.formats import BOOL, DTYPES, FLOAT32, FLOAT64, Array, Shape, coarsest, float_format, is_float
+from opvet.numerics.expected import or_where, screened, unspecified
+from opvet.numerics.formats import BOOL, DTYPES, FLOAT32, FLOAT64, coarsest, float_format, is_float
 from opvet.numerics.precision import arithmetic, widen
-from opvet.numerics.tiles import TILE_ELEMENTS, Box, Tiles, boxes, part_of
+from opvet.numerics.tiles import TILE_ELEMENTS, Box, boxes, part_of
 from opvet.numerics.traced import any_form, function, plain
+from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import optional_input, require_broadcasts_to, require_shape, storage_unit, stored_in
 from opvet.operators.softmax import probabilities
 
@@ -243,7 +240,7 @@ def _valid_keys_data(case: Case, tensor: Tensor) -> Data:
     return integers(math.ceil(most / 4), most)
 
 
-def _sample(draw: Draw) -> dict[str, Any]:
+def _sample(draw: Draw) -> Test:
     batch, kv_heads, queries, keys = draw.size(1, 2), draw.size(1, 3), draw.size(1, 33), draw.size(2, 65)
     heads, depth = kv_heads * draw.pick((1, 1, 2, 4)), draw.size(1, 65)
     value_depth = depth if draw.chance(0.7) else draw.size(1, 33)

@@ -4,17 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.data import Data, integers, log_uniform, uniform
-from opvet.core.draw import Draw
-from opvet.core.errors import require
-from opvet.core.operator import Operator
+from opvet.core.data import integers, log_uniform, uniform
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE, onnx_signature
 from opvet.numerics.allowance import exact
-from opvet.numerics.expected import Expected, either, unspecified
-from opvet.numerics.formats import BOOL, FLOAT32, FLOAT64, NAMES, Array, DType, convert, is_float, value_range
+from opvet.numerics.expected import either, unspecified
+from opvet.numerics.formats import BOOL, FLOAT32, FLOAT64, NAMES, convert, is_float, value_range
 from opvet.numerics.precision import widen
 from opvet.numerics.tiles import tiled
+from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Operator, Tensor, Test, require
 from opvet.operators.common import same_shape
 
 
@@ -72,7 +69,7 @@ def _convertible(case: Case, x: Tensor) -> Data:
     return log_uniform(2.0**-12 if is_float(target) else 0.25, largest, signed=target_low < 0)
 
 
-def _sample(op: str, draw: Draw) -> dict[str, Any]:
+def _sample(op: str, draw: Draw) -> Test:
     signature = onnx_signature(op, draw.opset)
     target = NAMES[draw.pick(signature.outputs[0].dtypes)]
     attrs = {"saturate": draw.integer(0, 1)} if target.startswith("float8") else {}

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.data import Data, integers, uniform
-from opvet.core.draw import Draw
-from opvet.core.errors import InvalidCase, require
-from opvet.numerics.formats import DTYPES, Array, DType, Shape, coarsest, float_format, kind_of, value_range
+from opvet.core.data import integers, uniform
+from opvet.core.errors import InvalidCase
+from opvet.numerics.formats import DTYPES, coarsest, float_format, kind_of, value_range
 from opvet.numerics.precision import arithmetic, computing_with
+from opvet.operators.base import Array, Case, Data, Draw, DType, Shape, Tensor, Test, require
 
 
 def storage_unit() -> float:
@@ -42,7 +41,7 @@ def generator_for(case: Case) -> np.random.Generator:
     return np.random.default_rng(zlib.crc32(case.id.encode()))
 
 
-def sample_unary(draw: Draw) -> dict[str, Any]:
+def sample_unary(draw: Draw) -> Test:
     return {"inputs": [draw.shape()]}
 
 

@@ -8,19 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.data import Data, integers
-from opvet.core.draw import Draw
-from opvet.core.errors import require
-from opvet.core.operator import Operator, own_signature
+from opvet.core.data import integers
+from opvet.core.operator import own_signature
 from opvet.core.signature import Attribute
 from opvet.numerics.allowance import one_step
 from opvet.numerics.expected import unspecified
-from opvet.numerics.formats import Array, Shape, finite_sizes
+from opvet.numerics.formats import finite_sizes
 from opvet.numerics.precision import arithmetic, widen
 from opvet.numerics.products import matmul
 from opvet.numerics.sums import Epilogue, dot, transform_noise
-from opvet.numerics.tiles import TILE_ELEMENTS, Rows, Tiles, boxes, by_rows, within
+from opvet.numerics.tiles import TILE_ELEMENTS, Rows, boxes, by_rows, within
+from opvet.operators.base import Array, Case, Data, Draw, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import require_one_kind, require_shape, with_headroom
 from opvet.operators.matrix import BYTE_TYPES, require_short_integers, sample_byte_type
 from opvet.operators.windows import (
@@ -264,7 +262,7 @@ def _bias_data(case: Case, bias: Tensor) -> Data:
     return integers(-limit, limit)
 
 
-def sample_conv(draw: Draw, *, transposed: bool = False) -> dict[str, Any]:
+def sample_conv(draw: Draw, *, transposed: bool = False) -> Test:
     sizes, kernel, attrs = sample_window(draw)
     groups = attrs["group"] = draw.pick((1, 1, 1, 2, 3, 8))
     reads, writes = draw.size(1, 33 // groups), draw.size(1, 33 // groups)
@@ -281,14 +279,14 @@ def sample_conv(draw: Draw, *, transposed: bool = False) -> dict[str, Any]:
     return {"inputs": inputs, "attrs": attrs}
 
 
-def sample_conv_integer(draw: Draw) -> dict[str, Any]:
+def sample_conv_integer(draw: Draw) -> Test:
     test = sample_conv(draw)
     x, w = test["inputs"][:2]
     operands = [{"shape": x, "dtype": sample_byte_type(draw)}, {**w, "dtype": draw.pick(BYTE_TYPES)}]
     return {**test, "inputs": [*operands, *([[], draw.pick(([], w["shape"][:1]))] if draw.chance(0.7) else [])]}
 
 
-def _sample_conv_integer_bias(draw: Draw) -> dict[str, Any]:
+def _sample_conv_integer_bias(draw: Draw) -> Test:
     test = sample_conv(draw)
     x, w = test["inputs"][:2]
     is_narrow = draw.dtype in BYTE_TYPES

@@ -6,30 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.data import Data, integers, uniform
-from opvet.core.draw import Draw
-from opvet.core.errors import require
-from opvet.core.operator import Operator
+from opvet.core.data import integers, uniform
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE
 from opvet.numerics.allowance import exact
-from opvet.numerics.expected import Expected, Operand, either
-from opvet.numerics.formats import (
-    DTYPES,
-    FLOAT32,
-    Array,
-    DType,
-    Shape,
-    convert,
-    float_format,
-    is_float,
-    kind_of,
-    value_range,
-)
+from opvet.numerics.expected import Operand, either
+from opvet.numerics.formats import DTYPES, FLOAT32, convert, float_format, is_float, kind_of, value_range
 from opvet.numerics.precision import arithmetic, widen
+from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Operator, Shape, Tensor, Test, require
 from opvet.operators.common import checked_axis, require_shape, sample_unary
 from opvet.operators.moves import (
-    Test,
     along,
     has_attribute,
     movement,

@@ -7,22 +7,18 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.data import Data
-from opvet.core.draw import Draw
-from opvet.core.errors import require
-from opvet.core.operator import Operator
-from opvet.numerics.expected import Expected, integer_result, or_where
-from opvet.numerics.formats import Array, Shape, is_float
+from opvet.numerics.expected import integer_result, or_where
+from opvet.numerics.formats import is_float
 from opvet.numerics.precision import widen
 from opvet.numerics.rerun import PLAIN, evaluating
 from opvet.numerics.sums import dot, total
-from opvet.numerics.tiles import Tiles, boxes, within
+from opvet.numerics.tiles import boxes, within
 from opvet.numerics.traced import primitive
+from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import require_one_kind, with_headroom
 
 _TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
@@ -188,7 +184,7 @@ def _data(case: Case, tensor: Tensor) -> Data:
     return with_headroom(_length, factors=len(case.inputs))(case, tensor)
 
 
-def _sample(draw: Draw) -> dict[str, Any]:
+def _sample(draw: Draw) -> Test:
     count = draw.pick((1, 2, 2, 2, 3))
     sizes = {letter: draw.size(1, 9 if count == 3 else 17) for letter in "ijkB"}
     terms = [draw.subset("ijkB", 1)[:3] for _ in range(count)]

@@ -7,19 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.data import Data, integers, log_uniform, normal, uniform
-from opvet.core.draw import Draw
-from opvet.core.errors import require
-from opvet.core.operator import Operator
+from opvet.core.data import integers, log_uniform, normal, uniform
 from opvet.numerics.allowance import one_step, picked, rounded
-from opvet.numerics.expected import Expected, either, integer_result, or_where, unless_overflowed, unspecified
-from opvet.numerics.formats import FLOAT64, Array, Shape, is_float, round_to, value_range
+from opvet.numerics.expected import either, integer_result, or_where, unless_overflowed, unspecified
+from opvet.numerics.formats import FLOAT64, is_float, round_to, value_range
 from opvet.numerics.functions import library, natively, with_floor
 from opvet.numerics.precision import arithmetic
 from opvet.numerics.rerun import PLAIN, evaluating
 from opvet.numerics.tiles import elementwise
 from opvet.numerics.traced import any_form, function, held_beside, plain
+from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, require
 from opvet.operators.common import same_shape, sample_unary
 
 # A gate is accurate to a few roundings of 1, and x multiplies that until the gate has closed.
@@ -47,7 +44,7 @@ def unary(
     def default(case: Case, x: Tensor) -> Data:
         return (data or uniform(-1, 1)) if is_float(x.dtype) else integers(*value_range(x.dtype))
 
-    def sample(draw: Draw) -> dict[str, Any]:
+    def sample(draw: Draw) -> Test:
         attrs = {key: draw.pick(values) for key, values in (samples or {}).items() if draw.chance(0.7)}
         return {**sample_unary(draw), "attrs": attrs}
 

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.data import Data, integers
-from opvet.core.draw import Draw
-from opvet.core.errors import InvalidCase, require
-from opvet.numerics.formats import Array, Shape, value_range
+from opvet.core.data import integers
+from opvet.core.errors import InvalidCase
+from opvet.numerics.formats import value_range
+from opvet.operators.base import Array, Case, Data, Draw, Shape, Tensor, Test, require
 from opvet.operators.common import checked_axis, generator_for
-from opvet.operators.moves import Test, has_attribute, movement, replaced, require_rank, signed
+from opvet.operators.moves import has_attribute, movement, replaced, require_rank, signed
 
 
 def indexed_sizes(case: Case) -> Shape:

@@ -7,18 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
 from opvet.core.data import uniform
-from opvet.core.draw import Draw
-from opvet.core.errors import require
-from opvet.core.operator import Operator
 from opvet.numerics.allowance import one_step
-from opvet.numerics.expected import Expected, either, unspecified
-from opvet.numerics.formats import Array, Shape, float_format
+from opvet.numerics.expected import either, unspecified
+from opvet.numerics.formats import float_format
 from opvet.numerics.precision import arithmetic, widen
-from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes
+from opvet.numerics.tiles import TILE_ELEMENTS, boxes
+from opvet.operators.base import Array, Case, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import require_shape
-from opvet.operators.moves import Test, require_rank
+from opvet.operators.moves import require_rank
 from opvet.operators.resampling import UNIT, filter_weights, weight_error
 
 _CUBIC_COEFFICIENT = -0.75

@@ -5,16 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.data import Data, constant, integers, uniform
-from opvet.core.draw import Draw
-from opvet.core.operator import Operator
+from opvet.core.data import constant, integers, uniform
 from opvet.numerics.allowance import exact
-from opvet.numerics.expected import Expected, either, unspecified
-from opvet.numerics.formats import BOOL, Array, DType, Shape, convert, is_float, value_range
+from opvet.numerics.expected import either, unspecified
+from opvet.numerics.formats import BOOL, convert, is_float, value_range
 from opvet.numerics.precision import arithmetic, widen
 from opvet.numerics.tiles import elementwise, tiled
 from opvet.operators.arithmetic import broadcasting, sample_broadcast
+from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Operator, Shape, Tensor, Test
 from opvet.operators.common import (
     broadcast_shape,
     require_one_kind,
@@ -63,7 +61,7 @@ def bit_shift(case: Case, x: Array, y: Array) -> Expected:
     return unspecified(_wrapped(shift(x, np.where(is_beyond, 64, y)), dtype), case.opset < 28 and is_beyond)
 
 
-def _sample_shift(draw: Draw) -> dict[str, Any]:
+def _sample_shift(draw: Draw) -> Test:
     return {**sample_broadcast(draw), "attrs": {"direction": draw.pick(("LEFT", "RIGHT"))}}
 
 
@@ -95,7 +93,7 @@ def _dropout_shapes(case: Case, x: Tensor, *scalars: Tensor | None) -> list[Shap
     return [x.shape, x.shape]
 
 
-def _sample_dropout(draw: Draw) -> dict[str, Any]:
+def _sample_dropout(draw: Draw) -> Test:
     shape = draw.shape()
     if draw.opset < 12:
         return {"inputs": [shape], "attrs": {"ratio": 0.3}}

@@ -4,14 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.data import Data, integers, normal, uniform
-from opvet.core.draw import Draw
-from opvet.core.errors import require
-from opvet.core.operator import Operator
-from opvet.numerics.expected import Expected, unspecified
-from opvet.numerics.formats import Array, Shape, value_range
+from opvet.core.data import integers, normal, uniform
+from opvet.numerics.expected import unspecified
+from opvet.numerics.formats import value_range
 from opvet.numerics.traced import any_form
+from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, require
 from opvet.operators.common import require_shape
 from opvet.operators.softmax import gaps_below_largest, log_of_sum
 
@@ -67,7 +64,7 @@ def _labels(case: Case, labels: Tensor) -> Data:
     return valid._replace(special=(ignored,))
 
 
-def _sample(draw: Draw) -> dict[str, Any]:
+def _sample(draw: Draw) -> Test:
     batch, classes, rest = draw.size(1, 17), draw.size(2, 65), draw.shape(0, 2, empty=False, most=16)
     inputs = [[batch, classes, *rest], {"shape": [batch, *rest], "dtype": draw.pick(("int32", "int64"))}, [classes]]
     attrs = {"reduction": draw.pick(_REDUCTIONS), "ignore_index": draw.pick((None, -100, classes))}

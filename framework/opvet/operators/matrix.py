@@ -5,16 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.draw import Draw
-from opvet.core.errors import InvalidCase, require
-from opvet.core.operator import Operator
+from opvet.core.errors import InvalidCase
 from opvet.numerics.allowance import one_step
 from opvet.numerics.expected import or_where
-from opvet.numerics.formats import Array, Shape, is_float
+from opvet.numerics.formats import is_float
 from opvet.numerics.precision import widen
 from opvet.numerics.sums import Epilogue, dot
-from opvet.numerics.tiles import Box, Rows, Tiles, boxes, by_rows, part_of
+from opvet.numerics.tiles import Box, Rows, boxes, by_rows, part_of
+from opvet.operators.base import Array, Case, Draw, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import broadcast, require_broadcasts_to, require_one_kind, require_shape, with_headroom
 
 BYTE_TYPES = ("int8", "uint8")
@@ -151,7 +149,7 @@ def _gemm_terms(case: Case) -> int:
     return math.ceil(abs(case.attrs["alpha"]) * _length(case) + abs(case.attrs["beta"]))
 
 
-def sample_matmul(draw: Draw) -> dict[str, Any]:
+def sample_matmul(draw: Draw) -> Test:
     batch = draw.shape(0, 2, most=6)
     rows, length, columns = draw.size(0, 65), draw.size(0), draw.size(0, 65)
     a = [length] if draw.chance(0.1) else [*draw.broadcastable(batch), rows, length]
@@ -163,7 +161,7 @@ def sample_byte_type(draw: Draw) -> str:
     return draw.dtype if draw.dtype in BYTE_TYPES else draw.pick(BYTE_TYPES)
 
 
-def sample_matmul_integer(draw: Draw) -> dict[str, Any]:
+def sample_matmul_integer(draw: Draw) -> Test:
     a, b = sample_matmul(draw)["inputs"]
     per_column = b["shape"][-1:] if len(b["shape"]) == 2 and draw.chance() else []
     return {
@@ -175,7 +173,7 @@ def sample_matmul_integer(draw: Draw) -> dict[str, Any]:
     }
 
 
-def _sample_gemm(draw: Draw) -> dict[str, Any]:
+def _sample_gemm(draw: Draw) -> Test:
     rows, length, columns = draw.size(0, 65), draw.size(0), draw.size(0, 65)
     factors = (1.0, 1.0, 2.0) if "int" in draw.dtype else (1.0, 1.0, 0.0, -0.5, 2.6)
     flips = {"transA": draw.integer(0, 1), "transB": draw.integer(0, 1)}

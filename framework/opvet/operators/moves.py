@@ -6,17 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.draw import Draw
-from opvet.core.errors import require
-from opvet.core.operator import Operator
 from opvet.core.signature import onnx_signature
 from opvet.numerics.allowance import exact
 from opvet.numerics.expected import Operand, expected
-from opvet.numerics.formats import Array
-from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes, within
-
-Test = dict[str, Any]
+from opvet.numerics.tiles import TILE_ELEMENTS, boxes, within
+from opvet.operators.base import Array, Case, Draw, Operator, Tensor, Test, Tiles, require
 
 
 def movement(name: str, move: Callable[..., Operand], shapes: Callable[..., Any], **details: Any) -> Operator:

@@ -8,17 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
 from opvet.core.data import log_uniform, uniform
-from opvet.core.draw import Draw
-from opvet.core.errors import require
-from opvet.core.operator import Operator
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE, ONNX_TYPES
-from opvet.numerics.expected import Expected, screened, unspecified
-from opvet.numerics.formats import FLOAT32, FLOAT64, Array, DType, Shape, finite_sizes, float_format
+from opvet.numerics.expected import screened, unspecified
+from opvet.numerics.formats import FLOAT32, FLOAT64, finite_sizes, float_format
 from opvet.numerics.precision import arithmetic, widen
-from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes, part_of, tiled
+from opvet.numerics.tiles import TILE_ELEMENTS, boxes, part_of, tiled
 from opvet.numerics.traced import any_form, in_own_type, jittered, plain, primitive
+from opvet.operators.base import Array, Case, Draw, DType, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import require_broadcasts_to, require_shape, stated_axis, stored_in
 
 
@@ -201,7 +198,7 @@ def _batch_shapes(case: Case, x: Tensor, *per_channel: Tensor) -> list[Shape]:
     return [x.shape, channels, channels] if case.attrs.get("training_mode") else [x.shape]
 
 
-def _sample_layer(draw: Draw) -> dict[str, Any]:
+def _sample_layer(draw: Draw) -> Test:
     shape = draw.shape(1, empty=False)
     axis = draw.axis(len(shape))
     return {
@@ -211,12 +208,12 @@ def _sample_layer(draw: Draw) -> dict[str, Any]:
     }
 
 
-def _sample_rms(draw: Draw) -> dict[str, Any]:
+def _sample_rms(draw: Draw) -> Test:
     test = _sample_layer(draw)
     return {"inputs": test["inputs"][:2], "attrs": test["attrs"]}
 
 
-def _sample_channels(draw: Draw, channels: int, parameters: list[int], **attrs: Any) -> dict[str, Any]:
+def _sample_channels(draw: Draw, channels: int, parameters: list[int], **attrs: Any) -> Test:
     shape = [draw.size(1, 3), channels, draw.size(2, 17), *draw.shape(0, 2, empty=False, most=17)]
     constant = draw.chance()
     return {
@@ -225,17 +222,17 @@ def _sample_channels(draw: Draw, channels: int, parameters: list[int], **attrs: 
     }
 
 
-def _sample_instance(draw: Draw) -> dict[str, Any]:
+def _sample_instance(draw: Draw) -> Test:
     channels = draw.size(1, 33)
     return _sample_channels(draw, channels, [channels] * 2)
 
 
-def _sample_group(draw: Draw) -> dict[str, Any]:
+def _sample_group(draw: Draw) -> Test:
     groups, width = draw.size(1, 8), draw.size(1, 5)
     return _sample_channels(draw, groups * width, [groups * (width if draw.opset >= 21 else 1)] * 2, num_groups=groups)
 
 
-def _sample_batch(draw: Draw) -> dict[str, Any]:
+def _sample_batch(draw: Draw) -> Test:
     channels = draw.size(1, 33)
     if draw.opset < 14 or draw.chance(0.7):
         return _sample_channels(draw, channels, [channels] * 4)

@@ -1,20 +1,16 @@
 """Normalisations without learnt parameters."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
 from opvet.core.data import normal
-from opvet.core.draw import Draw
-from opvet.core.errors import require
-from opvet.core.operator import Operator
-from opvet.numerics.expected import PEAK_NOISE, Expected, unspecified
-from opvet.numerics.formats import Array, Shape, finite_sizes
+from opvet.numerics.expected import PEAK_NOISE, unspecified
+from opvet.numerics.formats import finite_sizes
 from opvet.numerics.precision import arithmetic
 from opvet.numerics.tiles import tiled
 from opvet.numerics.traced import any_form, plain, primitive
+from opvet.operators.base import Array, Case, Draw, Expected, Operator, Shape, Tensor, Test, require
 from opvet.operators.common import checked_axes, stated_axis, storage_unit
 from opvet.operators.normalization import mean_of
 from opvet.operators.pooling import lp_norm, window_sums
@@ -75,17 +71,17 @@ def _lrn_shape(case: Case, x: Tensor) -> Shape:
     return x.shape
 
 
-def _sample_mean_variance(draw: Draw) -> dict[str, Any]:
+def _sample_mean_variance(draw: Draw) -> Test:
     shape = [draw.size(4, 9) for _ in range(draw.integer(1, 4))]
     return {"inputs": [shape], "attrs": {"axes": sorted(draw.subset(range(len(shape)), 1))}}
 
 
-def _sample_lp(draw: Draw) -> dict[str, Any]:
+def _sample_lp(draw: Draw) -> Test:
     shape = draw.shape(1)
     return {"inputs": [shape], "attrs": {"axis": draw.axis(len(shape)), "p": draw.integer(1, 2)}}
 
 
-def _sample_lrn(draw: Draw) -> dict[str, Any]:
+def _sample_lrn(draw: Draw) -> Test:
     attrs = {
         "size": draw.pick((1, 3, 3, 4, 5, 5, 7)),
         "alpha": draw.pick((1e-4, 0.01, 1.0)),

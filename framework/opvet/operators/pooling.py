@@ -7,17 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.draw import Draw
-from opvet.core.errors import require
-from opvet.core.operator import Operator
 from opvet.numerics.allowance import one_step
-from opvet.numerics.expected import Expected, either, unspecified
-from opvet.numerics.formats import Array, Shape, is_float, value_range
+from opvet.numerics.expected import either, unspecified
+from opvet.numerics.formats import is_float, value_range
 from opvet.numerics.precision import arithmetic, widen
 from opvet.numerics.sums import Epilogue, Terms, accumulated, mean
-from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes, tiled
+from opvet.numerics.tiles import TILE_ELEMENTS, boxes, tiled
 from opvet.numerics.traced import primitive
+from opvet.operators.base import Array, Case, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import with_headroom
 from opvet.operators.windows import AUTO_PAD, Axis, reduce_windows, sample_window, window_axes, windows
 
@@ -151,11 +148,11 @@ def _global_shape(case: Case, x: Tensor) -> Shape:
     return (*x.shape[:2], *[1] * (x.ndim - 2))
 
 
-def _sample_global(draw: Draw, **attrs: Any) -> dict[str, Any]:
+def _sample_global(draw: Draw, **attrs: Any) -> Test:
     return {"inputs": [[draw.size(0, 3), draw.size(1, 33), *draw.shape(1, 3, empty=False, most=300)]], "attrs": attrs}
 
 
-def sample_pool(draw: Draw, **attrs: Any) -> dict[str, Any]:
+def sample_pool(draw: Draw, **attrs: Any) -> Test:
     sizes, kernel, window = sample_window(draw, dilations=draw.opset >= 19)
     if "pads" in window and draw.opset >= 19:
         window["ceil_mode"] = draw.integer(0, 1)
@@ -163,13 +160,13 @@ def sample_pool(draw: Draw, **attrs: Any) -> dict[str, Any]:
     return {"inputs": inputs, "attrs": {"kernel_shape": kernel, **window, **attrs}}
 
 
-def _sample_max_pool(draw: Draw) -> dict[str, Any]:
+def _sample_max_pool(draw: Draw) -> Test:
     if draw.chance(0.8) or draw.opset < 8:
         return sample_pool(draw)
     return {**sample_pool(draw, storage_order=draw.integer(0, 1)), "outputs": {"Indices": {}}}
 
 
-def _sample_average_pool(draw: Draw) -> dict[str, Any]:
+def _sample_average_pool(draw: Draw) -> Test:
     return sample_pool(draw) if draw.opset < 7 else sample_pool(draw, count_include_pad=draw.integer(0, 1))
 
 

@@ -1,17 +1,14 @@
 """Pow, whose base and exponent may be of different kinds."""
 
-from typing import Any
-
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.data import Data, integers, log_uniform, uniform
-from opvet.core.draw import Draw
-from opvet.numerics.expected import Expected, either, unless_overflowed, unspecified
-from opvet.numerics.formats import FLOAT64, Array, float_format, is_float, value_range
+from opvet.core.data import integers, log_uniform, uniform
+from opvet.numerics.expected import either, unless_overflowed, unspecified
+from opvet.numerics.formats import FLOAT64, float_format, is_float, value_range
 from opvet.numerics.functions import natively
 from opvet.numerics.precision import arithmetic
 from opvet.operators.arithmetic import broadcasting, sample_broadcast
+from opvet.operators.base import Array, Case, Data, Draw, Expected, Tensor, Test
 from opvet.operators.common import broadcast_shape
 
 _LARGEST_EXPONENT = 5
@@ -69,7 +66,7 @@ def _exponent(case: Case, y: Tensor) -> Data:
     return uniform(-4, 4) if is_float(y.dtype) else integers(max(value_range(y.dtype)[0], -4), 4)
 
 
-def _sample(draw: Draw) -> dict[str, Any]:
+def _sample(draw: Draw) -> Test:
     x, y = sample_broadcast(draw)["inputs"]
     is_mixed = draw.opset >= 12 and draw.chance(0.4)
     return {"inputs": [x, {"shape": y, "dtype": draw.pick(("float32", "int32", "int64")) if is_mixed else draw.dtype}]}

@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.data import Data, integers, uniform
-from opvet.core.draw import Draw
-from opvet.core.operator import DefaultData, Operator
+from opvet.core.data import integers, uniform
+from opvet.core.operator import DefaultData
 from opvet.numerics.allowance import one_step
-from opvet.numerics.expected import Expected, unspecified
-from opvet.numerics.formats import Array, DType, Shape, is_float, value_range
+from opvet.numerics.expected import unspecified
+from opvet.numerics.formats import is_float, value_range
 from opvet.numerics.functions import quotient
 from opvet.numerics.precision import arithmetic, computing_with, widen
-from opvet.numerics.tiles import Tiles, part_of
+from opvet.numerics.tiles import part_of
+from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Operator, Shape, Tensor, Test, Tiles
 from opvet.operators.common import require_shape
 from opvet.operators.convolution import conv_integer_bias, conv_integer_shape, sample_conv_integer
 from opvet.operators.matrix import matmul_integer, matmul_integer_shape, sample_matmul_integer
@@ -135,7 +134,7 @@ def _with_scales(test: dict[str, Any]) -> list[Any]:
     return [first, scalar, scalar, second, weights_scale, weights_scale, scalar, scalar]
 
 
-def _sample_conv(draw: Draw) -> dict[str, Any]:
+def _sample_conv(draw: Draw) -> Test:
     test = sample_conv_integer(draw)
     weights = test["inputs"][1]
     bias = [{"shape": weights["shape"][:1], "constant": weights["constant"]}] if draw.chance() else []

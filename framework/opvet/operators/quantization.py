@@ -4,29 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.data import Data, integers, log_uniform, uniform
-from opvet.core.draw import Draw
-from opvet.core.errors import require
-from opvet.core.operator import Operator
+from opvet.core.data import integers, log_uniform, uniform
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE
 from opvet.numerics.allowance import one_step
-from opvet.numerics.expected import Expected, either, unspecified
-from opvet.numerics.formats import (
-    DTYPES,
-    FLOAT32,
-    Array,
-    DType,
-    Shape,
-    finite_sizes,
-    float_format,
-    is_float,
-    round_to,
-    value_range,
-)
+from opvet.numerics.expected import either, unspecified
+from opvet.numerics.formats import DTYPES, FLOAT32, finite_sizes, float_format, is_float, round_to, value_range
 from opvet.numerics.functions import quotient
 from opvet.numerics.precision import arithmetic, computing_with, widen
-from opvet.numerics.tiles import TILE_ELEMENTS, Box, Tiles, boxes, within
+from opvet.numerics.tiles import TILE_ELEMENTS, Box, boxes, within
+from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import checked_axis, optional_input, require_shape
 
 _NEWER_TYPES = ("int16", "uint16", "int4", "uint4", "float8_e4m3fn", "float8_e5m2")
@@ -213,14 +199,14 @@ def sample_scales(draw: Draw) -> tuple[list[int], list[int], dict[str, Any]]:
     return shape, blocked, {"axis": axis, "block_size": block}
 
 
-def _sample_quantize(draw: Draw) -> dict[str, Any]:
+def _sample_quantize(draw: Draw) -> Test:
     shape, scale, attrs = sample_scales(draw)
     types = ["uint8", "int8", *(_NEWER_TYPES if draw.opset >= 21 else [])]
     zero_point = {"shape": scale, "dtype": draw.pick(types)} if draw.chance(0.8) else None
     return {"inputs": [shape, scale, zero_point], "attrs": attrs}
 
 
-def _sample_dequantize(draw: Draw) -> dict[str, Any]:
+def _sample_dequantize(draw: Draw) -> Test:
     shape, scale, attrs = sample_scales(draw)
     types = ["uint8", "int8", "int32", *(_NEWER_TYPES if draw.opset >= 21 else [])]
     x = {"shape": shape, "dtype": draw.dtype if draw.dtype in types else draw.pick(types)}

@@ -6,16 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.draw import Draw
-from opvet.core.errors import require
-from opvet.core.operator import Operator
 from opvet.numerics.allowance import one_step
-from opvet.numerics.expected import Expected, unspecified
-from opvet.numerics.formats import Array, DType, Shape
+from opvet.numerics.expected import unspecified
 from opvet.numerics.precision import widen
-from opvet.numerics.tiles import Tiles
 from opvet.numerics.traced import decided
+from opvet.operators.base import Array, Case, Draw, DType, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import require_shape, stated_axis
 from opvet.operators.reduction import Axes, lanes, reduced_tiles
 
@@ -56,7 +51,7 @@ def _sample_lanes(draw: Draw) -> tuple[dict[str, Any], int]:
     return {"shape": shape, **({"data": {"integers": [0, 5]}} if draw.chance(0.4) else {})}, axis
 
 
-def _sample_arg(draw: Draw) -> dict[str, Any]:
+def _sample_arg(draw: Draw) -> Test:
     x, axis = _sample_lanes(draw)
     ties = {"select_last_index": draw.pick(_FLAG)} if draw.opset >= 12 else {}
     return {"inputs": [x], "attrs": {"axis": axis, "keepdims": draw.pick(_FLAG), **ties}}
@@ -131,7 +126,7 @@ def _top_k_shapes(case: Case, x: Tensor, given: Array | None = None) -> list[Sha
     return [(*x.shape[:axis], k, *x.shape[axis + 1 :])] * 2
 
 
-def _sample_top_k(draw: Draw) -> dict[str, Any]:
+def _sample_top_k(draw: Draw) -> Test:
     x, axis = _sample_lanes(draw)
     k = draw.size(1, x["shape"][axis])
     if draw.opset < 10:

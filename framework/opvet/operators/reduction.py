@@ -7,29 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.data import Data, integers, log_uniform, normal, uniform
-from opvet.core.draw import Draw
-from opvet.core.errors import require
-from opvet.core.operator import Operator
+from opvet.core.data import integers, log_uniform, normal, uniform
 from opvet.core.signature import onnx_signature
 from opvet.numerics.allowance import Allowance, one_step, rounded
-from opvet.numerics.expected import Expected, either, or_where, unless_overflowed, unspecified
-from opvet.numerics.formats import (
-    FLOAT32,
-    FLOAT64,
-    Array,
-    DType,
-    Shape,
-    finite_sizes,
-    float_format,
-    is_float,
-    value_range,
-)
+from opvet.numerics.expected import either, or_where, unless_overflowed, unspecified
+from opvet.numerics.formats import FLOAT32, FLOAT64, finite_sizes, float_format, is_float, value_range
 from opvet.numerics.precision import arithmetic, computing_with, widen
 from opvet.numerics.sums import mean, total
-from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes, within
+from opvet.numerics.tiles import TILE_ELEMENTS, boxes, within
 from opvet.numerics.traced import plain, traced
+from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import checked_axes, with_headroom
 from opvet.operators.softmax import gaps_below_largest, log_of_sum
 
@@ -82,7 +69,7 @@ def reduction(name: str, reduce: Reduce, allowance: Allowance = one_step, **deta
     def reference(case: Case, x: Array, given: Array | None = None) -> Tiles:
         yield from reduced_tiles(case, x, reduced_axes(case, x.ndim, given), reduce)
 
-    def sample(draw: Draw) -> dict[str, Any]:
+    def sample(draw: Draw) -> Test:
         shape = draw.shape()
         axes = [axis - len(shape) * draw.integer(0, 1) for axis in draw.subset(range(len(shape)))]
         attrs: dict[str, Any] = {"keepdims": draw.integer(0, 1)}

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opvet.core.case import Case
-from opvet.core.errors import require
-from opvet.numerics.formats import FLOAT32, Array, Shape, float_format
+from opvet.numerics.formats import FLOAT32, float_format
 from opvet.numerics.precision import arithmetic
+from opvet.operators.base import Array, Case, Shape, require
 from opvet.operators.common import checked_axes
 from opvet.operators.moves import listed
 

@@ -5,14 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.data import Data, integers
-from opvet.core.draw import Draw
-from opvet.core.errors import require
-from opvet.numerics.formats import Array, Shape
+from opvet.core.data import integers
+from opvet.operators.base import Array, Case, Data, Draw, Shape, Tensor, Test, require
 from opvet.operators.common import checked_axes, require_shape, same_shape, sample_unary
 from opvet.operators.moves import (
-    Test,
     along,
     has_attribute,
     listed,

@@ -8,18 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.data import Data, integers, uniform
-from opvet.core.draw import Draw
-from opvet.core.errors import require
-from opvet.core.operator import Operator
+from opvet.core.data import integers, uniform
 from opvet.numerics.allowance import exact, one_step
-from opvet.numerics.expected import Expected, either, unspecified
-from opvet.numerics.formats import Array, DType, Shape, convert, float_format, is_float, kind_of, value_range
+from opvet.numerics.expected import either, unspecified
+from opvet.numerics.formats import convert, float_format, is_float, kind_of, value_range
 from opvet.numerics.precision import arithmetic
-from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes, within
+from opvet.numerics.tiles import TILE_ELEMENTS, boxes, within
+from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import require_shape
-from opvet.operators.moves import Test, along, require_rank, sampled
+from opvet.operators.moves import along, require_rank, sampled
 from opvet.operators.resampling import (
     TRANSFORMS,
     UNIT,

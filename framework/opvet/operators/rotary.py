@@ -5,14 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.data import Data, integers
-from opvet.core.draw import Draw
-from opvet.core.errors import require
-from opvet.core.operator import Operator
-from opvet.numerics.formats import Array, Shape
+from opvet.core.data import integers
 from opvet.numerics.precision import widen
-from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes
+from opvet.numerics.tiles import TILE_ELEMENTS, boxes
+from opvet.operators.base import Array, Case, Data, Draw, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import require_shape
 
 
@@ -65,7 +61,7 @@ def _positions_data(case: Case, positions: Tensor) -> Data:
     return integers(0, case.input(1).shape[0] - 1)
 
 
-def _sample(draw: Draw) -> dict[str, Any]:
+def _sample(draw: Draw) -> Test:
     batch, heads, tokens, half = draw.size(1, 3), draw.size(1, 5), draw.size(1, 17), draw.size(1, 33)
     attrs = {"interleaved": draw.integer(0, 1)}
     size = 2 * half

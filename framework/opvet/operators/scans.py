@@ -1,17 +1,12 @@
 """Running sums along an axis."""
 
-from typing import Any
-
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.draw import Draw
-from opvet.core.operator import Operator
 from opvet.numerics.allowance import one_step
-from opvet.numerics.expected import Expected, unless_overflowed
-from opvet.numerics.formats import FLOAT64, Array, Shape
+from opvet.numerics.expected import unless_overflowed
+from opvet.numerics.formats import FLOAT64
 from opvet.numerics.sums import running_sums
-from opvet.numerics.tiles import Tiles
+from opvet.operators.base import Array, Case, Draw, Expected, Operator, Shape, Tensor, Test, Tiles
 from opvet.operators.common import checked_axis, require_shape, with_headroom
 from opvet.operators.reduction import lanes, or_opposite_overflow
 
@@ -39,7 +34,7 @@ def _shape(case: Case, x: Tensor, axis: Array) -> Shape:
     return x.shape
 
 
-def _sample(draw: Draw) -> dict[str, Any]:
+def _sample(draw: Draw) -> Test:
     shape = draw.shape(1)
     axis = {"values": draw.axis(len(shape)), "dtype": draw.pick(("int32", "int64"))}
     return {"inputs": [shape, axis], "attrs": {"exclusive": draw.integer(0, 1), "reverse": draw.integer(0, 1)}}

@@ -5,14 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.data import Data, integers, uniform
-from opvet.core.draw import Draw
-from opvet.core.errors import require
-from opvet.numerics.expected import Expected, Operand, either, unspecified
-from opvet.numerics.formats import Array, DType, Shape, convert, float_format, kind_of, value_range
+from opvet.core.data import integers, uniform
+from opvet.numerics.expected import Operand, either, unspecified
+from opvet.numerics.formats import convert, float_format, kind_of, value_range
 from opvet.numerics.functions import quotient
 from opvet.numerics.precision import arithmetic, widen
+from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Shape, Tensor, Test, require
 from opvet.operators.common import checked_axis, generator_for, require_shape, with_headroom
 from opvet.operators.gathering import (
     check_indices,
@@ -26,7 +24,7 @@ from opvet.operators.gathering import (
     slices_shape,
     valid_indices,
 )
-from opvet.operators.moves import Test, movement, replaced, require_one_type, require_rank, sampled, sizes_in
+from opvet.operators.moves import movement, replaced, require_one_type, require_rank, sampled, sizes_in
 from opvet.operators.windows import Axis, sample_window, window_axes
 
 _COMBINE: dict[str, Any] = {"add": np.add, "mean": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}

@@ -5,18 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.data import Data, integers
-from opvet.core.draw import Draw
-from opvet.core.errors import require
-from opvet.core.operator import Operator
+from opvet.core.data import integers
 from opvet.numerics.allowance import exact
 from opvet.numerics.expected import Operand, either
-from opvet.numerics.formats import Array, Shape, convert
-from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes, within
+from opvet.numerics.formats import convert
+from opvet.numerics.tiles import TILE_ELEMENTS, boxes, within
+from opvet.operators.base import Array, Case, Data, Draw, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import broadcast, checked_axes, checked_axis, require_shape
 from opvet.operators.moves import (
-    Test,
     has_attribute,
     listed,
     movement,

@@ -1,20 +1,16 @@
 """Softmax and its relatives."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
 from opvet.core.data import normal
-from opvet.core.draw import Draw
-from opvet.core.operator import Operator
 from opvet.numerics.allowance import exact
-from opvet.numerics.expected import Expected, or_where, screened, unspecified
-from opvet.numerics.formats import Array, Shape
+from opvet.numerics.expected import or_where, screened, unspecified
 from opvet.numerics.precision import arithmetic
 from opvet.numerics.tiles import tiled
 from opvet.numerics.traced import any_form, jittered, plain, traced
+from opvet.operators.base import Array, Case, Draw, Expected, Operator, Shape, Tensor, Test
 from opvet.operators.common import checked_axis, sum_roundings
 
 
@@ -96,7 +92,7 @@ def row_shape(case: Case, x: Tensor) -> Shape:
     return x.shape
 
 
-def sample_rows(draw: Draw) -> dict[str, Any]:
+def sample_rows(draw: Draw) -> Test:
     shape = draw.shape(1)
     return {"inputs": [shape], "attrs": {"axis": draw.axis(len(shape))}}
 

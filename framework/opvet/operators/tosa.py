@@ -5,18 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.data import Data, integers
-from opvet.core.draw import Draw
-from opvet.core.errors import require
-from opvet.core.operator import Operator, own_signature
+from opvet.core.data import integers
+from opvet.core.operator import own_signature
 from opvet.core.signature import Attribute
 from opvet.numerics.allowance import one_step
-from opvet.numerics.expected import Expected, unspecified
-from opvet.numerics.formats import DTYPES, NAMES, Array, DType, Shape, value_range
+from opvet.numerics.expected import unspecified
+from opvet.numerics.formats import DTYPES, NAMES, value_range
 from opvet.numerics.precision import widen
-from opvet.numerics.tiles import Tiles, elementwise, tiled
+from opvet.numerics.tiles import elementwise, tiled
 from opvet.operators import convolution
+from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import broadcast, require_shape
 from opvet.operators.pooling import cell_counts, pool_axes, pool_shape
 from opvet.operators.windows import reduce_windows, sample_window
@@ -99,7 +97,7 @@ def _zero_point_data(case: Case, zero_point: Tensor) -> Data:
     return integers(middle - 32, middle + 32) if zero_point.dtype.itemsize == 1 else integers(0, 0)
 
 
-def _sample_rescale(draw: Draw) -> dict[str, Any]:
+def _sample_rescale(draw: Draw) -> Test:
     x = _stated(draw.shape(), draw.dtype, (*_RESCALED, "int64"))
     channels = x["shape"][-1:] if draw.chance() else []
     scale = "int16" if x["dtype"] == "int64" or draw.chance(0.3) else "int32"
@@ -127,7 +125,7 @@ def _table_shape(case: Case, x: Tensor, entries: Tensor) -> Shape:
     return x.shape
 
 
-def _sample_table(draw: Draw) -> dict[str, Any]:
+def _sample_table(draw: Draw) -> Test:
     x = _stated(draw.shape(), draw.dtype, ("int16", "int8"))
     return {"inputs": [x, {"shape": [256 if x["dtype"] == "int8" else 513], "dtype": x["dtype"], "constant": True}]}
 
@@ -150,7 +148,7 @@ def _factor_data(case: Case, factor: Tensor) -> Data:
     return integers(-limit, limit - 1)
 
 
-def _sample_mul_shift(draw: Draw) -> dict[str, Any]:
+def _sample_mul_shift(draw: Draw) -> Test:
     shape = draw.shape()
     inputs = [{"shape": each, "dtype": "int32"} for each in (shape, draw.broadcastable(shape))]
     return {"inputs": inputs, "attrs": {"shift": draw.pick((1, 10, 31, 32, draw.integer(1, 63)))}}
@@ -174,7 +172,7 @@ def _average_pool_shape(case: Case, x: Tensor, *zero_points: Tensor | None) -> S
     return pool_shape(case, x)
 
 
-def _sample_average_pool(draw: Draw) -> dict[str, Any]:
+def _sample_average_pool(draw: Draw) -> Test:
     sizes, kernel, attrs = sample_window(draw, dilations=False)
     x = _stated([draw.size(0, 3), draw.size(1, 33), *sizes], draw.dtype, ("int16", "int8"))
     zeros = [{"shape": [], "dtype": x["dtype"]}] * 2 if draw.chance() else []
@@ -199,7 +197,7 @@ def _conv_transpose_shape(case: Case, x: Tensor, w: Tensor, bias: Tensor, *zero_
     return shape
 
 
-def _sample_conv_transpose(draw: Draw) -> dict[str, Any]:
+def _sample_conv_transpose(draw: Draw) -> Test:
     test = convolution.sample_conv(draw, transposed=True)
     x, w = _stated(test["inputs"][0], draw.dtype, ("int16", "int8", "uint8")), test["inputs"][1]
     is_narrow = x["dtype"] != "int16"

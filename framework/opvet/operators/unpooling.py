@@ -5,13 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.draw import Draw
-from opvet.core.errors import require
-from opvet.core.operator import Operator
 from opvet.numerics.allowance import exact
-from opvet.numerics.expected import Expected, unspecified
-from opvet.numerics.formats import Array, Shape
+from opvet.numerics.expected import unspecified
+from opvet.operators.base import Array, Case, Draw, Expected, Operator, Shape, Tensor, Test, require
 from opvet.operators.common import generator_for, require_shape
 from opvet.operators.windows import Axis, stated_axes
 
@@ -60,7 +56,7 @@ def _indices_data(case: Case, indices: Tensor) -> Array:
     return (batch * indices.shape[1] + channel) * math.prod(sizes) + np.ravel_multi_index(cells, sizes, "clip")
 
 
-def _sample(draw: Draw) -> dict[str, Any]:
+def _sample(draw: Draw) -> Test:
     rank = draw.integer(1, 3)
     shape = [draw.size(1, 3), draw.size(1, 9), *(draw.size(2, (33, 9, 4)[rank - 1]) for _ in range(rank))]
     kernel, strides = ([draw.integer(low, 3) for _ in range(rank)] for low in (2, 1))

@@ -5,10 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opvet.core.case import Case
-from opvet.core.draw import Draw
-from opvet.core.errors import require
-from opvet.numerics.formats import Array, Shape
+from opvet.operators.base import Array, Case, Draw, Shape, require
 
 AUTO_PAD = ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID")
 
