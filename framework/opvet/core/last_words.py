@@ -11,7 +11,7 @@ _FRAME = re.compile(
 )
 _FATAL = re.compile(
     r"panicked at(?!.*panicking\.rs)|terminate called|terminating due to|Assertion.* failed|[Cc]heck failed"
-    r"|ERROR: \w+Sanitizer|LLVM ERROR|stack smashing|double free|\w+\(\): (invalid|corrupted|unaligned)|corrupted size"
+    r"|ERROR: \w+Sanitizer|LLVM ERROR|stack smashing|double free|\b\w+\(\): (invalid|corrupted|unaligned)|corrupted size"
     r"|memory allocation of \d+ bytes failed|has overflowed its stack|symbol lookup error|^panic: |^fatal error"
 )
 _FRAMES_KEPT = 4
