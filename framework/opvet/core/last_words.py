@@ -11,7 +11,8 @@ _FRAME = re.compile(
 )
 _FATAL = re.compile(
     r"panicked at(?!.*panicking\.rs)|terminate called|terminating due to|Assertion.* failed|[Cc]heck failed"
-    r"|ERROR: \w+Sanitizer|LLVM ERROR|stack smashing|double free|\b\w+\(\): (invalid|corrupted|unaligned)|corrupted size"
+    r"|ERROR: \w+Sanitizer|LLVM ERROR|stack smashing|double free|corrupted size"
+    r"|\b\w+\(\): (invalid|corrupted|unaligned)"
     r"|memory allocation of \d+ bytes failed|has overflowed its stack|symbol lookup error|^panic: |^fatal error"
 )
 _FRAMES_KEPT = 4
