@@ -131,6 +131,11 @@ tests:
     op: Slice
     inputs: [{values: [1, 2, 3]}, {values: [2]}, {values: [9223372036854775807]}, {values: [0]}, {values: [-1]}]
     expect: [{values: []}]
+  - name: rnn-default-threshold
+    op: RNN
+    inputs: [{values: [[[0.5], [2]]]}, {values: [[[1]]]}, {values: [[[1]]]}]
+    attrs: {hidden_size: 1, activations: [ThresholdedRelu]}
+    expect: [{values: [0, 2]}]
   - name: matmulinteger-saturates
     op: MatMulInteger
     inputs: [{values: [[255, 255]], dtype: uint8}, {values: [[127], [127]], dtype: int8}]
@@ -199,6 +204,11 @@ tests:
     inputs: {X: {values: [0, 4]}, sizes: {values: [3]}}
     attrs: {mode: linear}
     expect: [{values: [0, 2, 4]}]
+  - name: rnn-implied-size
+    op: RNN
+    inputs: [{values: [[[2]]]}, {values: [[[1]]]}, {values: [[[1]]]}]
+    attrs: {activations: [Relu]}
+    expect: [{values: [2]}]
   - name: pad-reflect-twice
     op: Pad
     inputs: [{values: [1, 2]}, {values: [2, 0]}]

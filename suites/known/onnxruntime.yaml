@@ -51,6 +51,10 @@ known:
     some: true
     backend: "onnxruntime:"
     version: ">=1.32"
+  - reason: a recurrent layer's ThresholdedRelu has a default alpha of 0
+    id: conformance/recurrent-activations[*-default_ThresholdedRelu-*]
+    backend: "onnxruntime:"
+    version: ">=1.32"
   - reason: int64 Pow passes through float64, bar a single exponent of 2 or 3
     id:
       - conformance/pow-mixed-types[exponent_int*]
@@ -228,6 +232,11 @@ known:
     version: ">=1.32"
   - reason: ReduceMax and ReduceMin refuse an empty bool tensor
     id: conformance/reduce-empty-integers[op_ReduceM??-bool]
+    status: error
+    backend: "onnxruntime:"
+    version: ">=1.32"
+  - reason: recurrent layers need hidden_size
+    id: conformance/recurrent-implied-size[*]
     status: error
     backend: "onnxruntime:"
     version: ">=1.32"

@@ -81,7 +81,7 @@ def test_cases_vary_within_what_onnx_allows():
 
 @pytest.mark.parametrize(
     ("ops", "dtypes", "message"),
-    [(["Covn"], [], "did you mean 'Conv'"), (["LSTM"], [], "cannot be explored"), (["Exp"], ["int8"], "int8")],
+    [(["Covn"], [], "did you mean 'Conv'"), (["Bernoulli"], [], "cannot be explored"), (["Exp"], ["int8"], "int8")],
 )
 def test_a_bad_selection_is_explained(ops, dtypes, message):
     with pytest.raises(UsageError, match=message):

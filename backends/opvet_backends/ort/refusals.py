@@ -16,6 +16,7 @@ _OPERATOR = re.compile(r"(?:an implementation|find kernel|Provider type) for (?:
 _STATED_LIMIT = re.compile(
     r"\w+ data type is not supported with .*|Unsupported value attribute datatype.*"
     r"|Pad should be smaller than kernel|fmod attribute must be true.*"
+    r"|Batchwise recurrent operations \(layout == 1\) are not supported|\w+ operator does not support double yet"
     # The CUDA provider's:
     r"|Unsupported quantization type|element_type \d+ not implemented for .*|saturate_=False is only supported .*"
     r"|Cast from \w+ to \w+ must define saturate|Training mode does not support .*|softmax_precision must be .*"

@@ -117,6 +117,7 @@ def bind_outputs(
 ) -> tuple[Case, list[int]]:
     """Adds the required outputs and those `wanted`, by position. Returns the case and their positions."""
     formal = operator.signature_at(case.opset).outputs
+    wanted = wanted or ({0: (None, None)} if all(parameter.optional for parameter in formal) else {})
     literals = [source if isinstance(source, np.ndarray) else None for source in sources]
     shapes: Sequence[Shape | None]
     computed: list[DType] = []

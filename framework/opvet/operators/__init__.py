@@ -6,6 +6,12 @@ import pkgutil
 from opvet.core.hooks import hookimpl
 from opvet.core.operator import Operator
 
+# Plugins had these names before opvet did, and an installed one still takes them over.
+_REPLACEABLE = """AffineGrid BitCast BlackmanWindow CausalConvWithState CumProd DFT DeformConv DequantizePacked Det
+    Expm1 GRU GeGLU GroupedMatMul HammingWindow HannWindow LSTM LinearAttention Log1p LogCumSumExp MaxRoiPool
+    MelWeightMatrix NonMaxSuppression Pack RNN RoiAlign STFT Scatter SwiGLU TfIdfVectorizer Unpack Upsample"""
+REPLACEABLE = frozenset(_REPLACEABLE.split())
+
 
 @hookimpl
 def opvet_operators() -> list[Operator]:

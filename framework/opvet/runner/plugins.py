@@ -101,7 +101,8 @@ class Registry:
             backends, operators, importers = _offered_by(plugin, name)
             kinds: dict[str, Sequence[Any]] = {"backend": backends, "operator": operators, "importer": importers}
             for key in [(kind, each.name) for kind, found in kinds.items() for each in found]:
-                if key in self._owners and (not replaces or self._owners[key] == name):
+                may_replace = replaces or (self._owners.get(key) == "opvet" and key[1] in opvet.operators.REPLACEABLE)
+                if key in self._owners and (not may_replace or self._owners[key] == name):
                     raise ValueError(f"the {key[0]} '{key[1]}' is already registered by {self._owners[key]}")
                 self._owners[key] = name
         except (Exception, SystemExit) as error:
