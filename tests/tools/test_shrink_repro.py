@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from opvet.core.result import Result
+from opvet.core.tolerance import Tolerance
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import judge
+from opvet.numerics.formats import float_format
 from opvet.suite.jobs import Settings
 from opvet.tools.repro.scribe import Answer
 from opvet.tools.repro.script import Reproduction, standalone_script
@@ -75,6 +77,38 @@ def test_a_bias_that_no_element_shows_alone(tmp_path):
     assert (verdict.mismatch.wrong, passes) == (0, False)
     right = [(a @ b).astype(np.float32)]
     assert script_passes(tmp_path, job, "def run(inputs): return OUTPUTS", verdict.mismatch, OUTPUTS=right)
+
+
+@pytest.mark.parametrize(
+    ("fault", "statistic", "test"),
+    [
+        ("gain", "bias", {"op": "Softmax", "inputs": [[8, 300]]}),
+        ("gain", "bias", {"op": "Softmax", "inputs": [[8, 300]], "dtype": "float64"}),
+        ("gain", "bias", {"op": "RMSNormalization", "inputs": [[3, 12000], [12000]], "dtype": "bfloat16"}),
+        ("offset", "bias", {"op": "Attention", "inputs": [[1, 2, 48, 32]] * 3}),
+        ("noise", "rms error", {"op": "Softmax", "inputs": [[8, 300]], "dtype": "bfloat16"}),
+    ],
+    ids=["gain", "float64", "several-tiles", "offset", "noise"],
+)
+def test_a_formula_whose_errors_are_wrong_only_together(tmp_path, fault, statistic, test):
+    job = job_of(**test)
+    operator, inputs, dtype = OPERATORS[job.case.op], inputs_of(job), job.case.outputs[0].dtype
+    wide = job.case._replace(outputs=(job.case.outputs[0]._replace(dtype=np.dtype(np.float64)),))
+    (exact,) = operator.evaluate(wide, inputs)
+    signs = np.random.default_rng(0).choice([-1, 1], exact.shape)
+    error = {"gain": exact, "offset": 1, "noise": exact * signs}[fault] * float_format(dtype).unit
+
+    def outputs(size):
+        return [(exact + size * error).astype(dtype)]
+
+    def verdict_at(size):
+        return judge(Expectation(operator, job.case, inputs), outputs(size), [Tolerance("auto")])
+
+    size, verdict = next((size, v) for size in 1.3 ** np.arange(-15, 20) if not (v := verdict_at(size)).passed)
+    assert f"is wrong alone, but their {statistic}" in verdict.message
+    for each, is_right in ((size, False), (size / 1.4, True), (0, True)):
+        source = "def run(inputs): return OUTPUTS"
+        assert script_passes(tmp_path, job, source, verdict.mismatch, OUTPUTS=outputs(each)) == is_right, each
 
 
 def test_layouts_reach_the_kernel(tmp_path):

@@ -12,6 +12,7 @@ from opvet.numerics.expected import PEAK_NOISE, Expected
 from opvet.numerics.formats import FLOAT64, Array, DType, convert, is_float, value_range
 from opvet.numerics.precision import Precision, computing_with
 from opvet.numerics.tiles import Box, joined
+from opvet.tools.repro.spread import Spread, spread_of
 
 
 class Accepted(NamedTuple):
@@ -25,15 +26,20 @@ class Accepted(NamedTuple):
     noise: Array
     rms: float
     bias: float
+    spread: Spread | None = None  # takes their place for a formula
 
 
-def accepted(expectation: Expectation, tolerances: list[Tolerance], declared: Precision) -> list[Accepted]:
+def accepted(
+    expectation: Expectation, tolerances: list[Tolerance], declared: Precision, *, with_spread: bool
+) -> list[Accepted]:
     tiles: list[list[tuple[Box, Expected]]] = [[] for _ in tolerances]
     with computing_with(expectation.arithmetic(declared)):
         for position, box, want in expectation.tiles(needs_allowance=any(each.kind == "auto" for each in tolerances)):
             tiles[position].append((box, want))
         return [
-            _accepted(joined(parts, tensor.shape), tolerance, tensor.dtype)
+            _accepted(joined(parts, tensor.shape), tolerance, tensor.dtype)._replace(
+                spread=spread_of(parts, tensor) if with_spread and tolerance.kind == "auto" else None
+            )
             for parts, tolerance, tensor in zip(tiles, tolerances, expectation.case.outputs, strict=True)
         ]
 
@@ -59,7 +65,7 @@ def _accepted(want: Expected, tolerance: Tolerance, dtype: DType) -> Accepted:
 
     tally = Tally(tolerance, dtype)
     allowed = np.broadcast_to(tally.add(expected, want).allowed, expected.shape)
-    noise = np.zeros(expected.shape) if want.noise is None or want.samples or tolerance.kind != "auto" else want.noise
+    noise = np.zeros(expected.shape) if want.noise is None or tolerance.kind != "auto" else want.noise
     noise = np.where(False if want.free is None else want.free, 0, noise)
     exact = want.value.astype(FLOAT64)
     # float64 cannot hold a float64 case's reference, and what is lost must not count as an error.

@@ -89,6 +89,19 @@ _MOMENTS = """\
             return "no element is wrong alone, but the rms or the bias of their errors is too large"
 """
 
+_SPREAD = """\
+    if spread is not None:
+        rounded, least, weights, rms, (distances, *biases) = spread
+        low, high = ranges[0] if ranges else (expected, expected)
+        apart = np.where((low <= got) & (got <= high) & (weights > 0), (got.astype(np.float64) - rounded) * weights, 0)
+        along, count = rounded * weights - least, np.count_nonzero(weights)
+        gain, offset = np.sum(apart * along), np.sum(apart)
+        most_gain, most_offset = (np.interp(np.sqrt(np.sum(apart**2) / count), distances, row) for row in biases)
+        squares = np.sum((apart + least) ** 2) - (gain and gain**2 / np.sum(along**2))
+        if squares > count * rms**2 or abs(gain) > most_gain or abs(offset) > most_offset:
+            return "no element is wrong alone, but the rms or the bias of their errors is too large"
+"""
+
 _NORM = """\
     if norm is not None:
         exact, limit = norm
@@ -97,6 +110,8 @@ _NORM = """\
         if np.linalg.norm(error[counts]) > limit * np.linalg.norm(exact[counts]):
             return f"the error's norm is over {limit} of the expected one"
 """
+
+_STATISTICS = {"moments": _MOMENTS, "spread": _SPREAD, "norm": _NORM}
 
 _MAIN = """
 faulthandler.enable()
@@ -128,16 +143,15 @@ def standalone_script(repro: Reproduction, answer: Answer) -> tuple[str, dict[st
     """The script, and the files of its large tensors."""
     # The rms and the bias take many lines, so they are there only when nothing else shows the failure.
     has_moments = repro.result.mismatch is not None and not repro.result.mismatch.wrong
-    has_norm = any(output.tolerance.kind == "norm" for output in repro.case.specimen.outputs)
     literals = _Literals()
     data = _data(repro.case, answer, literals, has_moments)
 
     imports = ["import faulthandler", "import sys", *["from pathlib import Path"] * bool(literals.files), ""]
     imports += [*["import ml_dtypes"] * ("ml_dtypes" in data), "import numpy as np"]
     imports += ["from numpy import inf, nan"] * bool(re.search(r"\b(inf|nan)\b", data))
+    used = [name for name in _STATISTICS if re.search(rf"^ +{name}=\(", data, re.MULTILINE)]
     check = _CHECK.format(
-        parameters=", moments=None" * has_moments + ", norm=None" * has_norm,
-        statistics=_MOMENTS * has_moments + _NORM * has_norm,
+        parameters="".join(f", {name}=None" for name in used), statistics="".join(map(_STATISTICS.__getitem__, used))
     )
     hangs = repro.result.status == "timeout"
     main = _MAIN.format(
@@ -155,7 +169,8 @@ def _data(case: Valid, answer: Answer, literals: "_Literals", has_moments: bool)
     specimen, job = case.specimen, case.job
     inputs = make_inputs(specimen.operator, job.case, job.sources, 0)
     expectation = Expectation(specimen.operator, job.case, inputs, job.expect)
-    limits = accepted(expectation, [output.tolerance for output in specimen.outputs], parse_precision(answer.precision))
+    tolerances = [output.tolerance for output in specimen.outputs]
+    limits = accepted(expectation, tolerances, parse_precision(answer.precision), with_spread=has_moments)
     lines = ["def make_inputs():", "    return ["]
     for tensor, x in zip(job.case.inputs, inputs, strict=True):
         text = "None" if x is None else literals.array(x)
@@ -175,6 +190,9 @@ def _limits(output: Output, limit: Accepted, literals: "_Literals", has_moments:
         keys += ["ranges=[", *(f"    (\n{pair}\n    )," for pair in pairs), "],"]
     if output.tolerance.kind == "norm":
         keys.append(f"norm=({literals.array(limit.exact)}, {output.tolerance.limit!r}),")
+    elif limit.spread is not None:
+        parts = (repr(part) if isinstance(part, float) else literals.array(part) for part in limit.spread)
+        keys += ["spread=(", *(_indented(f"{part},", 1) for part in parts), "),"]
     elif has_moments:
         arrays = (_indented(f"{literals.array(x)},", 1) for x in (limit.exact, limit.slack, limit.noise))
         keys += ["moments=(", *arrays, f"    {limit.rms!r},", f"    {limit.bias!r},", "),"]
