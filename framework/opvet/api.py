@@ -10,16 +10,19 @@ from typing import Any
 import numpy as np
 
 from opvet.cases.mistakes import Invalid
+from opvet.cases.usual_types import with_given_types
 from opvet.core.backend import Backend
 from opvet.core.case import Case
 from opvet.core.declarations import parse_precision
 from opvet.core.errors import Inconclusive, InvalidCase, Unsupported, UsageError, suggest
+from opvet.core.job import Job
 from opvet.core.operator import Operator
 from opvet.core.result import Result
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import judge
-from opvet.numerics.formats import DTYPES, NAMES, Array, is_float, kind_of
+from opvet.numerics.formats import DTYPES, NAMES, Array, is_float
 from opvet.operators.lookup import operator_of
+from opvet.operators.torch_names import counterpart
 from opvet.report.error_map import error_map_lines
 from opvet.runner.causes import Causes
 from opvet.runner.engine import Engine, Request
@@ -87,11 +90,12 @@ def _installed() -> Registry:
 
 
 def assert_correct(
-    op: str | Operator,
-    inputs: Any,
-    outputs: Any,
+    op: str | Operator | None = None,
+    inputs: Any = None,
+    outputs: Any = None,
     attrs: Mapping[str, Any] | None = None,
     *,
+    steps: Sequence[str | Mapping[str, Any]] | None = None,
     opset: int | None = None,
     tolerance: Any = None,
     precision: str | None = None,
@@ -100,12 +104,21 @@ def assert_correct(
 
     Each of `inputs` and `outputs` is a tensor, a list in ONNX order (None omits one), or a mapping by ONNX name.
     Tensors are numpy arrays or PyTorch tensors on any device. `precision` declares one such as "tf32".
+    `steps` defines a fused kernel, as in a suite; `op` may then name it.
     """
     __tracebackhide__ = True
-    operators = {op.name: op} if isinstance(op, Operator) else _installed().operators
+    if inputs is None or outputs is None or (op is None and steps is None):
+        raise UsageError("assert_correct needs an operator or `steps`, the inputs and the outputs")
+    if isinstance(op, list | tuple):
+        raise UsageError("give several operators as assert_correct(steps=[...], inputs=..., outputs=...)")
+    operators = _installed().operators
+    if isinstance(op, Operator):
+        operators, op = {**operators, op.name: op}, op.name
     given, produced = _arrays(inputs), _arrays(outputs)
+    if steps is not None and not isinstance(given, dict):
+        given = {f"x{position}": x for position, x in enumerate(given) if x is not None}
     test = {
-        "op": op.name if isinstance(op, Operator) else op,
+        "op": op,
         "opset": opset,
         "inputs": _each(given, lambda x: {"values": x}),
         "attrs": attrs,
@@ -113,15 +126,15 @@ def assert_correct(
         "tolerance": tolerance,
     }
     try:
-        job = build_job(test, Settings(operators), "assert_correct")
+        job = _job_of(test, steps, Settings(operators))
     except (InvalidCase, Invalid) as error:
-        raise UsageError(str(error)) from None
+        raise UsageError(f"{error}{_namesake(op, operators)}") from None
     try:
         declared = parse_precision(precision)
     except ValueError as error:
         raise UsageError(str(error)) from None
 
-    case, operator = job.case, operator_of(job.case, operators)
+    case = job.case
     if isinstance(produced, dict):
         by_name = {name.lower(): y for name, y in produced.items()}
         arrays = [by_name[t.name.lower()] for t in case.outputs if t.name.lower() in by_name]
@@ -132,12 +145,8 @@ def assert_correct(
             y if isinstance(y, np.ndarray) else np.array(y, t.dtype if is_float(t.dtype) else None)
             for t, y in zip(case.outputs, arrays, strict=True)
         ]
-        # Products of 16-bit floats may be kept in a wider type. A narrower one is a fault.
-        widened = (
-            t._replace(dtype=y.dtype) if operator.products and _is_wider(y.dtype, t.dtype) else t
-            for t, y in zip(case.outputs, arrays, strict=True)
-        )
-        case = case._replace(outputs=tuple(widened))
+        case = with_given_types(case, operators, [y.dtype for y in arrays])
+    operator = operator_of(case, operators)
     tolerances = [job.rule_for("", tensor.name).tolerance for tensor in case.outputs]
     values = [source if isinstance(source, np.ndarray) else None for source in job.sources]
     verdict = judge(Expectation(operator, case, values), arrays, tolerances, declared)
@@ -152,11 +161,29 @@ def assert_correct(
         raise Inconclusive(f"This check of {case.op} cannot tell: {verdict.message}.")
     if not verdict.passed:
         error_map = error_map_lines(verdict.mismatch) if verdict.mismatch else []
-        raise AssertionError("\n".join([f"{case.op} is wrong. {verdict.message}", *error_map]))
+        message = f"{case.op} is wrong. {verdict.message}{_namesake(op, operators)}"
+        raise AssertionError("\n".join([message, *error_map]))
 
 
-def _is_wider(dtype: Any, than: Any) -> bool:
-    return than.itemsize < 4 <= dtype.itemsize and dtype in NAMES and kind_of(dtype) == kind_of(than)
+def _job_of(test: Mapping[str, Any], steps: Any, settings: Settings) -> Job:
+    if steps is None:
+        return build_job(test, settings, "assert_correct")
+    written = [{"op": step} if isinstance(step, str) else step for step in _listed(steps)]
+    job = build_job({**test, "steps": written}, settings, "assert_correct")
+    # By ONNX's types a float8 product would be rounded to float8 before its scales, and next to anything would pass.
+    for index, step in enumerate(job.case.steps[:-1]):
+        dtype = step.case.outputs[0].dtype
+        is_product = settings.operators[step.case.op].products is not None
+        if is_product and is_float(dtype) and dtype.itemsize == 1 and written[index].get("dtype") is None:
+            written[index] = {**written[index], "dtype": "float32"}
+            return _job_of(test, written, settings)
+    return job
+
+
+def _namesake(op: Any, operators: Mapping[str, Operator]) -> str:
+    """A remark for a name such as `sum`, which means one thing to ONNX and another to PyTorch."""
+    is_shared = isinstance(op, str) and op not in operators and op.capitalize() in operators and counterpart(op)
+    return f"\nThis is ONNX's {op.capitalize()}. For PyTorch's {op}, see {counterpart(op)}." if is_shared else ""
 
 
 def _each(tensors: Any, convert: Any) -> Any:

@@ -3,6 +3,8 @@ import pytest
 import torch
 
 import opvet
+from opvet.operators.torch_names import _BY_OPERATOR
+from support import OPERATORS
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.float16, torch.bfloat16])
@@ -51,3 +53,96 @@ def test_the_caller_s_arrays_are_left_as_they_were():
     x = np.ones(3, np.float32)
     opvet.assert_correct("Relu", x, x)
     assert x.flags.writeable
+
+
+def usual_outputs():
+    torch.manual_seed(0)
+    x, weight, labels = torch.randn(16, 100).bfloat16(), torch.randn(100), torch.randint(100, (16,))
+    a, q = torch.randn(32, 64).to(torch.float8_e4m3fn), torch.randint(-99, 99, (8, 64), dtype=torch.int8)
+    normed = torch.rms_norm(x.float(), (100,), eps=1e-5)
+    return {
+        "bfloat16 of float8": ("MatMul", [a, a.T], (a.float() @ a.float().T).bfloat16()),
+        "float16 of float8": ("MatMul", [a, a.T], (a.float() @ a.float().T).half()),
+        "loss": ("SoftmaxCrossEntropyLoss", [x, labels], torch.nn.functional.cross_entropy(x.float(), labels)),
+        "softmax": ("Softmax", [x], x.softmax(-1, dtype=torch.float32)),
+        "indices": ("ArgMax", [x.float()], x.argmax(0, keepdim=True).int()),
+        "float32 weight": ("RMSNormalization", [x, weight], (normed * weight).bfloat16()),
+        "cast before a float32 weight": ("RMSNormalization", [x, weight], normed.bfloat16() * weight),
+        "promoted": ("Mul", [x, weight], x * weight),
+        "weight first": ("Mul", [weight, x], (x * weight).bfloat16()),
+        "integer sum": ("ReduceSum", [q, [1]], q.sum(1, keepdim=True)),
+        "dequantised": ("DequantizeLinear", [q, torch.tensor(0.1)], (q * 0.1).bfloat16()),
+    }
+
+
+@pytest.mark.parametrize("name", usual_outputs())
+def test_a_usual_output_type_is_taken_and_its_values_are_still_judged(name):
+    op, inputs, y = usual_outputs()[name]
+    opvet.assert_correct(op, inputs, y)
+    with pytest.raises(AssertionError, match=r"wrong\. (?!\w+ has dtype)"):
+        opvet.assert_correct(op, inputs, y * 1.05 if y.is_floating_point() else y + 1)
+
+
+def test_an_unusual_output_type_is_a_fault():
+    x, scale = torch.randn(4, 8), torch.tensor(2.0).half()
+    for op, inputs, y, attrs in [
+        ("Relu", x.half(), x.half().relu().float(), None),
+        ("Softmax", x, x.double().softmax(-1), None),
+        ("Softmax", x.half(), x.softmax(-1).bfloat16(), None),
+        ("Mul", [x, scale], (2 * x).half(), None),
+        ("Cast", x, x, {"to": "float16"}),
+        ("ArgMax", x, x.argmax(0, keepdim=True).short(), None),
+        ("Abs", x.long(), x.long().abs().int(), None),
+    ]:
+        with pytest.raises(AssertionError, match="has dtype"):
+            opvet.assert_correct(op, inputs, y, attrs)
+
+
+def test_steps():
+    torch.manual_seed(0)
+    a, b = torch.randn(2, 32, 32)
+    opvet.assert_correct(steps=["MatMul", "Relu"], inputs=[a, b], outputs=(a @ b).relu())
+    with pytest.raises(AssertionError, match="mine is wrong"):
+        opvet.assert_correct("mine", [a, b], (a @ b).abs(), steps=["MatMul", "Relu"])
+    best, where = (a @ b).topk(2)
+    steps = [{"op": "MatMul", "inputs": ["a", "b"]}, {"op": "TopK", "inputs": ["_", "k"], "output": ["best", "where"]}]
+    opvet.assert_correct(steps=steps, inputs={"a": a, "b": b, "k": [2]}, outputs=[best, where.int()])
+    with pytest.raises(opvet.UsageError, match="did you mean 'Swish'"):
+        opvet.assert_correct(steps=["MatMul", "silu"], inputs=[a, b], outputs=a)
+    with pytest.raises(opvet.UsageError, match="steps="):
+        opvet.assert_correct(["MatMul", "Relu"], [a, b], a)
+
+
+def test_a_scaled_float8_product_is_not_rounded_to_float8_on_the_way():
+    torch.manual_seed(0)
+    a, b = torch.randn(2, 32, 32).to(torch.float8_e4m3fn)
+    steps = [{"op": "MatMul", "inputs": ["a", "b"]}, {"op": "Mul", "inputs": ["_", "scale"]}]
+    inputs, product = {"a": a, "b": b, "scale": torch.tensor(0.3)}, a.float() @ b.float()
+    opvet.assert_correct(steps=steps, inputs=inputs, outputs=(product * 0.3).bfloat16())
+    with pytest.raises(AssertionError):
+        opvet.assert_correct(steps=steps, inputs=inputs, outputs=(product.to(a.dtype).float() * 0.3).bfloat16())
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("silu", "'Swish'"),
+        ("rms_norm", "'RMSNormalization'"),
+        ("LayerNorm", "'LayerNormalization'"),
+        ("linear", "'Gemm', with transB=1"),
+        ("torch.nn.functional.scaled_dot_product_attention", "'Attention'"),
+        ("log_softmax", "'LogSoftmax'"),
+    ],
+)
+def test_pytorch_s_names_lead_to_onnx_s(name, advice):
+    with pytest.raises(opvet.UsageError, match=f"did you mean {advice}"):
+        opvet.assert_correct(name, np.ones(1), np.ones(1))
+
+
+def test_a_name_that_both_have_is_told_apart():
+    with pytest.raises(AssertionError, match=r"This is ONNX's Sum\. For PyTorch's sum, see ReduceSum"):
+        opvet.assert_correct("sum", np.ones(3), np.ones(3).sum())
+
+
+def test_every_suggested_operator_exists():
+    assert {ours.partition(",")[0] for ours in _BY_OPERATOR if not ours.startswith("steps")} <= OPERATORS.keys()

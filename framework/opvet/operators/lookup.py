@@ -11,6 +11,7 @@ from opvet.core.operator import Operator
 from opvet.core.signature import Parameter, parameter_at
 from opvet.numerics.formats import DType, kind_of
 from opvet.operators.graphs import graph_operator
+from opvet.operators.torch_names import torch_suggestion
 
 
 def find_operator(name: object, operators: Mapping[str, Operator]) -> Operator:
@@ -23,7 +24,7 @@ def find_operator(name: object, operators: Mapping[str, Operator]) -> Operator:
             return operator
     if "." in name or onnx.defs.has(name):
         return _without_reference(name)
-    raise InvalidCase(f"unknown operator '{name}'{suggest(name, operators)}")
+    raise InvalidCase(f"unknown operator '{name}'{torch_suggestion(name) or suggest(name, operators)}")
 
 
 def operator_of(case: Case, operators: Mapping[str, Operator]) -> Operator:

@@ -11,7 +11,7 @@ import numpy as np
 from opvet.core.data import log_uniform, uniform
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE, ONNX_TYPES
 from opvet.numerics.expected import screened, unspecified
-from opvet.numerics.formats import FLOAT32, FLOAT64, finite_sizes, float_format
+from opvet.numerics.formats import FLOAT32, FLOAT64, coarsest, finite_sizes, float_format
 from opvet.numerics.precision import arithmetic, widen
 from opvet.numerics.tiles import TILE_ELEMENTS, boxes, part_of, tiled
 from opvet.numerics.traced import any_form, in_own_type, jittered, plain, primitive
@@ -28,7 +28,7 @@ class Standardised(NamedTuple):
     length: int
 
     def affine(self, scale: Array, bias: Array | None) -> Expected:
-        return unspecified(_scaled(self.values, self.length, scale, bias), self.overflows)
+        return unspecified(_scaled(in_own_type(self.values), self.length, scale, bias), self.overflows)
 
     @property
     def lacks_statistics(self) -> Array:
@@ -80,7 +80,7 @@ def _scaled(
     values: Array, length: int, scale: Array, bias: Array | None = None, *, is_centred: bool = True
 ) -> Expected:
     """`length` is that of the sums behind the values."""
-    scaled = in_own_type(values) * scale
+    scaled = values * scale
     spread = math.sqrt(length) / 2 + 4
     y = scaled if bias is None else scaled + bias
     return screened(y, lambda: np.abs(plain(scaled)) * spread + is_centred * np.abs(plain(scale)))
@@ -100,6 +100,9 @@ def rms_normalization(case: Case, x: Array, scale: Array) -> Expected:
         mean_square = mean_of(np.square(x), tuple(range(stated_axis(case), x.ndim)))
         values = x * inverse_root(mean_square + case.attrs["epsilon"])
         overflows = _overflows(plain(mean_square), length := x.size // max(mean_square.size, 1))
+    # ONNX casts back to X's type before the scale, which may be wider.
+    with stored_in(coarsest(case.input(0).dtype, arithmetic().storage)):
+        values = in_own_type(values)
     return unspecified(_scaled(values, length, scale, is_centred=False), overflows)
 
 

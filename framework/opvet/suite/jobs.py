@@ -15,6 +15,7 @@ from opvet.core.job import Job, Origin, Source
 from opvet.core.operator import Operator
 from opvet.core.tolerance import Rule, Tolerance
 from opvet.numerics.formats import FLOAT64, NAMES, Array, DType, Shape
+from opvet.operators.torch_names import torch_suggestion
 from opvet.suite.drafts import Draft, Drafter
 from opvet.suite.expressions import Variables
 from opvet.suite.rules import Override, rules_for
@@ -87,7 +88,7 @@ class JobBuilder:
         operator = draft.operator
         if operator.reference is None and draft.outline is None and len(draft.expected) < len(job.case.outputs):
             remedy = "give `expect` or `steps`, or use --reference BACKEND"
-            message = f"opvet has no reference for {operator.name}: {remedy}"
+            message = f"opvet has no reference for {operator.name}: {remedy}{torch_suggestion(operator.name)}"
             require(self._settings.has_reference_backend, message, "op")
             stated = [shape for _, shape in _wanted_outputs(draft).values() if shape is not None]
             job = job._replace(has_open_shapes=len(stated) < len(job.case.outputs))
