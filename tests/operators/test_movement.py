@@ -1,6 +1,7 @@
 """Data movement, against ONNX's own evaluator, PyTorch and values worked out by hand."""
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from onnx.reference import ReferenceEvaluator
@@ -39,7 +40,7 @@ def test_narrow_types_and_old_opsets_give_valid_cases(op):
     dtypes = {"ConstantOfShape": ["int64"], "Range": ["int16"]}.get(op, ["int4", "float8_e4m3fn"])
     jobs = [job for dtype in dtypes for job in sampled_jobs(op, dtype, 4)]
     for opset in (9, 11, 13):
-        jobs += sampled_jobs(op, "int32", 3, opset) if opset >= OPERATORS[op].since else ()
+        jobs += sampled_jobs(op, "int32", 3, opset) if onnx.defs.has(op, opset) else ()
     for job in jobs:
         outcome = executor("numpy").run(job)
         assert outcome.status == "pass", (job.case, outcome.message)

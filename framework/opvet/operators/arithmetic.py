@@ -11,21 +11,25 @@ from opvet.core.data import integers, log_uniform, uniform
 from opvet.core.operator import own_signature
 from opvet.core.signature import Attribute
 from opvet.numerics.allowance import one_step, picked, rounded
-from opvet.numerics.expected import integer_result, or_where, unspecified
-from opvet.numerics.formats import float_format, is_float, value_range
-from opvet.numerics.functions import quotient
+from opvet.numerics.expected import either, integer_result, or_where, unless_overflowed, unspecified
+from opvet.numerics.formats import FLOAT64, float_format, is_float, value_range
+from opvet.numerics.functions import natively, quotient
 from opvet.numerics.precision import arithmetic
 from opvet.numerics.tiles import elementwise
 from opvet.numerics.traced import any_form, plain
 from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, require
 from opvet.operators.common import (
+    NUMBERS,
     broadcast_shape,
+    or_any_integer,
     require_broadcasts_to,
     require_one_kind,
     require_shape,
     with_headroom,
 )
 from opvet.operators.functions import leaky
+
+_LARGEST_EXPONENT = 5
 
 
 def sample_broadcast(draw: Draw, count: int = 2) -> Test:
@@ -42,7 +46,7 @@ def operands_shape(case: Case, *operands: Tensor | None) -> Shape:
 def broadcasting(name: str, reference: Callable[..., Any], **details: Any) -> Operator:
     """An elementwise operator of several tensors. Before opset 7, ONNX broadcast by other rules."""
     usual = {"allowance": one_step, "shapes": operands_shape, "since": 7, "sample": sample_broadcast}
-    return Operator(name, elementwise(reference), **{"kinds": ("float", "int"), **usual, **details})
+    return Operator(name, elementwise(reference), **{"kinds": NUMBERS, **usual, **details})
 
 
 def _variadic(name: str, reference: Callable[..., Any], **details: Any) -> Operator:
@@ -97,12 +101,65 @@ def _divisor(case: Case, b: Tensor) -> Data:
     return integers(2, math.isqrt(high) + 1, signed=low < 0)
 
 
-def _dividend(case: Case, a: Tensor) -> Data:
-    return uniform(-10, 10) if is_float(a.dtype) else integers(*value_range(a.dtype))
-
-
 def _sample_modulo(draw: Draw) -> Test:
     return {**sample_broadcast(draw), "attrs": {"fmod": int("float" in draw.dtype or draw.chance())}}
+
+
+def power(case: Case, x: Array, y: Array) -> Expected:
+    """The base and the exponent may be of different kinds."""
+    if x.dtype.kind == "f":
+        return natively(_real_power(x, y))
+    return _integer_power(x, y, *value_range(case.outputs[0].dtype))
+
+
+def _real_power(x: Array, y: Array) -> Expected:
+    exponent = y.astype(x.dtype, copy=False)
+    value = np.power(x, exponent)
+    if y.dtype.kind != "f":
+        # As a float, a large exponent would lose its parity.
+        value = np.where(y & 1, np.copysign(value, x), value)
+    size, registers = np.abs(value), float_format(arithmetic().registers)
+    # exp(y·log x) magnifies the error of its argument, and repeated products round once a factor.
+    roundings = 16 + 4 * np.abs(np.log(size)) + 2 * np.minimum(np.abs(exponent), 1024)
+    return Expected(
+        value, np.where(size > 0, np.maximum(size, registers.smallest_normal) * roundings * registers.unit, 0)
+    )
+
+
+def _integer_power(x: Array, y: Array, low: int, high: int) -> Expected:
+    """Exact for a whole exponent from 0 up. Any other may leave a fraction, which may be rounded either way."""
+    real = _real_power(x.astype(FLOAT64), y)
+    is_whole = (y >= 0) & (y % 1 == 0) & (y < 2**64)
+    exact = np.power(x.astype(np.uint64), np.where(is_whole, y, 0).astype(np.uint64)).astype(x.dtype)
+
+    def reading(fraction: Array) -> Array:
+        return np.where(is_whole, exact, fraction.astype(x.dtype))
+
+    # A float exponent invites a float power, whose error shows once the result outgrows its digits.
+    slack = np.where((np.abs(x) > 1) & (y > 0), real.bound, 0) if y.dtype.kind == "f" else 0.0
+    result = unless_overflowed(reading(real.value), real.value).loosened(np.floor(slack))
+    result = either(result, reading(np.floor(real.value - slack)), reading(np.ceil(real.value)))
+    return unspecified(result, ~((real.value >= float(low)) & (real.value <= float(high))))
+
+
+def _base(case: Case, x: Tensor) -> Data:
+    if is_float(x.dtype):
+        return log_uniform(0.25, 4, signed=not is_float(case.input(1).dtype))
+    low, high = value_range(x.dtype)
+    limit = int(high ** (1 / _LARGEST_EXPONENT))
+    return integers(max(low, -limit), limit)
+
+
+def _exponent(case: Case, y: Tensor) -> Data:
+    if not is_float(case.input(0).dtype):
+        return integers(0, _LARGEST_EXPONENT)
+    return uniform(-4, 4) if is_float(y.dtype) else integers(max(value_range(y.dtype)[0], -4), 4)
+
+
+def _sample_power(draw: Draw) -> Test:
+    x, y = sample_broadcast(draw)["inputs"]
+    is_mixed = draw.opset >= 12 and draw.chance(0.4)
+    return {"inputs": [x, {"shape": y, "dtype": draw.pick(("float32", "int32", "int64")) if is_mixed else draw.dtype}]}
 
 
 def _summed(*, averages: bool) -> Callable[..., Array | Expected]:
@@ -204,22 +261,18 @@ def _sample_clip(draw: Draw) -> Test:
     return {"inputs": [draw.shape(), *(draw.pick((None, [], [])) for _ in range(2))]}
 
 
+_FACTORS = {"*": with_headroom(1, factors=2)}
+_QUOTIENTS = {"A": or_any_integer(uniform(-10, 10)), "B": _divisor}
+_POWERS = {"X": _base, "Y": _exponent}
+
 OPERATORS = [
     broadcasting("Add", _correctly_rounded(np.add), data={"*": with_headroom(2)}),
     broadcasting("Sub", _correctly_rounded(np.subtract), data={"*": _difference_operand}),
-    broadcasting("Mul", _correctly_rounded(np.multiply), data={"*": with_headroom(1, factors=2)}),
-    broadcasting("Div", divide, allowance=rounded, data={"A": _dividend, "B": _divisor}),
-    broadcasting(
-        "Mod", modulo, jumps=True, data={"A": _dividend, "B": _divisor}, choices={"fmod": (0, 1)}, sample=_sample_modulo
-    ),
-    broadcasting(
-        "PRelu",
-        prelu,
-        allowance=rounded,
-        shapes=_prelu_shape,
-        data={"*": with_headroom(1, factors=2)},
-        sample=_sample_prelu,
-    ),
+    broadcasting("Mul", _correctly_rounded(np.multiply), data=_FACTORS),
+    broadcasting("Div", divide, allowance=rounded, data=_QUOTIENTS),
+    broadcasting("Mod", modulo, jumps=True, data=_QUOTIENTS, sample=_sample_modulo),
+    broadcasting("Pow", power, shapes=broadcast_shape, natural={"Y": "X"}, data=_POWERS, sample=_sample_power),
+    broadcasting("PRelu", prelu, allowance=rounded, shapes=_prelu_shape, data=_FACTORS, sample=_sample_prelu),
     _variadic("Sum", _summed(averages=False), kinds=("float",)),
     _variadic("Mean", _summed(averages=True), kinds=("float",)),
     _variadic("Max", _extreme(np.maximum), allowance=picked),
@@ -229,7 +282,7 @@ OPERATORS = [
         affine,
         shapes=_affine_shape,
         signature=own_signature("X", "Y", alpha=Attribute("float", 1.0), beta=Attribute("float", 0.0)),
-        kinds=("float", "int"),
+        kinds=NUMBERS,
         data={"*": with_headroom(lambda case: int(abs(case.attrs["alpha"]) + abs(case.attrs["beta"])))},
         sample=_sample_affine,
     ),

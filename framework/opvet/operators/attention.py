@@ -15,7 +15,14 @@ from opvet.numerics.precision import arithmetic, widen
 from opvet.numerics.tiles import TILE_ELEMENTS, Box, boxes, part_of
 from opvet.numerics.traced import any_form, function, plain
 from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import optional_input, require_broadcasts_to, require_shape, storage_unit, stored_in
+from opvet.operators.common import (
+    optional_input,
+    require_broadcasts_to,
+    require_shape,
+    storage_unit,
+    stored_in,
+    within_limit,
+)
 from opvet.operators.softmax import probabilities
 
 _SCORES_PER_TILE = 1 << 16
@@ -228,13 +235,6 @@ def _most_valid_keys(case: Case) -> int:
     return min((sizes_of(case).keys, *(mask.shape[-1:] if mask else ())))
 
 
-def _check_valid_keys(case: Case, *literals: Array | None) -> None:
-    if len(literals) > 6 and (valid := literals[6]) is not None:
-        most = _most_valid_keys(case)
-        message = f"nonpad_kv_seqlen must lie between 0 and {most}"
-        require(((valid >= 0) & (valid <= most)).all(), message, "inputs", "nonpad_kv_seqlen")
-
-
 def _valid_keys_data(case: Case, tensor: Tensor) -> Data:
     most = _most_valid_keys(case)
     return integers(math.ceil(most / 4), most)
@@ -273,15 +273,13 @@ OPERATORS = [
         "Attention",
         attention,
         shapes=_shapes,
-        check=_check_valid_keys,
+        check=within_limit("nonpad_kv_seqlen", _most_valid_keys),
         # With the default scale, the scores then have a standard deviation of 1.
         data={"*": normal(0, 1), "attn_mask": _mask_data, "nonpad_kv_seqlen": _valid_keys_data},
         choices={
-            "is_causal": (0, 1),
             "qk_matmul_output_mode": (0, 1, 2, 3),
             "softmax_precision": [ONNX_TYPES[DTYPES[name]] for name in ("float32", "float16", "float64", "bfloat16")],
         },
-        since=23,
         products=_products,
         sample=_sample,
     ),

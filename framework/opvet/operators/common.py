@@ -10,9 +10,11 @@ import numpy as np
 
 from opvet.core.data import integers, uniform
 from opvet.core.errors import InvalidCase
-from opvet.numerics.formats import DTYPES, coarsest, float_format, kind_of, value_range
+from opvet.numerics.formats import DTYPES, Kind, coarsest, float_format, kind_of, value_range
 from opvet.numerics.precision import arithmetic, computing_with
 from opvet.operators.base import Array, Case, Data, Draw, DType, Shape, Tensor, Test, require
+
+NUMBERS: tuple[Kind, ...] = ("float", "int")
 
 
 def storage_unit() -> float:
@@ -47,6 +49,26 @@ def sample_unary(draw: Draw) -> Test:
 
 def same_shape(case: Case, x: Tensor, *others: Any) -> Shape:
     return x.shape
+
+
+def same_shape_after(check: Callable[[Case], Any]) -> Callable[..., Shape]:
+    def shape(case: Case, x: Tensor, *others: Any) -> Shape:
+        check(case)
+        return x.shape
+
+    return shape
+
+
+def within_limit(name: str, most: Callable[[Case], int]) -> Callable[..., None]:
+    """A `check` that the input of this name holds positions or lengths from 0 to `most(case)`."""
+
+    def check(case: Case, *literals: Array | None) -> None:
+        for tensor, x in zip(case.inputs, literals, strict=False):
+            if tensor is not None and tensor.name == name and x is not None:
+                message = f"{name} must lie between 0 and {most(case)}"
+                require(((x >= 0) & (x <= most(case))).all(), message, "inputs", name)
+
+    return check
 
 
 def broadcast(*shapes: Shape) -> Shape:
@@ -102,6 +124,11 @@ def checked_axes(axes: Sequence[int], rank: int, *path: str) -> tuple[int, ...]:
     counted = tuple(checked_axis(int(axis), rank, *path) for axis in axes)
     require(len(set(counted)) == len(counted), f"axes {[int(axis) for axis in axes]} repeat an axis", *path)
     return counted
+
+
+def or_any_integer(floats: Data) -> Callable[[Case, Tensor], Data]:
+    """This data for floats, and the type's whole range for integers."""
+    return lambda case, x: floats if kind_of(x.dtype) == "float" else integers(*value_range(x.dtype))
 
 
 def with_headroom(terms: int | Callable[[Case], int], factors: int = 1) -> Callable[[Case, Tensor], Data]:

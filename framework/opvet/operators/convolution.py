@@ -10,7 +10,7 @@ import numpy as np
 
 from opvet.core.data import integers
 from opvet.core.operator import own_signature
-from opvet.core.signature import Attribute
+from opvet.core.signature import Attribute, Signature
 from opvet.numerics.allowance import one_step
 from opvet.numerics.expected import unspecified
 from opvet.numerics.formats import finite_sizes
@@ -19,10 +19,9 @@ from opvet.numerics.products import matmul
 from opvet.numerics.sums import Epilogue, dot, transform_noise
 from opvet.numerics.tiles import TILE_ELEMENTS, Rows, boxes, by_rows, within
 from opvet.operators.base import Array, Case, Data, Draw, Operator, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import require_one_kind, require_shape, with_headroom
+from opvet.operators.common import NUMBERS, require_one_kind, require_shape, with_headroom
 from opvet.operators.matrix import BYTE_TYPES, require_short_integers, sample_byte_type
 from opvet.operators.windows import (
-    AUTO_PAD,
     Axis,
     per_axis,
     reduce_windows,
@@ -128,12 +127,7 @@ def conv(case: Case, x: Array, w: Array, bias: Array | None = None) -> Tiles:
 
 
 def conv_integer_bias(
-    case: Case,
-    x: Array,
-    w: Array,
-    bias: Array | None,
-    x_zero: Array | None = None,
-    w_zero: Array | None = None,
+    case: Case, x: Array, w: Array, bias: Array | None, x_zero: Array | None = None, w_zero: Array | None = None
 ) -> Tiles:
     weights = widen(w) if w_zero is None else widen(w) - widen(w_zero).reshape(-1, *[1] * (w.ndim - 1))
     start = None if bias is None else np.broadcast_to(widen(bias), w.shape[:1])
@@ -201,12 +195,7 @@ def transposed_axes(case: Case, sizes: Shape, kernel: Shape) -> list[Axis]:
 def _check_weights(case: Case, x: Tensor, w: Tensor) -> int:
     groups = case.attrs["group"]
     require(x.ndim == w.ndim > 2, f"{x.name} and {w.name} need the same rank, 3 or more", "inputs")
-    require(
-        groups > 0 and w.shape[0] % groups == 0,
-        f"group {groups} does not divide {w.shape[0]}",
-        "attrs",
-        "group",
-    )
+    require(groups > 0 and w.shape[0] % groups == 0, f"group {groups} does not divide {w.shape[0]}", "attrs", "group")
     stated = case.attrs.get("kernel_shape") or w.shape[2:]
     require(tuple(stated) == w.shape[2:], f"kernel_shape differs from {w.name}'s", "attrs", "kernel_shape")
     require_one_kind(x, w)
@@ -243,6 +232,12 @@ def _conv_transpose_shape(case: Case, x: Tensor, w: Tensor, bias: Tensor | None 
     return (x.shape[0], channels, *(axis.output for axis in transposed_axes(case, x.shape[2:], w.shape[2:])))
 
 
+def biased_signature(*lists: str) -> Signature:
+    attrs = {"auto_pad": Attribute("string", "NOTSET"), "group": Attribute("int", 1)}
+    attrs |= dict.fromkeys(("dilations", "kernel_shape", "pads", "strides", *lists), Attribute("ints"))
+    return own_signature("x w:W bias:B x_zero_point? w_zero_point?:W", "y:B", **attrs)
+
+
 def _length(case: Case) -> int:
     return math.prod(case.input(1).shape[1:])
 
@@ -270,10 +265,8 @@ def sample_conv(draw: Draw, *, transposed: bool = False) -> Test:
     if transposed and "pads" in attrs:
         attrs["pads"] = [pad // 2 for pad in attrs["pads"]]
         attrs["output_padding"] = [draw.integer(0, stride - 1) for stride in attrs["strides"]]
-    inputs: list[Any] = [
-        [draw.size(0, 3), reads * groups, *sizes],
-        {"shape": weights + kernel, "constant": draw.chance()},
-    ]
+    image = [draw.size(0, 3), reads * groups, *sizes]
+    inputs: list[Any] = [image, {"shape": weights + kernel, "constant": draw.chance()}]
     if draw.chance():
         inputs.append({"shape": [writes * groups], "constant": inputs[1]["constant"]})
     return {"inputs": inputs, "attrs": attrs}
@@ -295,58 +288,30 @@ def _sample_conv_integer_bias(draw: Draw) -> Test:
     return {**test, "inputs": [x, w, bias, *([[], []] if is_narrow and draw.chance() else [])]}
 
 
+_TERMS = {"*": with_headroom(lambda case: _length(case) + 1, factors=2)}
+_convolution = partial(Operator, allowance=one_step, products=conv_products)
+
 OPERATORS = [
-    Operator(
-        "Conv",
-        conv,
-        one_step,
-        shapes=conv_shape,
-        kinds=("float", "int"),
-        data={"*": with_headroom(lambda case: _length(case) + 1, factors=2)},
-        choices={"auto_pad": AUTO_PAD},
-        products=conv_products,
-        sample=sample_conv,
-    ),
-    Operator(
+    _convolution("Conv", conv, shapes=conv_shape, kinds=NUMBERS, data=_TERMS, sample=sample_conv),
+    _convolution(
         "ConvTranspose",
         conv_transpose,
-        one_step,
         shapes=_conv_transpose_shape,
-        kinds=("float", "int"),
+        kinds=NUMBERS,
         data={"*": with_headroom(lambda case: _transposed_length(case) + 1, factors=2)},
-        choices={"auto_pad": AUTO_PAD},
         products=lambda case: case.input(0).size * _length(case),
-        sample=lambda draw: sample_conv(draw, transposed=True),
+        sample=partial(sample_conv, transposed=True),
     ),
-    Operator(
-        "ConvInteger",
-        conv_integer,
-        one_step,
-        shapes=conv_integer_shape,
-        dtype="uint8",
-        choices={"auto_pad": AUTO_PAD},
-        since=10,
-        products=conv_products,
-        sample=sample_conv_integer,
-    ),
-    Operator(
+    _convolution("ConvInteger", conv_integer, shapes=conv_integer_shape, dtype="uint8", sample=sample_conv_integer),
+    _convolution(
         "ConvIntegerBias",
         conv_integer_bias,
-        one_step,
         shapes=_conv_integer_bias_shape,
-        signature=own_signature(
-            "x w:W bias:B x_zero_point? w_zero_point?:W",
-            "y:B",
-            auto_pad=Attribute("string", "NOTSET"),
-            group=Attribute("int", 1),
-            **dict.fromkeys(("dilations", "kernel_shape", "pads", "strides"), Attribute("ints")),
-        ),
+        signature=biased_signature(),
         kinds=("int",),
         dtype="int8",
         natural={"w": "int8", "bias": "int32"},
         data={"bias": _bias_data},
-        choices={"auto_pad": AUTO_PAD},
-        products=conv_products,
         sample=_sample_conv_integer_bias,
     ),
 ]

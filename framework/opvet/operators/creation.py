@@ -2,7 +2,6 @@
 
 import math
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
@@ -10,10 +9,10 @@ from opvet.core.data import integers, uniform
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE
 from opvet.numerics.allowance import exact
 from opvet.numerics.expected import Operand, either
-from opvet.numerics.formats import DTYPES, FLOAT32, convert, float_format, is_float, kind_of, value_range
+from opvet.numerics.formats import DTYPES, FLOAT32, convert, float_format, is_float, value_range
 from opvet.numerics.precision import arithmetic, widen
 from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Operator, Shape, Tensor, Test, require
-from opvet.operators.common import checked_axis, require_shape, sample_unary
+from opvet.operators.common import NUMBERS, checked_axis, or_any_integer, require_shape, same_shape_after, sample_unary
 from opvet.operators.moves import (
     along,
     has_attribute,
@@ -29,8 +28,8 @@ from opvet.operators.moves import (
 _USUAL_TYPES = ("float32", "float64", "float16", "int8", "uint8", "int32", "int64", "bool")
 
 
-def _asked_sizes(case: Case) -> Shape:
-    return case.input(0).shape[case.attrs.get("start") : case.attrs.get("end")]
+def asked_sizes(case: Case, x: Tensor | Array) -> Array:
+    return np.array(x.shape[case.attrs.get("start") : case.attrs.get("end")], np.int64)
 
 
 def _sample_shape(draw: Draw) -> Test:
@@ -55,11 +54,6 @@ def _eye_type(case: Case) -> DType:
     code = case.attrs.get("dtype")
     require(code is None or code in DTYPE_OF_ONNX_TYPE, f"opvet has no type for dtype {code}", "attrs", "dtype")
     return case.input(0).dtype if code is None else DTYPE_OF_ONNX_TYPE[code]
-
-
-def _eye_shape(case: Case, x: Tensor) -> Shape:
-    require_rank(x, 2, 2)
-    return x.shape
 
 
 def eye_like(case: Case, x: Array) -> Array:
@@ -145,9 +139,7 @@ def _classes(case: Case, tensor: Tensor) -> Data:
 
 
 def _off_and_on(case: Case, tensor: Tensor) -> Data | Array:
-    if kind_of(tensor.dtype) == "bool":
-        return np.array([False, True])
-    return uniform(-1, 1) if is_float(tensor.dtype) else integers(*value_range(tensor.dtype))
+    return np.array([False, True]) if tensor.dtype == bool else or_any_integer(uniform(-1, 1))(case, tensor)
 
 
 def _sample_one_hot(draw: Draw) -> Test:
@@ -161,10 +153,10 @@ def non_zero(case: Case, x: Array) -> Array:
     return np.argwhere(widen(x) != 0).T
 
 
-def _sample_values(draw: Draw) -> Any:
+def _sample_non_zero(draw: Draw) -> Test:
     shape = draw.shape(1, 3, empty=False, most=128)
     most = 1 if draw.dtype == "bool" else draw.pick((1, 3, 7))
-    return {"shape": shape, "values": [draw.integer(0, most) for _ in range(math.prod(shape))]}
+    return {"inputs": [{"shape": shape, "values": [draw.integer(0, most) for _ in range(math.prod(shape))]}]}
 
 
 def unique(case: Case, x: Array) -> list[Array]:
@@ -177,68 +169,50 @@ def unique(case: Case, x: Array) -> list[Array]:
 
 
 def _sample_unique(draw: Draw) -> Test:
-    x = _sample_values(draw)
+    (x,) = _sample_non_zero(draw)["inputs"]
     axis = {"axis": draw.axis(len(x["shape"]))} if draw.chance() else {}
     outputs = draw.subset(("indices", "inverse_indices", "counts"))
     return {"inputs": [x], "attrs": {"sorted": draw.integer(0, 1), **axis}, "outputs": outputs}
 
 
 OPERATORS = [
-    movement(
-        "Shape",
-        lambda case, x: np.array(_asked_sizes(case), np.int64),
-        lambda case, x: (len(_asked_sizes(case)),),
-        sample=_sample_shape,
-    ),
-    movement("Size", lambda case, x: np.int64(x.size), lambda case, x: (), sample=sample_unary),
+    movement("Shape", asked_sizes, lambda case, x: asked_sizes(case, x).shape, _sample_shape),
+    movement("Size", lambda case, x: np.int64(x.size), lambda case, x: (), sample_unary),
     movement(
         "ConstantOfShape",
         lambda case, sizes: np.broadcast_to(_fill_value(case), case.outputs[0].shape),
         lambda case, sizes: tuple(sizes_in(case, "input", sizes)),
+        _sample_constant_of_shape,
         static=("input",),
         types=lambda case: _fill_value(case).dtype,
-        kinds=("int",),
         dtype="int64",
-        since=9,
-        sample=_sample_constant_of_shape,
+        kinds=("int",),
     ),
-    movement("EyeLike", eye_like, _eye_shape, types=_eye_type, since=9, sample=_sample_eye_like),
     movement(
-        "Range",
-        range_,
-        _range_shape,
-        static=("start", "limit", "delta"),
-        kinds=("float", "int"),
-        since=11,
-        sample=_sample_range,
+        "EyeLike",
+        eye_like,
+        same_shape_after(lambda case: require_rank(case.input(0), 2, 2)),
+        _sample_eye_like,
+        types=_eye_type,
     ),
+    movement("Range", range_, _range_shape, _sample_range, static=("start", "limit", "delta"), kinds=NUMBERS),
     movement(
         "OneHot",
         one_hot,
         _one_hot_shape,
+        _sample_one_hot,
         static=("depth",),
         main="values",
         natural={"indices": "int64", "depth": "int64"},
         data={"indices": _classes, "*": _off_and_on},
-        since=9,
-        sample=_sample_one_hot,
     ),
-    movement(
-        "NonZero",
-        non_zero,
-        lambda case, x: non_zero(case, x).shape,
-        static=("X",),
-        since=9,
-        sample=lambda draw: {"inputs": [_sample_values(draw)]},
-    ),
+    movement("NonZero", non_zero, lambda case, x: non_zero(case, x).shape, _sample_non_zero, static=("X",)),
     Operator(
         "Unique",
         unique,
         exact,
-        shapes=lambda case, x: [output.shape for output in unique(case, x)],
+        shapes=lambda case, x: [y.shape for y in unique(case, x)],
         static=("X",),
-        choices={"sorted": (0, 1)},
-        since=11,
         sample=_sample_unique,
     ),
 ]

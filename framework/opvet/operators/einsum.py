@@ -113,11 +113,9 @@ def einsum(case: Case, *operands: Array) -> Tiles:
 
 
 def _diagonal(x: Array, term: Labels, labels: Labels) -> Array:
-    strides = [sum(step for each, step in zip(term, x.strides, strict=True) if each == label) for label in labels]
-    if len(labels) == len(term):
-        return x
-    shape = [x.shape[term.index(label)] for label in labels]
-    return np.lib.stride_tricks.as_strided(x.view(f"u{x.itemsize}"), shape, strides, writeable=False).view(x.dtype)
+    """A view. einsum takes it by the bits, since it does not know the narrow types."""
+    bits = np.einsum(x.view(f"u{x.itemsize}"), list(map(labels.index, term)), list(range(len(labels))))
+    return np.asarray(bits).view(x.dtype)
 
 
 def _steps(terms: list[Labels], output: Labels) -> int:
@@ -180,6 +178,10 @@ def _length(case: Case) -> int:
     return math.prod(size for label, size in sizes.items() if label not in output)
 
 
+def _products(case: Case) -> int:
+    return case.outputs[0].size * _length(case)
+
+
 def _data(case: Case, tensor: Tensor) -> Data:
     return with_headroom(_length, factors=len(case.inputs))(case, tensor)
 
@@ -198,14 +200,4 @@ def _sample(draw: Draw) -> Test:
     return {"inputs": [batch + [sizes[letter] for letter in term] for term in terms], "attrs": {"equation": equation}}
 
 
-OPERATORS = [
-    Operator(
-        "Einsum",
-        einsum,
-        shapes=_shape,
-        data={"*": _data},
-        since=12,
-        products=lambda case: case.outputs[0].size * _length(case),
-        sample=_sample,
-    ),
-]
+OPERATORS = [Operator("Einsum", einsum, shapes=_shape, data={"*": _data}, products=_products, sample=_sample)]

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.data import integers, log_uniform, normal, uniform
+from opvet.core.data import log_uniform, normal, uniform
 from opvet.numerics.allowance import one_step, picked, rounded
 from opvet.numerics.expected import either, integer_result, or_where, unless_overflowed, unspecified
-from opvet.numerics.formats import FLOAT64, is_float, round_to, value_range
+from opvet.numerics.formats import FLOAT64, is_float, round_to
 from opvet.numerics.functions import library, natively, with_floor
 from opvet.numerics.precision import arithmetic
 from opvet.numerics.rerun import PLAIN, evaluating
 from opvet.numerics.tiles import elementwise
 from opvet.numerics.traced import any_form, function, held_beside, plain
 from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, require
-from opvet.operators.common import same_shape, sample_unary
+from opvet.operators.common import NUMBERS, or_any_integer, same_shape, same_shape_after, sample_unary
 
 # A gate is accurate to a few roundings of 1, and x multiplies that until the gate has closed.
 _GATE_ROUNDINGS, _GATE_CLOSED = 4, 20
@@ -26,7 +26,6 @@ _POSITIVE = log_uniform(1e-2, 1e2)
 _SLOPES = (0.01, 0.3, 1.0, 2.5, -1.5)
 _SHRINKS = {"lambd": (0.3, 2.0), "bias": (0.3, 1.0)}
 _GELU_MODES = {"approximate": ("none", "tanh")}
-_NUMBERS = ("float", "int")
 _SIGNED = one_step._replace(rounds=False, signed=True)
 
 Samples = Mapping[str, Sequence[Any]]
@@ -41,15 +40,12 @@ def unary(
     def reference(case: Case, x: Array) -> Any:
         return compute(x, **case.attrs)
 
-    def default(case: Case, x: Tensor) -> Data:
-        return (data or uniform(-1, 1)) if is_float(x.dtype) else integers(*value_range(x.dtype))
-
     def sample(draw: Draw) -> Test:
         attrs = {key: draw.pick(values) for key, values in (samples or {}).items() if draw.chance(0.7)}
         return {**sample_unary(draw), "attrs": attrs}
 
     details = {"allowance": one_step, "shapes": same_shape, "since": 6, "kinds": ("float",), **details}
-    return Operator(name, reference, data={"*": default}, sample=sample, **details)
+    return Operator(name, reference, data={"*": or_any_integer(data or uniform(-1, 1))}, sample=sample, **details)
 
 
 def _library(name: str, evaluate: Callable[[Array], Array], data: Data) -> Operator:
@@ -69,9 +65,8 @@ def _activation(
         result, x, settings = with_floor(Expected(formula(x, **attrs))), plain(x), arithmetic()
         if is_gated and settings.tracks:
             slope = attrs.get("alpha", 1.0) or 1.0
-            result = result.loosened(
-                np.clip(-slope * x, 0, _GATE_CLOSED) / abs(slope) * _GATE_ROUNDINGS * settings.unit
-            )
+            magnified = np.clip(-slope * x, 0, _GATE_CLOSED) / abs(slope)
+            result = result.loosened(magnified * _GATE_ROUNDINGS * settings.unit)
         with evaluating(PLAIN):
             if has_constants and settings.registers == FLOAT64:
                 # ONNX's own definition holds them in float32.
@@ -82,10 +77,6 @@ def _activation(
         return result
 
     return unary(name, compute, _LOGITS, samples, allowance=rounded, **details)
-
-
-def _rounding(name: str, compute: np.ufunc, data: Data) -> Operator:
-    return unary(name, compute, data, allowance=_SIGNED, jumps=True)
 
 
 def _or_at_nan(result: Array | Expected, x: Array, *readings: float) -> Expected:
@@ -143,9 +134,8 @@ def celu(x: Array, alpha: float) -> Array:
     return np.where(plain(x) < 0, alpha * held_beside(np.expm1(x / alpha), 1), x)
 
 
-def _celu_shape(case: Case, x: Tensor) -> Shape:
+def _check_celu(case: Case) -> None:
     require(case.attrs["alpha"] != 0, "Celu divides by alpha, so it cannot be 0", "attrs", "alpha")
-    return x.shape
 
 
 def hard_sigmoid(x: Array, alpha: float, beta: float) -> Expected:
@@ -193,10 +183,12 @@ def _shrink_shape(case: Case, x: Tensor) -> Shape:
     return x.shape
 
 
+_rounding = partial(unary, allowance=_SIGNED, jumps=True)
+
 OPERATORS = [
-    unary("Abs", _signed(np.abs), kinds=_NUMBERS, allowance=_SIGNED),
-    unary("Neg", _signed(np.negative), kinds=_NUMBERS, allowance=_SIGNED),
-    unary("Sign", lambda x: _or_at_nan(np.sign(x), x, 0, 1, -1), kinds=_NUMBERS, jumps=True),
+    unary("Abs", _signed(np.abs), kinds=NUMBERS, allowance=_SIGNED),
+    unary("Neg", _signed(np.negative), kinds=NUMBERS, allowance=_SIGNED),
+    unary("Sign", lambda x: _or_at_nan(np.sign(x), x, 0, 1, -1), kinds=NUMBERS, jumps=True),
     _rounding("Ceil", np.ceil, uniform(-20, 20)),
     _rounding("Floor", np.floor, uniform(-20, 20)),
     _rounding("Round", np.rint, uniform(-20, 20)._replace(special=(-2.5, -1.5, -0.5, 0.5, 1.5, 2.5))),
@@ -217,17 +209,17 @@ OPERATORS = [
     _library("Acosh", np.arccosh, log_uniform(1, 100)),
     _library("Atanh", np.arctanh, uniform(-0.93, 0.93)),
     _library("Erf", lambda x: _in_float64("erf", x), normal(0, 1.5)),
-    unary("Relu", lambda x: _or_at_nan(np.maximum(x, 0), x, 0), kinds=_NUMBERS, allowance=picked),
+    unary("Relu", lambda x: _or_at_nan(np.maximum(x, 0), x, 0), kinds=NUMBERS, allowance=picked),
     unary("LeakyRelu", leaky, None, {"alpha": _SLOPES}, allowance=rounded),
     unary("ThresholdedRelu", thresholded_relu, _LOGITS, {"alpha": (0.0, *_SLOPES)}, jumps=True),
     unary("HardSigmoid", hard_sigmoid, normal(0, 2), {"alpha": _SLOPES, "beta": (0.0, 0.6)}, allowance=rounded),
-    unary("Shrink", shrink, _LOGITS, _SHRINKS, kinds=_NUMBERS, shapes=_shrink_shape, jumps=True),
+    unary("Shrink", shrink, _LOGITS, _SHRINKS, kinds=NUMBERS, shapes=_shrink_shape, jumps=True),
     _activation("Sigmoid", logistic),
     _activation("Softplus", softplus, since=1),
     _activation("Softsign", lambda x: x / (1 + np.abs(x)), since=1),
     _activation("Elu", elu, {"alpha": _SLOPES}),
     _activation("Selu", elu, {"alpha": _SLOPES, "gamma": (0.5, 3.0)}),
-    _activation("Celu", celu, {"alpha": (0.3, 2.5, -4.0)}, shapes=_celu_shape),
+    _activation("Celu", celu, {"alpha": (0.3, 2.5, -4.0)}, shapes=same_shape_after(_check_celu)),
     _activation("Gelu", gelu, _GELU_MODES, has_constants=True, choices=_GELU_MODES),
     _activation("Mish", lambda x: x * np.tanh(softplus(x)), is_gated=True),
     _activation("Swish", lambda x, alpha: x * logistic(alpha * x), {"alpha": (0.5, 1.702)}, is_gated=True),

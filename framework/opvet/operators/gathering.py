@@ -1,6 +1,6 @@
 """Operators that read at given indices."""
 
-import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,13 +39,6 @@ def from_the_front(case: Case, indices: Array) -> Array:
     return indices.astype(np.int64) + (indices < 0) * np.array(sizes[0] if len(sizes) == 1 else sizes, np.int64)
 
 
-def in_both_spellings(case: Case, tensor: Tensor, indices: Array) -> Array:
-    """Half of the indices count from the back, where their type can."""
-    if value_range(tensor.dtype)[0] == 0:
-        return indices
-    return indices - np.array(indexed_sizes(case), np.int64) * generator_for(case).integers(0, 2, indices.shape)
-
-
 def valid_indices(case: Case, tensor: Tensor) -> Data | Array:
     low, high = value_range(tensor.dtype)
     sizes = np.maximum(np.array(indexed_sizes(case), np.int64), 1)
@@ -60,6 +53,10 @@ def _gathered_shape(case: Case, x: Tensor, indices: Tensor) -> Shape:
     axis = checked_axis(case.attrs["axis"], x.ndim)
     require_something_to_index(case)
     return replaced(x.shape, axis, *indices.shape)
+
+
+def gather(case: Case, x: Array, indices: Array) -> Array:
+    return np.take(x, from_the_front(case, indices), case.attrs["axis"])
 
 
 def _sample_gather(draw: Draw) -> Test:
@@ -122,31 +119,10 @@ def _sample_gather_nd(draw: Draw) -> Test:
     return {"inputs": [shape, indices], "attrs": {"batch_dims": batch} if batch else {}}
 
 
-def distinct_tuples(case: Case, tensor: Tensor) -> Array:
-    """Index tuples that repeat only once every place has been taken."""
-    sizes, count = indexed_sizes(case), math.prod(tensor.shape[:-1])
-    places = generator_for(case).choice(math.prod(sizes) or 1, min(count, math.prod(sizes)), replace=False)
-    tuples = np.unravel_index(np.resize(places, count), [size or 1 for size in sizes])
-    return in_both_spellings(case, tensor, np.stack(tuples, -1).reshape(tensor.shape))
-
-
-_INDEXED: dict[str, Any] = {"data": {"indices": valid_indices}, "check": check_indices}
+_indexed = partial(movement, data={"indices": valid_indices}, check=check_indices)
 
 OPERATORS = [
-    movement(
-        "Gather",
-        lambda case, x, indices: np.take(x, from_the_front(case, indices), case.attrs["axis"]),
-        _gathered_shape,
-        sample=_sample_gather,
-        **_INDEXED,
-    ),
-    movement(
-        "GatherElements",
-        lambda case, x, indices: x[element_places(case, indices)],
-        elements_shape,
-        since=11,
-        sample=sample_elements,
-        **_INDEXED,
-    ),
-    movement("GatherND", gather_nd, slices_shape, since=11, sample=_sample_gather_nd, **_INDEXED),
+    _indexed("Gather", gather, _gathered_shape, _sample_gather),
+    _indexed("GatherElements", lambda case, x, at: x[element_places(case, at)], elements_shape, sample_elements),
+    _indexed("GatherND", gather_nd, slices_shape, _sample_gather_nd),
 ]

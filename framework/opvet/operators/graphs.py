@@ -82,12 +82,8 @@ def _by_rows(case: Case, given: Mapping[str, Array], rows: Sequence[Rows]) -> _P
     largest = max(tensor.size for tensor in outputs.values())
     for box in boxes(shape, most * math.prod(shape) // max(largest, 1) if largest else math.prod(shape)):
         parts = {name: part_of(x, box, cut[name]) if name in cut else x for name, x in given.items()}
-        yield (
-            box,
-            _resized(case.steps, {name: _extent(box, y.shape) for name, y in outputs.items()}, parts),
-            parts,
-            None,
-        )
+        shapes = {name: _extent(box, y.shape) for name, y in outputs.items()}
+        yield box, _resized(case.steps, shapes, parts), parts, None
 
 
 def _extent(box: Box, shape: Shape) -> Shape:
@@ -100,14 +96,11 @@ def _resized(steps: Sequence[Step], results: Mapping[str, Shape], parts: Mapping
     def resized(tensors: Any, names: Any) -> Any:
         return tuple(name and tensor._replace(shape=shapes[name]) for tensor, name in zip(tensors, names, strict=False))
 
-    return [
-        step._replace(
-            case=step.case._replace(
-                inputs=resized(step.case.inputs, step.inputs), outputs=resized(step.case.outputs, step.outputs)
-            )
-        )
-        for step in steps
-    ]
+    def case_of(step: Step) -> Case:
+        inputs, outputs = resized(step.case.inputs, step.inputs), resized(step.case.outputs, step.outputs)
+        return step.case._replace(inputs=inputs, outputs=outputs)
+
+    return [step._replace(case=case_of(step)) for step in steps]
 
 
 def _as_step(step: Step) -> AbstractContextManager[None]:

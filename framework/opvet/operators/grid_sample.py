@@ -123,8 +123,7 @@ OPERATORS = [
         shapes=_shape,
         kinds=("float",),
         data={"grid": uniform(-1.25, 1.25)},
-        choices={"padding_mode": ("zeros", "border", "reflection"), "align_corners": (0, 1)},
-        since=16,
+        choices={"padding_mode": ("zeros", "border", "reflection")},
         sample=_sample,
     )
 ]

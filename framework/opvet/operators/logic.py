@@ -1,6 +1,7 @@
 """Comparisons, logic, operations on bits, and choosing by a mask."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,12 +41,9 @@ def _binary(name: str, compute: np.ufunc, **details: Any) -> Operator:
     return broadcasting(name, lambda case, a, b: compute(a, b), **details)
 
 
-def _comparison(name: str, compute: np.ufunc, **details: Any) -> Operator:
-    return _binary(name, compute, data={"*": _comparable}, **details)
-
-
-def _wrapped(values: Array, dtype: DType) -> Array:
-    return widen(convert(values, dtype))
+@elementwise
+def bitwise_not(case: Case, x: Array) -> Array:
+    return widen(convert(~x, case.outputs[0].dtype))
 
 
 def _width(dtype: DType) -> int:
@@ -58,7 +56,7 @@ def bit_shift(case: Case, x: Array, y: Array) -> Expected:
     is_beyond = (y < 0) | (y >= _width(dtype))
     shift: Callable[..., Array] = np.left_shift if case.attrs["direction"] == "LEFT" else np.right_shift
     # numpy shifts every bit out at 64, which is what opset 28 asks of these. Before it they were open.
-    return unspecified(_wrapped(shift(x, np.where(is_beyond, 64, y)), dtype), case.opset < 28 and is_beyond)
+    return unspecified(widen(convert(shift(x, np.where(is_beyond, 64, y)), dtype)), case.opset < 28 and is_beyond)
 
 
 def _sample_shift(draw: Draw) -> Test:
@@ -100,7 +98,8 @@ def _sample_dropout(draw: Draw) -> Test:
     return {"inputs": [shape, [], []][: draw.integer(1, 3)], "outputs": ["output", "mask"][: draw.integer(1, 2)]}
 
 
-_FLAGS = {"detect_negative": (0, 1), "detect_positive": (0, 1)}
+_comparison = partial(_binary, data={"*": _comparable})
+_bitwise = partial(_binary, kinds=("int",), allowance=exact)
 
 OPERATORS = [
     _comparison("Equal", np.equal, kinds=_ANY_KIND),
@@ -112,16 +111,10 @@ OPERATORS = [
     _binary("Or", np.logical_or, kinds=("bool",)),
     _binary("Xor", np.logical_xor, kinds=("bool",)),
     unary("Not", np.logical_not, kinds=("bool",), since=1),
-    _binary("BitwiseAnd", np.bitwise_and, kinds=("int",), allowance=exact),
-    _binary("BitwiseOr", np.bitwise_or, kinds=("int",), allowance=exact),
-    _binary("BitwiseXor", np.bitwise_xor, kinds=("int",), allowance=exact),
-    Operator(
-        "BitwiseNot",
-        elementwise(lambda case, x: _wrapped(~x, case.input(0).dtype)),
-        exact,
-        shapes=same_shape,
-        sample=sample_unary,
-    ),
+    _bitwise("BitwiseAnd", np.bitwise_and),
+    _bitwise("BitwiseOr", np.bitwise_or),
+    _bitwise("BitwiseXor", np.bitwise_xor),
+    Operator("BitwiseNot", bitwise_not, exact, shapes=same_shape, sample=sample_unary),
     broadcasting(
         "BitShift",
         bit_shift,
@@ -133,7 +126,7 @@ OPERATORS = [
         sample=_sample_shift,
     ),
     unary("IsNaN", np.isnan, _NOT_FINITE),
-    unary("IsInf", is_inf, _NOT_FINITE, _FLAGS, choices=_FLAGS),
+    unary("IsInf", is_inf, _NOT_FINITE, {"detect_negative": (0, 1), "detect_positive": (0, 1)}),
     broadcasting(
         "Where",
         lambda case, condition, x, y: np.where(condition, x, y),

@@ -1,5 +1,6 @@
 """Classification losses. The classes lie along axis 1."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -71,29 +72,11 @@ def _sample(draw: Draw) -> Test:
     return {"inputs": inputs[: draw.integer(2, 3)], "attrs": attrs}
 
 
-def _loss(name: str, reference: Any, data: dict[str, Any]) -> Operator:
-    return Operator(
-        name,
-        reference,
-        shapes=_shapes,
-        check=_check_labels,
-        data=data,
-        choices={"reduction": _REDUCTIONS},
-        sample=_sample,
-    )
-
-
-_WEIGHTS = uniform(0.1, 2)
+_DATA: dict[str, Any] = {"input": uniform(-8, 0), "scores": normal(0, 3), "target": _labels, "labels": _labels}
+_DATA |= dict.fromkeys(("weight", "weights"), uniform(0.1, 2))
+_loss = partial(Operator, shapes=_shapes, check=_check_labels, data=_DATA, choices={"reduction": _REDUCTIONS})
 
 OPERATORS = [
-    _loss(
-        "NegativeLogLikelihoodLoss",
-        negative_log_likelihood,
-        {"input": uniform(-8, 0), "target": _labels, "weight": _WEIGHTS},
-    ),
-    _loss(
-        "SoftmaxCrossEntropyLoss",
-        softmax_cross_entropy,
-        {"scores": normal(0, 3), "labels": _labels, "weights": _WEIGHTS},
-    ),
+    _loss("NegativeLogLikelihoodLoss", negative_log_likelihood, sample=_sample),
+    _loss("SoftmaxCrossEntropyLoss", softmax_cross_entropy, sample=_sample),
 ]

@@ -1,11 +1,11 @@
 """Matrix products."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from opvet.core.errors import InvalidCase
 from opvet.numerics.allowance import one_step
 from opvet.numerics.expected import or_where
 from opvet.numerics.formats import is_float
@@ -13,7 +13,14 @@ from opvet.numerics.precision import widen
 from opvet.numerics.sums import Epilogue, dot
 from opvet.numerics.tiles import Box, Rows, boxes, by_rows, part_of
 from opvet.operators.base import Array, Case, Draw, Operator, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import broadcast, require_broadcasts_to, require_one_kind, require_shape, with_headroom
+from opvet.operators.common import (
+    NUMBERS,
+    broadcast,
+    require_broadcasts_to,
+    require_one_kind,
+    require_shape,
+    with_headroom,
+)
 
 BYTE_TYPES = ("int8", "uint8")
 _OPERAND_ELEMENTS = 1 << 21
@@ -103,9 +110,8 @@ def matmul_shape(case: Case, a: Tensor, b: Tensor) -> Shape:
 
 
 def _require_same_length(a: Tensor, in_a: int, b: Tensor, in_b: int) -> None:
-    if in_a != in_b:
-        message = f"{a.name} {list(a.shape)} and {b.name} {list(b.shape)} differ in K: {in_a} and {in_b}"
-        raise InvalidCase(message, "inputs", b.name)
+    message = f"{a.name} {list(a.shape)} and {b.name} {list(b.shape)} differ in K: {in_a} and {in_b}"
+    require(in_a == in_b, message, "inputs", b.name)
 
 
 def require_short_integers(*operands: Tensor) -> None:
@@ -164,13 +170,8 @@ def sample_byte_type(draw: Draw) -> str:
 def sample_matmul_integer(draw: Draw) -> Test:
     a, b = sample_matmul(draw)["inputs"]
     per_column = b["shape"][-1:] if len(b["shape"]) == 2 and draw.chance() else []
-    return {
-        "inputs": [
-            {"shape": a, "dtype": sample_byte_type(draw)},
-            {**b, "dtype": draw.pick(BYTE_TYPES)},
-            *([[], per_column] if draw.chance() else []),
-        ]
-    }
+    operands = [{"shape": a, "dtype": sample_byte_type(draw)}, {**b, "dtype": draw.pick(BYTE_TYPES)}]
+    return {"inputs": [*operands, *([[], per_column] if draw.chance() else [])]}
 
 
 def _sample_gemm(draw: Draw) -> Test:
@@ -186,36 +187,11 @@ def _sample_gemm(draw: Draw) -> Test:
     return {"inputs": inputs, "attrs": {**flips, "alpha": draw.pick(factors) or 1.0, "beta": draw.pick(factors)}}
 
 
+_TERMS, _GEMM_TERMS = ({"*": with_headroom(terms, factors=2)} for terms in (_length, _gemm_terms))
+_product = partial(Operator, allowance=one_step, products=matmul_products)
+
 OPERATORS = [
-    Operator(
-        "MatMul",
-        matmul,
-        one_step,
-        shapes=matmul_shape,
-        kinds=("float", "int"),
-        data={"*": with_headroom(_length, factors=2)},
-        products=matmul_products,
-        sample=sample_matmul,
-    ),
-    Operator(
-        "Gemm",
-        gemm,
-        one_step,
-        shapes=_gemm_shape,
-        kinds=("float", "int"),
-        since=7,
-        data={"*": with_headroom(_gemm_terms, factors=2)},
-        products=matmul_products,
-        sample=_sample_gemm,
-    ),
-    Operator(
-        "MatMulInteger",
-        matmul_integer,
-        one_step,
-        shapes=matmul_integer_shape,
-        dtype="uint8",
-        products=matmul_products,
-        since=10,
-        sample=sample_matmul_integer,
-    ),
+    _product("MatMul", matmul, shapes=matmul_shape, kinds=NUMBERS, data=_TERMS, sample=sample_matmul),
+    _product("Gemm", gemm, shapes=_gemm_shape, kinds=NUMBERS, data=_GEMM_TERMS, since=7, sample=_sample_gemm),
+    _product("MatMulInteger", matmul_integer, shapes=matmul_integer_shape, dtype="uint8", sample=sample_matmul_integer),
 ]

@@ -11,9 +11,12 @@ from opvet.numerics.allowance import exact
 from opvet.numerics.expected import Operand, expected
 from opvet.numerics.tiles import TILE_ELEMENTS, boxes, within
 from opvet.operators.base import Array, Case, Draw, Operator, Tensor, Test, Tiles, require
+from opvet.operators.common import NUMBERS
+
+Margins = list[tuple[int, int]]  # what each axis gains at its start and its end; less than 0 crops
 
 
-def movement(name: str, move: Callable[..., Operand], shapes: Callable[..., Any], **details: Any) -> Operator:
+def movement(name: str, move: Callable[..., Operand], shapes: Any, sample: Any, **details: Any) -> Operator:
     """An exact operator whose `move` works on the inputs in their own types, since nothing needs widening."""
 
     def reference(case: Case, *inputs: Array | None) -> Tiles:
@@ -21,7 +24,7 @@ def movement(name: str, move: Callable[..., Operand], shapes: Callable[..., Any]
         for box in boxes(result.value.shape, 4 * TILE_ELEMENTS):
             yield box, result.moved(partial(within, box=box))
 
-    return Operator(name, reference, exact, shapes=shapes, **{"kinds": ("float", "int", "bool"), **details})
+    return Operator(name, reference, exact, shapes=shapes, sample=sample, **{"kinds": (*NUMBERS, "bool"), **details})
 
 
 def listed(case: Case, name: str, given: Array | None) -> list[Any] | None:
@@ -66,6 +69,19 @@ def replaced(shape: Sequence[int], axis: int, *sizes: int) -> tuple[int, ...]:
 def along(values: Array, axis: int, rank: int) -> Array:
     """A vector, shaped to broadcast along one axis."""
     return np.reshape(values, replaced([1] * rank, axis, len(values)))
+
+
+def filled(x: Array, margins: Margins, value: Any) -> Array:
+    result = np.full([size + sum(margin) for size, margin in zip(x.shape, margins, strict=True)], value, x.dtype)
+    inside = cropped(x, margins)
+    box = tuple(slice(max(b, 0), max(b, 0) + size) for size, (b, _) in zip(inside.shape, margins, strict=True))
+    within(result, box)[...] = inside
+    return result
+
+
+def cropped(x: Array, margins: Margins) -> Array:
+    cuts = (slice(max(-b, 0), max(size + min(a, 0), 0)) for size, (b, a) in zip(x.shape, margins, strict=True))
+    return within(x, tuple(cuts))
 
 
 def has_attribute(draw: Draw, op: str, name: str) -> bool:

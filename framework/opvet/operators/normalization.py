@@ -76,9 +76,7 @@ def _stashed(case: Case) -> AbstractContextManager[None]:
     return stored_in(stash_type(case) if "stash_type" in case.attrs else arithmetic().storage)
 
 
-def _scaled(
-    values: Array, length: int, scale: Array, bias: Array | None = None, *, is_centred: bool = True
-) -> Expected:
+def _scaled(values: Array, length: int, scale: Array, bias: Array | None, *, is_centred: bool = True) -> Expected:
     """`length` is that of the sums behind the values."""
     scaled = values * scale
     spread = math.sqrt(length) / 2 + 4
@@ -103,7 +101,7 @@ def rms_normalization(case: Case, x: Array, scale: Array) -> Expected:
     # ONNX casts back to X's type before the scale, which may be wider.
     with stored_in(coarsest(case.input(0).dtype, arithmetic().storage)):
         values = in_own_type(values)
-    return unspecified(_scaled(values, length, scale, is_centred=False), overflows)
+    return unspecified(_scaled(values, length, scale, None, is_centred=False), overflows)
 
 
 def group_normalization(case: Case, x: Array, scale: Array, bias: Array) -> Tiles:
@@ -177,8 +175,8 @@ def _layer_shapes(case: Case, x: Tensor, scale: Tensor, bias: Tensor | None = No
     return [x.shape, per_row, per_row]
 
 
-def _rms_shape(case: Case, x: Tensor, scale: Tensor) -> Shape:
-    return _layer_shapes(case, x, scale)[0]
+def _types(case: Case) -> tuple[DType, ...]:
+    return case.input(0).dtype, stash_type(case), stash_type(case)
 
 
 def _group_shape(case: Case, x: Tensor, scale: Tensor, bias: Tensor) -> Shape:
@@ -247,56 +245,18 @@ STASH_TYPES = (ONNX_TYPES[FLOAT32], ONNX_TYPES[FLOAT64])
 # Away from zero and one, so that a scale that is dropped or misplaced shows.
 SCALE_DATA = uniform(0.5, 2, signed=True)
 SHIFT_DATA = uniform(-1, 1)
+# The names differ between the operators, and those of BatchNormalization's statistics changed in opset 14.
+_DATA = {
+    **dict.fromkeys(("scale", "Scale"), SCALE_DATA),
+    **dict.fromkeys(("B", "bias", "mean", "input_mean"), SHIFT_DATA),
+    **dict.fromkeys(("var", "input_var"), log_uniform(0.01, 4)),
+}
+_normalization = partial(Operator, data=_DATA, choices={"stash_type": STASH_TYPES, "spatial": (1,)})
 
 OPERATORS = [
-    Operator(
-        "LayerNormalization",
-        layer_normalization,
-        shapes=_layer_shapes,
-        types=lambda case: (case.input(0).dtype, stash_type(case), stash_type(case)),
-        data={"Scale": SCALE_DATA, "B": SHIFT_DATA},
-        choices={"stash_type": STASH_TYPES},
-        since=17,
-        sample=_sample_layer,
-    ),
-    Operator(
-        "RMSNormalization",
-        rms_normalization,
-        shapes=_rms_shape,
-        data={"scale": SCALE_DATA},
-        choices={"stash_type": STASH_TYPES},
-        since=23,
-        sample=_sample_rms,
-    ),
-    Operator(
-        "InstanceNormalization",
-        group_normalization,
-        shapes=_group_shape,
-        data={"scale": SCALE_DATA, "B": SHIFT_DATA},
-        since=6,
-        sample=_sample_instance,
-    ),
-    Operator(
-        "GroupNormalization",
-        group_normalization,
-        shapes=_group_shape,
-        data={"scale": SCALE_DATA, "bias": SHIFT_DATA},
-        choices={"stash_type": STASH_TYPES},
-        since=18,
-        sample=_sample_group,
-    ),
-    Operator(
-        "BatchNormalization",
-        batch_normalization,
-        shapes=_batch_shapes,
-        # The names of the statistics changed in opset 14.
-        data={
-            "scale": SCALE_DATA,
-            **dict.fromkeys(("B", "mean", "input_mean"), SHIFT_DATA),
-            **dict.fromkeys(("var", "input_var"), log_uniform(0.01, 4)),
-        },
-        choices={"training_mode": (0, 1), "spatial": (1,)},
-        since=7,
-        sample=_sample_batch,
-    ),
+    _normalization("LayerNormalization", layer_normalization, shapes=_layer_shapes, types=_types, sample=_sample_layer),
+    _normalization("RMSNormalization", rms_normalization, shapes=_layer_shapes, sample=_sample_rms),
+    _normalization("InstanceNormalization", group_normalization, shapes=_group_shape, since=6, sample=_sample_instance),
+    _normalization("GroupNormalization", group_normalization, shapes=_group_shape, sample=_sample_group),
+    _normalization("BatchNormalization", batch_normalization, shapes=_batch_shapes, since=7, sample=_sample_batch),
 ]

@@ -11,7 +11,7 @@ from opvet.numerics.precision import arithmetic
 from opvet.numerics.tiles import tiled
 from opvet.numerics.traced import any_form, plain, primitive
 from opvet.operators.base import Array, Case, Draw, Expected, Operator, Shape, Tensor, Test, require
-from opvet.operators.common import checked_axes, stated_axis, storage_unit
+from opvet.operators.common import checked_axes, same_shape_after, stated_axis, storage_unit
 from opvet.operators.normalization import mean_of
 from opvet.operators.pooling import lp_norm, window_sums
 from opvet.operators.windows import Axis
@@ -55,16 +55,6 @@ def lrn(case: Case, x: Array) -> Array:
     return x / (sums / size * case.attrs["alpha"] + case.attrs["bias"]) ** case.attrs["beta"]
 
 
-def _mean_variance_shape(case: Case, x: Tensor) -> Shape:
-    _statistics_axes(case)
-    return x.shape
-
-
-def _lp_shape(case: Case, x: Tensor) -> Shape:
-    stated_axis(case)
-    return x.shape
-
-
 def _lrn_shape(case: Case, x: Tensor) -> Shape:
     require(x.ndim > 1, "X needs a batch axis and a channel axis", "inputs", "X")
     require(case.attrs["size"] > 0, "size must be 1 or more", "attrs", "size")
@@ -95,11 +85,16 @@ OPERATORS = [
     Operator(
         "MeanVarianceNormalization",
         mean_variance_normalization,
-        shapes=_mean_variance_shape,
-        since=9,
+        shapes=same_shape_after(_statistics_axes),
         sample=_sample_mean_variance,
     ),
-    Operator("LpNormalization", lp_normalization, shapes=_lp_shape, choices={"p": (1, 2)}, sample=_sample_lp),
+    Operator(
+        "LpNormalization",
+        lp_normalization,
+        shapes=same_shape_after(stated_axis),
+        choices={"p": (1, 2)},
+        sample=_sample_lp,
+    ),
     # Large enough for the sum to matter at the default alpha of 1e-4.
     Operator("LRN", lrn, shapes=_lrn_shape, data={"*": normal(0, 30)}, sample=_sample_lrn),
 ]

@@ -1,4 +1,4 @@
-"""Pools."""
+"""Pools, and the inverse of one."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,23 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from opvet.numerics.allowance import one_step
-from opvet.numerics.expected import either, unspecified
+from opvet.numerics.allowance import exact, one_step
+from opvet.numerics.expected import either, or_where, unspecified
 from opvet.numerics.formats import is_float, value_range
 from opvet.numerics.precision import arithmetic, widen
 from opvet.numerics.sums import Epilogue, Terms, accumulated, mean
 from opvet.numerics.tiles import TILE_ELEMENTS, boxes, tiled
 from opvet.numerics.traced import primitive
 from opvet.operators.base import Array, Case, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import with_headroom
-from opvet.operators.windows import AUTO_PAD, Axis, reduce_windows, sample_window, window_axes, windows
+from opvet.operators.common import NUMBERS, generator_for, require_shape, with_headroom, within_limit
+from opvet.operators.windows import Axis, reduce_windows, sample_window, stated_axes, window_axes, windows
 
 
 def pool_axes(case: Case) -> list[Axis]:
     return window_axes(case, case.input(0).shape[2:], case.attrs["kernel_shape"])
 
 
+def _check_power(case: Case) -> None:
+    require(case.attrs.get("p", 1) > 0, "p must be 1 or more", "attrs", "p")
+
+
 def pool_shape(case: Case, x: Tensor) -> Shape:
+    _check_power(case)
     return (*x.shape[:2], *(axis.output for axis in pool_axes(case)))
 
 
@@ -46,9 +51,7 @@ def max_pool(case: Case, x: Array) -> Tiles:
         planes = widen(x[box])
         largest = reduce_windows(planes, axes, np.maximum, fill)
         # ONNX says nothing of NaN, and a kernel's answer depends on the order of its comparisons.
-        result = unspecified(largest, largest != largest)
-        if only_padding.any():
-            result = either(result, np.where(only_padding, lowest, largest))
+        result = or_where(unspecified(largest, largest != largest), only_padding, lowest)
         if len(case.outputs) == 1:
             yield box, result
         else:
@@ -132,20 +135,61 @@ def global_lp_pool(case: Case, x: Array) -> Array:
     return lp_norm(x, case.attrs["p"], lambda powers: powers.sum(_spatial(x), keepdims=True))
 
 
-def _check_power(case: Case) -> None:
-    require(case.attrs.get("p", 1) > 0, "p must be 1 or more", "attrs", "p")
-
-
-def _lp_pool_shape(case: Case, x: Tensor) -> Shape:
-    _check_power(case)
-    return pool_shape(case, x)
-
-
 def _global_shape(case: Case, x: Tensor) -> Shape:
     _check_power(case)
     require(x.ndim > 2, "X needs a batch axis, a channel axis and at least one more", "inputs", "X")
     require(all(x.shape[2:]), f"X {list(x.shape)} has no pixels to pool", "inputs", "X")
     return (*x.shape[:2], *[1] * (x.ndim - 2))
+
+
+def max_unpool(case: Case, x: Array, indices: Array, output_shape: Array | None = None) -> Expected:
+    """The indices count through the whole output, as MaxPool's count through its input."""
+    output, places = case.outputs[0], indices.ravel()
+    result, disputed = np.zeros(output.size, x.dtype), np.zeros(output.size, bool)
+    result[places] = x.ravel()
+    # Where different values share an index, ONNX does not say which is kept.
+    disputed[places[(result[places] != x.ravel()) & (np.bincount(places)[places] > 1)]] = True
+    return unspecified(result.reshape(output.shape), disputed.reshape(output.shape))
+
+
+def _unpool_axes(case: Case) -> list[Axis]:
+    return stated_axes(case, case.input(0).shape[2:], case.attrs["kernel_shape"])
+
+
+def _unpooled_shape(case: Case, x: Tensor, indices: Tensor, output_shape: Array | None = None) -> Shape:
+    require_shape(indices, x.shape)
+    sizes = [(a.size - 1) * a.stride + a.kernel - a.before - a.after for a in _unpool_axes(case)]
+    if output_shape is not None:
+        fits = output_shape.shape == (x.ndim,) and tuple(output_shape[:2]) == x.shape[:2]
+        message = f"output_shape needs {x.ndim} sizes, and starts with {x.shape[0]}, {x.shape[1]} as X does"
+        require(fits, message, "inputs", "output_shape")
+        sizes = output_shape[2:].tolist()
+    require(min(sizes) > 0, f"the output would have the spatial sizes {sizes}", "inputs")
+    return (*x.shape[:2], *sizes)
+
+
+def _indices_data(case: Case, indices: Tensor) -> Array:
+    """A cell of each window, from the part that the next window does not share."""
+    generator = generator_for(case)
+    sizes = case.outputs[0].shape[2:]
+    batch, channel, *places = np.indices(indices.shape, sparse=True)
+    cells = [
+        window * axis.stride - axis.before + generator.integers(0, min(axis.kernel, axis.stride), indices.shape)
+        for window, axis in zip(places, _unpool_axes(case), strict=True)
+    ]
+    return (batch * indices.shape[1] + channel) * math.prod(sizes) + np.ravel_multi_index(cells, sizes, "clip")
+
+
+def _sample_unpool(draw: Draw) -> Test:
+    rank = draw.integer(1, 3)
+    shape = [draw.size(1, 3), draw.size(1, 9), *(draw.size(2, (33, 9, 4)[rank - 1]) for _ in range(rank))]
+    kernel, strides = ([draw.integer(low, 3) for _ in range(rank)] for low in (2, 1))
+    attrs = {"kernel_shape": kernel, "strides": strides}
+    if draw.chance(0.3):
+        sizes = [(n - 1) * s + k + draw.integer(0, s - 1) for n, s, k in zip(shape[2:], strides, kernel, strict=True)]
+        return {"inputs": [shape, shape, {"values": shape[:2] + sizes}], "attrs": attrs}
+    attrs["pads"] = [draw.integer(0, min(k, s) - 1) for k, s in zip(kernel, strides, strict=True)] * 2
+    return {"inputs": [shape, shape], "attrs": attrs}
 
 
 def _sample_global(draw: Draw, **attrs: Any) -> Test:
@@ -170,49 +214,27 @@ def _sample_average_pool(draw: Draw) -> Test:
     return sample_pool(draw) if draw.opset < 7 else sample_pool(draw, count_include_pad=draw.integer(0, 1))
 
 
-def _max_pool_shapes(case: Case, x: Tensor) -> list[Shape]:
-    return [pool_shape(case, x)] * 2
-
+_TERMS = {"*": with_headroom(lambda case: math.prod(case.attrs["kernel_shape"]) * (case.input(0).dtype.itemsize > 2))}
+_pool = partial(Operator, allowance=one_step, kinds=NUMBERS)
+_global = partial(Operator, shapes=_global_shape, sample=_sample_global)
 
 OPERATORS = [
+    _pool("MaxPool", max_pool, shapes=lambda case, x: [pool_shape(case, x)] * 2, sample=_sample_max_pool),
+    _pool("AveragePool", average_pool, shapes=pool_shape, data=_TERMS, sample=_sample_average_pool),
     Operator(
-        "MaxPool",
-        max_pool,
-        one_step,
-        shapes=_max_pool_shapes,
-        kinds=("float", "int"),
-        choices={"auto_pad": AUTO_PAD, "ceil_mode": (0, 1), "storage_order": (0, 1)},
-        sample=_sample_max_pool,
+        "LpPool", lp_pool, shapes=pool_shape, since=2, sample=lambda draw: sample_pool(draw, p=draw.integer(1, 3))
     ),
+    _global("GlobalAveragePool", global_average_pool, one_step),
+    _global("GlobalMaxPool", global_max_pool, one_step, kinds=NUMBERS),
+    _global("GlobalLpPool", global_lp_pool, since=2, sample=lambda draw: _sample_global(draw, p=draw.integer(1, 3))),
     Operator(
-        "AveragePool",
-        average_pool,
-        one_step,
-        shapes=pool_shape,
-        kinds=("float", "int"),
-        data={
-            "*": with_headroom(lambda case: math.prod(case.attrs["kernel_shape"]) * (case.input(0).dtype.itemsize > 2))
-        },
-        choices={"auto_pad": AUTO_PAD, "ceil_mode": (0, 1), "count_include_pad": (0, 1)},
-        sample=_sample_average_pool,
-    ),
-    Operator(
-        "LpPool",
-        lp_pool,
-        shapes=_lp_pool_shape,
-        choices={"auto_pad": AUTO_PAD, "ceil_mode": (0, 1)},
-        since=2,
-        sample=lambda draw: sample_pool(draw, p=draw.integer(1, 3)),
-    ),
-    Operator("GlobalAveragePool", global_average_pool, one_step, shapes=_global_shape, sample=_sample_global),
-    Operator(
-        "GlobalMaxPool", global_max_pool, one_step, shapes=_global_shape, kinds=("float", "int"), sample=_sample_global
-    ),
-    Operator(
-        "GlobalLpPool",
-        global_lp_pool,
-        shapes=_global_shape,
-        since=2,
-        sample=lambda draw: _sample_global(draw, p=draw.integer(1, 3)),
+        "MaxUnpool",
+        max_unpool,
+        exact,
+        shapes=_unpooled_shape,
+        check=within_limit("I", lambda case: case.outputs[0].size - 1),
+        static=("output_shape",),
+        data={"I": _indices_data},
+        sample=_sample_unpool,
     ),
 ]

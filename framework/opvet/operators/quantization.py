@@ -223,8 +223,6 @@ OPERATORS = [
         types=_quantised_type,
         natural={"y_zero_point": "uint8"},
         data={"y_scale": _scale_data, "y_zero_point": zero_point_data},
-        choices={"saturate": (0, 1)},
-        since=10,
         sample=_sample_quantize,
     ),
     Operator(
@@ -236,7 +234,6 @@ OPERATORS = [
         dtype="uint8",
         natural={"x_scale": "float32"},
         data={"x": _levels_data, "x_scale": log_uniform(0.002, 0.5), "x_zero_point": zero_point_data},
-        since=10,
         sample=_sample_dequantize,
     ),
     Operator(
@@ -247,7 +244,6 @@ OPERATORS = [
         types=lambda case: (DTYPES["uint8"], FLOAT32, DTYPES["uint8"]),
         # Lopsided, so that the zero point is not at the tie of 127.5.
         data={"x": uniform(-1, 2)},
-        since=11,
         sample=lambda draw: {"inputs": [{"shape": draw.shape(empty=False), "dtype": "float32"}]},
     ),
 ]

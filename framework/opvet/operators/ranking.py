@@ -33,8 +33,7 @@ def _arg_extreme(name: str, find: Callable[..., Any]) -> Operator:
 
         yield from reduced_tiles(case, x, (axis,), reduce)
 
-    choices = {"keepdims": _FLAG, "select_last_index": _FLAG}
-    return Operator(name, reference, one_step, shapes=_arg_shape, choices=choices, sample=_sample_arg)
+    return Operator(name, reference, one_step, shapes=_arg_shape, sample=_sample_arg)
 
 
 def _arg_shape(case: Case, x: Tensor) -> Shape:
@@ -79,8 +78,7 @@ def _shortlist(case: Case, x: Array, count: int) -> Array:
 
 
 def top_k(case: Case, x: Array, k: Array | None = None) -> Tiles:
-    axis = stated_axis(case)
-    for box, part in lanes(x, (axis,)):
+    for box, part in lanes(x, (stated_axis(case),)):
         yield box, partial(_top_k, case, part)
 
 
@@ -138,13 +136,5 @@ def _sample_top_k(draw: Draw) -> Test:
 OPERATORS = [
     _arg_extreme("ArgMax", np.argmax),
     _arg_extreme("ArgMin", np.argmin),
-    Operator(
-        "TopK",
-        top_k,
-        shapes=_top_k_shapes,
-        static=("K",),
-        reorder=_in_sorted_order,
-        choices={"largest": _FLAG, "sorted": _FLAG},
-        sample=_sample_top_k,
-    ),
+    Operator("TopK", top_k, shapes=_top_k_shapes, static=("K",), reorder=_in_sorted_order, sample=_sample_top_k),
 ]

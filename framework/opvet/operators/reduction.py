@@ -1,4 +1,4 @@
-"""Reductions over axes."""
+"""Reductions over axes, and running sums along one."""
 
 import math
 from collections.abc import Callable
@@ -13,11 +13,11 @@ from opvet.numerics.allowance import Allowance, one_step, rounded
 from opvet.numerics.expected import either, or_where, unless_overflowed, unspecified
 from opvet.numerics.formats import FLOAT32, FLOAT64, finite_sizes, float_format, is_float, value_range
 from opvet.numerics.precision import arithmetic, computing_with, widen
-from opvet.numerics.sums import mean, total
+from opvet.numerics.sums import mean, running_sums, total
 from opvet.numerics.tiles import TILE_ELEMENTS, boxes, within
 from opvet.numerics.traced import plain, traced
 from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Operator, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import checked_axes, with_headroom
+from opvet.operators.common import checked_axes, checked_axis, require_shape, with_headroom
 from opvet.operators.softmax import gaps_below_largest, log_of_sum
 
 Axes = tuple[int, ...]
@@ -78,10 +78,7 @@ def reduction(name: str, reduce: Reduce, allowance: Allowance = one_step, **deta
         attrs["noop_with_empty_axes"] = int(draw.chance(0.2))
         return {"inputs": [shape, {"values": axes}] if axes or draw.chance() else [shape], "attrs": attrs}
 
-    choices = {"keepdims": (0, 1), "noop_with_empty_axes": (0, 1)}
-    return Operator(
-        name, reference, allowance, shapes=_shape, static=("axes",), choices=choices, sample=sample, **details
-    )
+    return Operator(name, reference, allowance, shapes=_shape, static=("axes",), sample=sample, **details)
 
 
 def _length(x: Array, axes: Axes) -> int:
@@ -91,25 +88,6 @@ def _length(x: Array, axes: Axes) -> int:
 def _overflows(estimate: Array, dtype: DType) -> Array:
     """Whether a sum outgrows an integer accumulator, which has 32 bits at least."""
     return np.abs(estimate) > max(value_range(dtype)[1], 2**31 - 1)
-
-
-def or_opposite_overflow(result: Expected, x: Array, add_up: Callable[[Array], Array]) -> Expected:
-    """An infinite sum turns NaN if its finite terms overflow the other way first."""
-    if x.dtype.kind != "f" or not (is_infinite := np.isinf(result.value)).any():
-        return result
-    may_overflow = add_up(finite_sizes(x)) > float_format(arithmetic().registers).largest
-    return either(result, np.where(is_infinite & may_overflow, np.nan, result.value))
-
-
-def _summing(reduce: Reduce) -> Reduce:
-    def checked(x: Array, axes: Axes, dtype: DType) -> Expected:
-        return or_opposite_overflow(reduce(x, axes, dtype), plain(x), lambda terms: terms.sum(axes, keepdims=True))
-
-    return checked
-
-
-def _sum(x: Array, axes: Axes, dtype: DType) -> Expected:
-    return total(x, axes, keepdims=True)
 
 
 def _mean(x: Array, axes: Axes, dtype: DType) -> Expected:
@@ -151,7 +129,7 @@ def _log_sum(x: Array, axes: Axes, dtype: DType) -> Expected:
     # A sum that is lost in its own error may come out zero or negative.
     sums = total(x, axes, keepdims=True)
     is_lost = (np.abs(sums.value) <= sums.worst) & np.isfinite(sums.value) & (x != 0).any(axes, keepdims=True)
-    return unspecified(result, is_lost)
+    return unspecified(or_where(result, np.isinf(sums.value) & np.isnan(sums.others).any(0), np.nan), is_lost)
 
 
 def _log_sum_exp(x: Array, axes: Axes, dtype: DType) -> Expected:
@@ -194,7 +172,7 @@ def _product(x: Array, axes: Axes, dtype: DType) -> Expected:
         return result
     meets_zero, meets_infinity = (mask.any(axes, keepdims=True) for mask in (x == 0, np.isinf(x)))
     may_be_nan = (may_overflow | meets_infinity) & (may_vanish | meets_zero)
-    result = either(result, np.where(may_overflow, value * np.inf, value), np.where(may_be_nan, np.nan, value))
+    result = or_where(or_where(result, may_overflow, value * np.inf), may_be_nan, np.nan)
     # There even the reference's range is too small.
     return unspecified(result, (np.isinf(highest) | (lowest == 0)) & ~np.isnan(x).any(axes, keepdims=True))
 
@@ -222,6 +200,39 @@ def _extreme(pick: np.ufunc) -> Reduce:
     return reduce
 
 
+def _running_sums(x: Array) -> Expected:
+    """Along the last axis."""
+    if x.dtype.kind != "f":
+        return unless_overflowed(x.cumsum(-1), x.cumsum(-1, FLOAT64))
+    result = running_sums(x, -1)
+    # An infinite sum turns NaN if its finite terms overflow the other way first.
+    if (is_infinite := np.isinf(result.value)).any():
+        is_infinite &= finite_sizes(x).cumsum(-1) > float_format(arithmetic().registers).largest
+    return or_where(result, is_infinite, np.nan)
+
+
+def cumulative_sum(case: Case, x: Array, given: Array) -> Tiles:
+    axis = given.item() % x.ndim
+    direction = -1 if case.attrs["reverse"] else 1
+    for box, part in lanes(x, (axis,)):
+        terms = part.swapaxes(axis, -1)[..., ::direction]
+        if case.attrs["exclusive"]:
+            terms = np.concatenate([np.zeros_like(terms[..., :1]), terms[..., :-1]], -1)
+        yield box, _running_sums(terms).moved(lambda array: array[..., ::direction].swapaxes(axis, -1))
+
+
+def _scan_shape(case: Case, x: Tensor, axis: Array) -> Shape:
+    require_shape(case.input(1), (), (1,))
+    checked_axis(axis.item(), x.ndim, "inputs", "axis")
+    return x.shape
+
+
+def _sample_scan(draw: Draw) -> Test:
+    shape = draw.shape(1)
+    axis = {"values": draw.axis(len(shape)), "dtype": draw.pick(("int32", "int64"))}
+    return {"inputs": [shape, axis], "attrs": {"exclusive": draw.integer(0, 1), "reverse": draw.integer(0, 1)}}
+
+
 def _positive_terms(case: Case, x: Tensor) -> Data:
     if is_float(x.dtype):
         return uniform(0.1, 4)
@@ -234,17 +245,19 @@ def _logits(case: Case, x: Tensor) -> Data:
 
 
 _TERMS = {"*": with_headroom(reduced_length)}
+_LANE = {"*": with_headroom(lambda case: max(case.input(0).shape))}
 _SQUARED_TERMS = {"*": with_headroom(reduced_length, factors=2)}
 
 OPERATORS = [
-    reduction("ReduceSum", _summing(_sum), data=_TERMS),
-    reduction("ReduceMean", _summing(_mean), data=_TERMS),
+    reduction("ReduceSum", lambda x, axes, dtype: total(x, axes, keepdims=True), data=_TERMS),
+    reduction("ReduceMean", _mean, data=_TERMS),
     reduction("ReduceL1", _sum_of(np.abs), data=_TERMS),
     reduction("ReduceSumSquare", _sum_square, rounded, data=_SQUARED_TERMS),
     reduction("ReduceL2", _through_floats(_l2), rounded, data=_SQUARED_TERMS),
-    reduction("ReduceLogSum", _summing(_through_floats(_log_sum)), rounded, data={"*": _positive_terms}),
+    reduction("ReduceLogSum", _through_floats(_log_sum), rounded, data={"*": _positive_terms}),
     reduction("ReduceLogSumExp", _through_floats(_log_sum_exp), rounded, data={"*": _logits}),
     reduction("ReduceProd", _product, data={"*": _factors}),
     reduction("ReduceMax", _extreme(np.maximum)),
     reduction("ReduceMin", _extreme(np.minimum)),
+    Operator("CumSum", cumulative_sum, one_step, shapes=_scan_shape, static=("axis",), data=_LANE, sample=_sample_scan),
 ]

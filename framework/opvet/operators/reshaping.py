@@ -1,13 +1,14 @@
 """Operators that keep every value and change only the shape or the order."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from opvet.core.data import integers
-from opvet.operators.base import Array, Case, Data, Draw, Shape, Tensor, Test, require
-from opvet.operators.common import checked_axes, require_shape, same_shape, sample_unary
+from opvet.operators.base import Array, Case, Draw, Operator, Shape, Tensor, Test, require
+from opvet.operators.common import checked_axes, require_shape, same_shape, sample_unary, within_limit
 from opvet.operators.moves import (
     along,
     has_attribute,
@@ -81,7 +82,7 @@ def _unsqueezed(case: Case, x: Tensor, given: Array | None = None) -> Shape:
     return tuple(shape)
 
 
-def _sample_unit_axes(draw: Draw, op: str) -> Test:
+def _sample_unit_axes(op: str, draw: Draw) -> Test:
     whole = draw.shape(1, 5, most=16384)
     units = draw.subset(range(len(whole)), 1)
     axes = [signed(draw, axis, len(whole)) for axis in units]
@@ -134,11 +135,14 @@ def space_to_depth(case: Case, x: Array) -> Array:
     return reshape(case, x.reshape(*x.shape[:2], h, block, w, block).transpose(order))
 
 
-def _sample_blocks(draw: Draw, op: str) -> Test:
-    block, n, c, h, w = draw.integer(1, 4), draw.size(0, 2), draw.size(1, 5), draw.size(1, 9), draw.size(1, 17)
-    shape = [n, c * block**2, h, w] if op == "DepthToSpace" else [n, c, h * block, w * block]
-    mode = {"mode": draw.pick(("DCR", "CRD"))} if has_attribute(draw, op, "mode") else {}
-    return {"inputs": [shape], "attrs": {"blocksize": block, **mode}}
+def _of_blocks(op: str, move: Any, shapes: Any) -> Operator:
+    def sample(draw: Draw) -> Test:
+        block, n, c, h, w = draw.integer(1, 4), draw.size(0, 2), draw.size(1, 5), draw.size(1, 9), draw.size(1, 17)
+        shape = [n, c * block**2, h, w] if op == "DepthToSpace" else [n, c, h * block, w * block]
+        mode = {"mode": draw.pick(("DCR", "CRD"))} if has_attribute(draw, op, "mode") else {}
+        return {"inputs": [shape], "attrs": {"blocksize": block, **mode}}
+
+    return movement(op, move, shapes, sample, choices={"mode": ("DCR", "CRD")})
 
 
 def _reversed_shape(case: Case, x: Tensor, lengths: Tensor) -> Shape:
@@ -148,10 +152,11 @@ def _reversed_shape(case: Case, x: Tensor, lengths: Tensor) -> Shape:
     return x.shape
 
 
-def _check_lengths(case: Case, x: Array | None, lengths: Array | None) -> None:
-    steps = case.input(0).shape[case.attrs["time_axis"]]
-    is_valid = lengths is None or ((lengths >= 0) & (lengths <= steps)).all()
-    require(is_valid, f"sequence_lens must be from 0 to {steps}", "inputs", "sequence_lens")
+def _steps(case: Case) -> int:
+    return case.input(0).shape[case.attrs["time_axis"]]
+
+
+_check_lengths = within_limit("sequence_lens", _steps)
 
 
 def reverse_sequence(case: Case, x: Array, lengths: Array) -> Array:
@@ -162,50 +167,26 @@ def reverse_sequence(case: Case, x: Array, lengths: Array) -> Array:
     return np.take_along_axis(x, np.where(times < ends, ends - 1 - times, times), time_axis)
 
 
-def _sequence_lengths(case: Case, tensor: Tensor) -> Data:
-    return integers(0, case.input(0).shape[case.attrs["time_axis"]])
-
-
 def _sample_reverse_sequence(draw: Draw) -> Test:
     shape, batch_axis = draw.shape(2), draw.integer(0, 1)
     return {"inputs": [shape, [shape[batch_axis]]], "attrs": {"batch_axis": batch_axis, "time_axis": 1 - batch_axis}}
 
 
-_BLOCK_MODES = {"mode": ("DCR", "CRD")}
-
 OPERATORS = [
-    movement("Identity", reshape, same_shape, sample=sample_unary),
-    movement(
-        "Reshape", reshape, _reshaped, static=("shape",), choices={"allowzero": (0, 1)}, since=5, sample=_sample_reshape
-    ),
-    movement("Flatten", reshape, _flattened, sample=_sample_flatten),
-    movement("Squeeze", reshape, _squeezed, static=("axes",), sample=lambda draw: _sample_unit_axes(draw, "Squeeze")),
-    movement(
-        "Unsqueeze", reshape, _unsqueezed, static=("axes",), sample=lambda draw: _sample_unit_axes(draw, "Unsqueeze")
-    ),
-    movement("Transpose", lambda case, x: x.transpose(case.attrs.get("perm")), _transposed, sample=_sample_transpose),
-    movement(
-        "DepthToSpace",
-        depth_to_space,
-        _depth_to_space_shape,
-        choices=_BLOCK_MODES,
-        sample=lambda draw: _sample_blocks(draw, "DepthToSpace"),
-    ),
-    movement(
-        "SpaceToDepth",
-        space_to_depth,
-        _space_to_depth_shape,
-        choices=_BLOCK_MODES,
-        sample=lambda draw: _sample_blocks(draw, "SpaceToDepth"),
-    ),
+    movement("Identity", reshape, same_shape, sample_unary),
+    movement("Reshape", reshape, _reshaped, _sample_reshape, static=("shape",), since=5),
+    movement("Flatten", reshape, _flattened, _sample_flatten),
+    movement("Squeeze", reshape, _squeezed, partial(_sample_unit_axes, "Squeeze"), static=("axes",)),
+    movement("Unsqueeze", reshape, _unsqueezed, partial(_sample_unit_axes, "Unsqueeze"), static=("axes",)),
+    movement("Transpose", lambda case, x: x.transpose(case.attrs.get("perm")), _transposed, _sample_transpose),
+    _of_blocks("DepthToSpace", depth_to_space, _depth_to_space_shape),
+    _of_blocks("SpaceToDepth", space_to_depth, _space_to_depth_shape),
     movement(
         "ReverseSequence",
         reverse_sequence,
         _reversed_shape,
+        _sample_reverse_sequence,
         check=_check_lengths,
-        data={"sequence_lens": _sequence_lengths},
-        choices={"batch_axis": (0, 1), "time_axis": (0, 1)},
-        since=10,
-        sample=_sample_reverse_sequence,
+        data={"sequence_lens": lambda case, _: integers(0, _steps(case))},
     ),
 ]

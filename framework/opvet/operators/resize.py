@@ -315,10 +315,7 @@ OPERATORS = [
             "coordinate_transformation_mode": tuple(TRANSFORMS),
             "nearest_mode": tuple(_NEAREST),
             "keep_aspect_ratio_policy": ("stretch", "not_larger", "not_smaller"),
-            "antialias": (0, 1),
-            "exclude_outside": (0, 1),
         },
-        since=10,
         sample=_sample,
     )
 ]

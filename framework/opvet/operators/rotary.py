@@ -1,15 +1,14 @@
 """Rotary position embeddings."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from opvet.core.data import integers
 from opvet.numerics.precision import widen
 from opvet.numerics.tiles import TILE_ELEMENTS, boxes
-from opvet.operators.base import Array, Case, Data, Draw, Operator, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import require_shape
+from opvet.operators.base import Array, Case, Draw, Operator, Shape, Tensor, Test, Tiles, require
+from opvet.operators.common import require_shape, within_limit
 
 
 def _head_size(case: Case) -> int:
@@ -51,14 +50,8 @@ def _shape(case: Case, x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor | 
     return x.shape
 
 
-def _check_positions(case: Case, x: Any, cos: Any, sin: Any, positions: Array | None = None) -> None:
-    count = case.input(1).shape[0]
-    is_inside = positions is None or ((positions >= 0) & (positions < count)).all()
-    require(is_inside, f"position_ids must lie between 0 and {count - 1}", "inputs", "position_ids")
-
-
-def _positions_data(case: Case, positions: Tensor) -> Data:
-    return integers(0, case.input(1).shape[0] - 1)
+def _last_position(case: Case) -> int:
+    return case.input(1).shape[0] - 1
 
 
 def _sample(draw: Draw) -> Test:
@@ -76,15 +69,9 @@ def _sample(draw: Draw) -> Test:
     return {"inputs": [shape, cache, cache, [batch, tokens]], "attrs": attrs}
 
 
+_POSITIONS = {"position_ids": lambda case, _: integers(0, _last_position(case))}
+_check = within_limit("position_ids", _last_position)
+
 OPERATORS = [
-    Operator(
-        "RotaryEmbedding",
-        rotary_embedding,
-        shapes=_shape,
-        check=_check_positions,
-        data={"position_ids": _positions_data},
-        choices={"interleaved": (0, 1)},
-        since=23,
-        sample=_sample,
-    ),
+    Operator("RotaryEmbedding", rotary_embedding, shapes=_shape, check=_check, data=_POSITIONS, sample=_sample)
 ]

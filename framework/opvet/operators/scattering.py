@@ -1,6 +1,8 @@
 """Operators that write at given places, where several values may meet."""
 
 import math
+from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -10,20 +12,10 @@ from opvet.numerics.expected import Operand, either, unspecified
 from opvet.numerics.formats import convert, float_format, kind_of, value_range
 from opvet.numerics.functions import quotient
 from opvet.numerics.precision import arithmetic, widen
-from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Shape, Tensor, Test, require
-from opvet.operators.common import checked_axis, generator_for, require_shape, with_headroom
-from opvet.operators.gathering import (
-    check_indices,
-    distinct_tuples,
-    element_places,
-    elements_shape,
-    from_the_front,
-    in_both_spellings,
-    indexed_sizes,
-    sample_elements,
-    slices_shape,
-    valid_indices,
-)
+from opvet.operators import gathering
+from opvet.operators.base import Array, Case, Data, Draw, Expected, Shape, Tensor, Test, require
+from opvet.operators.common import NUMBERS, checked_axis, generator_for, require_shape, with_headroom
+from opvet.operators.gathering import element_places, from_the_front, indexed_sizes
 from opvet.operators.moves import movement, replaced, require_one_type, require_rank, sampled, sizes_in
 from opvet.operators.windows import Axis, sample_window, window_axes
 
@@ -69,7 +61,8 @@ def _reduced(rows: Array, targets: Array, updates: Array, reduction: str) -> Exp
     least = float(reduction == "mul")
     reach = combined(*(np.fmax(np.abs(each, dtype=arithmetic().work), least) for each in (start, values)))
     if kind == "int":
-        return _wrapped_or_saturated(value, reach, counts, rows.dtype)
+        may_overflow = (reach > value_range(rows.dtype)[1]) & (counts > (rows.itemsize < 8))
+        return unspecified(either(value, np.clip(value, *value_range(rows.dtype))), may_overflow)
     # Kernels combine in the output itself, so every step but the last rounds to its type.
     form = float_format(arithmetic().storage)
     size = np.abs(value) if reduction == "mul" else reach
@@ -85,12 +78,6 @@ def _reduced(rows: Array, targets: Array, updates: Array, reduction: str) -> Exp
     return unspecified(result, (counts > 1) & (reach > form.largest))
 
 
-def _wrapped_or_saturated(value: Array, reach: Array, counts: Array, dtype: DType) -> Expected:
-    low, high = value_range(dtype)
-    may_overflow = (reach > high) & (counts > (dtype.itemsize < 8))
-    return unspecified(either(value, np.clip(value, low, high)), may_overflow)
-
-
 def _reduction(case: Case) -> str:
     name = case.attrs.get("reduction", "none")
     first = _FIRST_OPSET[name]
@@ -99,13 +86,10 @@ def _reduction(case: Case) -> str:
     return name
 
 
-def _shaped_like(result: Expected, shape: Shape) -> Expected:
-    return result.moved(lambda rows: rows.reshape(shape))
-
-
 def scatter_elements(case: Case, x: Array, indices: Array, updates: Array) -> Expected:
     targets = np.ravel_multi_index(element_places(case, indices), x.shape).ravel()
-    return _shaped_like(scattered(x.reshape(-1, 1), targets, updates.reshape(-1, 1), _reduction(case)), x.shape)
+    result = scattered(x.reshape(-1, 1), targets, updates.reshape(-1, 1), _reduction(case))
+    return result.moved(methodcaller("reshape", x.shape))
 
 
 def scatter_nd(case: Case, x: Array, indices: Array, updates: Array) -> Operand:
@@ -114,29 +98,45 @@ def scatter_nd(case: Case, x: Array, indices: Array, updates: Array) -> Operand:
     sizes = indexed_sizes(case)
     targets: Any = np.ravel_multi_index(tuple(from_the_front(case, indices).reshape(-1, len(sizes)).T), sizes)
     rows, new_rows = x.reshape(math.prod(sizes), -1), updates.reshape(len(targets), -1)
-    return _shaped_like(scattered(rows, targets, new_rows, _reduction(case)), x.shape)
+    return scattered(rows, targets, new_rows, _reduction(case)).moved(methodcaller("reshape", x.shape))
 
 
 def _scattered_shape(case: Case, x: Tensor, indices: Tensor, updates: Tensor) -> Shape:
     _reduction(case)
     require_one_type(x, updates)
-    require_shape(updates, (elements_shape if "axis" in case.attrs else slices_shape)(case, x, indices))
+    gathered = gathering.elements_shape if "axis" in case.attrs else gathering.slices_shape
+    require_shape(updates, gathered(case, x, indices))
     return x.shape
+
+
+def _in_both_spellings(case: Case, tensor: Tensor, indices: Array) -> Array:
+    """Half of the indices count from the back, where their type can."""
+    if value_range(tensor.dtype)[0] == 0:
+        return indices
+    return indices - np.array(indexed_sizes(case), np.int64) * generator_for(case).integers(0, 2, indices.shape)
+
+
+def _distinct_tuples(case: Case, tensor: Tensor) -> Array:
+    """Index tuples that repeat only once every place has been taken."""
+    sizes, count = indexed_sizes(case), math.prod(tensor.shape[:-1])
+    places = generator_for(case).choice(math.prod(sizes) or 1, min(count, math.prod(sizes)), replace=False)
+    tuples = np.unravel_index(np.resize(places, count), [size or 1 for size in sizes])
+    return _in_both_spellings(case, tensor, np.stack(tuples, -1).reshape(tensor.shape))
 
 
 def _scatter_indices(case: Case, tensor: Tensor) -> Data | Array:
     """Without a reduction ONNX leaves the result of a repeated index open, so none repeats."""
     if _reduction(case) != "none" or not tensor.size:
-        return valid_indices(case, tensor)
+        return gathering.valid_indices(case, tensor)
     if "axis" not in case.attrs:
-        return distinct_tuples(case, tensor)
+        return _distinct_tuples(case, tensor)
     axis, (size,) = case.attrs["axis"] % tensor.ndim, indexed_sizes(case)
     generator, count = generator_for(case), tensor.shape[axis]
     # One random order of the places, turned by a different amount in each line.
     order = np.resize(generator.choice(size, min(count, size), replace=False), count)
     turns = generator.integers(0, size, replaced(tensor.shape, axis, 1))
     indices = (order.reshape(count, *[1] * (tensor.ndim - axis - 1)) + turns) % size
-    return in_both_spellings(case, tensor, indices)
+    return _in_both_spellings(case, tensor, indices)
 
 
 def _scatter_values(case: Case, tensor: Tensor) -> Data:
@@ -159,7 +159,7 @@ def _sample_reduction(draw: Draw) -> Test:
 
 def _sample_scatter_elements(draw: Draw) -> Test:
     reduction = _sample_reduction(draw)
-    test = sample_elements(draw, may_repeat=bool(reduction))
+    test = gathering.sample_elements(draw, may_repeat=bool(reduction))
     return {"inputs": [*test["inputs"], test["inputs"][1]["shape"]], "attrs": test["attrs"] | reduction}
 
 
@@ -251,34 +251,28 @@ def _sample_col2im(draw: Draw) -> Test:
     return sampled(draw, "Col2Im", [shape], attrs, image_shape=sizes, block_shape=kernel)
 
 
-_SCATTER: dict[str, Any] = {
-    "data": {"indices": _scatter_indices, "*": _scatter_values},
-    "choices": {"reduction": tuple(_FIRST_OPSET)},
-    "check": check_indices,
-    "since": 11,
-}
+_DATA = {"indices": _scatter_indices, "*": _scatter_values}
+_scatter = partial(movement, data=_DATA, choices={"reduction": tuple(_FIRST_OPSET)}, check=gathering.check_indices)
 
 OPERATORS = [
-    movement("ScatterElements", scatter_elements, _scattered_shape, sample=_sample_scatter_elements, **_SCATTER),
-    movement("ScatterND", scatter_nd, _scattered_shape, sample=_sample_scatter_nd, **_SCATTER),
+    _scatter("ScatterElements", scatter_elements, _scattered_shape, _sample_scatter_elements),
+    _scatter("ScatterND", scatter_nd, _scattered_shape, _sample_scatter_nd),
     movement(
         "TensorScatter",
         tensor_scatter,
         _cache_shape,
+        _sample_tensor_scatter,
         check=_check_starts,
         data={"write_indices": _starts},
         choices={"mode": ("linear", "circular")},
-        since=24,
-        sample=_sample_tensor_scatter,
     ),
     movement(
         "Col2Im",
         col2im,
         _image_shape,
+        _sample_col2im,
         static=("image_shape", "block_shape"),
-        kinds=("float", "int"),
+        kinds=NUMBERS,
         data={"*": with_headroom(lambda case: case.input(0).shape[1] // max(case.outputs[0].shape[1], 1))},
-        since=18,
-        sample=_sample_col2im,
     ),
 ]

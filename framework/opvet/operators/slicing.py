@@ -11,8 +11,11 @@ from opvet.numerics.expected import Operand, either
 from opvet.numerics.formats import convert
 from opvet.numerics.tiles import TILE_ELEMENTS, boxes, within
 from opvet.operators.base import Array, Case, Data, Draw, Operator, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import broadcast, checked_axes, checked_axis, require_shape
+from opvet.operators.common import broadcast, checked_axes, checked_axis, require_shape, stated_axis
 from opvet.operators.moves import (
+    Margins,
+    cropped,
+    filled,
     has_attribute,
     listed,
     movement,
@@ -25,8 +28,6 @@ from opvet.operators.moves import (
     signed,
     sizes_in,
 )
-
-Margins = list[tuple[int, int]]  # what each axis gains at its start and its end; less than 0 crops
 
 
 def _concat_shape(case: Case, *inputs: Tensor) -> Shape:
@@ -109,6 +110,10 @@ def slice_(case: Case, x: Array, *given: Array | None) -> Array:
     return within(x, tuple(slice(each.start, each.stop if each.stop >= 0 else None, each.step) for each in kept))
 
 
+def _sliced_shape(case: Case, x: Tensor, *given: Array | None) -> Shape:
+    return tuple(map(len, _kept_ranges(case, x.shape, *given)))
+
+
 def _sample_slice(draw: Draw) -> Test:
     shape = draw.shape(1)
     axes = draw.subset(range(len(shape)), 1)
@@ -123,6 +128,14 @@ def _sample_slice(draw: Draw) -> Test:
     return sampled(
         draw, "Slice", [shape], starts=starts, ends=ends, axes=axes, steps=steps if steps != [1] * len(axes) else None
     )
+
+
+def _expanded_shape(case: Case, x: Tensor, given: Array) -> Shape:
+    return broadcast(x.shape, tuple(sizes_in(case, "shape", given)))
+
+
+def expand(case: Case, x: Array, given: Array) -> Array:
+    return np.broadcast_to(x, case.outputs[0].shape)
 
 
 def _sample_expand(draw: Draw) -> Test:
@@ -166,19 +179,6 @@ def _padded_shape(
     return tuple(shape)
 
 
-def _filled(x: Array, margins: Margins, value: Array) -> Array:
-    result = np.full([size + sum(margin) for size, margin in zip(x.shape, margins, strict=True)], value, x.dtype)
-    inside = _cropped(x, margins)
-    box = tuple(slice(max(b, 0), max(b, 0) + size) for size, (b, _) in zip(inside.shape, margins, strict=True))
-    within(result, box)[...] = inside
-    return result
-
-
-def _cropped(x: Array, margins: Margins) -> Array:
-    cuts = (slice(max(-b, 0), max(size + min(a, 0), 0)) for size, (b, a) in zip(x.shape, margins, strict=True))
-    return within(x, tuple(cuts))
-
-
 def _continued(x: Array, margins: Margins, mode: str) -> Array:
     for axis, (before, after) in enumerate(margins):
         if before or after:
@@ -196,8 +196,8 @@ def pad(
     mode, margins = case.attrs["mode"], _pad_margins(case, x.ndim, pads, axes)
     if mode == "constant" or not case.outputs[0].size:
         fill = convert(np.array(case.attrs.get("value", 0)), x.dtype) if value is None else value.reshape(())
-        return _filled(x, margins, fill)
-    result = _continued(_cropped(x, margins), [(max(b, 0), max(a, 0)) for b, a in margins], mode)
+        return filled(x, margins, fill)
+    result = _continued(cropped(x, margins), [(max(b, 0), max(a, 0)) for b, a in margins], mode)
     # ONNX does not say whether an axis that is cropped at one end is cropped before the other end is padded.
     return either(result, _continued(x, margins, mode)) if any(b * a < 0 for b, a in margins) else result
 
@@ -228,7 +228,7 @@ def _centered_shape(case: Case, x: Tensor, given: Array) -> Shape:
 
 def center_crop_pad(case: Case, x: Array, given: Array) -> Array:
     gains = [new - old for new, old in zip(case.outputs[0].shape, x.shape, strict=True)]
-    return _filled(x, [(int(gain / 2), gain - int(gain / 2)) for gain in gains], np.zeros((), x.dtype))
+    return filled(x, [(int(gain / 2), gain - int(gain / 2)) for gain in gains], np.zeros((), x.dtype))
 
 
 def _sample_center_crop_pad(draw: Draw) -> Test:
@@ -270,6 +270,10 @@ def _compressed_shape(case: Case, x: Tensor, given: Array) -> Shape:
     return replaced(shape, axis, sum(condition))
 
 
+def compress(case: Case, x: Array, condition: Array) -> Array:
+    return np.compress(condition, x, case.attrs.get("axis"))
+
+
 def _sample_compress(draw: Draw) -> Test:
     shape = draw.shape(1, empty=False, most=512)
     axis = draw.integer(0, len(shape) - 1)
@@ -278,65 +282,18 @@ def _sample_compress(draw: Draw) -> Test:
     return sampled(draw, "Compress", [shape], attrs, condition=[draw.chance(0.6) for _ in range(length)])
 
 
+_PAD_MODES = {"mode": ("constant", "reflect", "edge", "wrap")}
+
 OPERATORS = [
-    movement(
-        "Concat",
-        lambda case, *xs: np.concatenate(xs, case.attrs["axis"]),
-        _concat_shape,
-        since=4,
-        sample=_sample_concat,
-    ),
+    movement("Concat", lambda case, *xs: np.concat(xs, axis=stated_axis(case)), _concat_shape, _sample_concat, since=4),
     Operator("Split", split, exact, shapes=_split_shapes, static=("split",), since=2, sample=_sample_split),
+    movement("Slice", slice_, _sliced_shape, _sample_slice, static=_SLICE_LISTS),
+    movement("Expand", expand, _expanded_shape, _sample_expand, static=("shape",)),
     movement(
-        "Slice",
-        slice_,
-        lambda case, x, *given: tuple(map(len, _kept_ranges(case, x.shape, *given))),
-        static=_SLICE_LISTS,
-        sample=_sample_slice,
+        "Tile", lambda case, x, n: np.tile(x, n.tolist()), _tiled_shape, _sample_tile, static=("repeats",), since=6
     ),
-    movement(
-        "Expand",
-        lambda case, x, given: np.broadcast_to(x, case.outputs[0].shape),
-        lambda case, x, given: broadcast(x.shape, tuple(sizes_in(case, "shape", given))),
-        static=("shape",),
-        since=8,
-        sample=_sample_expand,
-    ),
-    movement(
-        "Tile",
-        lambda case, x, repeats: np.tile(x, repeats.tolist()),
-        _tiled_shape,
-        static=("repeats",),
-        since=6,
-        sample=_sample_tile,
-    ),
-    movement(
-        "Pad",
-        pad,
-        _padded_shape,
-        static=("pads", "axes"),
-        choices={"mode": ("constant", "reflect", "edge", "wrap")},
-        since=2,
-        sample=_sample_pad,
-    ),
-    movement(
-        "CenterCropPad", center_crop_pad, _centered_shape, static=("shape",), since=18, sample=_sample_center_crop_pad
-    ),
-    movement(
-        "Trilu",
-        trilu,
-        _triangle_shape,
-        data={"k": _diagonals},
-        choices={"upper": (0, 1)},
-        since=14,
-        sample=_sample_trilu,
-    ),
-    movement(
-        "Compress",
-        lambda case, x, condition: np.compress(condition, x, case.attrs.get("axis")),
-        _compressed_shape,
-        static=("condition",),
-        since=9,
-        sample=_sample_compress,
-    ),
+    movement("Pad", pad, _padded_shape, _sample_pad, static=("pads", "axes"), choices=_PAD_MODES, since=2),
+    movement("CenterCropPad", center_crop_pad, _centered_shape, _sample_center_crop_pad, static=("shape",)),
+    movement("Trilu", trilu, _triangle_shape, _sample_trilu, data={"k": _diagonals}),
+    movement("Compress", compress, _compressed_shape, _sample_compress, static=("condition",)),
 ]

@@ -10,8 +10,8 @@ from opvet.numerics.expected import or_where, screened, unspecified
 from opvet.numerics.precision import arithmetic
 from opvet.numerics.tiles import tiled
 from opvet.numerics.traced import any_form, jittered, plain, traced
-from opvet.operators.base import Array, Case, Draw, Expected, Operator, Shape, Tensor, Test
-from opvet.operators.common import checked_axis, sum_roundings
+from opvet.operators.base import Array, Case, Draw, Expected, Operator, Test
+from opvet.operators.common import checked_axis, same_shape_after, sum_roundings
 
 
 def row_axes(case: Case) -> tuple[int, ...]:
@@ -19,10 +19,6 @@ def row_axes(case: Case) -> tuple[int, ...]:
     rank = case.input(0).ndim
     axis = checked_axis(case.attrs["axis"], rank)
     return (axis,) if case.opset >= 13 else tuple(range(axis, rank))
-
-
-def _as_one_axis(x: Array, axes: tuple[int, ...]) -> Array:
-    return x.reshape(*x.shape[: axes[0]], math.prod(x.shape[axis] for axis in axes), *x.shape[axes[-1] + 1 :])
 
 
 def gaps_below_largest(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
@@ -73,7 +69,7 @@ def log_softmax(case: Case, x: Array) -> Expected:
 @tiled(lambda case: row_axes(case)[0])
 def hardmax(case: Case, x: Array) -> Expected:
     axes = row_axes(case)
-    rows = _as_one_axis(x, axes)
+    rows = x.reshape(*x.shape[: axes[0]], math.prod(x.shape[axis] for axis in axes), *x.shape[axes[-1] + 1 :])
     result = np.zeros_like(rows)
     if x.size:
         np.put_along_axis(result, rows.argmax(axes[0], keepdims=True), 1, axes[0])
@@ -87,15 +83,12 @@ def _with_infinite_rows(result: Expected, x: Array, axes: tuple[int, ...], *, ma
     return unspecified(or_where(result, largest == -np.inf, masked), largest == np.inf)
 
 
-def row_shape(case: Case, x: Tensor) -> Shape:
-    row_axes(case)
-    return x.shape
-
-
 def sample_rows(draw: Draw) -> Test:
     shape = draw.shape(1)
     return {"inputs": [shape], "attrs": {"axis": draw.axis(len(shape))}}
 
+
+row_shape = same_shape_after(row_axes)
 
 OPERATORS = [
     Operator("Softmax", softmax, shapes=row_shape, data={"*": normal(0, 3)}, sample=sample_rows),

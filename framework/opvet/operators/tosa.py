@@ -1,6 +1,7 @@
 """TOSA's integer operators that ONNX lacks, with the arithmetic of its specification 1.0."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -207,65 +208,53 @@ def _sample_conv_transpose(draw: Draw) -> Test:
 
 
 _WINDOW = {"auto_pad": Attribute("string", "NOTSET"), "pads": Attribute("ints"), "strides": Attribute("ints")}
+_ZERO_POINTS = dict.fromkeys(("x_zero_point", "y_zero_point"), _zero_point_data)
+_tosa = partial(Operator, allowance=one_step, kinds=("int",))
 
 OPERATORS = [
-    Operator(
+    _tosa(
         "Rescale",
         rescale,
-        one_step,
         shapes=_rescale_shape,
         signature=own_signature(
             "x multiplier:M shift:S x_zero_point y_zero_point:Y",
             "y:Y",
             rounding_mode=Attribute("string", "SINGLE_ROUND"),
         ),
-        kinds=("int",),
         dtype="int32",
         natural={"multiplier": "int32", "shift": "int8", "y_zero_point": "int8"},
-        data={
-            "x": _full_range,
-            "multiplier": _multiplier_data,
-            "shift": _shift_data,
-            **dict.fromkeys(("x_zero_point", "y_zero_point"), _zero_point_data),
-        },
+        data={"x": _full_range, "multiplier": _multiplier_data, "shift": _shift_data, **_ZERO_POINTS},
         choices={"rounding_mode": ("SINGLE_ROUND", "DOUBLE_ROUND")},
         sample=_sample_rescale,
     ),
-    Operator(
+    _tosa(
         "Table",
         table,
-        one_step,
         shapes=_table_shape,
         signature=own_signature("x table", "y:Y"),
         types=lambda case: DTYPES["int8" if case.input(0).dtype == np.int8 else "int32"],
-        kinds=("int",),
         dtype="int8",
         data={"table": lambda case, t: integers(-128, 127) if t.dtype == np.int8 else integers(-16384, 16383)},
         sample=_sample_table,
     ),
-    Operator(
+    _tosa(
         "MulShift",
         mul_shift,
-        one_step,
         shapes=_mul_shift_shape,
         signature=own_signature("a b", "y", shift=Attribute("int", required=True)),
-        kinds=("int",),
         dtype="int32",
         data={"*": _factor_data},
         sample=_sample_mul_shift,
     ),
-    Operator(
+    _tosa(
         "AveragePoolInteger",
         average_pool_integer,
-        one_step,
         shapes=_average_pool_shape,
         signature=own_signature(
             "x x_zero_point? y_zero_point?", "y", kernel_shape=Attribute("ints", required=True), **_WINDOW
         ),
-        kinds=("int",),
         dtype="int8",
-        data=dict.fromkeys(("x_zero_point", "y_zero_point"), _zero_point_data),
-        choices=_CONVOLUTIONS["Conv"].choices,
+        data=_ZERO_POINTS,
         sample=_sample_average_pool,
     ),
     replace(
@@ -273,13 +262,7 @@ OPERATORS = [
         name="ConvTransposeIntegerBias",
         reference=conv_transpose_integer_bias,
         shapes=_conv_transpose_shape,
-        signature=own_signature(
-            "x w:W bias:B x_zero_point? w_zero_point?:W",
-            "y:B",
-            group=Attribute("int", 1),
-            **dict.fromkeys(("dilations", "kernel_shape", "output_padding", "output_shape"), Attribute("ints")),
-            **_WINDOW,
-        ),
+        signature=convolution.biased_signature("output_padding", "output_shape"),
         products=_CONVOLUTIONS["ConvTranspose"].products,
         sample=_sample_conv_transpose,
     ),

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opvet.operators.base import Array, Case, Draw, Shape, require
+from opvet.operators.moves import cropped, filled
 
 AUTO_PAD = ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID")
 
@@ -88,20 +89,8 @@ def window_axes(case: Case, sizes: Shape, kernel: Sequence[int]) -> list[Axis]:
 
 def padded(x: Array, axes: Sequence[Axis], fill: Any) -> Array:
     """Just the positions that the windows cover along `x`'s last axes. Negative padding crops."""
-    source: list[Any] = [...]
-    target: list[Any] = [...]
-    for axis in axes:
-        start = min(max(-axis.before, 0), axis.size)
-        stop = max(min(axis.span - axis.before, axis.size), start)
-        source.append(slice(start, stop))
-        target.append(slice(max(axis.before, 0), max(axis.before, 0) + stop - start))
-    inside = x[tuple(source)]
-    shape = (*x.shape[: -len(axes)], *(axis.span for axis in axes))
-    if inside.shape == shape:
-        return inside
-    result = np.full(shape, fill, x.dtype)
-    result[tuple(target)] = inside
-    return result
+    margins = [(0, 0)] * (x.ndim - len(axes)) + [(axis.before, axis.span - axis.before - axis.size) for axis in axes]
+    return filled(x, margins, fill) if max(map(max, margins)) > 0 else cropped(x, margins)
 
 
 def windows(x: Array, axes: Sequence[Axis], fill: Any) -> Array:
