@@ -206,7 +206,7 @@ def test_an_operator_of_another_domain_is_judged_by_its_steps(tmp_path, activati
 
 
 def test_a_reference_backend_stands_in_where_there_is_no_reference(tmp_path):
-    text = "tests: [{op: com.microsoft.BiasGelu, inputs: [[5, 8], [8]], tolerance: {rtol: 1e-5, atol: 1e-6}}]"
+    text = "tests: [{op: com.microsoft.CDist, inputs: [[5, 8], [8, 8]], tolerance: {rtol: 1e-5, atol: 1e-6}}]"
     suite = write(tmp_path, "s.yaml", text)
     with pytest.raises(opvet.SuiteError, match="--reference"):
         opvet.run(suite, "onnxruntime")
@@ -216,7 +216,7 @@ def test_a_reference_backend_stands_in_where_there_is_no_reference(tmp_path):
 
         def run(self, case, inputs):
             assert case.outputs[0].shape == (5, 8)
-            return [inputs[0] + inputs[1]]
+            return [inputs[0] + inputs[1][0]]
 
     results = opvet.run(suite, ["onnxruntime:optimize=false", Add], reference="onnxruntime")
     assert [result.status for result in results] == ["pass", "fail"]

@@ -1,6 +1,7 @@
 """Works out what a test leaves unsaid about an operator's tensors: their types, and the outputs' shapes."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -33,11 +34,17 @@ def by_position(written: Any, parameters: tuple[Parameter, ...], what: str) -> l
     names = [parameter_at(parameters, i).name for i in range(len(parameters) + is_variadic * len(written))]
     positions = {name.lower(): i for i, name in enumerate(names)} | {name: i for i, name in enumerate(names)}
     positions.setdefault(parameters[-1].name.lower(), len(parameters) - 1)
-    found = {key: positions.get(key, positions.get(key.lower())) for key in written}
+    found = {key: positions.get(key, positions.get(key.lower(), _numbered(key, what, len(names)))) for key in written}
     if unknown := [key for key, position in found.items() if position is None]:
         raise Invalid([InvalidCase(unknown_key(key, names, what), key) for key in unknown])
     require(len(set(found.values())) == len(found), f"two keys name the same {what}")
     return [(position, key, written[key]) for key, position in found.items() if position is not None]
+
+
+def _numbered(key: str, what: str, count: int) -> int | None:
+    """X_0 and Y_0 name the first input and output, as they do for an operator that opvet does not know."""
+    match = re.fullmatch(r"X_(\d{1,4})" if what == "input" else r"Y_(\d{1,4})", key)
+    return int(match[1]) if match and int(match[1]) < count else None
 
 
 def _check_count(count: int, parameters: tuple[Parameter, ...], what: str) -> None:
@@ -151,7 +158,8 @@ def bind_outputs(
         name = formal[0].name if len(shapes) == 1 else parameter.name
         outputs.append(Tensor(name, natural if dtype is None else dtype, stated_shape or shape or ()))
         positions.append(position)
-    case = case._replace(outputs=tuple(outputs))
+    places = () if positions == list(range(len(positions))) else tuple(positions)
+    case = case._replace(outputs=tuple(outputs), output_places=places)
     check_sizes(case.outputs)
     if operator.check is not None:
         operator.check(case, *literals)

@@ -19,6 +19,9 @@ _DECLARATIONS: dict[str, dict[str, Any]] = {
     "fp8-fast-accumulate": {"accumulator_bits": 14},
     "float16-flush": {"flushes_float16": True},
     "float32-intermediates": {"wide_intermediates": True},
+    "fixed-point-one-rounding": {"fixed_point_roundings": 1},
+    "fixed-point-two-roundings": {"fixed_point_roundings": 2},
+    "int8-activations": {"int8_activations": True},
 }
 
 

@@ -20,7 +20,7 @@ Feeds = dict[str, Array]
 # Inputs that are attributes in all but name; then those that the pattern misses, and those that it takes wrongly.
 _PARAMETER = re.compile(
     r"(\w+_)?(shape|scales?|zero_point)|axes|axis|sizes|roi|pads|constant_value|starts|ends|steps|split|repeats"
-    r"|K|k|depth|start|limit|delta|min|max"
+    r"|K|k|depth|start|limit|delta|min|max|seqlens_k|total_sequence_length"
 )
 _PARAMETERS_OF = {("ConstantOfShape", "input"), ("Compress", "condition"), ("OneHot", "values")}
 _WEIGHTS = {("Attention", "K")}

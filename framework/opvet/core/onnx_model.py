@@ -46,7 +46,7 @@ def to_onnx(
             feeds[tensor.name] = x
     for tensor in case.outputs:
         _declare(model.graph.output.add(), tensor)
-        if "." in case.op:
+        if _is_named_kernel(case):
             # Its shape may be known only once it has run.
             model.graph.output[-1].type.tensor_type.ClearField("shape")
 
@@ -55,6 +55,11 @@ def to_onnx(
     else:
         builder.add(case)
     return OnnxCase(model, feeds, builder.notes)
+
+
+def _is_named_kernel(case: Case) -> bool:
+    """Whether it is one node of another domain. A graph that is named after its steps is not."""
+    return "." in case.op and case.op != "+".join(step.case.op for step in case.steps)
 
 
 def _ir_version(opset: int) -> int:
@@ -78,7 +83,7 @@ class _Builder:
         self.notes: list[str] = []
 
     def add(self, case: Case) -> None:
-        if case.steps and "." not in case.op:
+        if case.steps and not _is_named_kernel(case):
             self.notes.append("the steps are separate nodes, for the runtime to fuse")
         else:
             case = case._replace(steps=())
@@ -86,6 +91,9 @@ class _Builder:
             self.step(step.case, [name or "" for name in step.inputs], list(step.outputs))
 
     def step(self, case: Case, inputs: list[str], outputs: list[str]) -> None:
+        if case.output_places:
+            named = dict(zip(case.output_places, outputs, strict=True))
+            outputs = [named.get(place, "") for place in range(case.output_places[-1] + 1)]
         if is_onnx_operator(case.op, case.opset):
             self.standard(case, inputs, outputs)
         elif "." in case.op:
@@ -93,6 +101,8 @@ class _Builder:
             if all(each.domain != domain for each in self.model.opset_import):
                 self.model.opset_import.add(domain=domain, version=1)
             self.node(op, inputs, outputs, case.attrs).domain = domain
+        elif case.op == "SimplifiedLayerNormalization":  # ONNX Runtime's, though in ONNX's domain
+            self.node(case.op, inputs, outputs, case.attrs)
         elif case.op == "Affine":
             self.affine(case, inputs[0], outputs[0])
         elif case.op == "ConvIntegerBias":
@@ -109,7 +119,8 @@ class _Builder:
             # An older opset may lack an attribute that is at its default here.
             if name in signature.attrs and (isinstance(value, np.ndarray) or value != signature.attrs[name].default)
         }
-        if (len(outputs) > 1 or signature.outputs[0].optional) and not signature.outputs[-1].variadic:
+        is_open = (len(outputs) > 1 or signature.outputs[0].optional) and not signature.outputs[-1].variadic
+        if is_open and len(outputs) == len(case.outputs):
             by_name = {tensor.name: name for tensor, name in zip(case.outputs, outputs, strict=True)}
             formal = onnx_signature(case.op, case.opset).outputs
             outputs = [by_name.get(parameter_at(formal, i).name, "") for i in range(len(formal))]

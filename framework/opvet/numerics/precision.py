@@ -25,6 +25,8 @@ class Precision(NamedTuple):
     transforms: DType | None = None  # what Winograd's tiles are stored in
     flushes_float16: bool = False
     wide_intermediates: bool = False  # only the operands of products are ever stored in 16 bits
+    fixed_point_roundings: int | None = None  # with which integer sums are requantised
+    int8_activations: bool = False  # a product's first operand is quantised on the fly
 
 
 FULL_PRECISION = Precision()

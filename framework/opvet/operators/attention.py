@@ -101,7 +101,7 @@ def _shapes(case: Case, q: Tensor, *others: Tensor | None) -> list[Shape]:
     ]
 
 
-def _by_head(x: Array, heads: int) -> Array:
+def split_heads(x: Array, heads: int) -> Array:
     return x if x.ndim == 4 else x.reshape(*x.shape[:2], heads, x.shape[2] // heads).swapaxes(1, 2)
 
 
@@ -113,11 +113,11 @@ def _by_token(x: Array) -> Array:
 def attention(case: Case, q: Array, k: Array, v: Array, *optional: Array | None) -> Tiles:
     mask, past_key, past_value, valid_keys = (*optional, None, None, None, None)[:4]
     sizes, is_flat = sizes_of(case), q.ndim == 3
-    k, v = _by_head(k, sizes.kv_heads), _by_head(v, sizes.kv_heads)
+    k, v = split_heads(k, sizes.kv_heads), split_heads(v, sizes.kv_heads)
     past = sizes.keys - k.shape[2]
     if past_key is not None and past_value is not None:
         k, v = np.concatenate((past_key, k), 2), np.concatenate((past_value, v), 2)
-    inputs, names = _Inputs(_by_head(q, sizes.heads), k, v, mask, valid_keys, past), [y.name for y in case.outputs]
+    inputs, names = _Inputs(split_heads(q, sizes.heads), k, v, mask, valid_keys, past), [y.name for y in case.outputs]
     for name, present in (("present_key", k), ("present_value", v)):
         for box in boxes(present.shape, TILE_ELEMENTS) if name in names else ():
             yield {name: box}, [Expected(widen(present[box])).but(signed=True)]
@@ -135,7 +135,7 @@ def attention(case: Case, q: Array, k: Array, v: Array, *optional: Array | None)
             places = {"Y": (batch, queries, hidden) if is_flat else box, "qk_matmul_output": box}
             lengths = keys if valid_keys is None else widen(valid_keys[batch]).reshape(-1, 1, 1, 1)
             is_valid = np.arange(keys)[:, None] < lengths
-            tile = partial(_attend, case, widen(inputs.q[box]), k, v, _bias(case, inputs, box), is_valid)
+            tile = partial(attend, case, widen(inputs.q[box]), k, v, _bias(case, inputs, box), is_valid)
             yield {name: places[name] for name in names if name in places}, tile
 
 
@@ -165,7 +165,7 @@ def _bias(case: Case, inputs: _Inputs, box: Box) -> Array | None:
     return hidden if bias is None else hidden + bias
 
 
-def _attend(case: Case, q: Array, k: Array, v: Array, bias: Array | None, is_valid: Array) -> list[Expected]:
+def attend(case: Case, q: Array, k: Array, v: Array, bias: Array | None, is_valid: Array) -> list[Expected]:
     # The heads that share a key head become further rows of its product.
     def by_head(array: Array) -> Array:
         return array.reshape(*q.shape[:3], array.shape[-1])

@@ -39,6 +39,11 @@ def optional_input(case: Case, position: int) -> Tensor | None:
     return case.inputs[position] if position < len(case.inputs) else None
 
 
+def filled_to(count: int, inputs: Sequence[Any]) -> tuple[Any, ...]:
+    """The first `count` inputs, with None for those that are omitted at the end."""
+    return (*inputs, *[None] * count)[:count]
+
+
 def generator_for(case: Case) -> np.random.Generator:
     return np.random.default_rng(zlib.crc32(case.id.encode()))
 

@@ -14,6 +14,7 @@ from opvet.core.signature import Attribute, Signature
 from opvet.numerics.allowance import one_step
 from opvet.numerics.expected import unspecified
 from opvet.numerics.formats import finite_sizes
+from opvet.numerics.integer_kernels import activation_steps, quantises_activations, with_rounded_activations
 from opvet.numerics.precision import arithmetic, widen
 from opvet.numerics.products import matmul
 from opvet.numerics.sums import Epilogue, dot, transform_noise
@@ -67,6 +68,9 @@ def correlate(
         order = (1, *range(2 + rank, 2 + 2 * rank), 0, *range(2, 2 + rank))
         columns = patches.transpose(order).reshape(groups, length, count * pixels)
         sums = dot(weights, columns, Epilogue(bias=start), spread=_by_column(near, area, pixels))
+        if quantises_activations(source):
+            steps = np.repeat(activation_steps(source, tuple(range(1, source.ndim))), pixels)
+            sums = with_rounded_activations(sums, np.square(weights).sum(-1, keepdims=True) * np.square(steps))
         if overall is not None:
             sums.leak = _by_column(transform_noise(overall, length), area, pixels)
         if has_odd_weights and any(axis.before or axis.after for axis in axes):

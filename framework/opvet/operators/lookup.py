@@ -11,6 +11,7 @@ from opvet.core.operator import Operator
 from opvet.core.signature import Parameter, parameter_at
 from opvet.numerics.formats import DType, kind_of
 from opvet.operators.graphs import graph_operator
+from opvet.operators.qdq import with_integer_reading
 from opvet.operators.torch_names import torch_suggestion
 
 
@@ -28,7 +29,9 @@ def find_operator(name: object, operators: Mapping[str, Operator]) -> Operator:
 
 
 def operator_of(case: Case, operators: Mapping[str, Operator]) -> Operator:
-    return graph_operator(case, operators) if case.steps else find_operator(case.op, operators)
+    if not case.steps:
+        return find_operator(case.op, operators)
+    return with_integer_reading(graph_operator(case, operators), case, operators)
 
 
 @lru_cache

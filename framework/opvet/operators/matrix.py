@@ -9,6 +9,7 @@ import numpy as np
 from opvet.numerics.allowance import one_step
 from opvet.numerics.expected import or_where
 from opvet.numerics.formats import is_float
+from opvet.numerics.integer_kernels import as_declared
 from opvet.numerics.precision import widen
 from opvet.numerics.sums import Epilogue, dot
 from opvet.numerics.tiles import Box, Rows, boxes, by_rows, part_of
@@ -54,7 +55,9 @@ def product(a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | Non
     has_rows, has_columns = a.ndim > 1, b.ndim > 1
     a, b = (a if has_rows else a[None]), (b if has_columns else b[:, None])
     for *outer, down, across in _blocks(a, b):
-        sums = dot(_operand(a, a_zero, (*outer, down, slice(None))), _operand(b, b_zero, (*outer, slice(None), across)))
+        left = _operand(a, a_zero, (*outer, down, slice(None)))
+        right = _operand(b, b_zero, (*outer, slice(None), across))
+        sums = as_declared(dot(left, right), left, right)
         if not has_rows:
             sums = sums.moved(lambda array: array[..., 0, :])
         if not has_columns:
@@ -99,7 +102,8 @@ def _gemm_tiles(case: Case, a: Array, b: Array, c: Array | None) -> Tiles:
             # BLAS does not read C when beta is 0, while the formula gives NaN for an infinite one.
             yield box, or_where(dot(left, right, Epilogue(alpha)), ~np.isfinite(addend), np.nan)
         else:
-            yield box, dot(left, right, Epilogue(alpha, addend, 1 if addend is None else beta))
+            sums = dot(left, right, Epilogue(alpha, addend, 1 if addend is None else beta))
+            yield box, as_declared(sums, left, right, alpha)
 
 
 def matmul_shape(case: Case, a: Tensor, b: Tensor) -> Shape:

@@ -9,9 +9,10 @@ import numpy as np
 from opvet.core.data import integers, uniform
 from opvet.core.operator import DefaultData
 from opvet.numerics.allowance import one_step
-from opvet.numerics.expected import unspecified
+from opvet.numerics.expected import either, unspecified
 from opvet.numerics.formats import is_float, value_range
 from opvet.numerics.functions import quotient
+from opvet.numerics.integer_kernels import fixed_point_range
 from opvet.numerics.precision import arithmetic, computing_with, widen
 from opvet.numerics.tiles import part_of
 from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Operator, Shape, Tensor, Test, Tiles
@@ -25,7 +26,9 @@ from opvet.operators.windows import AUTO_PAD
 _REAL_REACH = 8
 
 
-def _requantised(case: Case, tiles: Tiles, scales: tuple[Array, Array, Array], zero_point: Array) -> Tiles:
+def requantised(
+    case: Case, tiles: Tiles, scales: tuple[Array, Array, Array], zero_point: Array, *, has_even_ties: bool = True
+) -> Tiles:
     """`scales` are those of the two operands and of the output, and broadcast against the output."""
     output, offset = case.outputs[0], widen(zero_point).reshape(())
     has_32_bit_sums = case.input(0).dtype.itemsize == case.input(3).dtype.itemsize == 1
@@ -40,20 +43,24 @@ def _requantised(case: Case, tiles: Tiles, scales: tuple[Array, Array, Array], z
         room = (sums.worst + 2 * np.abs(exact) * settings.unit) * np.abs(multiplier.value)
         real = Expected(exact * multiplier.value, room + np.abs(exact) * multiplier.bound)
         # Scales that are powers of two lose nothing, so those ties must go to even.
-        is_exact = is_power_of_two(first) & is_power_of_two(second) & is_power_of_two(last)
+        is_exact = has_even_ties & is_power_of_two(first) & is_power_of_two(second) & is_power_of_two(last)
         if sums.noise is None and is_exact.any():
             is_tie = is_exact & (np.abs(exact) <= 2**24) & (real.value % 1 == 0.5)
             real.bound = np.where(is_tie, 0, real.bound + np.abs(offset) * settings.unit)
         else:
             real = real.loosened(np.abs(offset) * settings.unit)
         overflows = has_32_bit_sums and sums.noise is None and (exact >= 2**31) | (exact < -(2**31))
-        yield box, unspecified(saturated(real, offset, output.dtype), overflows)
+        result = saturated(real, offset, output.dtype)
+        if (roundings := settings.declared.fixed_point_roundings) and not is_float(output.dtype):
+            ends = fixed_point_range(real, multiplier.value, roundings)
+            result = either(result, *(saturated(Expected(end), offset, output.dtype).value for end in ends))
+        yield box, unspecified(result, overflows)
 
 
 def qlinear_conv(case: Case, x: Array, x_scale: Array, x_zero: Array, w: Array, *rest: Array) -> Tiles:
     w_scale, w_zero, y_scale, y_zero, *bias = rest
     sums = conv_integer_bias(case, x, w, bias[0] if bias else None, x_zero, w_zero)
-    yield from _requantised(case, sums, (x_scale, w_scale.reshape(-1, *[1] * (x.ndim - 2)), y_scale), y_zero)
+    yield from requantised(case, sums, (x_scale, w_scale.reshape(-1, *[1] * (x.ndim - 2)), y_scale), y_zero)
 
 
 def qlinear_matmul(case: Case, a: Array, a_scale: Array, a_zero: Array, b: Array, *rest: Array) -> Tiles:
@@ -65,10 +72,10 @@ def qlinear_matmul(case: Case, a: Array, a_scale: Array, a_zero: Array, b: Array
 
     per_row = a_scale[:, None] if a_scale.ndim == 1 else a_scale
     scales = against_output(per_row), against_output(b_scale), y_scale.reshape(())
-    yield from _requantised(case, matmul_integer(case, a, b, a_zero, b_zero), scales, y_zero)
+    yield from requantised(case, matmul_integer(case, a, b, a_zero, b_zero), scales, y_zero)
 
 
-def _conv_shape(case: Case, x: Tensor, x_scale: Tensor, x_zero: Tensor, w: Tensor, *rest: Tensor) -> Shape:
+def conv_shape(case: Case, x: Tensor, x_scale: Tensor, x_zero: Tensor, w: Tensor, *rest: Tensor) -> Shape:
     w_scale, w_zero, y_scale, y_zero, *bias = rest
     shape = conv_integer_shape(case, x, w, x_zero, w_zero)
     # Exporters often pair a scale for each channel with a single zero point.
@@ -88,7 +95,9 @@ def _matmul_shape(case: Case, a: Tensor, a_scale: Tensor, a_zero: Tensor, b: Ten
 
 
 def _length(case: Case) -> int:
-    return math.prod(case.input(3).shape[1:]) if case.op == "QLinearConv" else case.input(0).shape[-1]
+    if case.op.endswith("Conv"):
+        return math.prod(case.input(3).shape[1:])
+    return case.input(0).shape[0 if case.attrs.get("transA") else -1]
 
 
 def _reach(dtype: DType) -> float:
@@ -97,12 +106,12 @@ def _reach(dtype: DType) -> float:
     return 1 if is_float(dtype) else (high - low) / 2
 
 
-def _operand_scale_data(case: Case, scale: Tensor) -> Data:
+def operand_scale_data(case: Case, scale: Tensor) -> Data:
     step = _REAL_REACH / _reach(case.input(case.inputs.index(scale) - 1).dtype)
     return uniform(step / 2, step)
 
 
-def _output_scale_data(case: Case, scale: Tensor) -> Data:
+def output_scale_data(case: Case, scale: Tensor) -> Data:
     """The output's range spans about two standard deviations of the sums each way, so that a few saturate."""
     deviation = (0.75 * _REAL_REACH) ** 2 / 3 * math.sqrt(max(_length(case), 1))
     dtype = case.outputs[0].dtype
@@ -110,16 +119,16 @@ def _output_scale_data(case: Case, scale: Tensor) -> Data:
     return uniform(2 * step, 3 * step)
 
 
-def _bias_data(case: Case, bias: Tensor) -> Data:
+def sum_data(case: Case, bias: Tensor) -> Data:
     limit = _reach(case.input(0).dtype) * _reach(case.input(3).dtype) / 3 * math.sqrt(max(_length(case), 1))
     return integers(-int(min(limit, 2**30)), int(min(limit, 2**30)))
 
 
 def _data(first: str, second: str) -> dict[str, DefaultData]:
     return {
-        f"{first}_scale": _operand_scale_data,
-        f"{second}_scale": _operand_scale_data,
-        "y_scale": _output_scale_data,
+        f"{first}_scale": operand_scale_data,
+        f"{second}_scale": operand_scale_data,
+        "y_scale": output_scale_data,
         f"{first}_zero_point": zero_point_data,
         # Were both far from the middle, long sums would all saturate on one side.
         f"{second}_zero_point": partial(zero_point_data, share=64),
@@ -146,9 +155,9 @@ OPERATORS = [
         "QLinearConv",
         qlinear_conv,
         one_step,
-        shapes=_conv_shape,
+        shapes=conv_shape,
         dtype="uint8",
-        data={**_data("x", "w"), "B": _bias_data},
+        data={**_data("x", "w"), "B": sum_data},
         choices={"auto_pad": AUTO_PAD},
         since=10,
         products=lambda case: case.outputs[0].size * _length(case),

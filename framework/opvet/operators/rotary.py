@@ -20,10 +20,10 @@ def rotary_embedding(case: Case, x: Array, cos: Array, sin: Array, positions: Ar
     for box in boxes(x.shape[:-1], TILE_ELEMENTS // max(x.shape[-1], 1)):
         tokens = (box[0], box[-1]) if positions is None else positions[box[0], box[-1]]
         angles = (np.expand_dims(widen(cache[tokens]), 1 if x.ndim == 4 else 2) for cache in (cos, sin))
-        yield box, partial(_rotated, case, widen(x[box]), *angles)
+        yield box, partial(rotated_heads, case, widen(x[box]), *angles)
 
 
-def _rotated(case: Case, x: Array, cos: Array, sin: Array) -> Array:
+def rotated_heads(case: Case, x: Array, cos: Array, sin: Array) -> Array:
     half = cos.shape[-1]
     step, partner = (2, 1) if case.attrs["interleaved"] else (1, half)
     first, second = ((..., slice(start, start + step * half, step)) for start in (0, partner))

@@ -71,7 +71,7 @@ def outline(
             known.append(result)
 
     is_named, name = name is not None, name or "+".join(step.operator.name for step in steps)
-    is_taken = len(steps) > 1 and (name in operators or is_onnx_operator(name))
+    is_taken = len(steps) > 1 and "." not in name and (name in operators or is_onnx_operator(name))
     require(not is_taken, f"{name} is an operator already; leave `op` out, or name the fused kernel")
     earlier = [Parameter(result, optional=True) for step in steps[:-1] for result in step.results]
     signature = Signature(tuple(map(Parameter, inputs)), (*map(Parameter, steps[-1].results), *earlier), None)
