@@ -198,7 +198,7 @@ def test_a_range_of_exact_steps_may_not_drift():
         ("Gather", [[2, 3], {"values": [1, -3]}], {}, "index -3 is outside a length of 2"),
         ("ScatterND", [[2, 3], {"values": [[1, 3]]}, [1]], {}, "index 3 is outside a length of 2 and 3"),
         ("ReverseSequence", [[2, 1], {"values": [3]}], {}, "between 0 and 2"),
-        ("TensorScatter", [[1, 4, 1], [1, 2, 1], {"values": [3]}], {}, "between 0 and 2"),
+        ("TensorScatter", [[1, 4, 1], [1, 2, 1], {"values": [3]}], {}, "from 0 to 2"),
         ("GatherND", [[2, 3], [4, 3]], {}, "1 to 2 numbers"),
         ("ScatterND", [[2, 3], [4, 1], [4, 2]], {}, "must have shape"),
         ("Range", [{"values": 0}, {"values": 0.3}, {"values": 0.1}], {}, "the length is 4 or 3"),
