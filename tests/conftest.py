@@ -19,11 +19,12 @@ def _one_blas_thread():
 @pytest.fixture(autouse=True)
 def _diagnosis_must_not_raise(monkeypatch):
     """A verdict survives a broken diagnosis, which would hide its bugs from every test."""
-    from opvet.judge import diagnosis, failure
+    from opvet.judge import failure
+    from opvet.judge.diagnosis import search
 
     def strictly(*arguments):
         try:
-            return diagnosis.diagnose(*arguments)
+            return search.diagnose(*arguments)
         except Exception as error:
             pytest.fail(f"the diagnosis raised {error!r}")
 

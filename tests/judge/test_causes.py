@@ -163,7 +163,7 @@ attend = F.scaled_dot_product_attention
             {"is_causal": 1},
             "the last key",
         ),
-        ([Q, K, V], attend(Q, K[:, :, :32], V[:, :, :32]), {}, "last 8 of 40 keys"),
+        ([Q, K, V], attend(Q, K[:, :, :32], V[:, :, :32]), {}, "last 8 of its 40 keys"),
         ([Q, K, V], attend(Q, *(F.pad(x, (0, 0, 0, 24)) for x in (K, V))), {}, "padded with zeros to 64"),
         ([Q, K[:, :2], V[:, :2]], attend(Q, *(x[:, :2].repeat(1, 2, 1, 1) for x in (K, V))), {}, "h % 2, not h // 2"),
     ],
@@ -247,3 +247,56 @@ def test_truncation_is_seen_in_the_elements_that_pass_too():
     a, b = A.bfloat16(), B.bfloat16()
     y = ((a.float() @ b.float()).view(torch.int32) >> 16 << 16).view(torch.float32).bfloat16()
     assert "cut towards zero" in diagnosis("MatMul", [a, b], y)
+
+
+def test_an_input_that_changes_nothing_is_not_blamed():
+    x, scale = torch.arange(11, 131, 12, dtype=torch.uint8), torch.tensor(0.1)
+    y = x * scale - 0.1 * (x > 90)
+    assert "ignored" not in diagnosis("DequantizeLinear", [x, scale, torch.tensor(0, dtype=torch.uint8)], y)
+
+
+def test_a_lost_sign_of_zero():
+    x = torch.tensor([1.5, 0.0, -2, 0.0])
+    assert "sign of zero" in diagnosis("Neg", [x], 0 - x)
+
+
+@pytest.mark.parametrize(
+    ("run", "weight", "words"),
+    [
+        (range(1024, 1088), 0, "lacks numbers 1024 to 1087 of its 2048 terms"),
+        (range(700, 713), 0, "lacks numbers 700 to 712"),
+        (range(3, 2048, 4), 0, "lacks one in 4"),
+        (range(64, 96), 2, "counts twice numbers 64 to 95"),
+    ],
+)
+def test_a_run_of_terms_anywhere(run, weight, words):
+    a, b = normal(16, 2048).half(), normal(2048, 32).half()
+    y = (a.float() * torch.ones(2048).index_fill(0, torch.tensor(run), weight)) @ b.float()
+    assert words in diagnosis("MatMul", [a, b], y.half())
+
+
+def test_a_skipped_tile_of_keys():
+    mask = torch.ones(40, 40).index_fill(1, torch.arange(16, 32), 0).bool()
+    assert "numbers 16 to 31 of its 40 keys" in diagnosis("Attention", [Q, K, V], attend(Q, K, V, mask))
+
+
+def test_an_attribute_of_any_value():
+    assert "scale were 0.26, not 0.25" in diagnosis("Attention", [Q, K, V], attend(Q, K, V, scale=0.26))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_an_approximation_that_leans_one_way_is_no_gain(dtype):
+    x = ROWS.to(dtype).float()
+    y = (x * (27 + x * x) / (27 + 9 * x * x)).clamp(-1, 1)
+    assert "smooth function of the input" in diagnosis("Tanh", [x.to(dtype)], y.to(dtype))
+    assert "constant gain of 1.02" in diagnosis("Tanh", [x.to(dtype)], (1.02 * x.tanh()).to(dtype))
+
+
+def test_a_coarse_exponential():
+    def softmax(x):
+        powers = (x - x.amax(-1, keepdim=True)) * 1.4426950409
+        weights = 2 ** powers.floor() * (1 + powers - powers.floor())
+        return weights / weights.sum(-1, keepdim=True)
+
+    assert "exponential is too coarse" in diagnosis("Softmax", [ROWS], softmax(ROWS))
+    assert "exponential is too coarse" in diagnosis("Attention", [Q, K, V], softmax(Q @ K.mT / 4) @ V)

@@ -285,10 +285,10 @@ def test_a_narrow_accumulator_of_float8_products_can_be_declared():
 
 @pytest.mark.parametrize("points", [(0, 1, -1), (0, 1, -1, 2, -2)])
 def test_winograd_tiles_in_16_bits_can_be_declared(points):
-    from opvet.tools.catalogue.transforms import _toom_cook
+    from opvet.judge.diagnosis.winograd import toom_cook
 
     x, w = normal("float16", (1, 32, 14, 14), (8, 32, 3, 3))
-    tile, (out, weigh, take) = len(points) - 1, _toom_cook(points)
+    tile, (out, weigh, take) = len(points) - 1, toom_cook(points)
     patches = np.lib.stride_tricks.sliding_window_view(x[0].astype(float), (tile + 2,) * 2, (1, 2))[:, ::tile, ::tile]
     tiles, weights = (round_to(m @ each.astype(float) @ m.T, x.dtype) for m, each in ((take, patches), (weigh, w)))
     blocks = out @ round_to(np.einsum("cijab,mcab->mijab", tiles, weights), x.dtype) @ out.T

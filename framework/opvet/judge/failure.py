@@ -5,11 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from opvet.core.result import Mismatch
-from opvet.judge.diagnosis import diagnose
+from opvet.core.tolerance import AUTO
+from opvet.judge.diagnosis.advice import Adviser
+from opvet.judge.diagnosis.search import diagnose
 from opvet.judge.evidence import Evidence, Witness, evidence_of
 from opvet.judge.expectation import Expectation
 from opvet.judge.tally import Tally
+from opvet.judge.verdict import judge
 from opvet.numerics.formats import DType, is_float
+from opvet.numerics.precision import Precision
 
 
 def explain(
@@ -23,8 +27,13 @@ def explain(
         )
         if not tally.used <= 1
     )
+
+    def passes_under(declared: Precision) -> bool:
+        outputs = [witness.got for witness in witnesses]
+        return judge(expectation, outputs, [AUTO] * len(outputs), declared, explains=False).passed
+
     try:
-        findings = diagnose(expectation, first)
+        findings = diagnose(expectation, first, Adviser(passes_under, first.tally.tolerance.kind == "auto"))
     except Exception:  # the verdict stands, whatever becomes of its explanation
         findings = []
     sentences = [_what_is_wrong(first, first.output.dtype)]

@@ -10,6 +10,7 @@ from opvet.core.operator import check_shape
 from opvet.core.result import Mismatch
 from opvet.core.signature import is_onnx_operator, onnx_signature
 from opvet.core.tolerance import Tolerance
+from opvet.judge.diagnosis.facts import may_hide_a_mistake
 from opvet.judge.evidence import Witness
 from opvet.judge.expectation import Expectation
 from opvet.judge.tally import QUICK_LIMIT, Tally
@@ -51,6 +52,12 @@ def judge(
     thorough = expectation.arithmetic(declared)
 
     def passed(tallies: Sequence[Tally], shows_zeros: bool) -> Verdict:
+        if may_hide_a_mistake(expectation.case, declared) and tolerances[0].kind == "auto" and not expectation.given:
+            from opvet.judge.diagnosis.lookalikes import find_lookalike
+
+            with computing_with(thorough):
+                if finding := find_lookalike(expectation, outputs[0]):
+                    return Verdict(False, _used(tallies), finding.sentence, (finding.tag,))
         doubt = "" if shows_zeros else _why_inconclusive(expectation, tolerances, thorough)
         return Verdict(True, _used(tallies), doubt, inconclusive=bool(doubt))
 

@@ -6,15 +6,13 @@ from typing import Any
 import numpy as np
 
 from opvet.core.case import Case
+from opvet.judge.diagnosis import facts
 from opvet.judge.diagnosis.finding import Finding
 from opvet.judge.evidence import Evidence
 from opvet.numerics.formats import NAMES, Array, DType, is_float, ulp, value_range
 
-# A fit must leave less than this share of the error, on at least this many different values.
-_LEFT_OVER = 0.35
+# A pattern takes at least this many different values.
 _FEWEST = 4
-# Those whose integer results are rounded and saturated.
-_ROUNDING_OPERATORS = ("Quantize", "QLinear", "Rescale", "Resize", "AveragePool", "Mean", "Div")
 _MOST_FITTED = 1 << 16
 _INTEGER_LIMITS = [
     limit for bits in (8, 16, 32, 64) for limit in (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1, 2**bits - 1)
@@ -28,18 +26,20 @@ def find_kind(case: Case, evidence: Evidence) -> Finding | None:
     got, expected = evidence.got[mask], evidence.expected[mask]
     if not got.size or got.dtype == bool:
         return None
-    rounds = any(word in case.op for word in _ROUNDING_OPERATORS)
+    rounds = any(step.case.op in facts.ROUNDING for step in case.graph)
     finding = _special(got, expected, dtype) if is_float(dtype) else _out_of_range(got, expected, dtype, rounds)
     finding = (
         finding
+        or _clipped(evidence)
         or _rectified(evidence)
-        or _unwritten(got, expected)
+        or _unwritten(evidence, got, expected)
+        or _repeated(evidence)
         or _moved(evidence)
-        or (_truncated(evidence, dtype) if is_float(dtype) else _one_off(got, expected) if rounds else None)
-        or _fitted(evidence, mask)
+        or (_one_off(got, expected) if rounds else None)
+        or (_truncated(evidence, dtype) if is_float(dtype) else None)
     )
     if finding is not None and evidence.box:
-        return finding._replace(sentence=f"Where most are wrong, {finding.sentence[0].lower()}{finding.sentence[1:]}")
+        return finding.after("Where most are wrong,")
     return finding
 
 
@@ -52,16 +52,36 @@ def _special(got: Array, expected: Array, dtype: DType) -> Finding | None:
         if (np.abs(got) == value_range(dtype)[1]).all():
             return Finding("saturation", f"Where infinity is right, it gives the largest finite {NAMES[dtype]}.")
         return Finding("special-lost", "It gives finite values where NaN or infinity is right.")
-    if (
-        len(np.unique(np.abs(got))) == 1
-        and abs(got[0]) >= 1
-        and (np.abs(expected) > np.abs(got)).all()
-        and len(np.unique(expected)) >= _FEWEST
-        and (got * expected > 0).all()
-    ):
-        limit = f"{got[0]:g}" if (got == got[0]).all() else f"±{abs(got[0]):g}"
-        return Finding("saturation", f"The values saturate at {limit}.")
     return None
+
+
+def find_zero_sign(evidence: Evidence) -> Finding | None:
+    got, expected = (each[evidence.wrong_in_box] for each in (evidence.got, evidence.expected))
+    if not got.size or got.any() or expected.any():
+        return None
+    return Finding("signedness", "Only the sign of zero is wrong, which this operator must get right.")
+
+
+def _clipped(evidence: Evidence) -> Finding | None:
+    """Every wrong value is the output's highest or lowest, and the right one lies beyond it."""
+    wrong, is_finite = evidence.wrong_in_box, np.isfinite(evidence.got)
+    got, expected = evidence.got[wrong], evidence.expected[wrong]
+    if not got.size or not is_finite[wrong].all():
+        return None
+    low, high = evidence.got[is_finite].min(), evidence.got[is_finite].max()
+    if low == high or not ((got == high) & (expected > high) | (got == low) & (expected < low)).all():
+        return None
+    limits = np.unique(got)
+    is_round = bool((limits % 1 == 0).all()) and got.dtype.kind == "f" and np.mean(evidence.got % 1 == 0) < 0.9
+    # The right values must come close to the limit, or else it is only a stray value.
+    is_reached = all(
+        np.abs(evidence.expected[~wrong].astype(np.float64) - limit).min(initial=np.inf) <= 0.25 * abs(float(limit))
+        for limit in limits
+    )
+    if not limits.all() or not is_reached or not (is_round or len(np.unique(expected)) >= _FEWEST):
+        return None
+    text = f"±{high:g}" if len(limits) == 2 and -low == high else " and ".join(f"{limit:g}" for limit in limits)
+    return Finding("saturation", f"The values saturate at {text}.")
 
 
 def _out_of_range(got: Array, expected: Array, dtype: DType, saturates: bool) -> Finding | None:
@@ -89,31 +109,57 @@ def _rectified(evidence: Evidence) -> Finding | None:
     return Finding("zero", "Negative values come out as zero, as after a ReLU or from a maximum that starts at zero.")
 
 
-def _unwritten(got: Array, expected: Array) -> Finding | None:
+def _unwritten(evidence: Evidence, got: Array, expected: Array) -> Finding | None:
     if not got.any() and (got.dtype.kind == "f" or np.abs(expected.astype(np.float64)).max() > 1):
         return Finding("zero", "The wrong values are all zero: left zero, or never written.")
-    if (got == got[0]).all() and len(np.unique(expected[:1000])) >= _FEWEST:
+    # Nearly equal values may well round to one.
+    is_varied = (
+        len(np.unique(expected[:1000])) >= _FEWEST
+        and np.ptp(expected.astype(np.float64)) > 8 * np.median(evidence.allowed[evidence.got == got[0]])
+        if (got == got[0]).all()
+        else False
+    )
+    if is_varied:
         return Finding("unwritten", f"The wrong values are all {got[0]:g}: perhaps never written.")
     return None
 
 
 def _one_off(got: Array, expected: Array) -> Finding | None:
     is_one_off = (np.maximum(got, expected) - np.minimum(got, expected) == 1).all()
-    return Finding("rounding", "Every error is 1: the rounding differs.") if is_one_off and got.size > 1 else None
+    return (
+        Finding("rounding", "Every error is 1: the rounding differs.")
+        if is_one_off and got.size > 1 and not (got % 1).any()
+        else None
+    )
 
 
-def _truncated(evidence: Evidence, dtype: DType) -> Finding | None:
+def _truncated(evidence: Evidence, dtype: DType, exceptions: float = 0.05) -> Finding | None:
     """Right elements bear witness too: about half of all lie a step nearer zero than rounding would put them."""
     step = max(1, evidence.got.size // _MOST_FITTED)
     got, expected, is_wrong = (each.flat[::step] for each in (evidence.got, evidence.expected, evidence.wrong_in_box))
     steps = (np.abs(expected) - np.abs(got)) / ulp(expected, dtype)
     is_cut, is_not_nearest = (steps > -0.02) & (steps < 1.02), np.abs(steps) > 0.5
     # A small gain looks much the same, so among few values there may be no exception.
-    if is_not_nearest.sum() < _FEWEST or np.count_nonzero(~is_cut) > max(got.size - 50, 0) / 20:
+    if is_not_nearest.sum() < _FEWEST or np.count_nonzero(~is_cut) > max(got.size - 50, 0) * exceptions:
         return None
-    if is_not_nearest.mean() < 0.1 or (is_wrong.any() and is_cut[is_wrong].mean() < 0.9):
+    if is_not_nearest.sum() < 0.1 * np.count_nonzero(steps) or (is_wrong.any() and is_cut[is_wrong].mean() < 0.9):
         return None
     return Finding("truncation", f"The values are cut towards zero, not rounded to the nearest {NAMES[dtype]}.")
+
+
+def _repeated(evidence: Evidence) -> Finding | None:
+    got, wrong = evidence.got, evidence.wrong_in_box
+    for axis in range(got.ndim) if not evidence.box else ():
+        first, is_wrong = got.take([0], axis), wrong.take([0], axis)
+        if got.shape[axis] > 1 and len(np.unique(first)) >= _FEWEST and not is_wrong.any() and (got == first).all():
+            return Finding("stuck-index", f"Along axis {axis}, every slice repeats the first.")
+    return None
+
+
+def find_exact_truncation(evidence: Evidence) -> Finding | None:
+    """Beyond doubt, so that nothing which is merely like a small gain is blamed."""
+    dtype = evidence.output.dtype
+    return _truncated(evidence, dtype, 0.005) if is_float(dtype) and evidence.got.size > 200 else None
 
 
 def _moved(evidence: Evidence) -> Finding | None:
@@ -134,12 +180,13 @@ def _moved(evidence: Evidence) -> Finding | None:
     for order, sentence in _axis_orders(got.ndim) if not evidence.box else ():
         if fits(got, expected.transpose(order), allowed.transpose(order), wrong):
             return Finding("transposed", sentence)
-    views = [(axis, [np.moveaxis(array, axis, 0) for array in arrays]) for axis in range(got.ndim)]
+    views = [(f"along axis {axis}", [np.moveaxis(array, axis, 0) for array in arrays]) for axis in range(got.ndim)]
+    views.insert(0, ("in memory", [array.ravel() for array in arrays]))
     for step in (1, -1, 2, -2, 3, -3, 4, -4):
         here, there = (slice(step, None), slice(-step)) if step > 0 else (slice(step), slice(-step, None))
-        for axis, (mine, theirs, room, is_wrong) in reversed(views):
+        for how, (mine, theirs, room, is_wrong) in reversed(views):
             if len(mine) > 2 * abs(step) and fits(mine[here], theirs[there], room[there], is_wrong[here]):
-                return Finding("shifted", f"The values are right but shifted by {step:+} along axis {axis}.")
+                return Finding("shifted", f"The values are right but shifted by {step:+} {how}.")
     return None
 
 
@@ -149,43 +196,3 @@ def _axis_orders(rank: int) -> Iterator[tuple[tuple[int, ...], str]]:
     if rank >= 3:
         yield (0, *range(2, rank), 1), "The values are right but transposed to channels last."
         yield (1, 0, *range(2, rank)), "The values are right but transposed in the first two axes."
-
-
-def _fitted(evidence: Evidence, mask: Array) -> Finding | None:
-    """A constant gain or offset over the whole output, or else over just its wrong part."""
-    is_finite = np.isfinite(evidence.got) & np.isfinite(evidence.expected)
-    if is_finite[mask].mean() < 0.9:
-        return None
-    for witnesses in (is_finite, mask & is_finite):
-        step = max(1, int(witnesses.sum()) // _MOST_FITTED)
-        got, expected, allowed = (
-            array[witnesses][::step] for array in (evidence.got, evidence.expected, evidence.allowed)
-        )
-        if len(np.unique(expected)) < _FEWEST:
-            continue
-        wide: Any = np.longdouble if got.dtype != np.float64 else np.float64
-        error = got.astype(wide) - expected.astype(wide)
-        weights = 1 / np.where(allowed > 0, allowed, 1)
-        weights = np.where(np.isfinite(allowed), weights, 1)
-        fits = {}
-        for tag, pattern in (("gain", expected.astype(wide)), ("offset", np.ones_like(error))):
-            amount = np.dot(pattern * weights, error * weights) / np.dot(pattern * weights, pattern * weights)
-            left = np.abs(error - amount * pattern)
-            rounding = (got.dtype.kind != "f") * (tag == "gain") * 0.5
-            if np.mean(left <= 2 * allowed + 1e-6 * np.abs(error) + rounding) >= 0.99:
-                fits[tag] = float(_rms(left * weights) / _rms(error * weights)), float(amount)
-        ranked = sorted(fits, key=fits.__getitem__)
-        # On values of one size a gain and an offset look alike.
-        is_clear = len(ranked) == 1 or (len(ranked) == 2 and 2 * fits[ranked[0]][0] < fits[ranked[1]][0])
-        if is_clear and fits[ranked[0]][0] < (_LEFT_OVER if len(error) < 100 else 0.7):
-            amount = fits[ranked[0]][1]
-            which = "The values" if witnesses is is_finite else "The wrong values"
-            if ranked[0] == "offset":
-                return Finding("offset", f"{which} are off by a constant offset of {amount:+.3g}.")
-            factor = f"1 {'+' if amount > 0 else '-'} {abs(amount):.2g}" if abs(amount) < 0.01 else f"{1 + amount:.4g}"
-            return Finding("gain", f"{which} are off by a constant gain of {factor}.")
-    return None
-
-
-def _rms(values: Array) -> Any:
-    return np.sqrt(np.mean(np.square(values)))

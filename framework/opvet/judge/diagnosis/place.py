@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from opvet.core.case import Case
+from opvet.judge.diagnosis.facts import has_channels
 from opvet.judge.diagnosis.finding import Finding
 from opvet.judge.diagnosis.windows import axes_of, is_inside
 from opvet.judge.evidence import Evidence
@@ -20,12 +21,17 @@ Candidate = tuple[float, Finding]  # with the share of the output that the place
 
 def find_place(case: Case, evidence: Evidence, *, follows_data: bool) -> Finding | None:
     wrong, count = evidence.wrong, evidence.mismatch.wrong
+    # A graph has the axes of the first step with its output's shape, such as a convolution.
+    case = next((step.case for step in case.graph if step.case.outputs[0].shape == wrong.shape), case)
     if count in (0, wrong.size):
         return None
     is_marginal = _is_marginal(evidence)
     if count == 1:
-        is_alone = wrong.size >= 8 and not is_marginal
-        return Finding("single-element", "Only that one element is wrong.") if is_alone else None
+        if wrong.size < 8 or is_marginal or follows_data:
+            return None
+        if wrong.flat[-1] and wrong.size % 2:
+            return Finding("tail", "Only the last element is wrong: the remainder after tiles of 2.")
+        return Finding("single-element", "Only that one element is wrong.")
     if is_marginal and not _others_are_rounded_well(evidence):
         return None  # the wrong elements are only the largest of errors that are everywhere
 
@@ -71,7 +77,7 @@ def _others_are_rounded_well(evidence: Evidence) -> bool:
 def _axis_name(case: Case, axis: int, rank: int) -> str:
     if rank == 1:
         return "element"
-    if "auto_pad" in case.attrs and axis < 2:
+    if has_channels(case) and axis < 2:
         return ("image", "channel")[axis]
     return {1: "column", 2: "row"}.get(rank - axis, f"axis-{axis} slice")
 
@@ -88,22 +94,30 @@ def _along(hit: Array, size: int, name: str) -> Iterator[Candidate]:
         tiles = " or ".join(widths) if len(widths) < 3 else f"{widths[0]} to {widths[-1]}"
         last = f"last {name} of {size} is" if tail == 1 else f"last {tail} {name}s of {size} are"
         yield tail / size, Finding("tail", f"Only the {last} wrong: the remainder after tiles of {tiles}.")
-    elif len(hit) == 1:
+    elif len(hit) == 1 and (first < size - 1 or name not in ("row", "column", "element") or size < 8):
         tag = "batch" if name in ("image", "axis-0 slice") else "channel" if name == "channel" else "slice"
         yield 1 / size, Finding(f"one-{tag}", f"Only {name} {first} of {size} is wrong.")
     elif len(hit) == size - first and first == 1 and name in ("image", "axis-0 slice"):
         yield len(hit) / size, Finding("later-batches", f"Every {name} but the first is wrong.")
     elif len(hit) == size - first <= size // 2:
-        yield len(hit) / size, Finding("tail", f"Only the last {len(hit)} {name}s of {size} are wrong.")
+        last = f"{name} of {size} is" if len(hit) == 1 else f"{len(hit)} {name}s of {size} are"
+        yield len(hit) / size, Finding("tail", f"Only the last {last} wrong.")
     if len(hit) > 1:
         period = int(np.gcd.reduce(np.diff(hit)))
         lanes = len(range(first % period, size, period))
-        if period > 1 and 2 * len(hit) > lanes and (len(hit) > 2 or period in _WIDTHS):
+        if period in _WIDTHS and 2 * len(hit) > lanes:
             sentence = f"Only one {name} in {period} is wrong, from {first} on: lane {first % period} of {period}."
             yield lanes / size, Finding("lane", sentence)
 
 
 def _border(case: Case, wrong: Array) -> Iterator[Candidate]:
+    if case.op == "Resize" and wrong.ndim > 2:
+        # Within two inputs of the edge, an output may read beyond it.
+        ratios = zip(wrong.shape[2:], case.input(0).shape[2:], strict=True)
+        margins = [math.ceil(1.5 * new / old) for new, old in ratios]
+        inner = wrong[(slice(None), slice(None), *(slice(margin, -margin) for margin in margins))]
+        if inner.size and not inner.any():
+            yield (1 - inner.size / wrong.size) / 2, Finding("border", "Only outputs at the edge are wrong.")
     if (axes := axes_of(case)) is None:
         return
     inside = [np.flatnonzero(is_inside(axis)) for axis in axes]

@@ -1,17 +1,20 @@
-"""Recognises an output that is right for a lower precision than the case asks for."""
+"""Recognises a lower precision by the pattern that its roundings leave in the error."""
 
 import itertools
-import math
-from collections.abc import Iterator
-from typing import Any, Literal
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from opvet.core.declarations import parse_precision
-from opvet.core.tolerance import AUTO
-from opvet.judge.diagnosis.finding import Finding
-from opvet.judge.diagnosis.sample import Inputs, Sample
-from opvet.judge.tally import Tally
+from opvet.core.operator import Inputs
+from opvet.judge.diagnosis import facts
+from opvet.judge.diagnosis.advice import Adviser
+from opvet.judge.diagnosis.finding import Finding, as_if
+from opvet.judge.diagnosis.fit import Errors
+from opvet.judge.diagnosis.heads import Heads
+from opvet.judge.diagnosis.sample import Altered, Node, Sample
+from opvet.judge.diagnosis.winograd import stored_tiles
 from opvet.numerics.formats import (
     DTYPES,
     FLOAT32,
@@ -20,15 +23,30 @@ from opvet.numerics.formats import (
     Array,
     DType,
     convert,
+    finite_sizes,
     float_format,
     is_float,
     round_to,
 )
-from opvet.numerics.precision import arithmetic, computing_with
-from opvet.numerics.tiles import within
+from opvet.numerics.precision import arithmetic, widen
 
-_NAMES = {"tf32": "TF32"}
+_FLOAT16, _BFLOAT16 = DTYPES["float16"], DTYPES["bfloat16"]
+# A format is tried in each place if its error in all of them lies between these multiples of the kernel's.
+_LEAST_SIZE, _MOST_SIZE = 1 / 8, 64
+# And, within one step, if that is correlated so far with the kernel's.
+_LEAST_LIKENESS = 0.05
+_MOST_PLACES = 32
+
 Rounding = Literal["even", "away", "down"]
+Place = tuple[int, int]  # a step, and an input of it
+
+
+class _Format(NamedTuple):
+    name: str
+    tag: str
+    declaration: str | None
+    roundings: Sequence[Callable[[Array], Array]]
+    of_products: bool = False
 
 
 def with_bits(x: Array, bits: int, rounding: Rounding = "even") -> Array:
@@ -40,80 +58,203 @@ def with_bits(x: Array, bits: int, rounding: Rounding = "even") -> Array:
     return np.where(np.isfinite(x), np.asarray((raw + nudge) >> dropped << dropped).view(FLOAT32), x)
 
 
-def _how_to_declare(sample: Sample, declaration: str) -> str:
-    if not sample.is_auto:
-        return "A stated tolerance applies whatever the backend declares."
-    return f'If that is meant, declare it: return "{declaration}" from the backend\'s precision().'
+def _in_two_pieces(x: Array, bits: int, rounding: Rounding) -> Array:
+    high = with_bits(x, bits, rounding)
+    return high.astype(FLOAT64) + with_bits(x - high, bits, rounding)
 
 
-def find_lost_precision(sample: Sample) -> Finding | None:
-    """Rounds the inputs as each narrower type would, and looks for the error to vanish."""
-    dtype = sample.output.dtype
-    if not is_float(dtype):
-        return _integers_through_floats(sample)
-    error, size = (np.median(np.abs(values)) for values in (sample.got - sample.expected, sample.expected))
-    if sample.got.size < 4 or not 0 < error < size / 8:
-        return None
-    if error > size / 128 and (finding := _through_float8(sample)):
+def _scaled(x: Array, dtype: DType, axis: int | None = None) -> Array:
+    """With its largest value, or that of each line, moved to the end of the type's range."""
+    largest = finite_sizes(x).max(axis if x.ndim > 1 else None, keepdims=True, initial=1e-30)
+    scale = largest / float_format(dtype).largest
+    return round_to(x / scale, dtype) * scale
+
+
+def narrower_types(dtype: DType) -> list[DType]:
+    return {FLOAT64: [FLOAT32], FLOAT32: [_FLOAT16, _BFLOAT16], _FLOAT16: [_BFLOAT16]}.get(dtype, [])
+
+
+def _formats(dtype: DType) -> Iterator[_Format]:
+    ways: tuple[Rounding, ...] = ("even", "away", "down")
+    if dtype == FLOAT32:
+        yield _Format("TF32", "tf32", "tf32", [partial(with_bits, bits=11, rounding=way) for way in ways], True)
+    for narrow in narrower_types(dtype):
+        cut = [partial(with_bits, bits=8, rounding="down")] * (narrow == _BFLOAT16)
+        yield _Format(NAMES[narrow], NAMES[narrow], NAMES[narrow], [partial(round_to, dtype=narrow), *cut])
+    for name, tag, declaration, bits in (("two bfloat16", "bfloat16", "bf16x3", 8), ("two TF32", "tf32", "3xtf32", 11)):
+        if dtype == FLOAT32:
+            pieces = [partial(_in_two_pieces, bits=bits, rounding=way) for way in ways]
+            yield _Format(f"{name} pieces", tag, declaration, pieces, True)
+    for narrow in (DTYPES["float8_e4m3fn"], DTYPES["float8_e5m2"]) if dtype.itemsize > 1 else ():
+        scaled = [partial(_scaled, dtype=narrow, axis=axis) for axis in (None, -1, -2)]
+        yield _Format(NAMES[narrow], "float8", None, [partial(round_to, dtype=narrow), *scaled])
+
+
+def _places(sample: Sample, *, of_products: bool) -> list[tuple[Place, ...]]:
+    """Where a kernel may round: everywhere, in every product, in one product, or one operand alone."""
+    every = [
+        (node.number, position)
+        for node in sample.nodes
+        for position, x in enumerate(node.inputs)
+        if x is not None and is_float(x.dtype) and node.case.input(position).name not in node.operator.static
+    ]
+    products = [node for node in sample.nodes if node.operator.products is not None]
+    each = [tuple(p for p in every if p[0] == node.number and p[1] in facts.factors(node.case)) for node in products]
+    factors = tuple(itertools.chain(*each))
+    alone = [(place,) for place in (factors if of_products else every)][:_MOST_PLACES]
+    return list(filter(None, dict.fromkeys([factors, () if of_products else tuple(every), *each, *alone])))
+
+
+def _rounded_at(sample: Sample, places: tuple[Place, ...], rounding: Callable[[Array], Array]) -> Array | None:
+    def altered(node: Node, inputs: Inputs) -> Altered:
+        chosen = (x is not None and (node.number, position) in places for position, x in enumerate(inputs))
+        return node.case, [rounding(widen(x)) if is_chosen else x for x, is_chosen in zip(inputs, chosen, strict=True)]  # type: ignore[arg-type]
+
+    return sample.with_steps({number: partial(altered, sample.nodes[number]) for number, _ in places})
+
+
+def _blame(sample: Sample, form: _Format, places: tuple[Place, ...]) -> Finding:
+    node, is_one_step = sample.nodes[places[0][0]], len({number for number, _ in places}) == 1
+    finding = Finding(form.tag, f"The error is as if computed in {form.name}.")
+    if is_one_step and (form.declaration is None or (len(places) == 1 and not node.is_alone)):
+        names = " and ".join(node.case.input(position).name for _, position in places)
+        finding = as_if(form.tag, f"{names} were rounded to {form.name}")
+    return node.blamed(finding) if is_one_step else finding
+
+
+class _Found(NamedTuple):
+    share_left: float  # of the squared error
+    size: int
+    is_whole: bool  # False if it is only a part of the error
+    finding: Finding
+    declaration: str | None
+
+
+def _found(errors: Errors, values: Array | None, finding: Finding, declaration: str | None) -> Iterator[_Found]:
+    fit = errors.fit(values)
+    if (is_whole := errors.is_reproduced_by(fit)) or errors.holds(values):
+        yield _Found(fit.left / (errors.error @ errors.error), fit.size, is_whole, finding, declaration)
+
+
+def _unbiased(rounding: Callable[[Array], Array], x: Array) -> Array:
+    """Truncation also shrinks the values, which many a fault resembles."""
+    rounded = rounding(x).astype(x.dtype)
+    return rounded * (finite_sizes(x).sum() / (finite_sizes(rounded).sum() or 1))
+
+
+def _roundings(sample: Sample, form: _Format, heads: Heads | None) -> Iterator[_Found]:
+    errors, places = sample.errors, _places(sample, of_products=form.of_products)
+    for rounding in form.roundings:
+        for chosen in places:
+            if (values := _rounded_at(sample, chosen, rounding)) is None:
+                continue
+            if chosen is places[0] and errors.got.size > 16:
+                change = errors.change_to(values)
+                ratio = np.linalg.norm(change) / np.linalg.norm(errors.error)
+                is_other_size = ratio > _MOST_SIZE or 0 < ratio < _LEAST_SIZE
+                if is_other_size and heads is None and form.declaration:
+                    return
+                # Within one step, the error of rounding some operands is a part of that of rounding all.
+                likeness = errors.error @ change / (np.linalg.norm(errors.error) * np.linalg.norm(change) + 1e-300)
+                if is_other_size or (
+                    sample.replay is None
+                    and change.size > 256
+                    and likeness < _LEAST_LIKENESS
+                    and len(chosen) == max(map(len, places))
+                ):
+                    break
+            for found in _found(errors, values, _blame(sample, form, chosen), form.declaration):
+                if found.is_whole or errors.holds(_rounded_at(sample, chosen, partial(_unbiased, rounding))):
+                    yield found
+        if heads is not None and (rounding is form.roundings[0] or form.declaration is None):
+            finding, weights = as_if(form.tag, f"the probabilities were rounded to {form.name}"), np.exp(heads.gaps)
+            for shares in (rounding(heads.shares), rounding(weights) / weights.sum(-1, keepdims=True)):
+                yield from _found(heads.errors, heads.mixed(shares), finding, form.declaration)
+
+
+def _transforms(sample: Sample) -> Iterator[_Found]:
+    for node in sample.nodes:
+        own = node.case.outputs[0].dtype
+        for dtype in [own] if own.itemsize == 2 else narrower_types(own):
+            for tile, result in stored_tiles(node, dtype):
+                finding = as_if(NAMES[dtype], f"Winograd's {tile}×{tile} tiles were stored in {NAMES[dtype]}")
+                values = sample.with_result(node, result)
+                yield from _found(sample.errors, values, node.blamed(finding), f"{NAMES[dtype]}-winograd")
+
+
+def find_lost_precision(sample: Sample, adviser: Adviser, heads: Heads | None) -> Finding | None:
+    errors = sample.errors
+    if not is_float(errors.dtype):
+        return _integers_through_floats(sample, adviser)
+    if finding := _stored_narrow(errors, adviser):
         return finding
-    case = sample.expectation.case
-    for name, inputs in _narrowed(sample) if dtype in (FLOAT64, FLOAT32, DTYPES["float16"]) else ():
-        values = sample.reference_for(case, inputs)
-        is_stored_so = name != "tf32" and (round_to(sample.got, DTYPES[name]) == sample.got).all()
-        is_suggested = sample.is_reproduced_by(values) or (is_stored_so and sample.got.size > 1)
-        if is_suggested and _tally(sample, name).used <= 1:
-            sentence = f"The error is as if computed in {_NAMES.get(name, name)}. {_how_to_declare(sample, name)}"
-            return Finding(name, sentence)
-    return None
-
-
-def _through_float8(sample: Sample) -> Finding | None:
-    """No backend can declare this, yet its error is as large as a 16-bit accumulator's."""
-    case, inputs = sample.expectation.case, sample.expectation.inputs
-    if sample.expectation.operator.products is None or sum(x is not None and is_float(x.dtype) for x in inputs[:2]) < 2:
+    if errors.got.size < 4 or not errors.may_be_noise:
         return None
-    for name, positions in itertools.product(("float8_e4m3fn", "float8_e5m2"), ((0, 1), (0,), (1,))):
-        cut = [convert(x, DTYPES[name]) if x is not None and i in positions else x for i, x in enumerate(inputs)]
-        if sample.is_reproduced_by(sample.reference_for(case, cut)):
-            operands = " and ".join(case.input(i).name for i in positions)
-            return Finding("float8", f"The output is as if {operands} were rounded to {name}.")
+    best = None
+    trials = itertools.chain(*(_roundings(sample, form, heads) for form in _formats(errors.dtype)), _transforms(sample))
+    for found in trials:
+        if best is None or best.share_left > found.share_left * (1 + 9 / found.size):
+            best = found
+        if best.is_whole and best.share_left < 0.01:
+            break
+    if best is None:
+        return None
+    if best.declaration is None:
+        return best.finding if best.is_whole or best.share_left < 0.7 else None
+    return adviser.advised(best.finding, best.declaration) or (best.finding if best.is_whole else None)
+
+
+def _stored_narrow(errors: Errors, adviser: Adviser) -> Finding | None:
+    """Values that a narrower type holds exactly, though the right ones need more digits."""
+    for dtype in reversed(narrower_types(errors.dtype)):
+        stored = round_to(errors.expected, dtype)
+        needs_more = (stored != round_to(errors.expected, errors.dtype)) & errors.is_finite & (errors.got != 0)
+        spare_bits = np.log2(float_format(dtype).unit / float_format(errors.dtype).unit)
+        is_telling = len(np.unique(errors.got[needs_more])) * spare_bits >= 12
+        if is_telling and np.array_equal(round_to(errors.got, dtype), errors.got, equal_nan=True):
+            finding = Finding(NAMES[dtype], f"The error is as if computed in {NAMES[dtype]}.")
+            is_only_stored = np.mean(errors.got == stored) > 0.9
+            return adviser.advised(finding, NAMES[dtype]) or (finding if is_only_stored else None)
     return None
 
 
-def _narrowed(sample: Sample) -> Iterator[tuple[str, Inputs]]:
-    inputs, has_products = sample.expectation.inputs, sample.expectation.operator.products is not None
-    everything = tuple(range(len(inputs)))
-    # A tensor core rounds the two operands and not the bias.
-    operands = dict.fromkeys([(0, 1), (0,), (1,), everything] if has_products else [everything])
-    if sample.output.dtype != FLOAT32:
-        name = "float32" if sample.output.dtype == FLOAT64 else "bfloat16"
-        for positions in operands:
-            cut = {i: x for i, x in enumerate(inputs) if x is not None and is_float(x.dtype) and i in positions}
-            yield name, [round_to(cut[i], DTYPES[name]) if i in cut else x for i, x in enumerate(inputs)]
-        return
-    # float16 has TF32's 11 bits.
-    formats: list[tuple[str, int, Rounding]]
-    if (round_to(sample.got, DTYPES["float16"]) == sample.got).all() and sample.got.size > 1:
-        formats = [("bfloat16", 8, "even"), ("float16", 11, "even")]
-        formats = formats if (round_to(sample.got, DTYPES["bfloat16"]) == sample.got).all() else formats[1:]
+def find_flush(sample: Sample, adviser: Adviser) -> Finding | None:
+    """Subnormal results that are zero, or else subnormal inputs that count as zero."""
+    errors, dtype = sample.errors, sample.errors.dtype
+    if not is_float(dtype):
+        return None
+
+    def flushed(x: Array) -> Array:
+        return np.where(np.abs(x) < float_format(dtype).smallest_normal, 0, x)
+
+    is_lost = (flushed(errors.expected) == 0) & (round_to(errors.expected, dtype) != 0)
+    is_flushed = is_lost.any() and (errors.got[is_lost] == 0).mean() > 0.95 and (errors.got != 0).any()
+    if is_flushed and errors.is_wrong.any() and (is_lost & (errors.got == 0))[errors.is_wrong].mean() > 0.95:
+        finding = Finding("flushed", "Subnormal results are flushed to zero.")
+    elif dtype == _FLOAT16 and any(
+        errors.is_reproduced_by(errors.fit(_rounded_at(sample, places, flushed)))
+        for places in _places(sample, of_products=False)[:2]
+    ):
+        finding = as_if("flushed", "subnormal operands were flushed to zero")
     else:
-        eleven = "tf32" if has_products else "float16"
-        formats = [
-            (eleven, 11, "even"),
-            (eleven, 11, "away"),
-            (eleven, 11, "down"),
-            ("bfloat16", 8, "even"),
-            ("bfloat16", 8, "down"),
-        ]
-    for positions in operands:
-        for name, bits, rounding in formats:
-            cut = {i: x for i, x in enumerate(inputs) if x is not None and x.dtype == FLOAT32 and i in positions}
-            yield name, [with_bits(cut[i], bits, rounding) if i in cut else x for i, x in enumerate(inputs)]
+        return None
+    return (dtype == _FLOAT16 and adviser.advised(finding, "float16-flush")) or finding
 
 
-def _integers_through_floats(sample: Sample) -> Finding | None:
+def find_stored_steps(sample: Sample, adviser: Adviser) -> Finding | None:
+    declared, dtype = arithmetic().declared, sample.errors.dtype
+    if not declared.wide_intermediates or not adviser.is_auto or dtype not in (_FLOAT16, _BFLOAT16):
+        return None
+    if not adviser.passes_under(declared._replace(wide_intermediates=False)):
+        return None
+    sentence = f'The error is that of steps stored in {NAMES[dtype]}, which "float32-intermediates" rules out.'
+    return Finding(NAMES[dtype], f"{sentence} Without that declaration it passes.")
+
+
+def _integers_through_floats(sample: Sample, adviser: Adviser) -> Finding | None:
     """A float's digits run out above 2²⁴ or 2⁵³, so large results end in zero bits."""
-    got, expected = sample.got[sample.is_wrong], sample.expected[sample.is_wrong]
+    errors = sample.errors
+    got, expected = errors.got[errors.is_wrong], errors.expected[errors.is_wrong]
     if got.dtype.itemsize < 4 or not got.size:
         return None
     operands = [
@@ -121,92 +262,19 @@ def _integers_through_floats(sample: Sample) -> Finding | None:
         for x in sample.expectation.inputs
         if x is not None and not is_float(x.dtype)
     ]
-    largest = max([np.abs(sample.expected.astype(FLOAT64)).max(), *operands])
+    largest = max([np.abs(errors.expected.astype(FLOAT64)).max(), *operands])
     error = np.abs(got.astype(np.longdouble) - expected).max()
     for through, digits in ((FLOAT64, 53), (FLOAT32, 24)):
-        fits = (convert(sample.got.astype(through), sample.got.dtype) == sample.got).all()
-        fits = fits and (through == FLOAT64 or _tally(sample, "float32").used <= 1)
+        fits = (convert(errors.got.astype(through), errors.got.dtype) == errors.got).all()
+        # A small result can come of large operands, but then it ends in zero bits.
+        fits = fits and (
+            4 * np.abs(expected.astype(FLOAT64)).max() > 2**digits or (got.size > 1 and not (got % 2).any())
+        )
         if fits and 4 * largest > 2**digits and error <= largest * 2.0 ** (8 - digits):
-            advice = _how_to_declare(sample, "float32") if through == FLOAT32 else "Above 2^53 it cannot hold them."
-            sentence = f"The error is as if the integers passed through {through}. {advice}"
-            return Finding(f"integers-through-{through}", sentence)
+            finding = Finding(
+                f"integers-through-{through}", f"The error is as if the integers passed through {through}."
+            )
+            if through == FLOAT32:
+                return adviser.advised(finding, "float32")
+            return finding._replace(sentence=f"{finding.sentence} Above 2^53 it cannot hold them.")
     return None
-
-
-def find_accumulation(sample: Sample) -> Finding | None:
-    """Errors with no pattern, of just the size that a narrow accumulator gives, cannot be reproduced exactly."""
-    dtype = sample.output.dtype
-    if not is_float(dtype) or sample.got.size < 8 or _has_structure(sample) or _is_uneven(sample):
-        return None
-    narrow = [NAMES[dtype]] if dtype.itemsize == 2 else ["float32"] if dtype == FLOAT64 else ["float16", "bfloat16"]
-    candidates = [f"{name}-{kind}" for name in narrow for kind in ("partial-sums", "accumulate")]
-    if dtype == FLOAT32 and sample.expectation.operator.products is not None:
-        candidates.insert(0, "tf32")
-    for declaration in candidates:
-        if declaration == "float32-partial-sums":
-            continue
-        tally = _tally(sample, declaration)
-        name, _, kind = declaration.partition("-")
-        is_stored_so = name == "tf32" or (round_to(sample.got, DTYPES[name]) == sample.got).all()
-        is_sized_so = tally.primitive.rms > 0.05 if name == "tf32" else _is_sized_for(sample, DTYPES[name], tally)
-        if tally.used <= 1 and is_sized_so and is_stored_so:
-            if name == "tf32":
-                return Finding(name, f"The error is about as if computed in TF32. {_how_to_declare(sample, name)}")
-            cause = f"partial sums rounded to {name}" if kind == "partial-sums" else f"{name} accumulation"
-            sentence = f"The error has no pattern, and about the size that {cause} would give."
-            return Finding(f"{name}-accumulation", f"{sentence} {_how_to_declare(sample, declaration)}")
-    return None
-
-
-def _is_sized_for(sample: Sample, accumulator: DType, tally: Tally) -> bool:
-    """An allowance is made for the worst case, so fitting within it is not enough."""
-    finite = sample.only(np.isfinite(sample.got - sample.expected))
-    error, products = finite.got - finite.expected, sample.expectation.operator.products
-    roundings = np.linalg.norm(error) / np.linalg.norm(finite.expected) / float_format(accumulator).unit
-    if roundings > 2 and np.mean(finite.got == round_to(finite.expected, accumulator)) > 0.8:
-        return False  # a few gross errors
-    # A sum that stalls loses far more than one whose roundings cancel.
-    if products is None or np.mean(error * finite.expected < 0) > 0.9:
-        return tally.primitive.rms > 0.003
-    # Rounding after each of K terms leaves about 0.3 √K roundings of the result.
-    usual = 0.3 * math.sqrt(products(sample.expectation.case) / sample.output.size + 1)
-    return bool(roundings < 1 + 2.5 * usual and (tally.primitive.rms > 0.003 or roundings > usual / 8))
-
-
-def _has_structure(sample: Sample) -> bool:
-    """Rounding noise fills a matrix's whole rank, while a few missing or extra terms fill little of it."""
-    tile = within(sample.output, sample.boxes[0])
-    error = (sample.got - sample.expected)[: tile.size].reshape(tile.shape)
-    error = np.nan_to_num(error.astype(FLOAT64), posinf=0, neginf=0)
-    if error.ndim > 2 and "auto_pad" in sample.expectation.case.attrs:
-        error = error[0].reshape(error.shape[1], -1)
-    matrix = error.reshape(-1, error.shape[-1])[:256, :256] if error.ndim else error.reshape(1, 1)
-    if min(matrix.shape) < 4:
-        return False
-    energies = np.linalg.svd(matrix, compute_uv=False) ** 2
-    return bool(energies[: len(energies) // 4].sum() > 0.97 * energies.sum())
-
-
-def _is_uneven(sample: Sample) -> bool:
-    """An accumulator errs everywhere, so its errors do not keep to a few rows, columns or channels."""
-    tile = within(sample.output, sample.boxes[0])
-    wrong: Array = sample.is_wrong[: tile.size].reshape(tile.shape)
-    for axis, size in enumerate(wrong.shape):
-        counts = np.moveaxis(wrong, axis, 0).reshape(size, -1).sum(-1)
-        hit = np.count_nonzero(counts)
-        # The log of a bound on the chance that random errors fall within any `hit` slices.
-        if 0 < hit <= size / 2 and hit + (counts.sum() - hit) * math.log(hit / size) < math.log(0.01):
-            return True
-    return False
-
-
-def _tally(sample: Sample, declaration: str) -> Tally:
-    """The sample, judged as if the backend had declared this too."""
-    declared, more = arithmetic().declared, parse_precision(declaration)
-    stated = {key: new for key, new in more._asdict().items() if new is not None and new is not False}
-    merged = declared._replace(**stated)
-    tally = Tally(AUTO, sample.output.dtype)
-    with computing_with(sample.expectation.arithmetic(merged)):
-        for box, want in sample.tiles(sample.expectation):
-            tally.add(within(sample.output, box), want)
-    return tally

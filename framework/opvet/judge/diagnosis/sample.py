@@ -1,123 +1,153 @@
-"""The part of a wrong output that explanations are tried on."""
+"""The part of a wrong output that explanations are tried on, and the steps in which they can be tried."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from opvet.core.case import Case
+from opvet.core.operator import Inputs, Operator
 from opvet.judge.diagnosis.finding import Finding
+from opvet.judge.diagnosis.fit import Errors
+from opvet.judge.diagnosis.replay import Change, Replay, results_of
 from opvet.judge.evidence import Evidence
 from opvet.judge.expectation import Expectation
-from opvet.numerics.expected import Expected
-from opvet.numerics.formats import Array, convert, is_float, round_to
+from opvet.numerics.formats import Array
 from opvet.numerics.precision import arithmetic, computing_with
 from opvet.numerics.tiles import Box, within
-
-Inputs = Sequence[Array | None]
-Trial = tuple[Case, Inputs, Finding]
 
 # A mistake that tiles the reference differently is tried on the whole output, if that is no larger than this.
 WORTH_WHOLE = 1 << 17
 
+Altered = tuple[Case, Inputs]
 
-class Sample(NamedTuple):
-    """The leading tiles of a wrong output, up to one with errors in it: enough to try an explanation on."""
+
+class Node(NamedTuple):
+    """A step of the graph, with its exact inputs."""
+
+    number: int
+    operator: Operator
+    case: Case
+    inputs: Inputs
+    is_alone: bool
+
+    @property
+    def name(self) -> str:
+        return f"step {self.number + 1} ({self.case.op})"
+
+    def blamed(self, finding: Finding) -> Finding:
+        return finding if self.is_alone else finding.after(f"In {self.name}:")
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Of one operator, the leading tiles up to one with errors in it. Of a graph, its first part with errors."""
 
     expectation: Expectation
     position: int
     output: Array
     boxes: list[Box]
-    got: Array
-    expected: Array
-    allowed: Array
-    is_wrong: Array
-    is_auto: bool
+    errors: Errors
+    replay: Replay | None
 
     @classmethod
     def of(cls, expectation: Expectation, evidence: Evidence) -> Self | None:
         if expectation.operator.reference is None or not evidence.leading:
             return None
-        boxes = [box for box, _ in evidence.leading]
-        got, is_wrong = (_joined([within(array, box) for box in boxes]) for array in (evidence.output, evidence.wrong))
-        expected = _joined([comparison.expected for _, comparison in evidence.leading])
-        allowed = _joined([np.broadcast_to(each.allowed, each.share.shape) for _, each in evidence.leading])
+        wrong = evidence.wrong if evidence.mismatch.wrong else None
+        replay = None if evidence.box else Replay.of(expectation, evidence.position, wrong)
+        if replay is not None:
+            boxes = [replay.box]
+            expected, allowed = (within(each, replay.box).ravel() for each in (evidence.expected, evidence.allowed))
+        else:
+            boxes = [box for box, _ in evidence.leading]
+            expected = joined([comparison.expected for _, comparison in evidence.leading])
+            allowed = joined([np.broadcast_to(each.allowed, each.share.shape) for _, each in evidence.leading])
+        got, is_wrong = (joined([within(array, box) for box in boxes]) for array in (evidence.output, evidence.wrong))
         if evidence.mismatch.wrong and not is_wrong.any():
             return None
-        got = got.astype(expected.dtype)
-        return cls(
-            expectation=expectation,
-            position=evidence.position,
-            output=evidence.output,
-            boxes=boxes,
-            got=got,
-            expected=expected,
-            allowed=allowed,
-            is_wrong=is_wrong,
-            is_auto=evidence.tally.tolerance.kind == "auto",
-        )
+        errors = Errors(evidence.output.dtype, got.astype(expected.dtype), expected, allowed, is_wrong)
+        return cls(expectation, evidence.position, evidence.output, boxes, errors, replay)
 
-    def tiles(self, expectation: Expectation) -> Iterator[tuple[Box, Expected]]:
-        own = ((box, want) for position, box, want in expectation.tiles() if position == self.position)
-        return (tile for _, tile in zip(self.boxes, own, strict=False))
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """A graph that is too large to replay counts as one step."""
+        if (replay := self.replay) is None:
+            return [Node(0, *self.expectation[:3], True)]
+        return [
+            Node(index, link, step.case, replay.inputs_of(index), len(replay.steps) == 1)
+            for index, (link, step) in enumerate(zip(replay.links, replay.steps, strict=True))
+        ]
 
-    def reference_for(self, case: Case, inputs: Inputs) -> Array | None:
-        """None if the altered case is not valid, or has another shape."""
-        altered = Expectation(self.expectation.operator, case, inputs)
-        try:
-            with computing_with(arithmetic().untracked):
-                tiles = list(self.tiles(altered))
-                if any(want.value.shape != within(self.output, box).shape for box, want in tiles):
-                    return None
-                if [box for box, _ in tiles] == self.boxes:
-                    return _joined([want.value for _, want in tiles])
-                if self.output.size > WORTH_WHOLE:
-                    return None
-                whole = np.zeros(self.output.shape, tiles[0][1].value.dtype)
-                for position, box, want in altered.tiles():
-                    if position == self.position:
-                        within(whole, box)[...] = want.value
-                return self.part_of(whole)
-        except Exception:  # references are written for valid cases only
-            return None
+    @property
+    def last(self) -> Node:
+        """The step that gives this output."""
+        name = self.expectation.case.outputs[self.position].name
+        steps = self.replay.steps if self.replay else ()
+        return self.nodes[next((index for index, step in enumerate(steps) if name in step.outputs), 0)]
+
+    def with_step(self, node: Node, case: Case, inputs: Inputs) -> Array | None:
+        return self.with_steps({node.number: lambda _: (case, inputs)})
+
+    def with_steps(self, alterations: Mapping[int, Callable[[Inputs], Altered]]) -> Array | None:
+        """The values, if some steps had other attributes or inputs. None if that is no valid case of this shape."""
+        if self.replay is None:
+            return _unless_invalid(lambda: self._leading(*alterations[0](self.expectation.inputs)))
+
+        def results(index: int, inputs: Inputs) -> list[Array]:
+            return results_of(self.nodes[index].operator, *alterations[index](inputs))
+
+        return self.replayed({index: partial(results, index) for index in alterations})
+
+    def with_result(self, node: Node, result: Array) -> Array | None:
+        """The values, if a step gave this in place of its whole first result."""
+        return self.part_of(result) if self.replay is None else self.replayed({node.number: lambda _: [result]})
+
+    def replayed(self, changes: Mapping[int, Change], given: Mapping[str, Array] = {}) -> Array | None:
+        replay = self.replay
+        return None if replay is None else _unless_invalid(lambda: replay.run(changes, given).ravel())
+
+    def _leading(self, case: Case, inputs: Inputs) -> Array | None:
+        def own_tiles() -> Iterator[tuple[Box, Array]]:
+            tiles = self.expectation.operator.tiles(case, inputs)
+            return ((box, want.value) for position, box, want in tiles if position == self.position)
+
+        with computing_with(arithmetic().untracked):
+            tiles = [tile for _, tile in zip(self.boxes, own_tiles(), strict=False)]
+            if any(values.shape != within(self.output, box).shape for box, values in tiles):
+                return None
+            if [box for box, _ in tiles] == self.boxes:
+                return joined([values for _, values in tiles])
+            if self.output.size > WORTH_WHOLE:
+                return None
+            whole = np.zeros(self.output.shape, tiles[0][1].dtype)
+            for box, values in own_tiles():
+                within(whole, box)[...] = values
+            return self.part_of(whole)
 
     def part_of(self, array: Array) -> Array:
-        """The sample's elements of an array that broadcasts to the output."""
-        return _joined([within(np.broadcast_to(array, self.output.shape), box) for box in self.boxes])
+        """The sample's elements of an array that broadcasts to the output, or to the replayed part of it."""
+        if self.replay is not None:
+            return np.broadcast_to(array, self.replay.output.shape).ravel()
+        return joined([within(np.broadcast_to(array, self.output.shape), box) for box in self.boxes])
 
-    def only(self, where: Array) -> Self:
-        """For comparing some of its elements."""
-        return self._replace(
-            got=self.got[where],
-            expected=self.expected[where],
-            allowed=self.allowed[where],
-            is_wrong=self.is_wrong[where],
-        )
-
-    def is_telling(self) -> bool:
-        """A few small integers, zeros or infinities are too easily matched by chance."""
-        wrong = self.got[self.is_wrong].astype(np.float64)
-        is_rare = np.isfinite(wrong) & ((wrong % 1 != 0) | (np.abs(wrong) > 100))
-        return bool(is_rare.any()) or len(np.unique(wrong)) >= 4
-
-    def is_reproduced_by(self, values: Array | None) -> bool:
-        if values is None:
-            return False
-        if not is_float(self.output.dtype):
-            return bool((convert(values, self.output.dtype) == self.got).all())
-        is_same = (self.got == round_to(values, self.output.dtype)) | (np.isnan(self.got) & np.isnan(values))
-        left, error = np.abs(self.got - values), np.abs(self.got - self.expected)
-        # The allowance belongs to the right values, so other values get it in proportion.
-        room = 2 * self.allowed * np.fmax(1, np.abs(values) / np.fmax(np.abs(self.expected), self.allowed))
-        room += 0.02 * error
-        fits = is_same | (np.isfinite(room) & (left <= room))
-        witnesses = self.is_wrong if self.is_wrong.any() else np.isfinite(error)
-        measured = witnesses & np.isfinite(error) & np.isfinite(left)
-        explains_most = np.where(is_same, 0, left)[measured].sum() <= 0.25 * error[measured].sum()
-        return bool(explains_most and min(fits.mean(), fits[witnesses].mean()) >= 0.995)
+    def places(self, chosen: Array) -> tuple[Array, ...]:
+        """Where some of the sample's elements lie in the same."""
+        shape = self.output.shape if self.replay is None else self.replay.output.shape
+        axes: Sequence[Array] = np.indices(shape, sparse=True)
+        return tuple(self.part_of(axis)[chosen] for axis in axes)
 
 
-def _joined(tiles: list[Array]) -> Array:
+def _unless_invalid(compute: Callable[[], Array | None]) -> Array | None:
+    try:
+        return compute()
+    except Exception:  # references are written for valid cases only
+        return None
+
+
+def joined(tiles: Sequence[Array]) -> Array:
     return np.concatenate([tile.ravel() for tile in tiles])
 
 
@@ -125,7 +155,7 @@ def replaced(items: Sequence[Any], position: int, item: Any) -> tuple[Any, ...]:
     return (*items[:position], item, *items[position + 1 :])
 
 
-def with_inputs(case: Case, inputs: Inputs, **attrs: Any) -> tuple[Case, Inputs]:
+def with_inputs(case: Case, inputs: Inputs, **attrs: Any) -> Altered:
     """The case for inputs of other shapes, and for other attributes."""
     tensors = tuple(
         None if tensor is None or x is None else tensor._replace(shape=x.shape)

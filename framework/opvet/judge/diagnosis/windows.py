@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from opvet.core.case import Case
-from opvet.judge.diagnosis.finding import Finding
-from opvet.judge.diagnosis.sample import Inputs, Sample, replaced, with_inputs
+from opvet.core.operator import Inputs
+from opvet.judge.diagnosis import facts
+from opvet.judge.diagnosis.finding import Finding, as_if
+from opvet.judge.diagnosis.sample import WORTH_WHOLE, Node, Sample, replaced, with_inputs
 from opvet.numerics.formats import Array
 from opvet.operators.windows import Axis, window_axes
 
@@ -16,7 +18,7 @@ from opvet.operators.windows import Axis, window_axes
 def axes_of(case: Case) -> list[Axis] | None:
     """None unless the operator slides a window over its first input."""
     rank = case.outputs[0].ndim
-    if "auto_pad" not in case.attrs or "Transpose" in case.op or rank < 3 or case.input(0).ndim != rank:
+    if case.op not in facts.WINDOWED or "auto_pad" not in case.attrs or rank < 3 or case.input(0).ndim != rank:
         return None
     weights = next((tensor for tensor in case.inputs[1:] if tensor and tensor.ndim == rank), None)
     kernel = case.attrs.get("kernel_shape") or (weights.shape[2:] if weights else None)
@@ -28,19 +30,32 @@ def is_inside(axis: Axis) -> Array:
     return np.asarray(((axis.positions() >= 0) & (axis.positions() < axis.size)).all(-1))
 
 
+def other_paddings(node: Node) -> Iterator[tuple[Case, Inputs, Finding]]:
+    axes, x = axes_of(node.case), (*node.inputs, None)[0]
+    if axes is None or x is None or x.size > WORTH_WHOLE or not any(axis.before or axis.after for axis in axes):
+        return
+    widths = [(0, 0), (0, 0), *((axis.before, axis.after) for axis in axes)]
+    modes: dict[Any, str] = {"edge": "repeated the edge", "reflect": "mirrored the input", "wrap": "wrapped around"}
+    for mode, how in modes.items():
+        inputs = replaced(node.inputs, 0, np.pad(x, widths, mode))
+        yield *with_inputs(node.case, inputs, auto_pad="NOTSET", pads=None), as_if("border", f"the padding {how}")
+
+
 def find_misplaced_windows(sample: Sample) -> Finding | None:
-    case, inputs = sample.expectation.case, sample.expectation.inputs
-    if (axes := axes_of(case)) is None:
-        return None
-    for mistaken, finding in _mistakes(axes):
-        if mistaken == axes or (values := sample.reference_for(*_with_axes(case, inputs, mistaken))) is None:
+    for node in sample.nodes:
+        is_local = sample.replay is None or sample.replay.is_followed_elementwise(node.number)
+        if not is_local or (axes := axes_of(node.case)) is None:
             continue
-        # What a misplaced window finds beyond the edge is anyone's guess, so those outputs do not count.
-        known = [is_inside(new) & is_inside(old) | (new == old) for new, old in zip(mistaken, axes, strict=True)]
-        where = sample.part_of(reduce(np.logical_and.outer, known))
-        inner = sample.only(where)
-        if inner.is_telling() and inner.is_reproduced_by(values[where]):
-            return finding
+        for mistaken, finding in _mistakes(axes):
+            values = None if mistaken == axes else sample.with_step(node, *_with_axes(node.case, node.inputs, mistaken))
+            if values is None:
+                continue
+            # What a misplaced window finds beyond the edge is anyone's guess, so those outputs do not count.
+            known = [is_inside(new) & is_inside(old) | (new == old) for new, old in zip(mistaken, axes, strict=True)]
+            where = sample.part_of(reduce(np.logical_and.outer, known))
+            inner = sample.errors.only(where)
+            if inner.is_wrong.any() and inner.is_telling() and inner.is_reproduced_by(inner.fit(values[where])):
+                return node.blamed(finding)
     return None
 
 

@@ -3,22 +3,11 @@
 import numpy as np
 
 from opvet.core.case import Case
+from opvet.judge.diagnosis.winograd import convolved
 from opvet.numerics.formats import Array
-from opvet.operators.windows import Axis, padded, window_axes, windows
+from opvet.operators.windows import Axis, padded, window_axes
 from opvet.tools.catalogue.kernel import FLOATS, Kernel
 from opvet.tools.catalogue.products import finished
-
-
-def _toom_cook(points: tuple[float, ...]) -> tuple[Array, Array, Array]:
-    """The output, weight and input transforms of a 3-tap convolution, interpolating at `points` and infinity."""
-    size = len(points) + 1
-
-    def evaluation(degree: int) -> Array:
-        return np.vstack([np.vander(points, degree, increasing=True), np.eye(degree)[-1]])
-
-    scales = np.array([*(np.prod([p - q for q in points if q != p]) for p in points), 1])
-    inputs = np.rint(np.linalg.inv(evaluation(size)).T * scales[:, None])
-    return evaluation(size - 2).T, evaluation(3) / scales[:, None], inputs
 
 
 def _plain_axes(case: Case, x: Array, w: Array) -> list[Axis] | None:
@@ -36,15 +25,7 @@ def _winograd(points: tuple[float, ...]) -> Kernel:
         axes = _plain_axes(case, x, w)
         if axes is None or w.shape[2:] != (3, 3):
             return None
-        out, weigh, take = (matrix.astype(x.dtype) for matrix in _toom_cook(points))
-        tiles = [axis._replace(kernel=tile + 2, stride=tile, output=-(-axis.output // tile)) for axis in axes]
-        patches, weights = take @ windows(x, tiles, 0) @ take.T, weigh @ w @ weigh.T
-        count, channels, down, across = patches.shape[:4]
-        columns = patches.transpose(4, 5, 1, 0, 2, 3).reshape(tile + 2, tile + 2, channels, -1)
-        blocks = out @ (weights.transpose(2, 3, 0, 1) @ columns).transpose(2, 3, 0, 1) @ out.T
-        y = blocks.reshape(len(w), count, down, across, tile, tile).transpose(1, 0, 2, 4, 3, 5)
-        y = y.reshape(count, len(w), down * tile, across * tile)
-        return finished(case, y[..., : axes[0].output, : axes[1].output], bias)
+        return finished(case, convolved(x, w, axes, points), bias)
 
     return Kernel(f"Winograd {tile}×{tile}", ("Conv",), FLOATS, compute)
 
