@@ -136,6 +136,39 @@ tests:
     inputs: [{values: [[[0.5], [2]]]}, {values: [[[1]]]}, {values: [[[1]]]}]
     attrs: {hidden_size: 1, activations: [ThresholdedRelu]}
     expect: [{values: [0, 2]}]
+  - name: castlike-round-mode
+    op: CastLike
+    inputs: [{values: [3]}, {values: [1], dtype: float8_e8m0fnu}]
+    attrs: {round_mode: down}
+    tolerance: exact
+    expect: [{values: [2]}]
+  - name: attention-unused-slots
+    op: Attention
+    inputs:
+      Q: {values: [[[[1]]]]}
+      K: {values: [[[[1], [1]]]]}
+      V: {values: [[[[2], [.nan]]]]}
+      nonpad_kv_seqlen: {values: [1]}
+    expect: [{values: [[[[2]]]]}]
+  - name: qdq-softmax-scale
+    inputs:
+      x: {values: [[0]], dtype: uint8}
+      x_scale: {values: 1.0, constant: true}
+      zero: {values: 0, dtype: uint8, constant: true}
+      y_scale: {values: 0.011, constant: true}
+    steps:
+      - {op: DequantizeLinear, inputs: [x, x_scale, zero]}
+      - Softmax
+      - {op: QuantizeLinear, inputs: [_, y_scale, zero]}
+    expect: [{values: [[91]]}]
+  - name: conv-mul-float16
+    dtype: float16
+    inputs:
+      X: {values: [[[[1]], [[1]]]]}
+      W: {values: [[[[1.0009765625]], [[-1]]]], constant: true}
+      C: {values: 1.5, constant: true}
+    steps: [{op: Conv, inputs: [X, W]}, {op: Mul, inputs: [_, C]}]
+    expect: [{values: [[[[0.00146484375]]]]}]
   - name: matmulinteger-saturates
     op: MatMulInteger
     inputs: [{values: [[255, 255]], dtype: uint8}, {values: [[127], [127]], dtype: int8}]
@@ -155,6 +188,10 @@ tests:
     op: Attention
     inputs: [[1, 1, 1, 1], [1, 1, 2, 1], {values: [[[[3], [8]]]]}, {values: [[0]]}, null, null, {values: [1]}]
     expect: [{values: [[[[3]]]]}]
+  - name: rotary-packed
+    op: RotaryEmbedding
+    inputs: [{values: [[[[1, 2], [3, 4]]]]}, {values: [[1]]}, {values: [[0]]}, {values: [[0, 0]]}]
+    expect: [{values: [[[[1, 2], [3, 4]]]]}]
   - name: lrn-even
     op: LRN
     inputs: [{values: [[[[2]]]]}]

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from opvet.core.importer import Entry as Entry
     from opvet.core.importer import Importer as Importer
     from opvet.core.importer import Reading as Reading
+    from opvet.core.layouts import allocate as allocate
     from opvet.core.onnx_backend import OnnxBackend as OnnxBackend
     from opvet.core.onnx_model import OnnxCase as OnnxCase
     from opvet.core.onnx_model import to_onnx as to_onnx
@@ -60,6 +61,7 @@ _PUBLIC = {
     "core.guards": "Guarded run_poisoned",
     "core.hooks": "hookimpl",
     "core.importer": "Entry Importer Reading",
+    "core.layouts": "allocate",
     "core.onnx_backend": "OnnxBackend",
     "core.onnx_model": "OnnxCase to_onnx",
     "core.operator": "Operator",

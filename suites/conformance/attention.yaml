@@ -138,6 +138,11 @@ tests:
       position_ids: [2, 5]
     attrs: {interleaved: $interleaved, rotary_embedding_dim: $r, num_heads: 3 if $rank == 3 else null}
 
+  - name: rotary-packed
+    description: Sequences that are packed into one repeat their positions, so there may be more tokens than rows.
+    op: RotaryEmbedding
+    inputs: [[1, 2, 12, 8], [5, 4], [5, 4], [1, 12]]
+
   - name: rotary-per-token
     description: Without positions, the tables have a row for each token.
     op: RotaryEmbedding

@@ -19,7 +19,7 @@ tests:
   - name: quantize-ties
     description: Halves round to even before the zero point is added, which shows when it is odd.
     op: QuantizeLinear
-    dtype: [float32, float16]
+    dtype: [float32, float16, bfloat16, float64]
     matrix:
       to: [uint8, int8, int16, int4]
       zero: [0, 3]

@@ -70,6 +70,7 @@ known:
       - conformance/function-types[op_Shrink-float64]
       - conformance/function-special[op_Shrink-float64]
       - conformance/function-whole-range[op_Shrink-any-magnitude-float64]
+      - conformance/options*[Shrink-float64]
       - conformance/shrink-wide-integers[int32]
       - conformance/shrink-wide-integers[int64]
       - conformance/shrink-wide-integers[uint64]
@@ -170,6 +171,35 @@ known:
     id: conformance/slice-ends[*-end9223372036854775807-step-*]
     backend: "onnxruntime:"
     version: ">=1.32"
+  - reason: CastLike ignores round_mode
+    id:
+      - conformance/options*[CastLike-scale-*]
+    backend: "onnxruntime:"
+    version: ">=1.32"
+  - reason: Attention lets a NaN in the unused slots of a cache into the output
+    id:
+      - conformance/attention-unused-cache[*]
+    backend: "onnxruntime:"
+    version: ">=1.32"
+  - reason: a fused quantised Softmax rounds 1 / y_scale down to a whole number
+    id:
+      - conformance/quantised-step[*-Softmax-coarse-*]
+    backend: "onnxruntime:"
+    version: ">=1.32"
+  - reason: a fused quantised Softmax rounds 1 / y_scale down, which shows where the data comes near a tie
+    id:
+      - conformance/quantised-step[*-Softmax-fine-*]
+    some: true
+    backend: "onnxruntime:"
+    version: ">=1.32"
+  - reason: constants are folded into a Conv's float16 weights, which rounds them again
+    id:
+      - conformance/conv-then-constant[*-op_Mul-*-float16]
+      - conformance/conv-then-constant[*-op_Add-*-float16]
+      - conformance/fold-batchnorm[*-Conv-float16]
+    some: true
+    backend: "onnxruntime:"
+    version: ">=1.32"
   - reason: on x86 without VNNI, pairs of uint8 × int8 products saturate at 16 bits
     id:
       - conformance/matmulinteger-sizes[*-a_uint8-b_int8-*]
@@ -201,6 +231,12 @@ known:
     status: error
     backend: "onnxruntime:"
     version: ">=1.32"
+  - reason: RotaryEmbedding refuses more tokens than its tables have rows
+    id:
+      - conformance/rotary-packed[*]
+    status: error
+    backend: "onnxruntime:"
+    version: ">=1.32"
   - reason: LRN refuses an even size
     id: conformance/lrn-windows[size2-*]
     status: error
@@ -222,6 +258,7 @@ known:
     id:
       - conformance/matmulinteger-zero-points[*-per_row-*]
       - conformance/convinteger-zero-points[per_channel-*]
+      - conformance/options-integers[*Integer-per_*]
     status: error
     backend: "onnxruntime:"
     version: ">=1.32"

@@ -9,7 +9,7 @@ from support import OPERATORS, executor, jobs_of
 
 # The only node tests of opvet's operators that the reference need not pass, besides MISLEADING_OUTPUTS.
 EXCUSED = {
-    r"a type that opvet lacks|opvet has no type": "strings, 2-bit integers, float4 and three more float8 types",
+    r"a type that opvet lacks|opvet has no type": "strings",
     r"is not a tensor": "sequences and optionals",
     r"the stored output '\w+' does not come from an operator": "Constant has no kernel",
 }
@@ -37,4 +37,4 @@ def test_only_the_excused_are_left_out(jobs):
 def test_all_but_the_misleading_are_judged_by_their_stored_outputs(jobs):
     without = [job.origin.test for job in jobs if not job.unsupported and not job.expect]
     assert [name for name in without if not re.fullmatch(f"test_({'|'.join(MISLEADING_OUTPUTS)})", name)] == []
-    assert len(without) <= 16
+    assert len(without) <= 24

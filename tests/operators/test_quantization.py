@@ -42,7 +42,7 @@ def test_dequantize_follows_the_formula():
         x, scale, zero = [*inputs, None][:3]
         wanted = (x.astype(np.float64) - spread(job.case, zero)) * spread(job.case, scale)
         (y,) = OPERATORS["DequantizeLinear"].evaluate(job.case, inputs)
-        np.testing.assert_array_equal(y, wanted.astype(scale.dtype))
+        np.testing.assert_array_equal(y, wanted.astype(job.case.outputs[0].dtype))
 
 
 def test_ties_go_to_even_before_an_odd_zero_point_is_added():

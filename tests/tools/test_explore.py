@@ -1,9 +1,11 @@
 import itertools
+from typing import get_args
 
 import pytest
 
 import opvet
 from opvet.core.errors import UsageError
+from opvet.core.layouts import Layout
 from opvet.numerics.formats import DTYPES
 from opvet.suite.jobs import Settings
 from opvet.tools.explore.cases import drawn_jobs, selection
@@ -58,9 +60,10 @@ def test_what_onnx_leaves_undefined_is_not_a_finding(tmp_path):
 
 def test_the_reference_passes_whatever_is_drawn():
     jobs = [job for job in drawn((), 6 * len(OPERATORS)) if not isinstance(job, str)]
-    assert len({job.case.op for job in jobs}) == len(OPERATORS)
+    assert {job.case.op for job in jobs} >= OPERATORS.keys()
     outcomes = {job.case.id: executor("numpy").run(job) for job in jobs}
     assert {name: each.message for name, each in outcomes.items() if each.status not in ("pass", "inconclusive")} == {}
+    assert sum(each.status == "pass" for each in outcomes.values()) > 0.98 * len(jobs)
 
 
 def test_the_seed_alone_decides_an_operators_cases():
@@ -86,3 +89,13 @@ def test_cases_vary_within_what_onnx_allows():
 def test_a_bad_selection_is_explained(ops, dtypes, message):
     with pytest.raises(UsageError, match=message):
         selection(OPERATORS, ops, dtypes)
+
+
+def test_cases_have_layouts_long_axes_and_neighbours():
+    cases = [job.case for job in drawn(["MatMul"], 400, dtypes=["float32"])]
+    assert {x.layout for case in cases for x in case.inputs} == {None, *get_args(Layout)}
+    assert any(case.outputs[0].layout for case in cases)
+    long = [[size > 65535 for size in x.shape[-2:]] for case in cases for x in case.inputs[:1]]
+    assert [True, False] in long
+    assert [False, True] in long
+    assert {"Transpose", "Add", "Mul"} <= {step.case.op for case in cases for step in case.steps}

@@ -10,6 +10,7 @@ _NO_KERNEL = re.compile(
     r"Provider type for \w+ node with name .* is not set|fallback to CPU EP has been explicitly disabled"
     r"|Failed to find kernel for|is not a registered function/op|No Op registered|is deprecated in domain_version"
     r"|is under development and support for this is limited|only \*guarantees\* support"
+    r"|MLDataType for: \S+ is not currently registered"
 )
 _OPERATOR = re.compile(r"(?:an implementation|find kernel|Provider type) for (?:[\w.]+\.)?(\w+)")
 # A kernel was chosen, and then says that it lacks this variant.

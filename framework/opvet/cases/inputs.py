@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from opvet.cases.related import poison_unused, quantise, repeated
+from opvet.cases.structure import give_structure, patches
 from opvet.core.case import Case, Tensor
-from opvet.core.data import Data, integers, uniform
+from opvet.core.data import Data, integers, log_uniform, normal, uniform
 from opvet.core.errors import InvalidCase, require
 from opvet.core.job import Source
+from opvet.core.layouts import laid_out
 from opvet.core.operator import Operator
 from opvet.numerics.formats import (
     BOOL,
@@ -20,7 +23,6 @@ from opvet.numerics.formats import (
     NAMES,
     Array,
     DType,
-    convert,
     float_format,
     is_float,
     value_range,
@@ -34,18 +36,37 @@ _CHUNK = 1 << 16
 def make_inputs(operator: Operator, case: Case, sources: Sequence[Source | None], seed: int) -> list[Array | None]:
     """Fresh, writable arrays, each in its tensor's layout."""
     generator = np.random.Generator(np.random.SFC64(_Seed(f"{seed}/{case.id}")))  # type: ignore[arg-type]
-    arrays: list[Array | None] = []
+    tensors = {tensor.name: tensor for tensor in case.inputs if tensor}
+    arrays: dict[int, Array] = {}
+    related: list[tuple[int, Data]] = []
     for position, (tensor, source) in enumerate(zip(case.inputs, sources, strict=True)):
         if tensor is None or source is None:
-            arrays.append(None)
             continue
         source = resolved_source(operator, case, position, source)
         if isinstance(source, Data):
-            array = _draw(source, tensor, generator)
+            arrays[position] = _draw(source, tensor._replace(dtype=drawn_type(source, tensor.dtype)), generator)
+            if source.quantized or source.unused_after:
+                related.append((position, source))
         else:
-            array = np.array(source, tensor.dtype, order="C")
-        arrays.append(array if tensor.layout is None else _laid_out(array, tensor.layout))
-    return arrays
+            arrays[position] = np.array(source, tensor.dtype, order="C")
+    places = {case.input(position).name: position for position in arrays} if related else {}
+    for position, data in related:
+        if data.quantized:
+            made = quantise(arrays[position], case.input(position).name, data.quantized, tensors)
+            arrays |= {places[name]: values for name, values in made.items()}
+        if data.unused_after:
+            poison_unused(arrays[position], arrays[places[data.unused_after]])
+    return [_in_layout(arrays.get(position), tensor) for position, tensor in enumerate(case.inputs)]
+
+
+def _in_layout(array: Array | None, tensor: Tensor | None) -> Array | None:
+    if array is None or tensor is None or tensor.layout is None:
+        return array
+    return laid_out(repeated(array) if tensor.layout == "broadcast" else array, tensor)
+
+
+def drawn_type(data: Data, dtype: DType) -> DType:
+    return FLOAT32 if data.quantized else dtype
 
 
 class _Seed(np.random.bit_generator.ISeedSequence):
@@ -64,6 +85,8 @@ def default_data(operator: Operator, case: Case, position: int) -> Source:
     if default is None and is_main_input(operator, case.opset, position):
         default = operator.data.get("*")
     if default is None:
+        if is_float(tensor.dtype) and float_format(tensor.dtype).is_power_of_two:
+            return log_uniform(2**-8, 2**8)
         # Zero-mean data shows lost precision best.
         return uniform(-1, 1) if is_float(tensor.dtype) else integers(*value_range(tensor.dtype))
     return default(case, tensor) if callable(default) else default
@@ -73,7 +96,7 @@ def resolved_source(operator: Operator, case: Case, position: int, source: Sourc
     """With the operator's default filled in."""
     assert source is not None
     if isinstance(source, Data) and source.distribution is None:
-        return _with_default(source, default_data(operator, case, position))
+        return _with_default(source, normal(0, 1) if source.quantized else default_data(operator, case, position))
     return source
 
 
@@ -107,11 +130,13 @@ def _with_default(asked: Data, default: Source) -> Source:
 
 def check_data(data: Data, dtype: DType) -> None:
     """Refuses data that `dtype` cannot hold, which would otherwise wrap or turn infinite unseen."""
+    dtype = drawn_type(data, dtype)
     low, high = value_range(dtype)
     stated = data.parameters[:1] if data.distribution == "normal" else data.parameters
     values = [sign * value * data.scale + data.offset for value in stated for sign in (1, -1)[: 1 + data.signed]]
     for value in (*values, *(data.special if isinstance(data.special, tuple) else ())):
         is_special = is_float(dtype) and isinstance(value, float) and not math.isfinite(value)
+        is_special = is_special and float_format(dtype).has_nan
         require(is_special or low <= value <= high, f"the data reaches {value}, which does not fit {NAMES[dtype]}")
     if is_float(dtype):
         return
@@ -125,26 +150,42 @@ def check_data(data: Data, dtype: DType) -> None:
 
 
 def _draw(data: Data, tensor: Tensor, generator: np.random.Generator) -> Array:
-    size = tensor.size
+    size, dtype = tensor.size, tensor.dtype
     if size <= _CHUNK:
-        return _chunk(data, tensor.dtype, size, generator).astype(tensor.dtype, copy=False).reshape(tensor.shape)
-    flat = np.empty(size, tensor.dtype)
+        flat = _chunk(data, dtype, size, generator).astype(dtype, copy=False)
+    else:
+        # The system gives zeros no memory until they are written to.
+        flat = (np.zeros if data.patches else np.empty)(size, dtype)
+        for stretch in patches(size) if data.patches else [slice(None)]:
+            _fill(flat[stretch], data, generator)
+    array = flat.reshape(tensor.shape)
+    if data.outliers != 1 or data.order or data.special_at != "random":
+        give_structure(array, data, _special(data, dtype), generator)
+    return array
+
+
+def _fill(flat: Array, data: Data, generator: np.random.Generator) -> None:
     is_plain = data == uniform(*data.parameters[:2]) if data.distribution == "uniform" else False
-    for start in range(0, size, _CHUNK):
+    for start in range(0, len(flat), _CHUNK):
         part = flat[start : start + _CHUNK]
-        if is_plain and tensor.dtype in (FLOAT32, FLOAT64):
+        if is_plain and flat.dtype in (FLOAT32, FLOAT64):
             _uniform(data.parameters[0], data.parameters[1], part, generator)
         else:
-            part[...] = _chunk(data, tensor.dtype, len(part), generator)
-    return flat.reshape(tensor.shape)
+            part[...] = _chunk(data, flat.dtype, len(part), generator)
+
+
+def _special(data: Data, dtype: DType) -> Array:
+    if data.special is True:
+        return special_values(dtype)
+    return np.array(data.special or (), FLOAT64 if is_float(dtype) else _holding(value_range(dtype)[1]))
 
 
 def _chunk(data: Data, dtype: DType, count: int, generator: np.random.Generator) -> Array:
     values = _floats(data, dtype, count, generator) if is_float(dtype) else _integers(data, dtype, count, generator)
     if data.sparse:
         values[generator.random(count, FLOAT32) < data.sparse] = 0
-    if data.special:
-        special = special_values(dtype) if data.special is True else np.array(data.special, values.dtype)
+    if data.special and data.special_at == "random":
+        special = _special(data, dtype)
         # Each value appears once before any repeats, and at least one does.
         places = generator.permutation(count)[: math.ceil(count * data.special_share)]
         values[places] = np.tile(generator.permutation(special), -(-len(places) // len(special)))[: len(places)]
@@ -222,25 +263,7 @@ def special_values(dtype: DType) -> Array:
         return np.unique(np.array([low, low + 1, max(low, -1), 0, 1, high - 1, high], _holding(high)))
     form = float_format(dtype)
     sizes = [0.0, form.smallest_subnormal, form.smallest_normal, 1.0, form.largest]
-    if np.isinf(convert(np.array(np.inf), dtype)):
-        sizes.append(np.inf)
-    return np.array([np.nan, *sizes, *(-size for size in sizes)])
-
-
-def _laid_out(array: Array, layout: str) -> Array:
-    """The same values and shape, in other memory."""
-    if layout == "channels_last" and array.ndim > 2:
-        return np.moveaxis(np.moveaxis(array, 1, -1).copy(), -1, 1)
-    if layout == "transposed" and array.ndim > 1:
-        return array.swapaxes(-1, -2).copy().swapaxes(-1, -2)
-    if layout == "strided" and array.ndim:
-        # The gaps hold the largest value, so that a kernel that reads them shows it.
-        view = np.full((*array.shape[:-1], 2 * array.shape[-1]), value_range(array.dtype)[1], array.dtype)[..., ::2]
-    elif layout == "misaligned":
-        room = np.empty(array.size + 64, array.dtype)
-        start = -room.ctypes.data % 64 // array.itemsize + 1
-        view = room[start : start + array.size].reshape(array.shape)
-    else:
-        return array
-    view[...] = array
-    return view
+    if form.is_power_of_two:
+        return np.array([np.nan, *sizes[2:]])
+    sizes += [np.inf] * form.has_infinity
+    return np.array([*[np.nan] * form.has_nan, *sizes, *(-size for size in sizes)])

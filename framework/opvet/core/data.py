@@ -3,6 +3,17 @@
 from typing import Literal, NamedTuple
 
 Distribution = Literal["uniform", "normal", "log_uniform", "integers", "constant", "choice"]
+SpecialPlace = Literal["random", "start", "end", "future", "rows"]
+Order = Literal["ascending", "descending"]
+
+
+class Quantization(NamedTuple):
+    """The inputs, by name, that are worked out together with a tensor's elements."""
+
+    scale: str
+    zero_point: str | None = None
+    tensor_scale: str | None = None  # scales the scales
+    block: tuple[int, ...] | None = None  # by default, what the scale's shape implies
 
 
 class Data(NamedTuple):
@@ -16,6 +27,12 @@ class Data(NamedTuple):
     sparse: float = 0  # the share of zeros
     special: tuple[float, ...] | bool = False  # True takes the type's own: NaN, infinities, extremes
     special_share: float = 0.25
+    special_at: SpecialPlace = "random"
+    outliers: float = 1  # multiplies a few channels of the last axis
+    order: Order | None = None  # sorts each row
+    patches: bool = False  # zero, which takes no memory, but near the ends and where an index would wrap
+    unused_after: str | None = None  # the input with each sample's number of tokens, past which lies poison
+    quantized: Quantization | None = None  # the values are real ones, which are then quantised
 
 
 def uniform(low: float, high: float, *, signed: bool = False) -> Data:

@@ -8,6 +8,10 @@ T = TypeVar("T")
 
 # Around vector and tile widths, where kernels switch to their tail code.
 EDGE_SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257)
+# Beyond one block of a row or a sum, and beyond 16 bits of an index or a grid.
+MIDDLE_SIZES = (320, 511, 513, 1024, 1025, 2049, 4096, 4099, 8193, 14336)
+LONG_SIZES = (32769, 65535, 65536, 65537, 70001, 128256)
+_BESIDE_A_LONG_SIZE = 3
 
 
 class Draw:
@@ -17,6 +21,12 @@ class Draw:
         self._random = random.Random(seed)
         self.dtype = dtype
         self.opset = opset
+        self.sizes_drawn = 0
+        self._stretched: tuple[int, int] | None = None
+
+    def stretch(self, which: int, length: int) -> None:
+        """Of the sizes that are drawn next, that one has this length whatever its limit, and the others are small."""
+        self.sizes_drawn, self._stretched = 0, (which, length)
 
     def pick(self, options: Sequence[T]) -> T:
         return self._random.choice(options)
@@ -34,6 +44,12 @@ class Draw:
 
     def size(self, low: int = 1, high: int = 257) -> int:
         """An axis length. With `low=0` it is empty now and then."""
+        self.sizes_drawn += 1
+        if self._stretched is not None:
+            which, length = self._stretched
+            if self.sizes_drawn == which + 1:
+                return length
+            high = max(low, min(high, _BESIDE_A_LONG_SIZE if length in LONG_SIZES else 17))
         if low == 0 and (high == 0 or self.chance(0.04)):
             return 0
         edges = [size for size in EDGE_SIZES if low <= size <= high]
@@ -44,7 +60,7 @@ class Draw:
         sizes = []
         for _ in range(self.integer(low_rank, high_rank)):
             sizes.append(self.size(0 if empty else 1, min(most, 257)))
-            most //= max(sizes[-1], 1)
+            most = max(most // max(sizes[-1], 1), 1)
         self._random.shuffle(sizes)
         return sizes
 

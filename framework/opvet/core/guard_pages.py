@@ -47,8 +47,10 @@ def call_guarded(
 class GuardedPages:
     """The tensors start at a guard in the first turn, whose outputs count, and end at one in the second."""
 
-    def __init__(self, case: Case, inputs: Sequence[Array | None], align: int = 1) -> None:
-        self._outputs = [Guarded(tensor) for tensor in case.outputs]
+    def __init__(
+        self, case: Case, inputs: Sequence[Array | None], align: int = 1, *, strided_outputs: bool = False
+    ) -> None:
+        self._outputs = [Guarded(tensor, keeps_layout=strided_outputs) for tensor in case.outputs]
         self.tensors = [Guarded(tensor, x) for tensor, x in zip(case.inputs, inputs, strict=True) if tensor]
         self.tensors += self._outputs
         self._align, self._band = align, 0 if HAS_GUARD_PAGES else _BAND

@@ -9,25 +9,33 @@ import numpy as np
 
 from opvet.core.case import Tensor
 from opvet.core.errors import Fault
+from opvet.core.layouts import allocate, row_major
 from opvet.numerics.formats import DTYPES, NAMES, Array, DType, is_float, value_range
 
 # In memory each of these takes a whole byte, as an ordinary integer.
-WIDENED = {DTYPES["int4"]: DTYPES["int8"], DTYPES["uint4"]: DTYPES["uint8"], DTYPES["bool"]: DTYPES["uint8"]}
+WIDENED = {
+    DTYPES[name]: DTYPES["int8" if name.startswith("int") else "uint8"]
+    for name in ("int2", "uint2", "int4", "uint4", "bool")
+}
 
 
 class Guarded:
     """An input if it has `values`, whose layout it keeps. `image` is its memory before a run; `check` takes it after.
 
+    An output is row-major, unless `keeps_layout` says that the kernel can write in the one that the case asks for.
     `strides` count elements. The tensor covers `span` bytes, of which the first `origin` lie before element 0.
     """
 
-    def __init__(self, tensor: Tensor, values: Array | None = None) -> None:
+    def __init__(self, tensor: Tensor, values: Array | None = None, *, keeps_layout: bool = False) -> None:
         self.name, self.dtype, self.shape = tensor.name, tensor.dtype, tensor.shape
         self.size, self.is_input = math.prod(tensor.shape), values is not None
-        self.strides, self.is_row_major = _row_major(tensor.shape), True
+        self.strides, self.is_row_major = row_major(tensor.shape), True
         self.span, self.origin, self.misalignment = self.size * self.dtype.itemsize, 0, 0
         if values is not None and tensor.layout and self.size:
             self._follow(values)
+        self._laid_out = allocate(tensor) if values is None and keeps_layout and tensor.layout and self.size else None
+        if self._laid_out is not None:
+            self._follow(self._laid_out)
         self._stored = WIDENED.get(self.dtype, self.dtype)
         self._given = values if values is None or self._stored is self.dtype else values.astype(self._stored)
         self._unwritten: Array | None = None
@@ -79,8 +87,16 @@ class Guarded:
             changed = self.elements(now).view(bits) != self.elements(sent).view(bits)
             where = _located(changed) if changed.any() else "the gaps between its elements"
             raise Fault(f"the kernel changed its input {self}: {where}", "input-changed")
+        if not self.is_row_major:
+            self._check_gaps(now)
         if self._turn == 0 or self._unwritten is not None:
-            self._keep(bytes(now[start:stop]))
+            self._keep(bytes(now[start:stop]) if self.is_row_major else self.elements(now).tobytes())
+
+    def _check_gaps(self, now: Any) -> None:
+        gaps = bytearray(now)
+        self.elements(gaps)[...] = self.elements(self._sent)
+        if count := np.count_nonzero(_bits(gaps, self.dtype) != _bits(self._sent, self.dtype)):
+            raise Fault(f"the kernel wrote into the gaps of {self}: {_count(int(count))}", "strides")
 
     def _keep(self, content: bytes) -> None:
         poisoned = None
@@ -111,6 +127,12 @@ class Guarded:
         """What an output held. `is_sure` says that an element that is still poison cannot be a result."""
         if is_sure and self._unwritten is not None:
             raise Fault(f"the kernel left {self} unwritten: {_located(self._unwritten)}", "unwritten")
+        if self._laid_out is None:
+            return self._in_own_type()
+        self._laid_out[...] = self._in_own_type()
+        return self._laid_out
+
+    def _in_own_type(self) -> Array:
         if self._stored is self.dtype:
             return self._result
         low, high = value_range(self.dtype)
@@ -136,13 +158,6 @@ def _poison(dtype: DType, number: int, turn: int) -> bytes:
     """First NaN for floats and large for integers, so that using it spoils the result; then its complement."""
     first = [0xA1 + number] + [0xFF if is_float(dtype) else 0x7E] * (dtype.itemsize - 1)
     return bytes(byte ^ 0xFF * turn for byte in first)
-
-
-def _row_major(shape: Sequence[int]) -> tuple[int, ...]:
-    strides = [1] * len(shape)
-    for axis in range(len(shape) - 1, 0, -1):
-        strides[axis - 1] = strides[axis] * shape[axis]
-    return tuple(strides)
 
 
 def _bits(memory: Any, dtype: DType) -> Array:

@@ -23,7 +23,7 @@ _DATA_SET = re.compile(r"test_data_set_\d+")
 MISLEADING_OUTPUTS = {
     r"averagepool_2d_ceil_last_window_starts_on_pad|gridsample_bicubic": "they are written to four digits",
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "they count cells beyond the padding",
-    r"cast(like)?_FLOAT(16)?_to_U?INT4": "they fix casts out of range, which ONNX leaves undefined",
+    r"cast(like)?_FLOAT(16)?_to_U?INT[24]": "they fix casts out of range, which ONNX leaves undefined",
     r"dynamicquantizelinear": "one lies on a rounding tie",
     r"training_dropout(_default)?(_mask)?": "they follow numpy's random numbers",
 }

@@ -61,7 +61,8 @@ class Witness:
             return
         place: Any = (*box, ...)
         allowed = np.broadcast_to(allowed, share.shape)
-        self.wrong[place] = share > 1
+        if (share > 1).any():  # zeros that are never written to take no memory
+            self.wrong[place] = share > 1
         if self.got.size <= _WHOLE:
             self.expected[place], self.allowed[place] = expected, allowed
         elif (count := int(np.count_nonzero(share > 1))) > self._most_wrong:

@@ -56,7 +56,7 @@ def _tensor(tensor: Tensor, guarded: Guarded, offset: int | None) -> Json:
         keys["offset"] = offset
     if tensor.constant:
         keys["constant"] = True
-    if tensor.layout:
+    if tensor.layout and (guarded.is_input or not guarded.is_row_major):
         keys["layout"] = tensor.layout
     return keys
 

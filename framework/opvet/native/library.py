@@ -23,7 +23,10 @@ class Library(Backend):
     name = "c"
     needs_options = True
 
-    def __init__(self, library: str | None = None, align: int = 1, workers: int | None = None) -> None:
+    def __init__(
+        self, library: str | None = None, align: int = 1, workers: int | None = None, strided_outputs: bool = False
+    ) -> None:
+        self._strided_outputs = bool(strided_outputs)
         if library is None:
             raise Unusable("it needs a library, as in `-b c:library=./kernels.so`; see `opvet init --language c`")
         if type(align) is not int or align not in (1 << power for power in range(13)):
@@ -50,7 +53,7 @@ class Library(Backend):
 
     def prepare(self, case: Case, inputs: list[Array | None]) -> Callable[[], Sequence[Array]]:
         """The first call is the one that is checked. Later ones are for timing, and only run the kernel."""
-        pages = GuardedPages(case, inputs, self._align)
+        pages = GuardedPages(case, inputs, self._align, strided_outputs=self._strided_outputs)
         text = described(case, pages.tensors, range(len(pages.tensors)))
         if len(self._scratch) < _PARSED_PER_BYTE * len(text):
             self._scratch = ctypes.create_string_buffer(2 * _PARSED_PER_BYTE * len(text))

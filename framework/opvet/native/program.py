@@ -30,7 +30,8 @@ class Program(Backend):
     name = "exec"
     needs_options = True
 
-    def __init__(self, command: str | None = None, workers: int | None = None) -> None:
+    def __init__(self, command: str | None = None, workers: int | None = None, strided_outputs: bool = False) -> None:
+        self._strided_outputs = bool(strided_outputs)
         self._command, self.max_workers = "" if command is None else str(command), worker_cap(workers)
         try:
             self._words = shlex.split(self._command.replace("\\", "\\\\") if os.name == "nt" else self._command)
@@ -55,7 +56,7 @@ class Program(Backend):
         return True
 
     def run(self, case: Case, inputs: list[Array | None]) -> list[Array]:
-        memory = Memory(case, inputs)
+        memory = Memory(case, inputs, strided_outputs=self._strided_outputs)
         process = self._running = self._running or _Process(self._words)
 
         def one_turn(turn: int) -> None:

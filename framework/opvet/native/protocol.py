@@ -37,8 +37,8 @@ class Ended(ProtocolError):
 class Memory:
     """A case's tensors in one block, each between two bands."""
 
-    def __init__(self, case: Case, inputs: Sequence[Array | None]) -> None:
-        self.outputs = [Guarded(tensor) for tensor in case.outputs]
+    def __init__(self, case: Case, inputs: Sequence[Array | None], *, strided_outputs: bool = False) -> None:
+        self.outputs = [Guarded(tensor, keeps_layout=strided_outputs) for tensor in case.outputs]
         self._tensors = [Guarded(tensor, x) for tensor, x in zip(case.inputs, inputs, strict=True) if tensor]
         self._tensors += self.outputs
         self._bands, offsets, self.size = [], [], 0

@@ -13,8 +13,13 @@ DType = np.dtype[Any]
 Shape = tuple[int, ...]
 Kind = Literal["float", "int", "bool"]
 
-_FLOATS = ("float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
-_INTEGERS = tuple(f"{sign}int{bits}" for bits in (4, 8, 16, 32, 64) for sign in ("", "u"))
+# The one list of types. What sets each apart, such as its range or its lack of NaN, is read from ml_dtypes.
+_FLOATS = (
+    *("float64", "float32", "float16", "bfloat16"),
+    *("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"),
+    *("float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn"),
+)
+_INTEGERS = tuple(f"{sign}int{bits}" for bits in (2, 4, 8, 16, 32, 64) for sign in ("", "u"))
 DTYPES: dict[str, DType] = {name: np.dtype(getattr(ml_dtypes, name, name)) for name in (*_FLOATS, *_INTEGERS, "bool")}
 FLOAT32, FLOAT64, INT64, BOOL = (DTYPES[name] for name in ("float32", "float64", "int64", "bool"))
 _HALVES = (DTYPES["float16"], DTYPES["bfloat16"])
@@ -59,13 +64,23 @@ class FloatFormat(NamedTuple):
     smallest_subnormal: float
     smallest_normal: float
     largest: float
+    has_nan: bool
+    has_infinity: bool
+    is_power_of_two: bool  # a bare exponent, with no sign and no zero
 
 
 @cache
 def float_format(dtype: DType) -> FloatFormat:
     info = ml_dtypes.finfo(dtype)
+    nan, infinity = convert(np.array([np.nan, np.inf]), dtype)
     return FloatFormat(
-        2.0 ** -(info.nmant + 1), float(info.smallest_subnormal), float(info.smallest_normal), float(info.max)
+        2.0 ** -(info.nmant + 1),
+        float(info.smallest_subnormal),
+        float(info.smallest_normal),
+        float(info.max),
+        has_nan=bool(np.isnan(nan)),
+        has_infinity=bool(np.isinf(infinity)),
+        is_power_of_two=info.nmant == 0,
     )
 
 
@@ -75,7 +90,8 @@ def value_range(dtype: DType) -> tuple[Any, Any]:
     if dtype == BOOL:
         return 0, 1
     if is_float(dtype):
-        return -float_format(dtype).largest, float_format(dtype).largest
+        form = float_format(dtype)
+        return form.smallest_subnormal if form.is_power_of_two else -form.largest, form.largest
     info = ml_dtypes.iinfo(dtype)
     return int(info.min), int(info.max)
 

@@ -224,7 +224,7 @@ def _affine_shape(case: Case, x: Tensor) -> Shape:
 
 
 def _sample_affine(draw: Draw) -> Test:
-    factors = (0.0, 1.0, 2.0) if "int" in draw.dtype else (0.0, 1.0, -2.6, 1e-2, 14.2)
+    factors = (0.0, 1.0, 1.0 + (draw.dtype != "int2")) if "int" in draw.dtype else (0.0, 1.0, -2.6, 1e-2, 14.2)
     return {"inputs": [draw.shape()], "attrs": {"alpha": draw.pick(factors[1:]), "beta": draw.pick(factors)}}
 
 

@@ -242,14 +242,15 @@ def _valid_keys_data(case: Case, tensor: Tensor) -> Data:
 
 def _sample(draw: Draw) -> Test:
     batch, kv_heads, queries, keys = draw.size(1, 2), draw.size(1, 3), draw.size(1, 33), draw.size(2, 65)
-    heads, depth = kv_heads * draw.pick((1, 1, 2, 4)), draw.size(1, 65)
+    heads, depth = kv_heads * draw.pick((1, 1, 2, 3, 4, 7)), draw.size(1, 129)
     value_depth = depth if draw.chance(0.7) else draw.size(1, 33)
     shapes = [[batch, heads, queries, depth], [batch, kv_heads, keys, depth], [batch, kv_heads, keys, value_depth]]
     attrs: dict[str, Any] = {"is_causal": draw.integer(0, 1), "softcap": draw.pick((0.0, 0.0, 2.0))}
     if draw.chance(0.3):
         attrs["scale"] = draw.pick((0.05, 0.25))
     if draw.opset >= 25 and draw.chance():
-        attrs["left_window_size"] = draw.size(0, 9)
+        attrs["left_window_size"] = draw.integer(0, keys)
+        attrs["right_window_size"] = -1 if attrs["is_causal"] else draw.integer(-1, 9)
     if draw.chance(0.4):
         shapes = [[n, tokens, count * size] for n, count, tokens, size in shapes]
         attrs |= {"q_num_heads": heads, "kv_num_heads": kv_heads}
@@ -260,9 +261,13 @@ def _sample(draw: Draw) -> Test:
         inputs |= {"past_key": [batch, kv_heads, past, depth], "past_value": [batch, kv_heads, past, value_depth]}
     elif draw.opset >= 24 and draw.chance(0.3):
         inputs["nonpad_kv_seqlen"] = [batch]
+        if draw.chance():
+            inputs |= {name: {"shape": inputs[name], "data": {"unused_after": "nonpad_kv_seqlen"}} for name in "KV"}
     if draw.chance():
         shape = [*draw.broadcastable([batch, heads]), queries, past + keys]
-        inputs["attn_mask"] = {"shape": shape, "dtype": "bool"} if draw.chance() else shape
+        dtype, hidden = ("bool", 0) if draw.chance() else (draw.dtype, -math.inf)
+        padding = {"special": [hidden], "special_at": draw.pick(("start", "end", "rows")), "special_share": 0.8}
+        inputs["attn_mask"] = {"shape": shape, "dtype": dtype, "data": padding if draw.chance() else None}
     if draw.chance(0.2):
         outputs, attrs["qk_matmul_output_mode"] = [*outputs, "qk_matmul_output"], draw.integer(0, 3)
     return {"inputs": inputs, "attrs": attrs, "outputs": outputs}

@@ -5,17 +5,15 @@ from typing import Any
 import numpy as np
 
 from opvet.core.data import integers, log_uniform, uniform
-from opvet.core.signature import DTYPE_OF_ONNX_TYPE
+from opvet.core.signature import DTYPE_OF_ONNX_TYPE, onnx_signature
 from opvet.numerics.allowance import one_step
 from opvet.numerics.expected import either, unspecified
-from opvet.numerics.formats import DTYPES, FLOAT32, finite_sizes, float_format, is_float, round_to, value_range
+from opvet.numerics.formats import DTYPES, FLOAT32, NAMES, finite_sizes, float_format, is_float, round_to, value_range
 from opvet.numerics.functions import quotient
 from opvet.numerics.precision import arithmetic, computing_with, widen
 from opvet.numerics.tiles import TILE_ELEMENTS, Box, boxes, within
 from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import checked_axis, optional_input, require_shape
-
-_NEWER_TYPES = ("int16", "uint16", "int4", "uint4", "float8_e4m3fn", "float8_e5m2")
 
 
 def is_per_tensor(case: Case, scale: Tensor | Array) -> bool:
@@ -63,19 +61,20 @@ def quantised(real: Expected, zero_point: Any, dtype: DType) -> Expected:
 
 
 def saturated(real: Expected, zero_point: Any, dtype: DType) -> Expected:
-    """As `quantised`, for a float8 type as well."""
+    """As `quantised`, for a narrow float type as well."""
     if not is_float(dtype):
         return quantised(real, zero_point, dtype)
-    return _to_float8(real, zero_point, dtype, float_format(dtype).largest)
+    return _to_narrow_float(real, zero_point, dtype, float_format(dtype).largest)
 
 
-def _to_float8(real: Expected, zero_point: Any, dtype: DType, limit: float) -> Expected:
+def _to_narrow_float(real: Expected, zero_point: Any, dtype: DType, limit: float) -> Expected:
     """Rounded here, because a verdict lets an unrounded tie fall either way."""
     doubt = np.nan_to_num(real.worst, posinf=0)
     value, below, above = (
         round_to(np.clip(real.value + zero_point + offset, -limit, limit), dtype) for offset in (0, -doubt, doubt)
     )
-    return either(Expected(value, np.nan_to_num(np.minimum(value - below, above - value), posinf=0)), below, above)
+    result = either(Expected(value, np.nan_to_num(np.minimum(value - below, above - value), posinf=0)), below, above)
+    return result if float_format(dtype).has_nan else unspecified(result, np.isnan(real.value))
 
 
 def is_power_of_two(values: Array) -> Array:
@@ -99,6 +98,8 @@ def conversion_error(values: Array, dtype: DType) -> Array:
 def quantize_linear(case: Case, x: Array, scale: Array, zero_point: Array | None = None) -> Tiles:
     dtype = case.outputs[0].dtype
     division = DTYPE_OF_ONNX_TYPE.get(case.attrs.get("precision", 0), case.input(1).dtype)
+    if is_float(division) and division.itemsize == 1:
+        division = FLOAT32  # nothing divides in the 8 bits of a block's scale
     settings = arithmetic()
     if is_float(division) and settings.passed_through is None:
         settings = settings._replace(storage=division)
@@ -112,7 +113,7 @@ def quantize_linear(case: Case, x: Array, scale: Array, zero_point: Array | None
                 real = real.loosened(finite_sizes(real.value * conversion_error(operand, division)))
         offset = 0 if zero_point is None else spread_over(case, zero_point, box)
         if is_float(dtype) and not case.attrs.get("saturate", 1):
-            yield box, _to_float8(real, offset, dtype, np.inf)
+            yield box, _to_narrow_float(real, offset, dtype, np.inf)
         else:
             yield box, saturated(real, offset, dtype)
 
@@ -161,12 +162,14 @@ def _quantised_type(case: Case) -> DType:
 def _dequantised_type(case: Case) -> DType:
     dtype = DTYPE_OF_ONNX_TYPE.get(case.attrs.get("output_dtype", 0), case.input(1).dtype)
     require(is_float(dtype), "output_dtype must be a float type", "attrs", "output_dtype")
+    require(not float_format(dtype).is_power_of_two, "with such a scale, state output_dtype", "attrs")
     return dtype
 
 
 def _levels_data(case: Case, x: Tensor) -> Data:
     if is_float(x.dtype):
-        return log_uniform(2**-10, 448, signed=True)
+        form = float_format(x.dtype)
+        return log_uniform(max(2**-10, form.smallest_subnormal / 2), min(448, form.largest), signed=True)
     return integers(*value_range(x.dtype))
 
 
@@ -199,18 +202,24 @@ def sample_scales(draw: Draw) -> tuple[list[int], list[int], dict[str, Any]]:
     return shape, blocked, {"axis": axis, "block_size": block}
 
 
+def _level_types(op: str, opset: int) -> list[str]:
+    return [NAMES[dtype] for dtype in onnx_signature(op, opset).inputs[2].dtypes]
+
+
 def _sample_quantize(draw: Draw) -> Test:
     shape, scale, attrs = sample_scales(draw)
-    types = ["uint8", "int8", *(_NEWER_TYPES if draw.opset >= 21 else [])]
+    types = _level_types("QuantizeLinear", draw.opset)
     zero_point = {"shape": scale, "dtype": draw.pick(types)} if draw.chance(0.8) else None
     return {"inputs": [shape, scale, zero_point], "attrs": attrs}
 
 
 def _sample_dequantize(draw: Draw) -> Test:
     shape, scale, attrs = sample_scales(draw)
-    types = ["uint8", "int8", "int32", *(_NEWER_TYPES if draw.opset >= 21 else [])]
+    types = _level_types("DequantizeLinear", draw.opset)
     x = {"shape": shape, "dtype": draw.dtype if draw.dtype in types else draw.pick(types)}
     scale_type = "float16" if draw.opset >= 19 and x["dtype"] != "int32" and draw.chance(0.3) else "float32"
+    if draw.opset >= 24 and x["dtype"] != "int32" and draw.chance(0.2):
+        scale_type, attrs["output_dtype"] = "float8_e8m0fnu", "float32"
     return {"inputs": [x, {"shape": scale, "dtype": scale_type}, scale if draw.chance(0.7) else None], "attrs": attrs}
 
 

@@ -73,9 +73,12 @@ def _described(data: Data) -> str:
         return ", ".join(f"{number:g}" for number in numbers)
 
     words = [f"{data.distribution}({listed(data.parameters)})"] if data.distribution else []
-    for name in ("scale", "offset", "sparse"):
+    for name in ("scale", "offset", "sparse", "outliers"):
         if getattr(data, name) != Data._field_defaults[name]:
             words.append(f"{name} {getattr(data, name):g}")
     if data.special:
         words.append("special values" if data.special is True else f"special values ({listed(data.special)})")
+    words += [f"at {data.special_at}"] * (data.special_at != "random") + [str(data.order)] * bool(data.order)
+    words += [f"unused after {data.unused_after}"] * bool(data.unused_after) + ["in patches"] * data.patches
+    words += [f"quantised by {data.quantized.scale}"] if data.quantized else []
     return "; ".join(words + ["signed"] * data.signed)

@@ -23,7 +23,7 @@ from opvet.numerics.formats import NAMES, DType
 from opvet.operators.lookup import find_operator
 from opvet.suite.expressions import Variables, holds, template
 from opvet.suite.rules import Override, inherited_tolerances, parse_overrides, plain_tolerance
-from opvet.suite.schema import InputSpec, OutputSpec, ValuesSpec, parse_data, parse_tolerance, validated
+from opvet.suite.schema import InputSpec, OutputSpec, ValuesSpec, parse_data, parse_layouts, parse_tolerance, validated
 from opvet.suite.steps import Outline, outline
 from opvet.suite.tensors import WrittenTensor, parse_shape, stated_dtype, tensor_attribute
 from opvet.suite.unsupported import KEYS_AS_WRITTEN, UnsupportedDraft, unsupported_draft
@@ -38,6 +38,7 @@ class _Output(NamedTuple):
     dtype: DType | None
     shape: Any
     tolerance: Tolerance | None
+    layout: str | None = None
 
 
 class Draft(NamedTuple):
@@ -51,6 +52,7 @@ class Draft(NamedTuple):
     inputs: Written
     types: tuple[tuple[str, DType] | None, ...]
     data: Data
+    layouts: tuple[str | None, ...]
     attrs: dict[str, Any]
     outputs: dict[int, _Output]
     expected: Written
@@ -96,6 +98,7 @@ class Drafter:
         chain = self._outline(variables) if self._test.get("steps") is not None else None
         operator = chain.operator if chain else self._section("op", variables, self._operator)
         data = self._section("data", variables, _shared_data)
+        layouts = self._section("layout", variables, parse_layouts)
         from_defaults = self._section("defaults", variables, inherited_tolerances)
         own = self._section("tolerance", variables, plain_tolerance)
         overrides = self._section("overrides", variables, parse_overrides)
@@ -125,6 +128,7 @@ class Drafter:
             inputs=inputs,
             types=types,
             data=data,
+            layouts=layouts,
             attrs=attrs,
             outputs=outputs,
             expected=expected,
@@ -241,5 +245,6 @@ def _outputs(written: Any, operator: Operator, opset: int) -> dict[int, _Output]
             continue
         spec = validated(OutputSpec, {} if value is None else value, key)
         tolerance = None if spec.tolerance is None else parse_tolerance(spec.tolerance, key, "tolerance")
-        outputs[position] = _Output(stated_dtype(spec.dtype, key), spec.shape, tolerance)
+        require(spec.layout != "broadcast", "an output cannot be broadcast", key, "layout")
+        outputs[position] = _Output(stated_dtype(spec.dtype, key), spec.shape, tolerance, spec.layout)
     return outputs

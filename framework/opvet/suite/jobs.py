@@ -8,6 +8,7 @@ from opvet.cases.binding import bind_outputs, check_sizes, cost_of
 from opvet.cases.graphs import GraphBuilder
 from opvet.cases.inputs import NOTHING_ASKED, checked_source, shared_data_for
 from opvet.cases.mistakes import Invalid, at
+from opvet.cases.related import check_relations
 from opvet.core.case import Case, Tensor
 from opvet.core.data import Data
 from opvet.core.errors import InvalidCase, require
@@ -46,6 +47,8 @@ class JobBuilder:
         is_pinned = draft.pinned_opset is not None
         case = Case(case_id, draft.operator.name, draft.opset, draft.attrs, (), (), opset_pinned=is_pinned)
         case, sources, positions, cost = self._plain(draft, case) if draft.outline is None else self._fused(draft, case)
+        case = _in_layouts(case, sources, positions, draft)
+        check_relations(case, sources)
         outputs = list(zip(positions, case.outputs, strict=True))
         expect = tuple(_expected(expected.get(i), tensor, variables) for i, tensor in outputs) if expected else ()
         per_output = [
@@ -125,6 +128,19 @@ def _inputs(draft: Draft) -> tuple[tuple[Tensor | None, ...], tuple[Source | Non
         raise Invalid(errors)
     check_sizes(tensors)
     return tuple(tensors), tuple(sources)
+
+
+def _in_layouts(case: Case, sources: tuple[Source | None, ...], positions: list[int], draft: Draft) -> Case:
+    """A test's `layout` is for the drawn inputs that state none."""
+    if not any(draft.layouts) and not any(output.layout for output in draft.outputs.values()):
+        return case
+    inputs = tuple(
+        x._replace(layout=x.layout or draft.layouts[: i + 1][-1]) if x and isinstance(source, Data) else x
+        for i, (x, source) in enumerate(zip(case.inputs, sources, strict=True))
+    )
+    stated = {position: output.layout for position, output in draft.outputs.items()}
+    outputs = tuple(y._replace(layout=stated.get(i)) for i, y in zip(positions, case.outputs, strict=True))
+    return case._replace(inputs=inputs, outputs=outputs)
 
 
 def _wanted_outputs(draft: Draft) -> dict[int, tuple[DType | None, Shape | None]]:

@@ -1,14 +1,15 @@
 """The keys of a suite file. Parts that may hold `$variables` are checked once those are filled in."""
 
 import math
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from opvet.cases.mistakes import Invalid, brief, unknown_key
-from opvet.core.data import Data
+from opvet.core.data import Data, Order, Quantization, SpecialPlace
 from opvet.core.errors import InvalidCase, KeyPath, require, suggest
+from opvet.core.layouts import Layout
 from opvet.core.tolerance import Tolerance
 from opvet.suite.document import scalar
 
@@ -21,11 +22,17 @@ Number = int | float
 Pair = Annotated[list[Number], Field(min_length=2, max_length=2)]
 Limit = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, le=1)]
-Layout = Literal["channels_last", "transposed", "strided", "misaligned"]
 
 
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
+
+
+class QuantizedSpec(Strict):
+    scale: str
+    zero_point: str | None = None
+    tensor_scale: str | None = None
+    block: list[Annotated[int, Field(gt=0)]] | None = None
 
 
 class DataSpec(Strict):
@@ -41,6 +48,12 @@ class DataSpec(Strict):
     sparse: Share = 0
     special: list[Number] | bool = False
     special_share: Share = 0.25
+    special_at: SpecialPlace = "random"
+    outliers: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1
+    order: Order | None = None
+    patches: bool = False
+    unused_after: str | None = None
+    quantized: Any = None
 
 
 class ToleranceSpec(Strict):
@@ -66,6 +79,7 @@ class InputSpec(ValuesSpec):
 class OutputSpec(Strict):
     dtype: str | None = None
     shape: Any = None
+    layout: Layout | None = None
     tolerance: Any = None
 
 
@@ -98,6 +112,7 @@ class TestSpec(Strict):
     where: OneOrMore[str | bool] = []
     inputs: Any = None
     data: Any = None
+    layout: Any = None
     attrs: Any = None
     steps: Any = None
     outputs: Any = None
@@ -182,7 +197,28 @@ def parse_data(value: Any, *path: str | int) -> Data:
         message = "log_uniform takes positive limits; add `signed: true` for both signs"
         require(name != "log_uniform" or parameters[0] > 0, message, *path, name)
     special = spec.special if isinstance(spec.special, bool) else tuple(spec.special)
-    return Data(name, parameters, spec.scale, spec.offset, spec.signed, spec.sparse, special, spec.special_share)
+    require(special or spec.special_at == "random", "special_at needs `special` values to place", *path, "special_at")
+    placed = spec.special_at, spec.outliers, spec.order
+    message = "patches cannot go with special_at, outliers or order, which would fill the whole tensor"
+    require(not spec.patches or placed == ("random", 1, None), message, *path, "patches")
+    drawn = name, parameters, spec.scale, spec.offset, spec.signed, spec.sparse, special, spec.special_share
+    return Data(*drawn, *placed, spec.patches, spec.unused_after, _quantization(spec.quantized, *path, "quantized"))
+
+
+def _quantization(value: Any, *path: str | int) -> Quantization | None:
+    if value is None:
+        return None
+    spec = validated(QuantizedSpec, {"scale": value} if isinstance(value, str) else value, *path)
+    return Quantization(spec.scale, spec.zero_point, spec.tensor_scale, None if spec.block is None else (*spec.block,))
+
+
+def parse_layouts(value: Any) -> tuple[str | None, ...]:
+    """A test's `layout`: one for every input, or a list in which the last serves all further inputs."""
+    names = value if isinstance(value, list) and value else [value or None]
+    for name in names:
+        known = get_args(Layout)
+        require(name is None or name in known, f"unknown layout {brief(name)}{suggest(str(name), known)}")
+    return tuple(names)
 
 
 def parse_tolerance(value: Any, *path: str | int) -> Tolerance:

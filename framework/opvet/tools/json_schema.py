@@ -7,8 +7,10 @@ from typing import Any, get_args
 
 import onnx
 
+from opvet.core.data import Order, SpecialPlace
 from opvet.core.errors import InvalidCase
 from opvet.core.importer import Importer
+from opvet.core.layouts import Layout
 from opvet.core.operator import Operator
 from opvet.core.signature import Attribute, Parameter, Signature, parameter_at
 from opvet.numerics.formats import DTYPES
@@ -62,6 +64,13 @@ def _keys(model: type[specs.Strict] | None, **described: tuple[str, Schema]) -> 
 
 def _data() -> Schema:
     pair = _or_variable(_list(_NUMBER, minItems=2, maxItems=2))
+    quantized = _keys(
+        specs.QuantizedSpec,
+        scale=("The input that takes each block's scale.", _TEXT),
+        zero_point=("The input that takes each block's zero point.", _NAME),
+        tensor_scale=("The input that scales the scales.", _NAME),
+        block=("Its size along each axis.", _or_variable(_list(_NUMBER))),
+    )
     mapping = _keys(
         specs.DataSpec,
         uniform=("[low, high]", pair),
@@ -76,6 +85,12 @@ def _data() -> Schema:
         sparse=("The share of elements that are zero.", _NUMBER),
         special=("Mixes in the type's special values, or those listed.", _any_of(_FLAG, _list(_NUMBER))),
         special_share=("The share of elements that are special.", _NUMBER),
+        special_at=("Where they go: runs in each row, or whole rows.", _or_variable(_enum(get_args(SpecialPlace)))),
+        outliers=("Multiplies one channel in 64.", _NUMBER),
+        order=("Sorts each row.", _or_variable(_enum(get_args(Order)))),
+        patches=("Zero but for the ends and where an index would wrap; for huge tensors.", _FLAG),
+        unused_after=("The input with each sample's length, past which the tokens are poison.", _TEXT),
+        quantized=("Quantises the drawn values, and works out the inputs named.", _any_of(_TEXT, quantized)),
     )
     return _or_variable(_enum(specs.DATA_BY_NAME), mapping)
 
@@ -91,8 +106,13 @@ def _tolerance() -> Schema:
     return _or_variable(_enum(["auto", "exact"]), mapping, {**_TEXT, "pattern": "[=:]|^(Auto|AUTO|Exact|EXACT)$"})
 
 
+def _layout() -> Schema:
+    return _or_variable(_enum(get_args(Layout)), {"type": "null"})
+
+
 def _tensors() -> dict[str, Schema]:
     typed = {"dtype": ("In place of the type that the test gives it.", _ref("dtype")), "shape": ("", _ref("shape"))}
+    layout = "How it lies in memory.", _layout()
     literal = {
         "values": ("Flat or nested.", {}),
         "file": ("A .npy, .pb or .json file, relative to this one.", _or_variable(_TEXT)),
@@ -103,13 +123,14 @@ def _tensors() -> dict[str, Schema]:
         **literal,
         data=("How its values are drawn.", _ref("data")),
         constant=("A weight, known before the run.", _FLAG),
-        layout=("How it lies in memory.", _or_variable(_enum(get_args(specs.Layout)))),
+        layout=layout,
     )
     return {
         "shape": _any_of(_list({"type": ["integer", "string"], "minimum": 0}), {"type": ["string", "null"]}),
         "input": _any_of(given, _ref("shape")),
         "output": _any_of(
-            _keys(specs.OutputSpec, **typed, tolerance=("", _ref("tolerance"))), {"type": ["string", "null"]}
+            _keys(specs.OutputSpec, **typed, layout=layout, tolerance=("", _ref("tolerance"))),
+            {"type": ["string", "null"]},
         ),
         "expected": _or_variable(_keys(specs.ValuesSpec, **typed, **literal)),
     }
@@ -174,6 +195,7 @@ def _test(importers: Mapping[str, Importer]) -> Schema:
         where=("Keeps the combinations for which this holds.", _one_or_more(_CONDITION)),
         inputs=("By ONNX name, or a list in ONNX order. A bare list is a shape.", _by_name_or_position("input")),
         data=("How the main inputs are drawn.", _ref("data")),
+        layout=("How the drawn inputs lie in memory. A list has one for each.", _one_or_more(_layout())),
         attrs=("By ONNX name. They never sweep.", _or_variable({"type": "object"})),
         outputs=("Asks for optional outputs, or sets their type or tolerance.", _by_name_or_position("output")),
         expect=(

@@ -18,6 +18,7 @@ from opvet.core.declarations import parse_precision
 from opvet.core.errors import BrokenStart, Crash, Fault, Unsupported, Unusable, suggest
 from opvet.core.job import Job
 from opvet.core.last_words import condensed
+from opvet.core.layouts import check_gaps
 from opvet.core.result import BAD_STATUSES, BEYOND_OPVET, SHOWN_VALUES, Status
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import Verdict, check_form, judge
@@ -184,6 +185,7 @@ class Executor:
             outputs = call()
             self.backend.synchronize()
             self._backend_seconds += time.perf_counter() - started
+            self._check_layouts(case, outputs)
             declared = self.backend.precision(own_case)
             parse_precision(declared)
         except Unsupported as error:
@@ -197,6 +199,11 @@ class Executor:
             if tensor is not None and _fingerprint(x) != fingerprint:
                 raise _Stop(Outcome("fail", f"the backend wrote to its input {tensor.name}", tags=("input-changed",)))
         return outputs, declared
+
+    def _check_layouts(self, case: Case, outputs: Any) -> None:
+        for tensor, y in zip(case.outputs, outputs if isinstance(outputs, list | tuple) else (), strict=False):
+            if tensor.layout and not check_gaps(tensor, y):
+                self.backend.note(f"the backend chose the layout of {tensor.name} itself")
 
     def close(self) -> Outcome | None:
         """What went wrong, if anything. A backend may check its guards only now."""

@@ -23,6 +23,7 @@ class _Offer(NamedTuple):
     source: Path
     dtypes: Sequence[str | Sequence[str]]
     strided: bool
+    strided_outputs: bool
 
     def takes(self, case: opvet.Case) -> bool:
         types = _types(case)
@@ -34,16 +35,18 @@ def launches(
     source: str | os.PathLike[str],
     dtypes: str | Sequence[str | Sequence[str]] = "float32",
     strided: bool = False,
+    strided_outputs: bool = False,
 ) -> Callable[[Method], Method]:
     """Marks a method `(self, case, inputs, outputs)` that returns the launch, or launches, that compute `op`.
 
     `source` is relative to the method's file. Each of `dtypes` is the type of every tensor, or a tuple with the type
-    of each input and output. `strided` says that the kernel takes inputs that are not row-major.
+    of each input and output. `strided` says that the kernel takes inputs that are not row-major, and
+    `strided_outputs` that it writes such outputs.
     """
 
     def mark(method: Method) -> Method:
         path = Path(inspect.getfile(method)).absolute().parent / source
-        offer = _Offer(op, path, [dtypes] if isinstance(dtypes, str) else dtypes, strided)
+        offer = _Offer(op, path, [dtypes] if isinstance(dtypes, str) else dtypes, strided, strided_outputs)
         method.__dict__.setdefault("offers", []).append(offer)
         return method
 
@@ -94,7 +97,7 @@ class KernelBackend(opvet.Backend):
         """The run that is checked happens here. The timed call launches the same kernels and copies nothing."""
         offer, method = self._offer_for(case)
         given = [tensor and Buffer(tensor, x) for tensor, x in zip(case.inputs, inputs, strict=True)]
-        outputs = [Buffer(tensor) for tensor in case.outputs]
+        outputs = [Buffer(tensor, keeps_layout=offer.strided_outputs) for tensor in case.outputs]
         if not offer.strided and not all(x.is_row_major for x in given if x):
             raise opvet.Unsupported(f"the {case.op} kernel takes only row-major inputs")
         planned = getattr(self, method)(case, given, outputs)

@@ -29,10 +29,10 @@ _C_TYPES = {
 class Buffer(opvet.Guarded):
     """Pass it to a kernel as a pointer. `strides` count elements, and `ctype` is the C++ type of one."""
 
-    def __init__(self, tensor: opvet.Tensor, values: Array | None = None) -> None:
+    def __init__(self, tensor: opvet.Tensor, values: Array | None = None, *, keeps_layout: bool = False) -> None:
         if tensor.dtype.name not in _C_TYPES:
             raise opvet.Unsupported(f"opvet-cuda does not pack {tensor.dtype}")
-        super().__init__(tensor, values)
+        super().__init__(tensor, values, keeps_layout=keeps_layout)
         self.ctype = _C_TYPES[tensor.dtype.name]
         self._start = GUARD_BYTES + self.misalignment
         self._bytes = self._start + self.span + GUARD_BYTES

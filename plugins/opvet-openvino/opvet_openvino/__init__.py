@@ -48,8 +48,9 @@ class OpenVino(opvet.OnnxBackend):
         return _PRECISIONS[self._precision] if is_reduced else None
 
     def prepare(self, case: opvet.Case, inputs: list[Array | None]) -> Callable[[], Sequence[Array]]:
-        if any(x and x.dtype.name.endswith("int4") for x in (*case.inputs, *case.outputs)):
-            raise opvet.Unsupported("opvet-openvino does not pack 4-bit tensors")
+        for dtype in (x.dtype for x in (*case.inputs, *case.outputs) if x):
+            if dtype.type.__module__ != "numpy" and dtype.name not in _DISGUISED.values():
+                raise opvet.Unsupported(f"opvet-openvino does not pack {dtype} tensors")
         return super().prepare(case, inputs)
 
     def load_model(self, model: onnx.ModelProto, feeds: dict[str, Array]) -> Callable[[], Sequence[Array]]:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 import opvet
+from opvet_torch.into import Calls
 from opvet_torch.operators import KERNELS
 from opvet_torch.operators.table import notes
 from opvet_torch.tensors import Array, moved, require_unchanged, to_array, to_tensor
@@ -60,8 +61,12 @@ class Session:
         # opvet sees a write to the host's memory for itself. Copies are compared once, so that timings leave it out.
         copies = [] if self.shares_memory else list(zip(arrays.items(), tensors, strict=True))
 
+        has_layouts = self.shares_memory and not self._compiler and any(y.layout for y in case.outputs)
+
         def call() -> list[Array]:
             with _translated(case, note):
+                if has_layouts:
+                    return _in_layouts(case, function, tensors)
                 outputs = [to_array(y) for y in function(*tensors)]
                 while copies:
                     (name, x), copy = copies.pop()
@@ -95,6 +100,13 @@ class Session:
         compiled = torch.compile(make_fx(function)(*tensors), backend=self._compiler, fullgraph=True, dynamic=False)
         compiled(*tensors)
         return compiled
+
+
+def _in_layouts(case: opvet.Case, function: Callable[..., Any], tensors: list[torch.Tensor]) -> list[Array]:
+    with Calls() as calls:
+        results = function(*tensors)
+    written = (calls.again_into(y, x) if x.layout else None for x, y in zip(case.outputs, results, strict=True))
+    return [to_array(y) if room is None else room for y, room in zip(results, written, strict=True)]
 
 
 def _computation(

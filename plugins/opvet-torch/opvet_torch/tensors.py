@@ -13,7 +13,7 @@ Array = npt.NDArray[Any]
 
 
 def torch_dtype(dtype: np.dtype[Any]) -> torch.dtype:
-    if dtype.name.endswith("int4"):
+    if dtype.name.endswith(("int2", "int4")) or not hasattr(torch, dtype.name):
         raise opvet.Unsupported(f"PyTorch has no {dtype} kernels")
     return getattr(torch, dtype.name)
 

@@ -101,6 +101,10 @@ class Sample:
 
         return self.replayed({index: partial(results, index) for index in alterations})
 
+    def with_given(self, inputs: Inputs) -> Array | None:
+        """The values, if the whole case had these inputs."""
+        return _unless_invalid(lambda: self._leading(self.expectation.case, inputs))
+
     def with_result(self, node: Node, result: Array) -> Array | None:
         """The values, if a step gave this in place of its whole first result."""
         return self.part_of(result) if self.replay is None else self.replayed({node.number: lambda _: [result]})

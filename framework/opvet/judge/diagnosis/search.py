@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from opvet.judge.diagnosis.accumulators import find_accumulator, find_noisy_sums
+from opvet.judge.diagnosis.addressing import find_ignored_strides, find_narrow_index
 from opvet.judge.diagnosis.advice import Adviser
 from opvet.judge.diagnosis.curves import find_approximation, find_coarse_exponential
 from opvet.judge.diagnosis.facts import gives_indices
@@ -36,7 +37,8 @@ _FOLLOW_THE_DATA = ("saturation", "wrap", "rounding", "truncation", "shifted", "
 def diagnose(expectation: Expectation, evidence: Evidence, adviser: Adviser) -> list[Finding]:
     """A cause that reproduces the output comes first, then a description, and last what only leaves a trace."""
     if (
-        cause := find_zero_sign(evidence)
+        cause := find_narrow_index(expectation.case, evidence)
+        or find_zero_sign(evidence)
         or find_exact_truncation(evidence)
         or find_saturating_pairs(expectation, evidence)
     ):
@@ -73,6 +75,7 @@ def _first(findings: Iterator[Finding | None]) -> Finding | None:
 def _causes(
     sample: Sample, adviser: Adviser, rows: Rows | None, heads: Heads | None, probes: list[Probe]
 ) -> Iterator[Finding | None]:
+    yield find_ignored_strides(sample)
     yield find_flush(sample, adviser)
     yield find_tie_rule(sample)
     if rows and (finding := find_unshifted_exponentials(rows) or find_wrong_formula(rows)):

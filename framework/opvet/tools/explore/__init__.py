@@ -7,6 +7,7 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 
+from opvet.cases.inputs import NOTHING_ASKED
 from opvet.cases.mistakes import Invalid
 from opvet.core.errors import InvalidCase
 from opvet.core.job import Job
@@ -71,8 +72,23 @@ class Explorer:
         self._per_worker = min(2 * self._per_worker, _MOST_PER_WORKER) if is_quick else max(self._per_worker // 2, 1)
         return [failure[1:] for failure in sorted(failures, key=lambda failure: failure[0])]
 
+    def _failing_step(self, job: Job, deadline: float) -> tuple[Job, Result, Symptom] | None:
+        """A step that fails by itself would otherwise be found again in every chain that has it."""
+        sources = {x.name: source for x, source in zip(job.case.inputs, job.sources, strict=True) if x}
+        alone = [
+            Job(case, job.origin, job.dtype, tuple(sources.get(x, NOTHING_ASKED) if x else None for x in inputs))
+            for case, inputs, _ in job.case.steps
+        ]
+        with contextlib.suppress(OutOfTime), contextlib.closing(self._trials.each(alone, deadline)) as results:
+            for index, result in results:
+                if not is_ours(result) and (symptom := symptom_of(result)) is not None:
+                    return alone[index], result, symptom
+        return None
+
     def _look_into(self, job: Job, result: Result, symptom: Symptom, deadline: float) -> None:
         trials = self._trials
+        if job.case.steps:
+            job, result, symptom = self._failing_step(job, deadline) or (job, result, symptom)
         specimen = specimen_of(job, trials.settings, trials.label)
         suspected = lead_of(specimen, symptom)
         known = [lead for lead in self.findings if lead.may_explain(suspected)]

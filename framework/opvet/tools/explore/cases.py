@@ -1,28 +1,32 @@
-"""Draws random valid cases: an operator's own sample, with a dtype, an opset, data and constant weights."""
+"""Draws random valid cases: an operator's own sample, with a dtype, an opset, data, layouts and neighbours."""
 
 import itertools
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, get_args
 
 import onnx
 
 from opvet.cases.mistakes import Invalid
-from opvet.core.case import DEFAULT_OPSET
-from opvet.core.draw import Draw
+from opvet.core.case import DEFAULT_OPSET, Case
+from opvet.core.draw import LONG_SIZES, MIDDLE_SIZES, Draw
 from opvet.core.dtypes import parse_dtype
 from opvet.core.errors import InvalidCase, UsageError
 from opvet.core.job import Job, Origin
+from opvet.core.layouts import Layout
 from opvet.core.operator import Operator
 from opvet.core.signature import is_onnx_operator
-from opvet.numerics.formats import NAMES, DType
+from opvet.numerics.formats import DTYPES, NAMES, DType, is_float
 from opvet.operators.lookup import find_operator, main_position, takes
 from opvet.suite.jobs import Settings, build_job
+from opvet.tools.explore.chains import chained
 from opvet.tools.explore.data_sets import data_sets
 
 # Most kernels exist for these, so they are drawn more often.
-_WEIGHTS = {"float32": 6, "float16": 2, "float64": 2, "int64": 3, "int32": 2, "int8": 2, "uint8": 2}
+_WEIGHTS = {"float32": 6, "float16": 3, "bfloat16": 2, "float64": 2, "int64": 3, "int32": 2, "int8": 2, "uint8": 2}
+_LAYERS = ("Pool", "Normalization", "Softmax", "Reduce", "Transpose", "Resize", "Clip")
+_MOST_COSTLY = 4 << 20
 
 
 def selection(
@@ -53,36 +57,74 @@ def drawn_jobs(operators: Sequence[Operator], settings: Settings, dtypes: Sequen
     for index in itertools.count():
         for operator in order:
             name = f"{operator.name}-{index}"
-            if (test := _test(operator, f"{settings.seed}/{name}", dtypes)) is not None:
-                yield _job(test, settings, name)
+            if (job := _drawn_job(operator, name, settings, dtypes)) is not None:
+                yield job
+
+
+def _drawn_job(operator: Operator, name: str, settings: Settings, wanted: Sequence[DType]) -> Job | str | None:
+    draw, versions = Draw(f"{settings.seed}/{name}", "", 0), _opsets(operator)
+    opset = versions[-1] if draw.chance(0.65) else draw.pick(versions)
+    if not (dtypes := _dtypes(operator, opset, wanted)):
+        return None
+    dtype = draw.pick([each for each in dtypes for _ in range(_WEIGHTS.get(NAMES[each], 1))])
+    draw.dtype, draw.opset = NAMES[dtype], opset
+    test = _test(operator, draw)
+    job = _job(test, settings, name)
+    if isinstance(job, str):
+        return job
+    if draw.sizes_drawn and draw.chance(0.2):
+        draw.stretch(draw.integer(0, draw.sizes_drawn - 1), draw.pick(draw.pick((MIDDLE_SIZES, LONG_SIZES))))
+        variant = _test(operator, draw)
+    elif _is_fusible(operator, job.case) and draw.chance(0.35):
+        variant = chained(test, job.case, draw)
+    elif draw.chance(0.3):
+        variant = _in_layouts(test, job.case, draw)
+    else:
+        return job
+    # A `sample` promises nothing of these, so one that is not valid gives way to the plain case.
+    varied = _job(variant, settings, name)
+    return job if isinstance(varied, str) or varied.cost > _MOST_COSTLY else varied
 
 
 def _job(test: dict[str, Any], settings: Settings, name: str) -> Job | str:
     try:
         return build_job(test, settings, f"explore/{name}", Origin("", "explore", name, "", 0))
     except (InvalidCase, Invalid) as error:
-        return f"the `sample` of {test['op']} drew an invalid test: {error}"
+        return f"the `sample` of {test.get('op')} drew an invalid test: {error}"
 
 
-def _test(operator: Operator, seed: str, wanted: Sequence[DType]) -> dict[str, Any] | None:
+def _test(operator: Operator, draw: Draw) -> dict[str, Any]:
     assert operator.sample is not None
-    draw, versions = Draw(seed, "", 0), _opsets(operator)
-    opset = versions[-1] if draw.chance(0.65) else draw.pick(versions)
-    if not (dtypes := _dtypes(operator, opset, wanted)):
-        return None
-    dtype = draw.pick([each for each in dtypes for _ in range(_WEIGHTS.get(NAMES[each], 1))])
-    draw.dtype, draw.opset = NAMES[dtype], opset
-    test: dict[str, Any] = {
-        "op": operator.name,
-        "dtype": draw.dtype,
-        "opset": None if opset == DEFAULT_OPSET else opset,
-    }
-    test |= operator.sample(draw)
-    if "data" not in test and draw.chance(0.6) and (choices := data_sets(operator, dtype)):
+    opset = None if draw.opset == DEFAULT_OPSET else draw.opset
+    test = {"op": operator.name, "dtype": draw.dtype, "opset": opset, **operator.sample(draw)}
+    if "data" not in test and draw.chance(0.6) and (choices := data_sets(operator, DTYPES[draw.dtype])):
         test["data"] = draw.pick(choices)
     if draw.chance(0.25):
         test["inputs"] = _with_constant_weights(test["inputs"])
     return test
+
+
+def _is_fusible(operator: Operator, case: Case) -> bool:
+    """A layer from floats to floats, whose result is defined for whatever an earlier step gives it."""
+    is_layer = operator.products is not None or any(part in operator.name for part in _LAYERS)
+    ends = case.inputs[:1] + case.outputs[:1]
+    return is_layer and not case.opset_pinned and all(x and is_float(x.dtype) and x.dtype.itemsize > 1 for x in ends)
+
+
+def _in_layouts(test: dict[str, Any], case: Case, draw: Draw) -> dict[str, Any]:
+    """One layout for all inputs, or one for each. Only floats repeat, since indices may have to differ."""
+    views = [name for name in get_args(Layout) if name != "broadcast"]
+    if draw.chance(0.2):
+        return {**test, "outputs": {y.name: {"layout": draw.pick(views)} for y in case.outputs} | _stated_outputs(test)}
+    if draw.chance(0.4):
+        return {**test, "layout": draw.pick(views)}
+    layouts = [draw.pick([None, None, *views, *["broadcast"] * bool(x and is_float(x.dtype))]) for x in case.inputs]
+    return {**test, "layout": layouts}
+
+
+def _stated_outputs(test: dict[str, Any]) -> dict[str, Any]:
+    outputs = test.get("outputs")
+    return {name: keys for name, keys in outputs.items() if keys} if isinstance(outputs, dict) else {}
 
 
 @cache

@@ -59,4 +59,6 @@ def lead_of(specimen: Specimen, symptom: Symptom) -> Lead:
             needs.add("NaN or infinity")
     if any(each and each.constant for each in specimen.inputs):
         needs.add("a constant")
+    if any(each and each.layout for each in (*specimen.inputs, *specimen.outputs)):
+        needs.add("a layout")
     return Lead(specimen.operator.name, symptom, frozenset(needs))

@@ -58,7 +58,7 @@ sys.exit(0 if all(result.status == "pass" for result in results) else 1)
 _LAID_OUT = '''
 def laid_out(values, strides, offset):
     """The same values, in memory with these strides and this offset from a 64-byte boundary."""
-    memory = np.full(2 * values.nbytes + 128, 0x7B, np.uint8)
+    memory = np.full(np.dot(values.shape, strides).astype(int) + 192, 0x7B, np.uint8)
     view = np.ndarray(values.shape, values.dtype, memory, -memory.ctypes.data % 64 + offset, strides)
     view[...] = values
     return view
@@ -175,7 +175,7 @@ def _data(case: Valid, answer: Answer, literals: "_Literals", has_moments: bool)
     for tensor, x in zip(job.case.inputs, inputs, strict=True):
         text = "None" if x is None else literals.array(x)
         if x is not None and tensor is not None and tensor.layout and x.size:
-            text = f"laid_out({text}, {x.strides}, {x.itemsize * (tensor.layout == 'misaligned')})"
+            text = f"laid_out({text}, {x.strides}, {x.ctypes.data % 64})"
         lines.append(_indented(f"{text},", 2))
     lines += ["    ]", "", "", "EXPECTED = {"]
     for output, limit in zip(specimen.outputs, limits, strict=True):

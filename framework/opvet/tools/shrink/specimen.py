@@ -31,6 +31,7 @@ class Output(NamedTuple):
     dtype: DType | None = None  # these two are stated only where the operator would not give them
     shape: Shape | None = None
     expected: Array | None = None
+    layout: str | None = None
 
 
 class Specimen(NamedTuple):
@@ -137,6 +138,7 @@ class Specimen(NamedTuple):
             each.name: _stated(
                 dtype=None if each.dtype is None else NAMES[each.dtype],
                 shape=None if each.shape is None else list(each.shape),
+                layout=each.layout,
                 tolerance=_written(each.tolerance),
             )
             for each in self.outputs
@@ -163,7 +165,9 @@ class Specimen(NamedTuple):
             len(given) + len(self.outputs) + sum(values.ndim + (not values.size) for values in arrays),
             len(self.attrs) + len(numbers),
             sum(abs(number) + 100 * (number < 0) for number in numbers),
-            sum(each.constant + (each.layout is not None) for each in given) + (self.pinned_opset is not None),
+            sum(each.constant + (each.layout is not None) for each in given)
+            + sum(each.layout is not None for each in self.outputs)
+            + (self.pinned_opset is not None),
             sum(value != 1 for value in self.attrs.values() if isinstance(value, float)),
         )
 
@@ -185,7 +189,9 @@ def specimen_of(job: Job, settings: Settings, backend: str) -> Specimen:
     is_opaque = operator.reference is None
     states_shapes = is_opaque and not job.has_open_shapes
     outputs = tuple(
-        Output(each.name, job.rule_for(backend, each.name).tolerance, each.dtype, each.shape if states_shapes else None)
+        Output(
+            each.name, job.rule_for(backend, each.name).tolerance, each.dtype, each.shape if states_shapes else None
+        )._replace(layout=each.layout)
         for each in case.outputs
     )
     steps = tuple((find_operator(step.case.op, settings.operators), step) for step in case.steps)

@@ -114,6 +114,7 @@ def _plain_feeding(specimen: Specimen) -> Iterator[Specimen]:
     for position, operand in enumerate(specimen.inputs):
         for plain in (operand._replace(layout=None), operand._replace(constant=False)) if operand else ():
             yield _with_inputs(specimen, [plain if i == position else each for i, each in enumerate(specimen.inputs)])
+    yield specimen._replace(outputs=tuple(each._replace(layout=None) for each in specimen.outputs))
     if not specimen.has_fixed_form:
         yield specimen._replace(pinned_opset=None)
 

@@ -25,7 +25,9 @@
 typedef enum {
   OPVET_FLOAT64, OPVET_FLOAT32, OPVET_FLOAT16, OPVET_BFLOAT16, OPVET_FLOAT8_E4M3FN, OPVET_FLOAT8_E5M2,
   OPVET_INT4, OPVET_INT8, OPVET_INT16, OPVET_INT32, OPVET_INT64,
-  OPVET_UINT4, OPVET_UINT8, OPVET_UINT16, OPVET_UINT32, OPVET_UINT64, OPVET_BOOL, OPVET_UNKNOWN_TYPE
+  OPVET_UINT4, OPVET_UINT8, OPVET_UINT16, OPVET_UINT32, OPVET_UINT64, OPVET_BOOL, OPVET_INT2, OPVET_UINT2,
+  OPVET_FLOAT8_E4M3FNUZ, OPVET_FLOAT8_E5M2FNUZ, OPVET_FLOAT8_E8M0FNU, OPVET_FLOAT6_E2M3FN, OPVET_FLOAT6_E3M2FN,
+  OPVET_FLOAT4_E2M1FN, OPVET_UNKNOWN_TYPE
 } opvet_type;
 
 typedef struct {
@@ -33,7 +35,7 @@ typedef struct {
   opvet_type type;
   int rank;
   const int64_t *shape;
-  const int64_t *strides; /* in elements; an output is always row-major */
+  const int64_t *strides; /* in elements; an output is row-major without the option strided_outputs */
   int64_t size;           /* in elements */
   int constant;           /* whether it is a weight, known beforehand */
   void *data;             /* aligned to its type and maybe no more; NULL for a result between two steps */
@@ -224,7 +226,9 @@ static inline void opvet_values_(opvet_reader_ *r, opvet_attribute *a) {
 
 static inline opvet_type opvet_type_(const char *name) {
   static const char *const names[] = {"float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2",
-    "int4", "int8", "int16", "int32", "int64", "uint4", "uint8", "uint16", "uint32", "uint64", "bool"};
+    "int4", "int8", "int16", "int32", "int64", "uint4", "uint8", "uint16", "uint32", "uint64", "bool",
+    "int2", "uint2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu", "float6_e2m3fn", "float6_e3m2fn",
+    "float4_e2m1fn"};
   int type = 0;
   while (type < OPVET_UNKNOWN_TYPE && strcmp(name, names[type])) type++;
   return (opvet_type)type;

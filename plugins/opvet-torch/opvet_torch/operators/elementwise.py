@@ -100,6 +100,7 @@ def clip(case: Case, x: Tensor, low: Any = None, high: Any = None) -> Tensor:
 def cast(case: Case, x: Tensor, like: Tensor | None = None) -> Tensor:
     dtype = output_dtype(case)
     if dtype.is_floating_point and dtype.itemsize == 1:
+        needs(dtype != torch.float8_e8m0fnu, f"cast to {dtype} that rounds as ONNX's does")
         needs(case.attrs.get("saturate", 1) or dtype == torch.float8_e5m2, f"cast to {dtype} that overflows to NaN")
         if case.attrs.get("saturate", 1):
             x = x.double().clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)

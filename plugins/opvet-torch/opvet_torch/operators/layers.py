@@ -101,14 +101,18 @@ def attention(
     if past_k is not None:
         k, v = torch.cat([past_k, k], 2), torch.cat([past_v, v], 2)
     is_causal, scores = bool(attrs["is_causal"]), (*q.shape[:3], k.shape[2])
-    if mask is None and is_causal and past:
+    left, right = (attrs.get(f"{side}_window_size", -1) for side in ("left", "right"))
+    has_window = max(left, right) >= 0
+    if mask is None and ((is_causal and past) or has_window):
         mask = torch.ones(scores[2:], dtype=torch.bool, device=q.device)
     if mask is not None:
         hidden = False if mask.dtype == torch.bool else -torch.inf
         mask = functional.pad(mask, (0, k.shape[2] - mask.shape[-1]), value=hidden).expand(scores)
-        if is_causal:
-            future = torch.ones(scores[2:], dtype=torch.bool, device=q.device).triu(1 + past)
-            mask, is_causal = mask.masked_fill(future, hidden), False
+        every = torch.ones(scores[2:], dtype=torch.bool, device=q.device)
+        if is_causal or right >= 0:
+            mask, is_causal = mask.masked_fill(every.triu(1 + past + (0 if is_causal else right)), hidden), False
+        if left >= 0:
+            mask = mask.masked_fill(every.tril(past - left - 1), hidden)
     y = functional.scaled_dot_product_attention(
         q, k, v, mask, is_causal=is_causal, scale=attrs.get("scale"), enable_gqa=q.shape[1] != k.shape[1]
     )
