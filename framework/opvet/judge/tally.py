@@ -289,4 +289,4 @@ def distance(a: Array, b: Array) -> Array:
     """|a − b| of integers, which is never zero unless they are equal, however large."""
     if a.dtype.itemsize < 8:
         return as_array(np.abs(a.astype(FLOAT64) - b.astype(FLOAT64)))
-    return np.asarray(np.maximum(a, b).astype(np.uint64) - np.minimum(a, b).astype(np.uint64), FLOAT64)
+    return np.abs(as_array(np.maximum(a, b) - np.minimum(a, b)).view(np.uint64).astype(FLOAT64))

@@ -34,8 +34,14 @@ _KINDS: dict[DType, Kind] = {
 }
 
 
-def as_array(values: Any) -> Array:
-    return np.asarray(values)
+class OnDevice:
+    """An array that numpy's functions work on where it lies."""
+
+    __slots__ = ()
+
+
+def as_array(values: Any) -> Any:
+    return values if isinstance(values, OnDevice) else np.asarray(values)
 
 
 def finite_sizes(values: Any) -> Array:
@@ -112,7 +118,7 @@ def ulp(values: Array, dtype: DType) -> Array:
 
 def convert(values: Array, dtype: DType) -> Array:
     """Floats round to nearest, integers wrap, and a float becomes an integer by truncation."""
-    values = np.asarray(values)
+    values = as_array(values)
     with np.errstate(all="ignore"):
         if kind_of(dtype) == "int" and dtype.kind not in "iu":
             values = values.astype(INT64, copy=False)
@@ -121,8 +127,8 @@ def convert(values: Array, dtype: DType) -> Array:
 
 def round_to(values: Array, dtype: DType) -> Array:
     """The values as `dtype` would hold them, still in their own type."""
-    if dtype in _HALVES and np.size(values) > 512 and values.dtype == FLOAT64:
-        # Casts to 16 bits go one value at a time, and take several times as long as this.
+    if dtype in _HALVES and values.dtype == FLOAT64 and (values.size > 512 or isinstance(values, OnDevice)):
+        # numpy casts to 16 bits one value at a time, which takes several times as long. PyTorch rounds twice.
         largest = float_format(dtype).largest
         with np.errstate(all="ignore"):
             step = ulp(values, dtype).clip(0, largest)

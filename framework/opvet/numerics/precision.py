@@ -72,11 +72,12 @@ def arithmetic_for(
     case: "Case", declared: Precision = FULL_PRECISION, *, thorough: bool = True, may_flush: bool = True
 ) -> Arithmetic:
     dtypes = tuple(tensor.dtype for tensor in (*case.outputs[:1], *case.inputs) if tensor is not None)
-    return _arithmetic_for(dtypes, declared, thorough, may_flush)
+    return arithmetic_of(dtypes, declared, thorough, may_flush)
 
 
 @cache
-def _arithmetic_for(dtypes: tuple[DType, ...], declared: Precision, thorough: bool, may_flush: bool) -> Arithmetic:
+def arithmetic_of(dtypes: tuple[DType, ...], declared: Precision, thorough: bool, may_flush: bool) -> Arithmetic:
+    """For a result of the first type, from operands of the others."""
     floats = [dtype for dtype in dtypes if is_float(dtype)] or [FLOAT64]
     own = floats[0]
     narrow = own if declared.tensors is None else coarsest(own, declared.tensors)

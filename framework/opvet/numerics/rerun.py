@@ -68,7 +68,7 @@ class Evaluation:
         """The results of a step that states its own allowance."""
         return rule()
 
-    def decided(self, x: Array) -> tuple[Array, Any]:
+    def decided(self, x: Array, *, has_ties: bool = False) -> tuple[Array, Any]:
         """The operand of a jump, such as a comparison or a rounding, and its doubt once the reruns have measured it."""
         return x, 0.0
 
@@ -149,13 +149,19 @@ class Rerun(Evaluation):
             allowed.width = _UNIFORM_WIDTH * finite_sizes(_deviation(allowed))
         return self._shaken(x, allowed.width)
 
-    def decided(self, x: Array) -> tuple[Array, Any]:
+    def decided(self, x: Array, *, has_ties: bool = False) -> tuple[Array, Any]:
         if not self.findings.is_thorough:
+            self.findings.errors += has_ties
             return x, 0.0
         key, self._decisions = (self._forms, self._decisions), self._decisions + 1
         if key not in self.findings.doubts or self.findings.doubts[key][0].shape != x.shape:
             self.findings.doubts[key] = x, np.zeros_like(x)
         centre, doubt = self.findings.doubts[key]
+        if has_ties:
+            self.findings.kinds.add("push")
+        if has_ties and self.kind == "push":
+            # Equal values must be pushed apart too, so each is first moved by a trace that depends on its place.
+            x = x * (1 + self._dither(np.ones_like(x).ravel().cumsum(0), 2.0**-44).reshape(x.shape))
         if self.kind in ("noise", "real"):
             doubt[...] = np.fmax(doubt, DOUBT * finite_sizes(x - centre))
             self.findings.kinds |= {"push"} if doubt.any() else set()

@@ -159,16 +159,18 @@ def running_sums(x: Array, axis: int) -> Expected:
     lengths = np.ones_like(x).cumsum(axis)
     terms = Terms(sums, lengths, (x * x).cumsum(axis), lambda: np.abs(x).cumsum(axis), tuple)
     if arithmetic().thorough:
-        terms = terms._replace(partial_sums=lambda: [np.maximum.accumulate(finite_sizes(sums), axis)])
+        terms = terms._replace(partial_sums=lambda: [np.maximum.accumulate(finite_sizes(sums), axis=axis)])
     # Neighbours share most of their terms and so their errors, which therefore do not average out as noise does.
     return Expected(sums, accumulated(terms).worst)
 
 
-def multilinear(compute: Callable[..., Array], *operands: Array, length: int | None = None) -> Expected:
+def multilinear(
+    compute: Callable[..., Array], *operands: Array, length: int | None = None, then: Epilogue = _PLAIN, is_transformed: bool = False
+) -> Expected:
     """Any sums of products of the operands' values, such as an einsum or a convolution."""
     sums = as_array(compute(*operands))
     if not arithmetic().tracks:
-        return Expected(sums)
+        return Expected(then.applied(sums))
     terms = Terms(
         sums,
         compute(*map(np.ones_like, operands)) if length is None else length,
@@ -176,7 +178,12 @@ def multilinear(compute: Callable[..., Array], *operands: Array, length: int | N
         lambda: compute(*map(finite_sizes, operands)),
         tuple,
     )
-    return accumulated(terms, of_products=len(operands) > 1)
+    return accumulated(terms, then, of_products=len(operands) > 1, is_transformed=is_transformed)
+
+
+def as_welford(mean: Array, variance: Array) -> Expected:
+    """A variance whose running mean was off by a different few roundings at each element."""
+    return Expected(variance, 0.0, 2 * arithmetic().unit * finite_sizes(mean * np.sqrt(variance)))
 
 
 class _Units(NamedTuple):

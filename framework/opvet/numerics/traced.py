@@ -9,7 +9,7 @@ import numpy as np
 
 from opvet.numerics import sums
 from opvet.numerics.expected import Expected
-from opvet.numerics.formats import Array, DType, coarsest
+from opvet.numerics.formats import Array, DType, coarsest, is_float
 from opvet.numerics.functions import library, quotient
 from opvet.numerics.precision import arithmetic
 from opvet.numerics.rerun import evaluation
@@ -69,6 +69,9 @@ class Traced(np.ndarray[Any, Any]):
         return np.dot(self, other)
 
     def astype(self, dtype: Any, *arguments: Any, **options: Any) -> Any:
+        if is_float(np.dtype(dtype)) and _is_float(self):
+            # The reference stays wide. The type only says how a kernel may hold it.
+            return traced(self.copy(), _held(self, traced(self, np.dtype(dtype))))
         is_jump = np.dtype(dtype).kind in "iu"
         return np.ndarray.astype(decided(self)[0] if is_jump else self, dtype, *arguments, **options)
 
@@ -221,9 +224,9 @@ def primitive(rule: Callable[..., Expected], *operands: Any) -> Any:
     return _step(partial(rule, *map(_read, operands)))
 
 
-def decided(x: Any) -> tuple[Any, Any]:
+def decided(x: Any, *, has_ties: bool = False) -> tuple[Any, Any]:
     """The operand of a jump as a plain array, and how far a kernel's may lie from it."""
-    return evaluation().decided(_read(x)) if _is_float(x) else (_read(x), 0.0)
+    return evaluation().decided(_read(x), has_ties=has_ties) if _is_float(x) else (_read(x), 0.0)
 
 
 def any_form(*forms: Callable[[], Any]) -> Any:

@@ -13,6 +13,7 @@ from opvet.core.signature import DTYPE_OF_ONNX_TYPE, ONNX_TYPES
 from opvet.numerics.expected import screened, unspecified
 from opvet.numerics.formats import FLOAT32, FLOAT64, coarsest, finite_sizes, float_format
 from opvet.numerics.precision import arithmetic, widen
+from opvet.numerics.sums import as_welford
 from opvet.numerics.tiles import TILE_ELEMENTS, boxes, part_of, tiled
 from opvet.numerics.traced import any_form, in_own_type, jittered, plain, primitive
 from opvet.operators.base import Array, Case, Draw, DType, Expected, Operator, Shape, Tensor, Test, Tiles, require
@@ -54,16 +55,11 @@ def standardised(x: Array, axes: tuple[int, ...], epsilon: float) -> Standardise
     centre = mean_of(x, axes)
     # Kernels may fold the mean into x·gain + offset, which rounds at the size of x.
     deviations = jittered(x, arithmetic().registers) - centre
-    variance = primitive(partial(_as_welford, plain(centre)), mean_of(np.square(deviations), axes))
+    variance = primitive(partial(as_welford, plain(centre)), mean_of(np.square(deviations), axes))
     inverse = inverse_root(variance + epsilon)
     length = x.size // max(centre.size, 1)
     overflows = _overflows(plain(variance) + plain(centre) ** 2, length)
     return Standardised(deviations * inverse, centre, inverse, variance, overflows, length)
-
-
-def _as_welford(centre: Array, variance: Array) -> Expected:
-    """Its running mean is off by a different few roundings at each element."""
-    return Expected(variance, 0.0, 2 * arithmetic().unit * finite_sizes(centre * np.sqrt(variance)))
 
 
 def stash_type(case: Case) -> DType:

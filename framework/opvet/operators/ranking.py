@@ -83,7 +83,7 @@ def top_k(case: Case, x: Array, k: Array | None = None) -> Tiles:
 
 
 def _top_k(case: Case, x: Array) -> list[Expected]:
-    axis, (keys, doubt) = stated_axis(case), decided(x)
+    axis, (keys, doubt) = stated_axis(case), decided(x, has_ties=True)
     count = case.outputs[0].shape[axis]
     shortlist = _shortlist(case, keys, count)
     ranks = _ranks(case, np.take_along_axis(keys, shortlist, axis)).take(np.arange(count), axis)
@@ -101,7 +101,8 @@ def holds_tied_value(keys: Array, doubt: Any, indices: Array, axis: int, got: Ar
         is_tied |= np.abs(theirs - ours) <= sum(np.take_along_axis(doubt, each, axis) for each in (places, indices))
     order = np.argsort(got, axis)
     in_order = np.take_along_axis(got, order, axis)
-    is_again = (np.diff(in_order, axis=axis, prepend=-1) == 0) | (np.diff(in_order, axis=axis, append=-1) == 0)
+    is_again = (in_order == np.roll(in_order, 1, axis)) | (in_order == np.roll(in_order, -1, axis))
+    is_again &= got.shape[axis] > 1
     return is_tied & (places == got) & ~np.take_along_axis(is_again, np.argsort(order, axis), axis)
 
 

@@ -1,0 +1,1 @@
+"""Checks a kernel against a PyTorch function. Importing any of these modules imports PyTorch."""

@@ -1,0 +1,77 @@
+"""Finds the one step of a reference that, scaled, would give the kernel's output."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from opvet.numerics.precision import arithmetic, computing_with
+from opvet.tracing.replay import Alteration, Replay
+from opvet.tracing.tape import Tape
+
+_MOST_TRIED = 48
+_NUDGE, _NEWTON_STEPS = 1e-6, 6
+# An explanation leaves no more than this share of the error's rms, and nothing much beyond the allowance.
+_LEFT_OVER, _MOST_SHARE = 0.6, 1.25
+_CONSTANTS = {"mul": "scale", "div": "divisor", "add": "constant", "sub": "constant", "rsub": "constant", "pow": "exponent"}
+
+
+def blamed(tape: Tape, name: str, got: Any, allowed: Any) -> tuple[str, str] | None:
+    """A tag and a sentence, if one step explains the output `name`."""
+    replay = Replay(tape, names=[name])
+
+    def values(alteration: Alteration | None) -> Any:
+        return replay(alteration)[0].value.tensor
+
+    with computing_with(arithmetic().untracked):
+        exact = values(None)
+        weights = torch.where((got - exact).isfinite() & (allowed > 0), 1 / allowed, 0).nan_to_num(0, 0, 0)
+
+        def weighed(difference: Any) -> Any:
+            return (difference * weights).nan_to_num(0, 0, 0).ravel()
+
+        error = weighed(got - exact)
+        if torch.count_nonzero(error) < 8 or not torch.equal(got.isfinite(), exact.isfinite()):
+            return None
+        fits = []
+        for trial in _candidates(replay):
+            now, left = exact, error
+            for _ in range(_NEWTON_STEPS):
+                slope = weighed(values(trial._replace(factor=trial.factor + _NUDGE)) - now) / _NUDGE
+                amount = float(slope @ left / (slope @ slope))
+                if not float((left - amount * slope).norm()) < 0.97 * float(left.norm()):
+                    break
+                trial = trial._replace(factor=trial.factor + amount)
+                left = weighed(got - (now := values(trial)))
+            if left.norm() < _LEFT_OVER * error.norm() and left.abs().max() <= _MOST_SHARE * max(abs(trial.factor), 1):
+                fits.append((float(left.norm()), trial))
+    if not fits:
+        return None
+    # Of those that fit about equally well, the first is a constant if any is.
+    trial = next(trial for left, trial in fits if left <= 1.1 * min(each for each, _ in fits))
+    node = tape.nodes[trial.node]
+    what = f"the {_CONSTANTS[node.name]}" if trial.argument is not None else f"the result of {node.name.strip('_')}"
+    gain = weighed(exact)
+    is_gain = (error - gain * (gain @ error) / (gain @ gain)).norm() <= 1.1 * min(each for each, _ in fits)
+    if is_gain and trial.argument is None:
+        return "gain", f"The values are off by a constant gain of {_factor(1 + float(gain @ error / (gain @ gain)))}."
+    how = "left out" if abs(trial.factor) < 0.01 else f"{_factor(trial.factor)} times as large"
+    return "gain" if is_gain else "scaled-step", f"It is as if {what} at {node.line} were {how}."
+
+
+def _factor(factor: float) -> str:
+    return f"{factor:.3g}" if abs(factor - 1) > 0.1 else f"{1 + float(f'{factor - 1:.2g}'):.10g}"
+
+
+def _candidates(replay: Replay) -> Iterator[Alteration]:
+    nodes = [(index, replay.tape.nodes[index]) for index, _ in replay.steps]
+    nodes = [(i, node) for i, node in nodes if node.op is not None and any(y and y.dtype.is_floating_point for y in node.results)]
+    constants = [
+        Alteration(index, position, 1.0)
+        for index, node in nodes
+        for position, x in enumerate(node.arguments[:2])
+        if node.name in _CONSTANTS and type(x) in (int, float) and x
+    ]
+    yield from reversed(constants[: _MOST_TRIED // 2])
+    computed = [Alteration(index, None, 1.0) for index, node in nodes if node.name not in ("_to_copy", "clone", "copy")]
+    yield from computed[: _MOST_TRIED // 2]

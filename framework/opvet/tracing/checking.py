@@ -1,0 +1,123 @@
+"""Runs a kernel and its reference, and compares what each did: structure, types and writes, and then values."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from opvet.core.errors import UsageError
+from opvet.core.tolerance import AUTO, Tolerance
+from opvet.judge.verdict import Verdict
+from opvet.numerics.precision import FULL_PRECISION, Precision
+from opvet.tracing.invocation import GRADIENT, Arguments, Function, Results, invoked, named_outputs, parameters_of
+from opvet.tracing.judging import Judge
+from opvet.tracing.recording import Variant
+from opvet.tracing.reference import Recorded, Reference
+from opvet.tracing.screen import FEWEST
+
+
+class _Wrong(Exception):
+    """The kernel is wrong in something other than its values."""
+
+
+def verdict_on(
+    kernel: Function,
+    reference: Function,
+    inputs: Any,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    grad: bool = False,
+    precision: Precision = FULL_PRECISION,
+    tolerance: Tolerance = AUTO,
+    seed: int = 0,
+) -> Verdict:
+    """Raises UsageError where the reference cannot be traced. The kernel's own exceptions pass through."""
+    arguments = Arguments.of(reference, inputs, kwargs or {}, grad=grad, seed=seed)
+    own = arguments.copied()
+    buffers = [(x, x.clone()) for x in kernel.buffers()] if isinstance(kernel, torch.nn.Module) else []
+    try:
+        results = invoked(kernel, own)
+    finally:
+        for x, before in buffers:
+            x.detach().copy_(before)
+    if grad and not results.differentiable:
+        return Verdict(False, message="no output of the kernel has a gradient; is it a torch.autograd.Function?")
+    # An output that the kernel does not differentiate, such as a log-sum-exp, gets no cotangent on either side.
+    return _judged(Reference(reference, arguments, results.differentiable), results, own, kernel, precision, tolerance)
+
+
+def verdict_on_outputs(
+    reference: Function, inputs: Any, outputs: Any, kwargs: Mapping[str, Any] | None, precision: Precision, tolerance: Tolerance
+) -> Verdict:
+    arguments = Arguments.of(reference, inputs, kwargs or {}, grad=False, seed=0)
+    return _judged(Reference(reference, arguments), Results(named_outputs(outputs), {}, ()), None, None, precision, tolerance)
+
+
+def _judged(
+    reference: Reference, results: Results, own: Arguments | None, kernel: Any, declared: Precision, tolerance: Tolerance
+) -> Verdict:
+    tensors = [y for y in (*results.outputs.values(), *results.gradients.values()) if torch.is_tensor(y)]
+    is_small = all(y.numel() < FEWEST for y in tensors)
+    recorded = reference.recorded(Variant(is_decomposed=is_small))
+    if not recorded.tensors:
+        raise UsageError("the reference returns no tensor, and writes to none of its arguments")
+    try:
+        got = _matched_outputs(results.outputs, recorded, own)
+        if own is not None:
+            written = [name for name in own.tensors if name in recorded.tensors]
+            got |= {name: own.leaves[name].detach().clone() for name in written}
+            got |= _matched_gradients(results.gradients, recorded, reference, kernel)
+            if written:
+                got = {name: y.clone() for name, y in got.items()}
+            if changed := own.changed_from(reference.arguments, but=written):
+                return Verdict(False, message=f"it wrote to {changed}, which the reference leaves alone", tags=("input-changed",))
+        for name, y in got.items():
+            _require_like(name, y, recorded.tensors[name])
+    except _Wrong as error:
+        return Verdict(False, message=str(error))
+    with torch.no_grad():
+        return Judge(reference, recorded, tolerance, declared).verdict(got, is_decomposed=is_small)
+
+
+def _matched_outputs(outputs: dict[str, Any], recorded: Recorded, own: Arguments | None) -> dict[str, Any]:
+    if len(outputs) != len(recorded.outputs):
+        raise _Wrong(f"it returned {len(outputs)} output(s), and the reference {len(recorded.outputs)}")
+    if outputs.keys() != recorded.outputs.keys():
+        if any("'" in name for name in outputs) and any("'" in name for name in recorded.outputs):
+            raise _Wrong(f"it returned {', '.join(outputs)}, and the reference {', '.join(recorded.outputs)}")
+        outputs = dict(zip(recorded.outputs, outputs.values(), strict=True))
+    memory = {x.untyped_storage().data_ptr(): name for name, x in (own.tensors if own else {}).items() if x.numel()}
+    for name, right in recorded.outputs.items():
+        y = outputs[name]
+        if isinstance(right, float):
+            raise UsageError(f"the reference's {name} is a Python float, whose error cannot be traced; return a tensor")
+        if torch.is_tensor(y) != torch.is_tensor(right) or not (torch.is_tensor(y) or y == right):
+            wanted = "a tensor" if torch.is_tensor(right) else repr(right)
+            raise _Wrong(f"{name} is {'a tensor' if torch.is_tensor(y) else repr(y)[:80]}, expected {wanted}")
+        if torch.is_tensor(y) and name not in recorded.aliases and (shared := memory.get(y.untyped_storage().data_ptr())):
+            raise _Wrong(f"{name} shares memory with {shared}, where the reference's has its own")
+    return {name: outputs[name].detach() for name in recorded.outputs if name in recorded.tensors}
+
+
+def _matched_gradients(gradients: dict[str, Any], recorded: Recorded, reference: Reference, kernel: Any) -> dict[str, Any]:
+    ours, theirs = list(parameters_of(reference.function)), list(parameters_of(kernel))
+    if gradients and set(ours) != set(theirs):
+        if len(ours) != len(theirs):
+            raise UsageError(f"the reference has the parameters {ours}, and the kernel {theirs}; they must correspond")
+        gradients = gradients | {GRADIENT + a: gradients[GRADIENT + b] for a, b in zip(ours, theirs, strict=True)}
+    wanted = [name for name in recorded.tensors if name.startswith(GRADIENT)]
+    for name in wanted:
+        if gradients[name] is None and recorded.tensors[name].any():
+            advice = "If that is meant, set requires_grad on just the inputs whose gradients it computes."
+            raise _Wrong(f"{name} is missing. {advice}")
+    for name in gradients.keys() - set(wanted):
+        if gradients[name] is not None and gradients[name].any() and name.removeprefix(GRADIENT) not in set(theirs) - set(ours):
+            raise _Wrong(f"{name} is not zero, though the reference's outputs do not depend on it")
+    return {name: gradients[name].detach() for name in wanted if gradients[name] is not None}
+
+
+def _require_like(name: str, y: Any, right: Any) -> None:
+    for what in ("dtype", "shape", "device"):
+        if (given := getattr(y, what)) != (wanted := getattr(right, what)):
+            given, wanted = (list(each) if what == "shape" else str(each).removeprefix("torch.") for each in (given, wanted))
+            raise _Wrong(f"{name} has {what} {given}, expected {wanted}")

@@ -1,0 +1,57 @@
+"""What a reference did, as ATen operations on regions of memory. Views need no entry, and aliasing takes care of itself."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+
+
+class Region(NamedTuple):
+    """A tensor, as a view of one of the tape's storages."""
+
+    storage: int
+    dtype: Any
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+
+class Node(NamedTuple):
+    op: Any  # an ATen overload, or None for a mark
+    name: str  # without the underscore of an operation in place
+    arguments: tuple[Any, ...]  # with a Region for each tensor
+    options: dict[str, Any]
+    results: tuple[Region | None, ...]
+    inside: Any  # the result type of the composite operation that this is a step of, or None
+    line: str  # in the user's code
+
+
+@dataclass
+class Tape:
+    sources: dict[int, Any] = field(default_factory=dict)  # by storage: its first contents, as a flat tensor
+    types: list[Any] = field(default_factory=list)  # of each storage
+    nodes: list[Node] = field(default_factory=list)
+    outputs: dict[str, Region] = field(default_factory=dict)
+    written: set[int] = field(default_factory=set)  # the storages that are changed in place
+    is_routed: bool = False  # whether what the reference did next depended on its data
+
+
+def regions_in(value: Any) -> list[Region]:
+    if isinstance(value, Region):
+        return [value]
+    if isinstance(value, dict | list | tuple):
+        return [region for item in (value.values() if isinstance(value, dict) else value) for region in regions_in(item)]
+    return []
+
+
+def replaced(value: Any, kind: type, change: Any) -> Any:
+    """An operation's arguments, with `change` applied to each of a kind."""
+    if isinstance(value, kind):
+        return change(value)
+    if isinstance(value, dict):
+        return {key: replaced(item, kind, change) for key, item in value.items()}
+    return type(value)([replaced(item, kind, change) for item in value]) if isinstance(value, list | tuple) else value
+
+
+def whole_storage(tensor: Any) -> Any:
+    return torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(tensor.untyped_storage())
