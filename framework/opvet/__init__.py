@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from opvet.core.onnx_model import to_onnx as to_onnx
     from opvet.core.operator import Operator as Operator
     from opvet.core.result import Result as Result
+    from opvet.functions import check as check
     from opvet.numerics.allowance import exact as exact
     from opvet.numerics.allowance import rounded as rounded
     from opvet.numerics.allowance import ulps as ulps
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
 _PUBLIC = {
     "api": "assert_correct reference run",
     "core": "data",
+    "functions": "check",
     "numerics.allowance": "exact rounded ulps",
     "numerics.expected": "either unspecified",
     "core.backend": "Backend",

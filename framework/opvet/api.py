@@ -18,6 +18,7 @@ from opvet.core.errors import Inconclusive, InvalidCase, Unsupported, UsageError
 from opvet.core.job import Job
 from opvet.core.operator import Operator
 from opvet.core.result import Result
+from opvet.functions import Function, check_outputs
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import judge
 from opvet.numerics.formats import DTYPES, NAMES, Array, is_float
@@ -90,7 +91,7 @@ def _installed() -> Registry:
 
 
 def assert_correct(
-    op: str | Operator | None = None,
+    op: str | Operator | Function | None = None,
     inputs: Any = None,
     outputs: Any = None,
     attrs: Mapping[str, Any] | None = None,
@@ -105,10 +106,13 @@ def assert_correct(
     Each of `inputs` and `outputs` is a tensor, a list in ONNX order (None omits one), or a mapping by ONNX name.
     Tensors are numpy arrays or PyTorch tensors on any device. `precision` declares one such as "tf32".
     `steps` defines a fused kernel, as in a suite; `op` may then name it.
+    `op` may be a reference function, as for `check`; `attrs` are then its keyword arguments.
     """
     __tracebackhide__ = True
     if inputs is None or outputs is None or (op is None and steps is None):
         raise UsageError("assert_correct needs an operator or `steps`, the inputs and the outputs")
+    if callable(op):
+        return check_outputs(op, inputs, outputs, attrs, precision, tolerance)
     if isinstance(op, list | tuple):
         raise UsageError("give several operators as assert_correct(steps=[...], inputs=..., outputs=...)")
     operators = _installed().operators

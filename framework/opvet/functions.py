@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from opvet.cases.mistakes import Invalid
 from opvet.core.declarations import parse_precision
 from opvet.core.errors import Inconclusive, InvalidCase, UsageError
 from opvet.core.tolerance import AUTO, Tolerance
@@ -94,5 +95,5 @@ def _concluded(name: str, verdict: Verdict) -> Checked:
         raise Inconclusive(f"This check cannot tell: {verdict.message}.")
     if not verdict.passed:
         error_map = error_map_lines(verdict.mismatch) if verdict.mismatch else []
-        raise AssertionError("\n".join([f"{name} is wrong. {verdict.message[:1].upper() if verdict.message.startswith('it ') else verdict.message[:1]}{verdict.message[1:]}", *error_map]))
+        raise AssertionError("\n".join([f"{name} is wrong. {verdict.message}", *error_map]))
     return Checked(verdict.used or 0.0)

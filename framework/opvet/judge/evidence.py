@@ -8,6 +8,7 @@ import numpy as np
 
 from opvet.core.result import Mismatch
 from opvet.judge.tally import Comparison, Tally, distance
+from opvet.judge.wording import MAP_COLUMNS, MAP_ROWS
 from opvet.numerics.formats import Array, is_float, round_to
 from opvet.numerics.precision import widen
 from opvet.numerics.tiles import Box, within
@@ -15,7 +16,6 @@ from opvet.numerics.tiles import Box, within
 # Up to this size an output's expected values are kept whole; of a larger one, the tile with most wrong.
 _WHOLE = 1 << 22
 _SAMPLE = 1 << 13
-_MAP_ROWS, _MAP_COLUMNS = 8, 32
 
 
 class Evidence(NamedTuple):
@@ -113,8 +113,8 @@ def evidence_of(position: int, name: str, witness: Witness, tally: Tally) -> Evi
 def _error_map(wrong: Array) -> tuple[tuple[float, ...], ...]:
     shape = [size for size in wrong.shape if size > 1] or [1]
     grid = wrong.reshape(math.prod(shape[:-1]), shape[-1])
-    rows = np.linspace(0, len(grid), min(len(grid), _MAP_ROWS) + 1).astype(int)
-    columns = np.linspace(0, shape[-1], min(shape[-1], _MAP_COLUMNS) + 1).astype(int)
+    rows = np.linspace(0, len(grid), min(len(grid), MAP_ROWS) + 1).astype(int)
+    columns = np.linspace(0, shape[-1], min(shape[-1], MAP_COLUMNS) + 1).astype(int)
     bands = np.array([np.count_nonzero(grid[a:b], axis=0) for a, b in itertools.pairwise(rows)])
     shares = np.add.reduceat(bands, columns[:-1], axis=1) / np.outer(np.diff(rows), np.diff(columns))
     # Rounded up, so that a lone wrong element still shows.

@@ -1,7 +1,6 @@
 """Judges a kernel against a numpy function, by making an operator of that."""
 
 from collections.abc import Callable, Mapping
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -66,7 +65,9 @@ def verdict_on_arrays(
     theirs = [_copied(x) for x in arrays]
     got = run(kernel, theirs) if kernel else _arrays_in(outputs)
     for position in set(changed(theirs)) - set(written):
-        return Verdict(False, message=f"it wrote to array {position}, which the reference leaves alone", tags=("input-changed",))
+        return Verdict(
+            False, message=f"it wrote to array {position}, which the reference leaves alone", tags=("input-changed",)
+        )
     names = [f"output[{i}]" if len(native) > 1 else "output" for i in range(len(native))]
     for name, y, right in zip(names, got, native, strict=False):
         if shares_memory(y, theirs) and not shares_memory(right, ours):
@@ -77,7 +78,9 @@ def verdict_on_arrays(
 
     results = zip((*names, *(f"array {i}" for i in written)), (*native, *(ours[i] for i in written)), strict=True)
     tensors = tuple(Tensor(f"array {i}", x.dtype, x.shape) for i, x in enumerate(arrays))
-    case = Case("check", "function", DEFAULT_OPSET, {}, tensors, tuple(Tensor(name, y.dtype, y.shape) for name, y in results))
+    case = Case(
+        "check", "function", DEFAULT_OPSET, {}, tensors, tuple(Tensor(name, y.dtype, y.shape) for name, y in results)
+    )
     expectation = Expectation(Operator("function", formula), case, arrays)
     return judge(expectation, [*got, *(theirs[i] for i in written)], [tolerance] * len(case.outputs), declared)
 

@@ -96,15 +96,19 @@ def peak_deviations(count: int) -> float:
 
 
 def _among(result: Expected, reruns: list[Array]) -> Expected:
-    """An index must be one that some rerun gave. A quantity may also lie between two."""
-    value, own = result.value, result.accepts
-    answers = [values for values in reruns if (values != value).any()]
-    low, high = (reduce(pick, answers, value) for pick in (np.minimum, np.maximum))
+    """An index must be one that some rerun gave. A quantised value may also lie between two."""
+    value = result.value
+    if result.accepts is not None:
+        return result
+    answers = [value, *(values for values in reruns if (values != value).any())]
 
     def accepts(got: Array) -> Array:
-        if got.dtype.itemsize < 8 and own is None and got.dtype != bool:
-            return (low <= got.astype(low.dtype)) & (got.astype(low.dtype) <= high)
-        return reduce(np.logical_or, (got == values for values in answers), got == value if own is None else own(got))
+        is_given = reduce(np.logical_or, (got == values for values in answers))
+        if got.dtype == bool or is_given.all():
+            return is_given
+        # A quantised value has 16 bits at most. An index between two candidates is no candidate.
+        low, high = (reduce(pick, answers) for pick in (np.minimum, np.maximum))
+        return is_given | (low <= got.astype(low.dtype)) & (got.astype(low.dtype) <= high) & (got.dtype.itemsize < 4)
 
     return result.but(accepts=accepts)
 

@@ -165,7 +165,11 @@ def running_sums(x: Array, axis: int) -> Expected:
 
 
 def multilinear(
-    compute: Callable[..., Array], *operands: Array, length: int | None = None, then: Epilogue = _PLAIN, is_transformed: bool = False
+    compute: Callable[..., Array],
+    *operands: Array,
+    length: int | None = None,
+    then: Epilogue = _PLAIN,
+    is_transformed: bool = False,
 ) -> Expected:
     """Any sums of products of the operands' values, such as an einsum or a convolution."""
     sums = as_array(compute(*operands))

@@ -11,7 +11,7 @@ import numpy as np
 from opvet.core.data import log_uniform, uniform
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE, ONNX_TYPES
 from opvet.numerics.expected import screened, unspecified
-from opvet.numerics.formats import FLOAT32, FLOAT64, coarsest, finite_sizes, float_format
+from opvet.numerics.formats import FLOAT32, FLOAT64, coarsest, float_format
 from opvet.numerics.precision import arithmetic, widen
 from opvet.numerics.sums import as_welford
 from opvet.numerics.tiles import TILE_ELEMENTS, boxes, part_of, tiled

@@ -13,7 +13,14 @@ _MOST_TRIED = 48
 _NUDGE, _NEWTON_STEPS = 1e-6, 6
 # An explanation leaves no more than this share of the error's rms, and nothing much beyond the allowance.
 _LEFT_OVER, _MOST_SHARE = 0.6, 1.25
-_CONSTANTS = {"mul": "scale", "div": "divisor", "add": "constant", "sub": "constant", "rsub": "constant", "pow": "exponent"}
+_CONSTANTS = {
+    "mul": "scale",
+    "div": "divisor",
+    "add": "constant",
+    "sub": "constant",
+    "rsub": "constant",
+    "pow": "exponent",
+}
 
 
 def blamed(tape: Tape, name: str, got: Any, allowed: Any) -> tuple[str, str] | None:
@@ -65,7 +72,11 @@ def _factor(factor: float) -> str:
 
 def _candidates(replay: Replay) -> Iterator[Alteration]:
     nodes = [(index, replay.tape.nodes[index]) for index, _ in replay.steps]
-    nodes = [(i, node) for i, node in nodes if node.op is not None and any(y and y.dtype.is_floating_point for y in node.results)]
+    nodes = [
+        (i, node)
+        for i, node in nodes
+        if node.op is not None and any(y and y.dtype.is_floating_point for y in node.results)
+    ]
     constants = [
         Alteration(index, position, 1.0)
         for index, node in nodes

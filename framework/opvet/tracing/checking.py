@@ -47,14 +47,26 @@ def verdict_on(
 
 
 def verdict_on_outputs(
-    reference: Function, inputs: Any, outputs: Any, kwargs: Mapping[str, Any] | None, precision: Precision, tolerance: Tolerance
+    reference: Function,
+    inputs: Any,
+    outputs: Any,
+    kwargs: Mapping[str, Any] | None,
+    precision: Precision,
+    tolerance: Tolerance,
 ) -> Verdict:
     arguments = Arguments.of(reference, inputs, kwargs or {}, grad=False, seed=0)
-    return _judged(Reference(reference, arguments), Results(named_outputs(outputs), {}, ()), None, None, precision, tolerance)
+    return _judged(
+        Reference(reference, arguments), Results(named_outputs(outputs), {}, ()), None, None, precision, tolerance
+    )
 
 
 def _judged(
-    reference: Reference, results: Results, own: Arguments | None, kernel: Any, declared: Precision, tolerance: Tolerance
+    reference: Reference,
+    results: Results,
+    own: Arguments | None,
+    kernel: Any,
+    declared: Precision,
+    tolerance: Tolerance,
 ) -> Verdict:
     tensors = [y for y in (*results.outputs.values(), *results.gradients.values()) if torch.is_tensor(y)]
     is_small = all(y.numel() < FEWEST for y in tensors)
@@ -70,7 +82,9 @@ def _judged(
             if written:
                 got = {name: y.clone() for name, y in got.items()}
             if changed := own.changed_from(reference.arguments, but=written):
-                return Verdict(False, message=f"it wrote to {changed}, which the reference leaves alone", tags=("input-changed",))
+                return Verdict(
+                    False, message=f"it wrote to {changed}, which the reference leaves alone", tags=("input-changed",)
+                )
         for name, y in got.items():
             _require_like(name, y, recorded.tensors[name])
     except _Wrong as error:
@@ -94,12 +108,18 @@ def _matched_outputs(outputs: dict[str, Any], recorded: Recorded, own: Arguments
         if torch.is_tensor(y) != torch.is_tensor(right) or not (torch.is_tensor(y) or y == right):
             wanted = "a tensor" if torch.is_tensor(right) else repr(right)
             raise _Wrong(f"{name} is {'a tensor' if torch.is_tensor(y) else repr(y)[:80]}, expected {wanted}")
-        if torch.is_tensor(y) and name not in recorded.aliases and (shared := memory.get(y.untyped_storage().data_ptr())):
+        if (
+            torch.is_tensor(y)
+            and name not in recorded.aliases
+            and (shared := memory.get(y.untyped_storage().data_ptr()))
+        ):
             raise _Wrong(f"{name} shares memory with {shared}, where the reference's has its own")
     return {name: outputs[name].detach() for name in recorded.outputs if name in recorded.tensors}
 
 
-def _matched_gradients(gradients: dict[str, Any], recorded: Recorded, reference: Reference, kernel: Any) -> dict[str, Any]:
+def _matched_gradients(
+    gradients: dict[str, Any], recorded: Recorded, reference: Reference, kernel: Any
+) -> dict[str, Any]:
     ours, theirs = list(parameters_of(reference.function)), list(parameters_of(kernel))
     if gradients and set(ours) != set(theirs):
         if len(ours) != len(theirs):
@@ -111,7 +131,11 @@ def _matched_gradients(gradients: dict[str, Any], recorded: Recorded, reference:
             advice = "If that is meant, set requires_grad on just the inputs whose gradients it computes."
             raise _Wrong(f"{name} is missing. {advice}")
     for name in gradients.keys() - set(wanted):
-        if gradients[name] is not None and gradients[name].any() and name.removeprefix(GRADIENT) not in set(theirs) - set(ours):
+        if (
+            gradients[name] is not None
+            and gradients[name].any()
+            and name.removeprefix(GRADIENT) not in set(theirs) - set(ours)
+        ):
             raise _Wrong(f"{name} is not zero, though the reference's outputs do not depend on it")
     return {name: gradients[name].detach() for name in wanted if gradients[name] is not None}
 
@@ -119,5 +143,7 @@ def _matched_gradients(gradients: dict[str, Any], recorded: Recorded, reference:
 def _require_like(name: str, y: Any, right: Any) -> None:
     for what in ("dtype", "shape", "device"):
         if (given := getattr(y, what)) != (wanted := getattr(right, what)):
-            given, wanted = (list(each) if what == "shape" else str(each).removeprefix("torch.") for each in (given, wanted))
+            given, wanted = (
+                list(each) if what == "shape" else str(each).removeprefix("torch.") for each in (given, wanted)
+            )
             raise _Wrong(f"{name} has {what} {given}, expected {wanted}")

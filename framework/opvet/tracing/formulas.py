@@ -1,6 +1,7 @@
 """Composite operations as kernels compute them, where PyTorch's own decomposition would miss an error or has none."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -89,12 +90,17 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "_softmax_backward_data": softmax_backward,
     "var_mean": variance_and_mean,
     "var": lambda *arguments, **options: variance_and_mean(*arguments, **options)[0],
-    "sigmoid": lambda mark, x: (1 + (-_wide(x)).exp()).reciprocal().to(x.dtype if x.is_floating_point() else torch.float32),
+    "sigmoid": lambda mark, x: (
+        (1 + (-_wide(x)).exp()).reciprocal().to(x.dtype if x.is_floating_point() else torch.float32)
+    ),
     "maximum": _of_two(torch.ge),
     "minimum": _of_two(torch.le),
     "fmax": lambda mark, a, b: torch.where((a >= b) | (b != b), a, b),
     "fmin": lambda mark, a, b: torch.where((a <= b) | (b != b), a, b),
-    "addbmm": lambda mark, c, a, b, beta=1, alpha=1: (_wide(a) @ _wide(b)).sum(0).mul(alpha).add(c, alpha=beta).to(c.dtype),
+    "addbmm": lambda mark, c, a, b, beta=1, alpha=1: (
+        (_wide(a) @ _wide(b)).sum(0).mul(alpha).add(c, alpha=beta).to(c.dtype)
+    ),
+    "masked_select": lambda mark, *operands: operator.getitem(*torch.broadcast_tensors(*operands)),
     "_scaled_mm": scaled_product,
     "convolution_backward": convolution_backward,
     "native_dropout": dropout,

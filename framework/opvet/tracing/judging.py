@@ -106,7 +106,9 @@ class Judge:
             verdict = self._measured(got, names, 1)
             if verdict.passed or not self._recorded.tape.is_routed or self._others:
                 return verdict
-            if not any(node.name in ("topk", "sort", "argmax", "argmin", "max", "min") for node in self._recorded.tape.nodes):
+            if not any(
+                node.name in ("topk", "sort", "argmax", "argmin", "max", "min") for node in self._recorded.tape.nodes
+            ):
                 return verdict
             # Shapes and loops follow the routing that was recorded, so each other routing needs a tape of its own.
             tapes = (self._reference.recorded(Variant(tie_seed=seed)).tape for seed in range(_REROUTINGS))
@@ -140,7 +142,9 @@ class Judge:
         used = max(tally.used for tally in tallies.values())
         if used <= limit:
             is_open = not (shows_zeros or is_zero or zeros.used > 1)
-            return Verdict(True, used, f"zeros would pass too, though {main} is not zero" * is_open, inconclusive=is_open)
+            return Verdict(
+                True, used, f"zeros would pass too, though {main} is not zero" * is_open, inconclusive=is_open
+            )
         if not is_thorough:
             return Verdict(False, used)
         name = next(name for name, tally in tallies.items() if tally.used > 1)
@@ -149,7 +153,9 @@ class Judge:
 
 def _explained(name: str, whole: Any, tally: Tally, box: Box, tape: Tape, comparison: Comparison) -> Verdict:
     got, share, expected = whole[box], comparison.share.tensor, comparison.expected.tensor
-    allowed = torch.as_tensor(getattr(comparison.allowed, "tensor", comparison.allowed), device=got.device).expand(got.shape)
+    allowed = torch.as_tensor(getattr(comparison.allowed, "tensor", comparison.allowed), device=got.device).expand(
+        got.shape
+    )
     errors = (got.double() - expected.double()).abs().nan_to_num(float("inf"))
     index = tuple(int(i) for i in torch.unravel_index(errors.masked_fill(share < share.max(), -1).argmax(), got.shape))
     starts = (*(cut.start for cut in box), *[0] * (got.ndim - len(box)))
@@ -160,7 +166,9 @@ def _explained(name: str, whole: Any, tally: Tally, box: Box, tape: Tape, compar
     worst = tuple(start + i for start, i in zip(starts, index, strict=True))
     wrong = share > 1
     error_map = () if box else _error_map(wrong)
-    mismatch = Mismatch(name, tuple(whole.shape), int(wrong.sum()), worst, number(got[index]), right, float(allowed[index]), error_map)
+    mismatch = Mismatch(
+        name, tuple(whole.shape), int(wrong.sum()), worst, number(got[index]), right, float(allowed[index]), error_map
+    )
     place = f"[{', '.join(f'{cut.start}:{cut.stop}' for cut in box)}]" * bool(box)
     sentences, tags = [what_is_wrong(mismatch._replace(output=name + place), tally, got.numel())], ()
     if got.is_floating_point() and (found := blamed(tape, name, got.double(), allowed.double())):

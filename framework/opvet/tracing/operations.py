@@ -2,7 +2,9 @@
 
 from typing import Literal
 
-Kind = Literal["move", "jump", "rank", "arithmetic", "function", "sum", "scan", "series", "product", "linear", "scatter"]
+Kind = Literal[
+    "move", "jump", "rank", "arithmetic", "function", "sum", "scan", "series", "product", "linear", "scatter"
+]
 
 _NAMES: dict[Kind, str] = {
     # Values are only moved, made or tested.
@@ -49,7 +51,9 @@ _NAMES: dict[Kind, str] = {
 KINDS: dict[str, Kind] = {name: kind for kind, names in _NAMES.items() for name in names.split()}
 
 # Their results do not depend on any values, so the recorded ones serve every rerun.
-BLANKS = {f"{new}{name}{like}" for name in ("empty", "zeros", "ones") for new, like in (("", ""), ("new_", ""), ("", "_like"))}
+BLANKS = {
+    f"{new}{name}{like}" for name in ("empty", "zeros", "ones") for new, like in (("", ""), ("new_", ""), ("", "_like"))
+}
 BLANKS |= {"empty_strided", "new_empty_strided", "empty_permuted", "eye", "tril_indices", "triu_indices"}
 # Kernels compute these to an absolute accuracy only.
 ACTIVATIONS = {"sigmoid", "silu", "elu", "celu", "selu", "softplus", "mish", "gelu", "hardswish", "log_sigmoid_forward"}

@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from opvet.core.errors import UsageError
 from opvet.tracing import formulas
 from opvet.tracing.operations import ACTIVATIONS, BLANKS, KINDS
-from opvet.tracing.tape import Node, Region, Tape, regions_in, replaced, whole_storage
+from opvet.tracing.tape import Node, Region, Tape, replaced, whole_storage
 
 _LIBRARIES = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (torch, sys.modules["opvet"]))
 _LIBRARIES += (contextlib.__file__,)
@@ -42,7 +42,9 @@ def record(run: Callable[[], Mapping[str, Any]], variant: Variant) -> tuple[Tape
             outputs = dict(run())
         recorder.tape.outputs = {name: recorder.region(y) for name, y in outputs.items()}
         is_restored = {name: recorder.tape.outputs[name].storage in recorder.originals for name in outputs}
-        return recorder.tape, {name: y.detach().clone() if is_restored[name] else y.detach() for name, y in outputs.items()}
+        return recorder.tape, {
+            name: y.detach().clone() if is_restored[name] else y.detach() for name, y in outputs.items()
+        }
     finally:
         for storage, original in recorder.originals.items():
             original.copy_(recorder.tape.sources[storage])
@@ -53,6 +55,7 @@ class _Facts(NamedTuple):
     written: tuple[tuple[int, str], ...]  # the positions and names of the arguments that it changes
     functional: Any  # for an operation in place, the one that returns its result
     is_frozen: bool  # whether its recorded result stands for every rerun
+    is_alias: bool  # whether it only calls other operations
 
 
 @cache
@@ -63,7 +66,8 @@ def _facts(op: Any) -> _Facts:
     name = name.removesuffix("_") if is_in_place else name
     is_random = torch.Tag.nondeterministic_seeded in op.tags and "attention" not in name and "rnn" not in name
     is_frozen = name in BLANKS or (is_random and name != "native_dropout")
-    return _Facts(name, written, getattr(torch.ops.aten, name, None) if is_in_place else None, is_frozen)
+    is_alias = op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
+    return _Facts(name, written, getattr(torch.ops.aten, name, None) if is_in_place else None, is_frozen, is_alias)
 
 
 class _Recorder(TorchDispatchMode):  # type: ignore[misc]
@@ -76,6 +80,11 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         self._forward: dict[int, tuple[str, Any]] = {}  # by autograd's count: the line, and `inside`
         self._open: list[str] = []  # the composite operations being taken apart
         self._ties = torch.Generator().manual_seed(variant.tie_seed or 0)
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Asking for that would import the compiler, which takes seconds."""
+        return False
 
     def region(self, tensor: Any, *, is_new: bool = False) -> Region:
         """A tensor that no operation has made is a source: an input, a parameter or a constant."""
@@ -99,12 +108,12 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         return y
 
     def __torch_dispatch__(self, op: Any, types: Any, arguments: tuple[Any, ...] = (), options: Any = None) -> Any:
-        options, (name, written, functional, is_frozen) = options or {}, _facts(op)
+        options, (name, written, functional, is_frozen, is_alias) = options or {}, _facts(op)
+        if op.namespace == "prims" or is_alias:
+            with self:
+                return (op.decompose if is_alias else op.impl_aten)(*arguments, **options)
         if op.is_view or torch.Tag.inplace_view in op.tags or name in ("_unsafe_view", "lift_fresh", "set"):
             return op(*arguments, **options)
-        if op.namespace == "prims":
-            with self:
-                return op.impl_aten(*arguments, **options)
         targets = [arguments[i] if i < len(arguments) else options[key] for i, key in written]
         if targets and not is_frozen and (KINDS.get(name) != "move" or "out" in options):
             rewritten = self._out_of_place(op, functional, arguments, options, [key for _, key in written])
@@ -131,12 +140,19 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         return tuple(targets) if is_out and len(written) > 1 else _listed(targets)[0] if op._schema.returns else None
 
     def _taken_apart(self, op: Any, name: str, arguments: Any, options: Any) -> Any:
-        is_primitive = name in KINDS and not (name == "convolution_backward" and sum(arguments[-1]) + arguments[-1][2] > 1)
+        is_primitive = name in KINDS and not (
+            name == "convolution_backward" and sum(arguments[-1]) + arguments[-1][2] > 1
+        )
         if is_primitive or name in self._open:
             return NotImplemented
         known = name in formulas.FORMULAS or op in decomposition_table or "attention" in name
         is_narrow = any(getattr(x, "itemsize", 4) == 1 and x.is_floating_point() for x in arguments)
-        if known and not self.variant.is_decomposed and not is_narrow and name != "native_dropout":
+        if (
+            known
+            and not self.variant.is_decomposed
+            and not is_narrow
+            and name not in ("native_dropout", "masked_select")
+        ):
             return NotImplemented
         outer, first = self.inside, next((x for x in arguments if torch.is_tensor(x) and x.is_floating_point()), None)
         # A kernel may store each step of a composite operation in that operation's own type.
@@ -151,30 +167,27 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         finally:
             self._open.pop()
             self.inside = outer
-        if result is NotImplemented and torch.Tag.dynamic_output_shape not in op.tags and op._schema.returns:
-            if all(str(each.type) != "bool" for each in op._schema.returns):
-                raise UsageError(f"{self._where()[0]}: opvet has no rule for the error of {op}")
+        has_tensors = any("Tensor" in str(each.type) for each in op._schema.returns)
+        if result is NotImplemented and has_tensors and torch.Tag.dynamic_output_shape not in op.tags:
+            raise UsageError(f"{self._where()[0]}: opvet has no rule for the error of {op}")
         if name in ACTIVATIONS:
             return self.mark("activation", result) if torch.is_tensor(result) else result
         return result
 
     def _primitive(self, op: Any, arguments: Any, options: Any, targets: list[Any]) -> Any:
-        name, _, _, is_frozen = _facts(op)
+        name, is_frozen = _facts(op).name, _facts(op).is_frozen
         is_masked = name in ("index", "index_put", "_index_put_impl") and any(_is_mask(x) for x in arguments[1])
         if is_masked and (name == "index" or arguments[2].numel() > 1):
             # How many values a mask picks is built into the shapes that follow.
             self.tape.is_routed = True
             arguments = (arguments[0], [x.clone() if _is_mask(x) else x for x in arguments[1]], *arguments[2:])
         operands = replaced((arguments, options), torch.Tensor, self.region)
-        if name == "batch_norm" or "batch_norm" in name:
+        if "batch_norm" in name and "backward" not in name:  # it changes its running statistics without saying so
             targets = [x for x in arguments[3:5] if torch.is_tensor(x)]
         for target in targets:
             self._before_write(self.region(target))
         result = self._computed(op, name, arguments, options)
         is_sized_by_data = torch.Tag.dynamic_output_shape in op.tags and name not in KINDS
-        if name == "masked_select":
-            with self:
-                return arguments[0].expand_as(mask := arguments[1].expand(torch.broadcast_shapes(*(x.shape for x in arguments[:2]))))[mask]
         tensors = [y if torch.is_tensor(y) else None for y in _listed(result)]
         if is_sized_by_data or not any(y is not None for y in tensors):
             self.tape.is_routed |= bool(op._schema.returns)
@@ -216,7 +229,9 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
     def _nudged(self, x: Any) -> Any:
         if not x.is_floating_point():
             return x
-        reach = max(_TIE_ROUNDINGS * torch.finfo(x.dtype).eps, _TIE_FLOAT32_ROUNDINGS * torch.finfo(torch.float32).eps) / 2
+        reach = (
+            max(_TIE_ROUNDINGS * torch.finfo(x.dtype).eps, _TIE_FLOAT32_ROUNDINGS * torch.finfo(torch.float32).eps) / 2
+        )
         return (x * (1 + reach * (2 * torch.rand(x.shape, generator=self._ties) - 1).to(x.device))).to(x.dtype)
 
     def _where(self) -> tuple[str, Any]:
@@ -275,6 +290,8 @@ class _Substitutes(TorchFunctionMode):  # type: ignore[misc]
         dtype = torch.get_autocast_dtype(kind) if is_cast else first.dtype
         recorder.inside = dtype if dtype in _HALVES else outer
         try:
-            yield lambda values: replaced(values, torch.Tensor, lambda x: x.to(dtype) if is_cast and x.is_floating_point() else x)
+            yield lambda values: replaced(
+                values, torch.Tensor, lambda x: x.to(dtype) if is_cast and x.is_floating_point() else x
+            )
         finally:
             recorder.inside = outer

@@ -1,6 +1,6 @@
 """Runs a tape again in float64, as a formula that can be sampled."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from opvet.numerics.expected import Expected
-from opvet.numerics.formats import FLOAT32, FLOAT64, DType, coarsest, float_format, round_to
+from opvet.numerics.formats import FLOAT32, FLOAT64, DType, coarsest, float_format
 from opvet.numerics.precision import arithmetic, arithmetic_of, computing_with
 from opvet.numerics.rerun import PLAIN, evaluation
 from opvet.operators.ranking import holds_tied_value
@@ -123,7 +123,9 @@ class _Run:
         floats = [numpy_type(each.dtype) for each in (result, *operands) if each.dtype.is_floating_point]
         kind = "mark" if node.op is None else KINDS.get(node.name, "move") if floats else "move"
         is_cast = kind == "move" and node.name in ("_to_copy", "copy") and operands[-1].dtype.is_floating_point
-        if node.options.get("rounding_mode") or (is_cast and (not result.dtype.is_floating_point or result.dtype.itemsize == 1)):
+        if node.options.get("rounding_mode") or (
+            is_cast and (not result.dtype.is_floating_point or result.dtype.itemsize == 1)
+        ):
             kind = "jump"
         arguments, options = node.arguments, replaced(node.options, torch.dtype, _widened)
         if alteration is not None and alteration.argument is not None:
@@ -190,7 +192,9 @@ class _Run:
         has_ties = node.name == "topk" or (node.name == "sort" and not options.get("stable"))
         decided = {region: self._decided(region, has_ties=has_ties) for region in regions_in((arguments, options))}
         pushed = replaced((arguments, options), Region, lambda region: decided[region][0])
-        results = list(self._plain(node, *replaced(pushed, float, lambda x: float(self._rerun.constant(x, arithmetic().storage)))))
+        results = list(
+            self._plain(node, *replaced(pushed, float, lambda x: float(self._rerun.constant(x, arithmetic().storage))))
+        )
         if kind == "rank":
             if self._rerun.kind == "push":
                 results[0] = self._plain(node, arguments, options)[0]
@@ -214,7 +218,9 @@ class _Run:
             return
         is_laid_out = y.stride() == region.strides and not y.storage_offset() and not region.offset
         if not is_laid_out or region.storage in self._replay.tape.written:
-            extent = region.offset + 1 + sum((n - 1) * step for n, step in zip(region.shape, region.strides, strict=True))
+            extent = (
+                region.offset + 1 + sum((n - 1) * step for n, step in zip(region.shape, region.strides, strict=True))
+            )
             y = y.new_zeros(max(extent, 0)).as_strided(region.shape, region.strides, region.offset).copy_(y)
         self.memory[region.storage] = whole_storage(y)
 

@@ -83,7 +83,11 @@ def product(call: Call) -> Expected:
         return sums.dot(call.array(0), call.array(1))
     if call.name in ("addmm", "baddbmm"):
         beta = call.named("beta", 1)
-        return sums.dot(call.array(1), call.array(2), sums.Epilogue(call.named("alpha", 1), call.array(0) if beta else None, beta or 1))
+        return sums.dot(
+            call.array(1),
+            call.array(2),
+            sums.Epilogue(call.named("alpha", 1), call.array(0) if beta else None, beta or 1),
+        )
     if call.name == "convolution":
         positions, weight, bias = [0, 1], call.arguments[1], call.arguments[2]
         start = None if bias is None else call.wrap(bias.reshape(-1, *[1] * (weight.ndim - 2)))
@@ -96,7 +100,9 @@ def product(call: Call) -> Expected:
         length = gradient.numel() // gradient.shape[1] if is_of_weight else weight.numel() // max(x.shape[1], 1)
     operands, then = map(call.array, positions), sums.Epilogue(bias=start)
     is_transformed = math.prod(weight.shape[2:]) > 1
-    return sums.multilinear(call.of(positions, bias=None), *operands, length=length, then=then, is_transformed=is_transformed)
+    return sums.multilinear(
+        call.of(positions, bias=None), *operands, length=length, then=then, is_transformed=is_transformed
+    )
 
 
 def linear(call: Call) -> Expected:

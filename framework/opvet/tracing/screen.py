@@ -27,7 +27,7 @@ def cleared(got: Any, exact: Any, sound: Any) -> float | None:
         return 0.0 if torch.equal(got.to(exact.dtype), exact) else None
     if got.itemsize == 8 or got.numel() < FEWEST:
         return None
-    length = next((n for axis in range(got.ndim) if (n := math.prod(got.shape[-axis - 1 :])) >= _SHORTEST_ROW))
+    length = next(n for axis in range(got.ndim) if (n := math.prod(got.shape[-axis - 1 :])) >= _SHORTEST_ROW)
     step = max((_CHUNK if got.is_cpu else _GPU_CHUNK) // length, 1)
     parts = [x.reshape(-1, length).tensor_split(max(x.numel() // length // step, 1)) for x in (got, exact, sound)]
     table = torch.stack([_measured(*chunk) for chunk in zip(*parts, strict=True)]).double()

@@ -1,4 +1,4 @@
-"""What a reference did, as ATen operations on regions of memory. Views need no entry, and aliasing takes care of itself."""
+"""What a reference did, as ATen operations on regions of memory. So views need no entry, and aliases just work."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -40,7 +40,9 @@ def regions_in(value: Any) -> list[Region]:
     if isinstance(value, Region):
         return [value]
     if isinstance(value, dict | list | tuple):
-        return [region for item in (value.values() if isinstance(value, dict) else value) for region in regions_in(item)]
+        return [
+            region for item in (value.values() if isinstance(value, dict) else value) for region in regions_in(item)
+        ]
     return []
 
 
