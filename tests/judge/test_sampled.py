@@ -344,3 +344,26 @@ def test_a_quick_pass_clears_nothing_that_the_full_one_fails(op, shapes, dtype, 
     monkeypatch.setattr(verdict, "_quick_passes", lambda *_: [])
     assert with_quick == verdicts()
     assert set(with_quick) == {True, False}
+
+
+def interpolation(mode):
+    return in_torch(lambda x, *_: F.interpolate(x, (41, 17), mode=f"bi{mode}"))
+
+
+@pytest.mark.parametrize(
+    ("op", "kernel", "attrs"),
+    [
+        ("Sum", in_torch(lambda a, b, c: c + a + b), {}),
+        ("Mean", in_torch(lambda a, b, c: (c + a + b) / 3), {}),
+        ("Resize", interpolation("linear"), {"mode": "linear"}),
+        ("Resize", interpolation("cubic"), {"mode": "cubic"}),
+    ],
+)
+def test_a_bfloat16_blend_shows_a_gain_and_a_truncating_store(op, kernel, attrs):
+    arrays = normal("bfloat16", *[(1, 4, 24, 24)] * 3)
+    inputs, dtype = [arrays[0], None, None, np.array([1, 4, 41, 17])] if op == "Resize" else arrays, arrays[0].dtype
+    y = kernel(*wide(*arrays))
+    for sound in (y, kernel(*arrays)):
+        assert outcome(op, inputs, convert(sound, dtype), **attrs) == "pass"
+    for faulty in (convert(y * 1.005, dtype), towards_zero(y, dtype)):
+        assert outcome(op, inputs, faulty, **attrs) == "fail"

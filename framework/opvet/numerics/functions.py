@@ -21,7 +21,7 @@ UNDERFLOW_MARGIN = 256
 # The noise of a function that is native to a 16-bit type, in its ulps. Such a one errs by up to an ulp.
 NATIVE_NOISE = 0.25
 
-_ULPS = dict.fromkeys(("sqrt", "rsqrt", "reciprocal"), DIVISION_ULPS)
+_LIKE_DIVISION = ("sqrt", "rsqrt", "reciprocal")
 _HAS_FLOOR = ("erf", "ndtr", "expit", "sigmoid")
 
 
@@ -30,8 +30,8 @@ def library(name: str, evaluate: Callable[..., Array], *operands: Any) -> Expect
     result, settings = Expected(evaluate(*operands)), arithmetic()
     if not settings.tracks:
         return result
-    result.bound = _in_ulps(result.value, _ULPS.get(name, LIBRARY_ULPS))
-    if settings.thorough and name not in _ULPS:
+    result.bound = _in_ulps(result.value, DIVISION_ULPS if name in _LIKE_DIVISION else LIBRARY_ULPS)
+    if settings.thorough and name not in _LIKE_DIVISION:
         nudges = (1 + way * REDUCTION_ROUNDINGS * settings.unit for way in (1, -1))
         up, down = (finite_sizes(evaluate(operands[0] * nudge, *operands[1:]) - result.value) for nudge in nudges)
         result.bound += np.maximum(up, down)

@@ -12,11 +12,11 @@ from opvet.core.operator import own_signature
 from opvet.core.signature import Attribute
 from opvet.numerics.allowance import one_step, picked, rounded
 from opvet.numerics.expected import either, integer_result, or_where, unless_overflowed, unspecified
-from opvet.numerics.formats import FLOAT64, float_format, is_float, value_range
-from opvet.numerics.functions import natively, quotient
+from opvet.numerics.formats import FLOAT64, finite_sizes, float_format, is_float, value_range
+from opvet.numerics.functions import LIBRARY_ULPS, REDUCTION_ROUNDINGS, natively, quotient
 from opvet.numerics.precision import arithmetic
 from opvet.numerics.tiles import elementwise
-from opvet.numerics.traced import any_form, plain
+from opvet.numerics.traced import any_form, jittered, plain
 from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, require
 from opvet.operators.common import (
     NUMBERS,
@@ -29,7 +29,8 @@ from opvet.operators.common import (
 )
 from opvet.operators.functions import leaky
 
-_LARGEST_EXPONENT = 5
+_LARGEST_EXPONENT = 5  # of default data
+_MOST_FACTORS = 1024  # of a power that a kernel takes by repeated products
 
 
 def sample_broadcast(draw: Draw, count: int = 2) -> Test:
@@ -120,10 +121,10 @@ def _real_power(x: Array, y: Array) -> Expected:
         value = np.where(y & 1, np.copysign(value, x), value)
     size, registers = np.abs(value), float_format(arithmetic().registers)
     # exp(y·log x) magnifies the error of its argument, and repeated products round once a factor.
-    roundings = 16 + 4 * np.abs(np.log(size)) + 2 * np.minimum(np.abs(exponent), 1024)
-    return Expected(
-        value, np.where(size > 0, np.maximum(size, registers.smallest_normal) * roundings * registers.unit, 0)
-    )
+    magnified = 2 * np.abs(np.log(size)) + np.minimum(np.abs(exponent), _MOST_FACTORS)
+    roundings = 2 * LIBRARY_ULPS + REDUCTION_ROUNDINGS * magnified
+    room = np.maximum(size, registers.smallest_normal) * roundings * registers.unit
+    return Expected(value, np.where(size > 0, room, 0))
 
 
 def _integer_power(x: Array, y: Array, low: int, high: int) -> Expected:
@@ -163,21 +164,15 @@ def _sample_power(draw: Draw) -> Test:
 
 
 def _summed(*, averages: bool) -> Callable[..., Array | Expected]:
-    """In any order, and with each partial sum perhaps written in the tensors' type."""
-
     def reference(case: Case, *terms: Array) -> Array | Expected:
-        count = len(terms)
-        divisor = count if averages else 1
-        value = reduce(np.add, terms) / divisor
+        count, storage = len(terms), arithmetic().storage
         if count <= 2 - averages:
-            return value
-        storage, registers = float_format(arithmetic().storage), float_format(arithmetic().registers)
-        size = reduce(np.add, (np.where(np.isfinite(term), np.abs(term), 0) for term in terms))
-        # A mean stores its last sum too, and rounds 1/count.
-        roundings = count - 2 + 2 * averages
-        underflow = count * max(storage.smallest_subnormal, registers.smallest_normal)
-        result = Expected(value, size * (roundings * (storage.unit + registers.unit) / divisor) + underflow)
-        return or_where(result, size > storage.largest, np.inf, -np.inf, np.nan)
+            return reduce(np.add, terms)
+        # In another order, partial sums of about any term's size are written in the tensors' type.
+        total = reduce(lambda so_far, term: jittered(so_far, storage) + jittered(term, storage), terms)
+        may_overflow = sum(finite_sizes(plain(term)) for term in terms) > float_format(storage).largest
+        result = total * (total.dtype.type(1) / count) if averages else total
+        return or_where(result, may_overflow, np.inf, -np.inf, np.nan)
 
     return reference
 
@@ -273,8 +268,8 @@ OPERATORS = [
     broadcasting("Mod", modulo, jumps=True, data=_QUOTIENTS, sample=_sample_modulo),
     broadcasting("Pow", power, shapes=broadcast_shape, natural={"Y": "X"}, data=_POWERS, sample=_sample_power),
     broadcasting("PRelu", prelu, allowance=rounded, shapes=_prelu_shape, data=_FACTORS, sample=_sample_prelu),
-    _variadic("Sum", _summed(averages=False), kinds=("float",)),
-    _variadic("Mean", _summed(averages=True), kinds=("float",)),
+    _variadic("Sum", _summed(averages=False), allowance=rounded, kinds=("float",)),
+    _variadic("Mean", _summed(averages=True), allowance=rounded, kinds=("float",)),
     _variadic("Max", _extreme(np.maximum), allowance=picked),
     _variadic("Min", _extreme(np.minimum), allowance=picked),
     Operator(

@@ -25,6 +25,7 @@ from opvet.operators.moves import (
     sizes_in,
 )
 
+_OFFSET_ROUNDINGS = 2  # of an index in Range, and of its product with delta
 _USUAL_TYPES = ("float32", "float64", "float16", "int8", "uint8", "int32", "int64", "bool")
 
 
@@ -90,7 +91,7 @@ def range_(case: Case, start: Array, limit: Array, delta: Array) -> Operand:
     if not is_float(start.dtype):
         return first + offsets
     settings = arithmetic()
-    bound = 2 * settings.unit * np.abs(offsets) + float_format(settings.registers).smallest_normal
+    bound = _OFFSET_ROUNDINGS * settings.unit * np.abs(offsets) + float_format(settings.registers).smallest_normal
     # ONNX's text multiplies, while its function body keeps adding delta.
     steps = np.where(np.arange(length) == 0, first, step).astype(settings.registers)
     # Each thread may keep adding from a start of its own. Steps that are exact earn no room.

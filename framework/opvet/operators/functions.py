@@ -21,6 +21,7 @@ from opvet.operators.common import NUMBERS, or_any_integer, same_shape, same_sha
 
 # A gate is accurate to a few roundings of 1, and x multiplies that until the gate has closed.
 _GATE_ROUNDINGS, _GATE_CLOSED = 4, 20
+_PLAIN_SOFTPLUS = 10  # up to this size of x, kernels take log(1 + exp(x)) as it stands
 _LOGITS = normal(0, 3)
 _POSITIVE = log_uniform(1e-2, 1e2)
 _SLOPES = (0.01, 0.3, 1.0, 2.5, -1.5)
@@ -108,7 +109,7 @@ def logistic(x: Array) -> Array:
 
 def softplus(x: Array) -> Array:
     stable = np.maximum(x, 0) + np.log1p(held_beside(np.exp(-np.abs(x)), 1))
-    return any_form(lambda: stable, lambda: np.where(np.abs(plain(x)) < 10, np.log(1 + np.exp(x)), stable))
+    return any_form(lambda: stable, lambda: np.where(np.abs(plain(x)) < _PLAIN_SOFTPLUS, np.log(1 + np.exp(x)), stable))
 
 
 def gelu(x: Array, approximate: str, constant: Callable[[float], float] = float) -> Array:
@@ -160,11 +161,9 @@ def shrink(x: Array, bias: float, lambd: float) -> Array | Expected:
         return _integer_shrink(x, bias, lambd)
 
     def shrunk(limit: Any) -> Array:
-        return np.where(x < -limit, x + bias, np.where(x > limit, x - bias, 0))
+        return np.where(plain(x) < -limit, x + bias, np.where(plain(x) > limit, x - bias, 0))
 
-    room = abs(_as_stored(bias) - bias) + np.abs(shrunk(lambd)) * arithmetic().unit
-    room = np.where(np.abs(x) >= min(lambd, _as_stored(lambd)), room, 0)
-    return _or_at_nan(either(Expected(shrunk(lambd), room), shrunk(_as_stored(lambd))), x)
+    return _or_at_nan(either(shrunk(lambd), shrunk(_as_stored(lambd))), x)
 
 
 def _integer_shrink(x: Array, bias: float, lambd: float) -> Expected:
@@ -213,7 +212,7 @@ OPERATORS = [
     unary("LeakyRelu", leaky, None, {"alpha": _SLOPES}, allowance=rounded),
     unary("ThresholdedRelu", thresholded_relu, _LOGITS, {"alpha": (0.0, *_SLOPES)}, jumps=True),
     unary("HardSigmoid", hard_sigmoid, normal(0, 2), {"alpha": _SLOPES, "beta": (0.0, 0.6)}, allowance=rounded),
-    unary("Shrink", shrink, _LOGITS, _SHRINKS, kinds=NUMBERS, shapes=_shrink_shape, jumps=True),
+    unary("Shrink", shrink, _LOGITS, _SHRINKS, kinds=NUMBERS, shapes=_shrink_shape, jumps=True, allowance=rounded),
     _activation("Sigmoid", logistic),
     _activation("Softplus", softplus, since=1),
     _activation("Softsign", lambda x: x / (1 + np.abs(x)), since=1),

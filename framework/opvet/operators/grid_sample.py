@@ -19,6 +19,7 @@ from opvet.operators.moves import require_rank
 from opvet.operators.resampling import UNIT, filter_weights, weight_error
 
 _CUBIC_COEFFICIENT = -0.75
+_GRID_ROUNDINGS = 3  # of finding a coordinate and reflecting it
 Taps = list[tuple[Array, Any]]  # along one axis: each tap's places, and its weights
 
 
@@ -58,22 +59,19 @@ def _taps(case: Case, centres: Array, size: int) -> Taps:
     return [(np.clip(each, -1, size).astype(np.intp) + 1, w) for each, w in zip(places, weights, strict=True)]
 
 
-def _sampled(bordered: Array, axes: Sequence[Taps]) -> Array:
-    total: Any = 0
-    for taps in itertools.product(*axes):
-        places, weights = zip(*taps, strict=True)
-        total += bordered[(slice(None), *places)] * math.prod(weights)
-    return total
+def _sampled(bordered: Array, axes: Sequence[Taps]) -> Any:
+    corners = (zip(*taps, strict=True) for taps in itertools.product(*axes))
+    return sum(bordered[(..., *places)] * math.prod(weights) for places, weights in corners)
 
 
 def _at_points(case: Case, bordered: Array, points: Array) -> Expected:
     sizes, is_aligned = case.input(0).shape[2:], case.attrs["align_corners"]
     is_open: Any = ~np.isfinite(points).all(-1)
     exact, lower, higher = [], [], []
-    for size, normalised in zip(sizes, np.where(is_open[:, None], 0, points).T[::-1], strict=True):
+    for size, normalised in zip(sizes, np.moveaxis(np.where(is_open[..., None], 0, points), -1, 0)[::-1], strict=True):
         centres = ((normalised + 1) * (size - is_aligned) - (not is_aligned)) / 2
-        # Finding a coordinate and reflecting it round a few times. With so few digits, neither rounds at all.
-        errors = 3 * UNIT * (np.abs(normalised) + 1) * size * ((normalised * 256 % 1 != 0) | (np.abs(centres) > 2**13))
+        rounds = (normalised * 256 % 1 != 0) | (np.abs(centres) > 2**13)  # with fewer digits, every step is exact
+        errors = _GRID_ROUNDINGS * UNIT * (np.abs(normalised) + 1) * size * rounds
         exact.append(_taps(case, centres, size))
         lower.append(_taps(case, centres - errors, size))
         higher.append(_taps(case, centres + errors, size))
@@ -89,20 +87,17 @@ def _at_points(case: Case, bordered: Array, points: Array) -> Expected:
     for axis in range(len(sizes)):
         moved = (_sampled(bordered, [*exact[:axis], side[axis], *exact[axis + 1 :]]) for side in (lower, higher))
         bound += np.maximum(*(np.abs(each - value) for each in moved))
-    # ONNX does not say whether a NaN or an infinity spreads through a weight of 0.
-    result = Expected(value, bound + 16 * float_format(arithmetic().registers).smallest_normal)
+    # Any product may be flushed. ONNX does not say whether a NaN or an infinity spreads through a weight of 0.
+    result = Expected(value, bound + math.prod(map(len, exact)) * float_format(arithmetic().registers).smallest_normal)
     return unspecified(result, is_open | ~np.isfinite(bound))
 
 
 def grid_sample(case: Case, x: Array, grid: Array) -> Tiles:
     channels = x.shape[1]
     for n in range(len(x)):
-        bordered = np.pad(widen(x[n]), [(0, 0), *[(1, 1)] * (x.ndim - 2)])
+        bordered = np.pad(widen(x[n : n + 1]), [(0, 0), (0, 0), *[(1, 1)] * (x.ndim - 2)])
         for box in boxes(grid.shape[1:-1], TILE_ELEMENTS // max(channels, 1)):
-            points = widen(grid[n][box])
-            result = _at_points(case, bordered, points.reshape(-1, x.ndim - 2))
-            shape = (1, channels, *points.shape[:-1])
-            yield (slice(n, n + 1), slice(0, channels), *box), result.moved(lambda part: part.reshape(shape))  # noqa: B023
+            yield (slice(n, n + 1), slice(0, channels), *box), _at_points(case, bordered, widen(grid[n][box]))
 
 
 def _sample(draw: Draw) -> Test:
@@ -110,10 +105,12 @@ def _sample(draw: Draw) -> Test:
     rank = 3 if draw.opset >= 20 and mode != "cubic" and draw.chance(0.2) else 2
     image, points = ([draw.size(1, 33 if rank == 2 else 7) for _ in range(rank)] for _ in range(2))
     batch = draw.size(1, 2)
-    padding = draw.pick(("zeros", "border", "reflection"))
+    padding = draw.pick(_CHOICES["padding_mode"])
     attrs = {"mode": mode, "padding_mode": padding, "align_corners": draw.integer(0, 1)}
     return {"inputs": [[batch, draw.size(1, 5), *image], [batch, *points, rank]], "attrs": attrs}
 
+
+_DATA, _CHOICES = {"grid": uniform(-1.25, 1.25)}, {"padding_mode": ("zeros", "border", "reflection")}
 
 OPERATORS = [
     Operator(
@@ -122,8 +119,8 @@ OPERATORS = [
         one_step,
         shapes=_shape,
         kinds=("float",),
-        data={"grid": uniform(-1.25, 1.25)},
-        choices={"padding_mode": ("zeros", "border", "reflection")},
+        data=_DATA,
+        choices=_CHOICES,
         sample=_sample,
     )
 ]

@@ -12,16 +12,10 @@ from opvet.numerics.expected import either, unspecified
 from opvet.numerics.formats import BOOL, convert, is_float, value_range
 from opvet.numerics.precision import arithmetic, widen
 from opvet.numerics.tiles import elementwise, tiled
+from opvet.numerics.traced import jittered
 from opvet.operators.arithmetic import broadcasting, sample_broadcast
 from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Operator, Shape, Tensor, Test
-from opvet.operators.common import (
-    broadcast_shape,
-    require_one_kind,
-    require_shape,
-    same_shape,
-    sample_unary,
-    storage_unit,
-)
+from opvet.operators.common import broadcast_shape, require_one_kind, require_shape, same_shape, sample_unary
 from opvet.operators.functions import unary
 
 _ANY_KIND = ("float", "int", "bool")
@@ -79,10 +73,8 @@ def dropout(case: Case, x: Array, ratio: Any = None, is_training: Any = None) ->
     if is_training is None or not is_training.item() or ratio == 0:
         return x, unspecified(kept, case.opset < 12)
     # Which elements are dropped is random, so only the scale of the others can be checked.
-    ratio = x.dtype.type(ratio)
-    scaled = x / (1 - ratio)
-    roundings = 2 * storage_unit() + (4 + 1 / (1 - ratio)) * arithmetic().unit
-    return either(Expected(scaled, np.abs(scaled) * roundings), x * 0), unspecified(kept, True)
+    share = 1 - jittered(np.asarray(ratio, x.dtype), arithmetic().registers)
+    return either(x * (1 / share), x * 0), unspecified(kept, True)
 
 
 def _dropout_shapes(case: Case, x: Tensor, *scalars: Tensor | None) -> list[Shape]:
@@ -139,7 +131,7 @@ OPERATORS = [
     Operator(
         "Dropout",
         dropout,
-        exact,
+        exact._replace(is_formula=True),
         shapes=_dropout_shapes,
         natural={"ratio": "float32"},
         data={"ratio": uniform(0.1, 0.9), "training_mode": constant(0)},

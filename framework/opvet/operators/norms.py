@@ -16,6 +16,9 @@ from opvet.operators.normalization import mean_of
 from opvet.operators.pooling import lp_norm, window_sums
 from opvet.operators.windows import Axis
 
+# The usual LRN slides one running sum along the channels, which keeps the roundings of all before.
+_SLIDING_ROUNDINGS = 4
+
 
 def _statistics_axes(case: Case) -> tuple[int, ...]:
     rank = case.input(0).ndim
@@ -47,9 +50,10 @@ def lrn(case: Case, x: Array) -> Array:
     across = Axis(channels, size, 1, 1, (size - 1) // 2, size // 2, channels)
 
     def sliding_sums(squares: Array) -> Expected:
-        """The usual kernel slides one running sum along the channels, which keeps the roundings of all before."""
         sums = window_sums(squares, [across])
-        return sums.loosened(4 * arithmetic().unit * np.sqrt(np.cumsum(finite_sizes(sums.value) ** 2, -1)))
+        return sums.loosened(
+            _SLIDING_ROUNDINGS * arithmetic().unit * np.sqrt((finite_sizes(sums.value) ** 2).cumsum(-1))
+        )
 
     sums = np.moveaxis(primitive(sliding_sums, np.moveaxis(np.square(x), 1, -1)), -1, 1)
     return x / (sums / size * case.attrs["alpha"] + case.attrs["bias"]) ** case.attrs["beta"]

@@ -14,6 +14,8 @@ from opvet.operators.moves import listed
 
 # Scales are float32, and kernels find coordinates and weights in float32 whatever the tensors' type.
 UNIT = float_format(FLOAT32).unit
+_COORDINATE_ROUNDINGS = 4  # the scale, its reciprocal, the product and the sum each round once
+_LINEAR_ROUNDINGS, _CUBIC_ROUNDINGS = 2, 16
 # The opsets that have each coordinate_transformation_mode.
 TRANSFORMS = {
     **dict.fromkeys(("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"), range(11, 1000)),
@@ -52,9 +54,8 @@ class Line(NamedTuple):
         return np.where(np.abs(places - halves) <= self.errors() * 2.0**-26, halves, places)
 
     def errors(self) -> Array:
-        """The scale, its reciprocal, the product and the sum each round once."""
         products = (np.arange(self.stretch.output) + float(self.shift)) * abs(float(self.step))
-        return 4 * UNIT * (products + float(abs(self.offset) + self.reach))
+        return _COORDINATE_ROUNDINGS * UNIT * (products + float(abs(self.offset) + self.reach))
 
     def as_computed(self, real: Any) -> list[Array]:
         """The coordinates by each usual way of working them out in a float type."""
@@ -155,6 +156,6 @@ def filter_weights(distances: Array, cubic_coefficient: float | None) -> Array:
     return np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, np.where(d < 2, a * (d - 1) * (d - 2) ** 2, 0))
 
 
-def weight_error(cubic_coefficient: float | None) -> float:
+def weight_error(a: float | None) -> float:
     """A cubic's weight is a difference of terms up to 8a, so its error is absolute."""
-    return 2 * UNIT if cubic_coefficient is None else (4 + 16 * abs(cubic_coefficient)) * UNIT
+    return (_LINEAR_ROUNDINGS if a is None else _CUBIC_ROUNDINGS * (abs(a) + 1 / 4)) * UNIT

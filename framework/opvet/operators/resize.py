@@ -3,32 +3,23 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opvet.core.data import integers, uniform
-from opvet.numerics.allowance import exact, one_step
-from opvet.numerics.expected import either, unspecified
+from opvet.numerics.allowance import one_step, rounded
+from opvet.numerics.expected import either, or_where, unspecified
 from opvet.numerics.formats import convert, float_format, is_float, kind_of, value_range
 from opvet.numerics.precision import arithmetic
 from opvet.numerics.tiles import TILE_ELEMENTS, boxes, within
+from opvet.numerics.traced import any_form, in_own_type, plain, primitive
+from opvet.operators import resampling
 from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import require_shape
 from opvet.operators.moves import along, require_rank, sampled
-from opvet.operators.resampling import (
-    TRANSFORMS,
-    UNIT,
-    Line,
-    extremes,
-    filter_weights,
-    lines,
-    resized_axes,
-    stretches,
-    transform_of,
-    weight_error,
-)
+from opvet.operators.resampling import TRANSFORMS, UNIT, Line, extremes, filter_weights, transform_of, weight_error
 
 _NEAREST: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda places: np.ceil(places - 0.5),
@@ -36,6 +27,7 @@ _NEAREST: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
 }
+_LEAST_WEIGHT = 1e-3  # under which a kernel may have no tap at all
 
 
 class Taps(NamedTuple):
@@ -63,8 +55,8 @@ def _shape(case: Case, x: Tensor, *given: Any) -> Shape:
     require(mode == "nearest" or kind_of(x.dtype) != "bool", "bool can only be resized to the nearest", "attrs", "mode")
     if transform == "tf_crop_and_resize":
         require(roi is not None, "tf_crop_and_resize needs the input roi", "inputs")
-        require_shape(roi, (2 * len(resized_axes(case, x.ndim)),))
-    return tuple(each.output for each in stretches(case, x.shape, scales, sizes))
+        require_shape(roi, (2 * len(resampling.resized_axes(case, x.ndim)),))
+    return tuple(each.output for each in resampling.stretches(case, x.shape, scales, sizes))
 
 
 def _check_region(case: Case, x: Array | None, *given: Array | None) -> None:
@@ -113,30 +105,27 @@ def _taps(case: Case, line: Line) -> Taps:
     return Taps(places, weights[0], weights[1:] - weights[0], own_errors + shared * np.abs(weights[0]))
 
 
-def _weighted(x: Array, axis: int, places: Array, *weights: Array) -> list[Array]:
-    sums: list[Any] = [0] * len(weights)
-    for tap in range(places.shape[1]):
-        taken = np.take(x, places[:, tap], axis)
-        for i, each in enumerate(weights):
-            sums[i] += taken * along(each[:, tap], axis, x.ndim)
-    return sums
+def _weighted(x: Array, axis: int, places: Array, weights: Array) -> Any:
+    return sum(np.take(x, at, axis) * along(w, axis, x.ndim) for at, w in zip(places.T, weights.T, strict=True))
 
 
-def _interpolated(x: Array, taps: dict[int, Taps]) -> tuple[Expected, Array]:
-    """For finite values. Also the weighted sum of their magnitudes."""
-    size, bound = np.abs(x), None
-    for axis, (places, weights, drifts, errors) in taps.items():
-        x, lower, higher = _weighted(x, axis, places, weights, *drifts)
-        size, own = _weighted(size, axis, places, np.abs(weights), errors)
-        own += np.maximum(np.abs(lower), np.abs(higher))
-        bound = (
-            own if bound is None else own + _weighted(bound, axis, places, np.abs(weights) + np.abs(drifts).max(0))[0]
-        )
-    return Expected(x, 0.0 if bound is None else bound), size
+def _interpolated(x: Array, taps: dict[int, Taps], axes: Iterable[int]) -> Expected:
+    """For finite values. A kernel may store the weights, and what it has between two passes, in the tensors' type."""
+    size, bound = np.abs(plain(x)), np.zeros(x.shape)
+    for axis in axes:
+        places, weights, drifts, errors = taps[axis]
+        x, weights = (plain(primitive(Expected, each)) for each in (x, weights))
+        weighted = partial(_weighted, axis=axis, places=places)
+        if arithmetic().tracks:
+            bound = weighted(bound, weights=np.abs(weights) + np.abs(drifts).max(0)) + weighted(size, weights=errors)
+            bound += np.maximum(*(np.abs(weighted(x, weights=drift)) for drift in drifts))
+            size = weighted(size, weights=np.abs(weights))
+        x = in_own_type(weighted(x, weights=weights))
+    return Expected(x, bound if arithmetic().tracks else 0.0)
 
 
 def _passed(x: Array, taps: dict[int, Taps], axes: Iterable[int], weigh: Callable[[Array], Array]) -> Array:
-    return reduce(lambda y, axis: _weighted(y, axis, taps[axis].places, weigh(taps[axis].weights))[0], axes, x)
+    return reduce(lambda y, axis: _weighted(y, axis, taps[axis].places, weigh(taps[axis].weights)), axes, x)
 
 
 def _lost_between_passes(x: Array, taps: dict[int, Taps], low: float, high: float) -> Any:
@@ -150,25 +139,21 @@ def _lost_between_passes(x: Array, taps: dict[int, Taps], low: float, high: floa
 
 
 def _blended(x: Array, taps: dict[int, Taps], dtype: DType) -> Expected:
-    settings = arithmetic()
-    values = x.astype(settings.work)
+    values, registers = plain(x), float_format(arithmetic().registers)
     is_finite = np.isfinite(values)
-    result, size = _interpolated(np.where(is_finite, values, 0), taps)
-    # Kernels that go axis by axis, in any order, store what they have between two passes.
-    stores = max(len(taps) - 1, 0)
+    result = any_form(*(partial(_interpolated, np.where(is_finite, x, 0), taps, way) for way in (taps, reversed(taps))))
     if not is_float(dtype):
         low, high = value_range(dtype)
         # One that overshoots the type may saturate or wrap.
         overshoots = (result.value + result.bound >= high + 1) | (result.value - result.bound <= low - 1)
         top = high if high < 2**53 else np.nextafter(high, 0)
-        inside = Expected(np.clip(result.value, low, top), result.bound + 0.5 * stores)
-        if any((each.weights < 0).any() for each in taps.values()):
+        inside = Expected(np.clip(result.value, low, top), result.bound + 0.5 * (len(taps) - 1))
+        if arithmetic().tracks and any((each.weights < 0).any() for each in taps.values()):
             # A cubic overshoots, and what is stored saturates, as in Pillow.
             inside = inside.loosened(_lost_between_passes(values, taps, low, top))
         return unspecified(one_step.in_type(inside, dtype), overshoots)
-    registers = float_format(settings.registers)
-    room = size * (stores * float_format(settings.storage).unit) + 4 * len(taps) * registers.smallest_normal
-    result = result.loosened(room)
+    # Any product may be flushed.
+    result = result.loosened(sum(each.places.shape[1] for each in taps.values()) * registers.smallest_normal)
     # A cubic's first pass may overflow, however little the second weighs it.
     gain = math.prod(np.abs(each.weights).sum(-1).max() for each in taps.values())
     if (is_huge := is_finite & (np.abs(values) > registers.largest / (2 * gain))).any():
@@ -182,8 +167,8 @@ def _with_non_finite(result: Expected, specials: Array, taps: dict[int, Taps]) -
     for axis in range(specials.ndim):
         if axis in taps:
             places, weights = taps[axis][:2]
-            (weight,) = _weighted(weight, axis, places, np.abs(weights))
-            (specials,) = _weighted(specials, axis, places, weights)
+            weight = _weighted(weight, axis, places, np.abs(weights))
+            specials = _weighted(specials, axis, places, weights)
             # A kernel that clamps a coordinate to the edge, and not its taps, reads the edge's neighbour too.
             inward = np.clip([places.min(1) + 1, places.max(1) - 1], 0, near.shape[axis] - 1)
             places = np.column_stack([places, *inward])
@@ -191,11 +176,10 @@ def _with_non_finite(result: Expected, specials: Array, taps: dict[int, Taps]) -
             # Kernels interpolate along an image's axes even where these keep their size.
             around = np.arange(-2, 3) if axis >= min(2, specials.ndim - 2) else np.zeros(1, int)
             places = np.clip(np.arange(near.shape[axis])[:, None] + around, 0, near.shape[axis] - 1)
-        (near,) = _weighted(near, axis, places, np.ones(places.shape))
-    is_reached = weight > 1e-3
+        near = _weighted(near, axis, places, np.ones(places.shape))
+    is_reached = weight > _LEAST_WEIGHT
     result.value = np.where(is_reached, specials, result.value)
-    readings = (np.where(is_reached, special, result.value) for special in (np.nan, np.inf, -np.inf))
-    return unspecified(either(result, *readings), (near > 0) & ~is_reached)
+    return unspecified(or_where(result, is_reached, np.nan, np.inf, -np.inf), (near > 0) & ~is_reached)
 
 
 def _outside(axes: Sequence[Line]) -> list[Array]:
@@ -227,23 +211,23 @@ def resize(case: Case, x: Array, *given: Array | None) -> Tiles:
     if not output.size:
         yield (), np.empty(output.shape, x.dtype)
         return
-    axes = lines(case, stretches(case, x.shape, scales, sizes), roi)
+    axes = resampling.lines(case, resampling.stretches(case, x.shape, scales, sizes), roi)
     moving = {axis: line for axis, line in enumerate(axes) if not line.is_identity}
     is_nearest = case.attrs["mode"] == "nearest" or not moving
-    plans: dict[int, Any] = {
-        axis: (_nearest_places if is_nearest else _taps)(case, line) for axis, line in moving.items()
-    }
+    plan: Any = _nearest_places if is_nearest else _taps
+    plans = {axis: plan(case, line) for axis, line in moving.items()}
     masks = _outside(axes) if transform_of(case) == "tf_crop_and_resize" else []
+
+    def resized(part: Array) -> Expected:
+        result = _nearest(plain(part), plans).but(signed=True) if is_nearest else _blended(part, plans, x.dtype)
+        if masks and np.any(masks[-1]):
+            return _extrapolated(result, masks, case.attrs["extrapolation_value"], x.dtype)
+        # Scales just above 1 change no length, and ONNX's text then also defines the scale as 1.
+        return either(result, part) if moving and not masks and output.shape == x.shape else result
+
     leading = x.shape[: min([*moving, 2, max(x.ndim - 2, 0)])]
     for box in boxes(leading, TILE_ELEMENTS * math.prod(leading) // max(output.size, x.size)):
-        part = within(x, box)
-        result = _nearest(part, plans) if is_nearest else _blended(part, plans, x.dtype)
-        if masks and np.any(masks[-1]):
-            result = _extrapolated(result, masks, case.attrs["extrapolation_value"], x.dtype)
-        if moving and not masks and output.shape == x.shape:
-            # Scales just above 1 change no length, and ONNX's text then also defines the scale as 1.
-            result = either(result, part)
-        yield box, result
+        yield box, partial(resized, within(x, box).astype(x.dtype if is_nearest else arithmetic().work, copy=False))
 
 
 def _image_values(case: Case, tensor: Tensor) -> Data:
@@ -304,7 +288,7 @@ OPERATORS = [
     Operator(
         "Resize",
         resize,
-        exact,  # interpolation brings its own room, and the nearest element is only moved
+        rounded._replace(flushes=False),  # the nearest element is only moved
         shapes=_shape,
         static=("scales", "sizes"),
         check=_check_region,
