@@ -26,6 +26,7 @@ from opvet.numerics.precision import Arithmetic, Precision, arithmetic, arithmet
 from opvet.numerics.tiles import TILE_ELEMENTS, Box, boxes, within
 
 Tile = tuple[int, Box, Expected]  # the output's position, the box within it, and what may be there
+_INTEGER_ROUNDINGS = 4  # of integers that pass through float32: the operands, a step and the result
 
 
 class Expectation(NamedTuple):
@@ -131,5 +132,5 @@ def _passed_through(result: Expected, dtype: DType, through: DType) -> Expected:
         return either(result.loosened(ulp(np.abs(value) + result.worst, through) / 2), round_to(value, through))
     if kind_of(dtype) == "int" and through == FLOAT32:
         size = np.abs(result.value.astype(np.float64))
-        return result.loosened(np.where(size > 2**24, size * 2.0**-22, 0))
+        return result.loosened(np.where(size > 2**24, size * _INTEGER_ROUNDINGS * 2.0**-24, 0))
     return result

@@ -22,6 +22,8 @@ _QUICK_RERUNS, _QUICK_REACH = 8, 4
 _MORE_EFFORT, _FEW = 4, 0.01
 # A kernel gets room for a leak up to this multiple of what the quietest tenth of its errors show of one.
 _LEAK_SHOWN = 30
+# The reference is rounded too, which could tip a tie. In ulps of the output, and more of a float64 one.
+_TIE, _LONG_TIE = 2.0**-26, 2.0**-9
 
 
 class Comparison(NamedTuple):
@@ -204,9 +206,9 @@ class Tally:
             # Here an infinite allowance comes of an overflow in working it out.
             room = np.where(room == np.inf, 0, room)
         moved = 0.0 if want.span is None else np.where(got > value, want.span[1], -want.span[0])
-        # What was rounded may lie in the next binade. The reference is rounded too, which could tip a tie.
+        # What was rounded may lie in the next binade.
         largest = np.fmin(np.abs(value) + room + moved, np.abs(got))
-        rounding = ulp(largest, self.dtype) * (0.5 + 2.0**-9 * (self.dtype.itemsize == 8) + 2.0**-26)
+        rounding = ulp(largest, self.dtype) * (0.5 + _LONG_TIE * (self.dtype.itemsize == 8) + _TIE)
         return np.maximum(np.abs(got - value) - moved - rounding, 0), room, moved + ulp(value, self.dtype) / 2
 
     def _float_share(self, got: Array, value: Array, want: Expected) -> tuple[Array, Any]:

@@ -31,6 +31,10 @@ OPERAND_NOISE = 1.25
 PARTIAL_SUM_NOISE = 1.5
 # Tensor cores truncate once in every few terms, which loses this share of a rounding for each.
 TRUNCATION = 0.25
+# Truncating both operands shrinks a product by so many roundings on average, and by so many more at most.
+MEAN_SHRINK, ONE_SIDED_SHRINK = 1.5, 2.5
+# Each factor of a scaled sum is rounded, and then its product.
+SCALE_ROUNDINGS = 3
 # Terms of even size lose at most 3/8 of a rounding of the total at each step.
 EVEN_DRIFT = 0.4
 # Partial sums within this multiple of the terms' norm are what chance gives.
@@ -265,17 +269,15 @@ def _drift(terms: Terms, reach: Array, magnitudes: Array, scale: Any, bias: Arra
     per_step *= np.fmax(one_sidedness * terms.unevenness(units.adding), terms.repetition())
     if bias is not None:
         per_step = per_step + one_sidedness * np.abs(bias)
-    # Truncating both operands shrinks a product by 1.5 roundings on average, and by 4 at most.
-    once = one_sidedness * units.partial_sums + units.operands * (1.5 + 2.5 * one_sidedness)
+    once = one_sidedness * units.partial_sums + units.operands * (MEAN_SHRINK + ONE_SIDED_SHRINK * one_sidedness)
     return per_step * terms.length * units.adding + reach * scale * once
 
 
 def _with_epilogue(result: Expected, sums: Array, then: Epilogue, of_products: bool) -> Expected:
     """A library may round the sums to 16 bits, and then each step of the epilogue."""
     settings, scaled = arithmetic(), sums * then.scale
-    # Each factor is rounded, and then its product.
     products = np.abs(scaled) * then.is_scaled + (0 if then.bias_scale == 1 else np.abs(then.addend))
-    result = result.loosened(3 * settings.unit * products)
+    result = result.loosened(SCALE_ROUNDINGS * settings.unit * products)
     if not settings.stores:
         return result
     span = stored_span((sums, sums), finite_sizes(result.room / then.scale))
