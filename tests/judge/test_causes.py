@@ -300,3 +300,34 @@ def test_a_coarse_exponential():
 
     assert "exponential is too coarse" in diagnosis("Softmax", [ROWS], softmax(ROWS))
     assert "exponential is too coarse" in diagnosis("Attention", [Q, K, V], softmax(Q @ K.mT / 4) @ V)
+
+
+def test_nor_is_one_blamed_for_given_values_that_are_wrong(tmp_path):
+    suite = tmp_path / "given.yaml"
+    suite.write_text(
+        """
+tests:
+  - op: DequantizeLinear
+    inputs: [{values: [11, 23, 35, 47, 59], dtype: uint8}, {values: 0.1}, {values: 0, dtype: uint8}]
+    expect: [{values: [1.1, 2.3, 3.5, 4.6, 5.8]}]
+"""
+    )
+    [result] = opvet.run(suite, backends=["onnxruntime"])
+    assert (result.status, result.tags) == ("fail", ())
+
+
+def test_float16_operands_are_told_from_tf32_by_their_small_values():
+    b = B / 1000
+    assert "computed in float16" in diagnosis("MatMul", [A, b], A.half().float() @ b.half().float())
+
+
+@pytest.mark.parametrize(
+    ("y", "words"),
+    [
+        (ROWS.sigmoid() + 0.01, "constant offset"),
+        (ROWS.sigmoid().to(torch.float8_e4m3fn).float(), "rounded to float8_e4m3fn"),
+        (((ROWS * 64).round() / 64).sigmoid(), "table"),
+    ],
+)
+def test_what_else_follows_the_input(y, words):
+    assert words in diagnosis("Sigmoid", [ROWS], y)

@@ -72,17 +72,30 @@ def find_approximation(sample: Sample) -> Finding | None:
     order = np.unique(widen(sample.part_of(x)), return_index=True)[1]
     order = order[errors.is_finite[order]]
     points = errors.only(order)
-    if len(order) < _FEWEST_POINTS or not _is_smooth(points):
+    right = points.expected.astype(FLOAT64)
+    if len(order) < _FEWEST_POINTS or np.count_nonzero(np.abs(points.error) > 0.5) < 8:
         return None
-    sentence = "The error is a smooth function of the input, as that of a table or a short formula is."
+    relative = (points.got - right) / np.fmax(np.abs(right), np.median(np.abs(right)))
+    if not np.sqrt(np.mean(np.square(relative))) <= _COARSEST:
+        return None
+    if _is_smooth(points):
+        sentence = "The error is a smooth function of the input, as that of a table or a short formula is."
+    elif _is_stepped(points):
+        sentence = "The output rises in steps with the input, as a table's does."
+    else:
+        return None
     return node.blamed(Finding("approximation", sentence))
 
 
+def _is_stepped(points: Errors) -> bool:
+    """Neighbours are equal where they should differ, yet the values have all their digits."""
+    should_differ = np.abs(np.diff(points.expected)) > 2 * points.step[1:]
+    is_flat = (np.diff(points.got) == 0) & (points.got[1:] != 0)
+    has_digits = np.mean(np.unique(points.got / points.step) % 2) > 0.25
+    return bool(has_digits and is_flat[should_differ].sum() >= max(_FEWEST_POINTS, should_differ.sum() / 3))
+
+
 def _is_smooth(points: Errors) -> bool:
-    error, right = (points.got - points.expected).astype(FLOAT64), points.expected.astype(FLOAT64)
-    size = np.fmax(np.abs(right), np.median(np.abs(right)))
-    if np.sqrt(np.mean(np.square(error / size))) > _COARSEST or np.count_nonzero(np.abs(points.error) > 0.5) < 8:
-        return False
     # Clipped, so that neither a few large errors nor a few small allowances decide.
     scaled = points.error.clip(*np.quantile(points.error, [0.002, 0.998]))
     if points.as_gain.is_complete and points.as_gain.left < 1.5 * points.rounding.sum():

@@ -26,6 +26,9 @@ _STRETCHES = 16
 _LEAST_PART = 0.04
 
 
+_ARRAYS = ("got", "expected", "allowed", "is_wrong", "reference")
+
+
 class Fit(NamedTuple):
     amount: float = 0  # how many times the error holds the change that the explanation makes
     doubt: float = math.inf  # the deviation of that
@@ -52,9 +55,11 @@ class Errors:
     expected: Array
     allowed: Array
     is_wrong: Array
+    reference: Array | None = None  # where the expected values were given instead
 
     def only(self, where: Any) -> "Errors":
-        return Errors(self.dtype, *(each[where] for each in (self.got, self.expected, self.allowed, self.is_wrong)))
+        arrays = {name: x[where] for name, x in vars(self).items() if name in _ARRAYS and x is not None}
+        return Errors(self.dtype, **arrays)
 
     @cached_property
     def is_finite(self) -> Array:
@@ -110,6 +115,8 @@ class Errors:
     def fit(self, values: Array | None) -> Fit:
         if values is None or not self.got.size:
             return Fit()
+        if self.reference is not None and np.allclose(values, self.reference, 1e-12, 0, equal_nan=True):
+            return Fit()  # it changes nothing
         if is_float(self.dtype):
             is_same = (self.got == round_to(values, self.dtype)) | (np.isnan(self.got) & np.isnan(values))
         elif (is_same := convert(values, self.dtype) == self.got).all():
@@ -149,10 +156,9 @@ class Errors:
         """Many mistakes are much like a gain, and are not to be blamed for one."""
         gain = self.as_gain
         if choices > _FEW_CHOICES:
-            is_beaten = not gain.is_plainly_worse_than(fit)
-        else:
-            # A fitted gain does a little better than the very mistake that makes a gain.
-            is_beaten = fit.is_plainly_worse_than(gain) and fit.left - gain.left > 1e-4 * (self.error @ self.error)
+            return fit.reproduces(choices) and gain.left > fit.left * (4 * choices) ** (2 / fit.size)
+        # A fitted gain does a little better than the very mistake that makes a gain.
+        is_beaten = fit.is_plainly_worse_than(gain) and fit.left - gain.left > 1e-4 * (self.error @ self.error)
 
         return fit.reproduces(choices) and not (gain.is_complete and is_beaten)
 

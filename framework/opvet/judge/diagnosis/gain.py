@@ -67,6 +67,9 @@ def _offset(offset: float, of_wrong_part: bool) -> Finding:
 
 def _is_constant(errors: Errors, fit: Fit, change: Array, groups: list[Array]) -> bool:
     left, strength = errors.error - change, float(change @ change)
+    # What is left must be small beside the values given, and must need no slack for being so far out.
+    if np.mean(np.abs(left) > 2) > 0.005 or np.linalg.norm(left) > 0.05 * np.linalg.norm(errors.scaled(errors.got)):
+        return False
     if np.mean(left * left <= 3.2 * errors.rounding) >= 0.995:
         return True  # nothing is left but the final rounding
     if strength < _LEAST_SHARE * (errors.error @ errors.error):

@@ -25,7 +25,9 @@ class Heads(NamedTuple):
 
     node: Node
     gaps: Array  # the masked scores, less each row's largest
+    largest: Array
     v: Array
+
     errors: Errors
     is_flat: bool  # whether the output is by token, with the heads side by side
 
@@ -50,8 +52,11 @@ class Heads(NamedTuple):
         v = v if v.ndim == 4 else v.reshape(*v.shape[:2], sizes.kv_heads, -1).swapaxes(1, 2)
         shared = np.arange(sizes.heads)[heads] // (sizes.heads // sizes.kv_heads)
         v = np.concatenate([widen(each[batch][:, shared]) for each in (past, v) if each is not None], 2)
-        gaps = logits - logits.max(-1, keepdims=True)
-        return cls(node, np.where(gaps == gaps, gaps, -np.inf), v, sample.errors.only(tiles[worst]), y.ndim == 3)
+        largest = np.nan_to_num(logits.max(-1, keepdims=True), neginf=0)
+        gaps = logits - largest
+        return cls(
+            node, np.where(gaps == gaps, gaps, -np.inf), largest, v, sample.errors.only(tiles[worst]), y.ndim == 3
+        )
 
     @property
     def shares(self) -> Array:
@@ -80,8 +85,8 @@ class Heads(NamedTuple):
         is_seen = weights > 0
         if self.node.case.attrs["is_causal"]:
             before = is_seen & (is_seen[..., ::-1].cumsum(-1)[..., ::-1] > 1)
-            for alone in (0, 1):  # the first query then has no key, or keeps its own
-                kept = np.where(before.any(-1, keepdims=True), before, alone * is_seen)
+            for alone in (0 * is_seen, is_seen, np.nan):  # the first query then has no key, or keeps its own
+                kept = np.where(before.any(-1, keepdims=True), before, alone)
                 yield (
                     self.mixed(normalised(weights * kept)),
                     as_if("shifted", "the causal mask hid each query's own key"),

@@ -110,6 +110,8 @@ def _rectified(evidence: Evidence) -> Finding | None:
 
 
 def _unwritten(evidence: Evidence, got: Array, expected: Array) -> Finding | None:
+    if got.size == 1 and (evidence.expected == 0).any():
+        return None  # a stray value is zero by chance there
     if not got.any() and (got.dtype.kind == "f" or np.abs(expected.astype(np.float64)).max() > 1):
         return Finding("zero", "The wrong values are all zero: left zero, or never written.")
     # Nearly equal values may well round to one.

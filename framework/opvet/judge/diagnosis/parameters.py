@@ -1,6 +1,5 @@
 """Finds the value that an attribute, a scalar input or a step's gain would need to give the kernel's output."""
 
-import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -65,7 +64,7 @@ def _solved(errors: Errors, parameter: _Parameter) -> Iterator[Trial]:
             break
         before, at, known = at, at + step, change
     # Any guard acts much like a gain, so only one that a person would write is believed.
-    is_written = at > 0 and abs(math.log10(at) - round(math.log10(at))) < 0.02 and abs(parameter.value / at - 1) > 0.5
+    is_written = at > 0 and abs(float(f"{at:.0e}") / at - 1) < 0.01 and abs(parameter.value / at - 1) > 0.5
     if is_written or not parameter.is_guard:
         yield values, parameter.finding_at(at)
 

@@ -29,6 +29,8 @@ def find_place(case: Case, evidence: Evidence, *, follows_data: bool) -> Finding
     if count == 1:
         if wrong.size < 8 or is_marginal or follows_data:
             return None
+        if not evidence.mismatch.got and (borders := [*_border(case, wrong)]):
+            return borders[0][1]  # it took the padding for a value
         if wrong.flat[-1] and wrong.size % 2:
             return Finding("tail", "Only the last element is wrong: the remainder after tiles of 2.")
         return Finding("single-element", "Only that one element is wrong.")
@@ -55,7 +57,7 @@ def find_place(case: Case, evidence: Evidence, *, follows_data: bool) -> Finding
     candidates = [(share, finding) for share, finding in candidates if finding.tag != "lane" or count > 2]
     if borders := [*_border(case, wrong)]:
         # A few errors in one padded row say no more than that it is padded.
-        candidates = [*borders, *((share, finding) for share, finding in candidates if is_dense(share))]
+        candidates = [*borders, *((share, finding) for share, finding in candidates if is_dense(share * 0.6))]
     share, best = min(candidates, key=lambda candidate: candidate[0], default=(1.0, None))
     # A few errors must also fill much of the place.
     return best if share**count < _BY_CHANCE * (50 if is_dense(share) and share <= 0.5 else 1) else None
@@ -88,7 +90,7 @@ def _along(hit: Array, size: int, name: str) -> Iterator[Candidate]:
         return
     # The tile that leaves the shortest remainder holding every error.
     tails = [(size % width, width) for width in _WIDTHS if width < size and size % width >= size - first]
-    if tails and tails[0][0] <= min(2 * len(hit), size // 2):
+    if tails and tails[0][0] <= min(2 * len(hit) - 1, size // 2):
         tail = tails[0][0]
         widths = [str(width) for length, width in tails if length == tail]
         tiles = " or ".join(widths) if len(widths) < 3 else f"{widths[0]} to {widths[-1]}"

@@ -12,7 +12,7 @@ from opvet.judge.diagnosis import facts
 from opvet.judge.diagnosis.advice import Adviser
 from opvet.judge.diagnosis.finding import Finding, as_if
 from opvet.judge.diagnosis.fit import Errors
-from opvet.judge.diagnosis.heads import Heads
+from opvet.judge.diagnosis.heads import Heads, normalised
 from opvet.judge.diagnosis.sample import Altered, Node, Sample
 from opvet.judge.diagnosis.winograd import stored_tiles
 from opvet.numerics.formats import (
@@ -31,6 +31,7 @@ from opvet.numerics.formats import (
 from opvet.numerics.precision import arithmetic, widen
 
 _FLOAT16, _BFLOAT16 = DTYPES["float16"], DTYPES["bfloat16"]
+_FLOAT8S = (DTYPES["float8_e4m3fn"], DTYPES["float8_e5m2"])
 # A format is tried in each place if its error in all of them lies between these multiples of the kernel's.
 _LEAST_SIZE, _MOST_SIZE = 1 / 8, 64
 # And, within one step, if that is correlated so far with the kernel's.
@@ -85,7 +86,7 @@ def _formats(dtype: DType) -> Iterator[_Format]:
         if dtype == FLOAT32:
             pieces = [partial(_in_two_pieces, bits=bits, rounding=way) for way in ways]
             yield _Format(f"{name} pieces", tag, declaration, pieces, True)
-    for narrow in (DTYPES["float8_e4m3fn"], DTYPES["float8_e5m2"]) if dtype.itemsize > 1 else ():
+    for narrow in _FLOAT8S if dtype.itemsize > 1 else ():
         scaled = [partial(_scaled, dtype=narrow, axis=axis) for axis in (None, -1, -2)]
         yield _Format(NAMES[narrow], "float8", None, [partial(round_to, dtype=narrow), *scaled])
 
@@ -129,6 +130,10 @@ class _Found(NamedTuple):
     finding: Finding
     declaration: str | None
 
+    @property
+    def is_decisive(self) -> bool:
+        return self.is_whole and self.share_left < 0.01
+
 
 def _found(errors: Errors, values: Array | None, finding: Finding, declaration: str | None) -> Iterator[_Found]:
     fit = errors.fit(values)
@@ -164,12 +169,19 @@ def _roundings(sample: Sample, form: _Format, heads: Heads | None) -> Iterator[_
                 ):
                     break
             for found in _found(errors, values, _blame(sample, form, chosen), form.declaration):
-                if found.is_whole or errors.holds(_rounded_at(sample, chosen, partial(_unbiased, rounding))):
+                # Only in a product do so many roundings meet that a small part of the error proves anything.
+                is_part = found.share_left < 0.5 or any(sample.nodes[number].operator.products for number, _ in chosen)
+                if found.is_whole or (
+                    is_part and errors.holds(_rounded_at(sample, chosen, partial(_unbiased, rounding)))
+                ):
                     yield found
         if heads is not None and (rounding is form.roundings[0] or form.declaration is None):
             finding, weights = as_if(form.tag, f"the probabilities were rounded to {form.name}"), np.exp(heads.gaps)
             for shares in (rounding(heads.shares), rounding(weights) / weights.sum(-1, keepdims=True)):
                 yield from _found(heads.errors, heads.mixed(shares), finding, form.declaration)
+            values = heads.mixed(normalised(np.exp(rounding(heads.gaps + heads.largest) - heads.largest)))
+            finding = as_if(form.tag, f"the scores were rounded to {form.name}")
+            yield from _found(heads.errors, values, finding, form.declaration) if not form.of_products else ()
 
 
 def _transforms(sample: Sample) -> Iterator[_Found]:
@@ -191,11 +203,16 @@ def find_lost_precision(sample: Sample, adviser: Adviser, heads: Heads | None) -
     if errors.got.size < 4 or not errors.may_be_noise:
         return None
     best = None
-    trials = itertools.chain(*(_roundings(sample, form, heads) for form in _formats(errors.dtype)), _transforms(sample))
-    for found in trials:
-        if best is None or best.share_left > found.share_left * (1 + 9 / found.size):
-            best = found
-        if best.is_whole and best.share_left < 0.01:
+    for trials in (*(_roundings(sample, form, heads) for form in _formats(errors.dtype)), _transforms(sample)):
+        rival = best
+        for found in trials:
+            is_twin = best is not None and (best.finding.tag, found.finding.tag) == ("tf32", "float16")
+            if best is None or best.share_left > found.share_left * (1 + 9 / found.size + is_twin):
+                best = found
+            if found.is_decisive:
+                break
+        # float16 has TF32's digits, and differs only in small values, so it gets its turn.
+        if best is not None and best.is_decisive and (best.finding.tag != "tf32" or best is rival):
             break
     if best is None:
         return None
@@ -206,14 +223,20 @@ def find_lost_precision(sample: Sample, adviser: Adviser, heads: Heads | None) -
 
 def _stored_narrow(errors: Errors, adviser: Adviser) -> Finding | None:
     """Values that a narrower type holds exactly, though the right ones need more digits."""
-    for dtype in reversed(narrower_types(errors.dtype)):
+    bytes_wide = _FLOAT8S if errors.dtype.itemsize > 1 else ()
+    for dtype in (*bytes_wide, *reversed(narrower_types(errors.dtype))):
         stored = round_to(errors.expected, dtype)
         needs_more = (stored != round_to(errors.expected, errors.dtype)) & errors.is_finite & (errors.got != 0)
         spare_bits = np.log2(float_format(dtype).unit / float_format(errors.dtype).unit)
         is_telling = len(np.unique(errors.got[needs_more])) * spare_bits >= 12
         if is_telling and np.array_equal(round_to(errors.got, dtype), errors.got, equal_nan=True):
+            is_only_stored = np.mean((errors.got == stored)[needs_more]) > 0.9
+            if dtype in bytes_wide:
+                if is_only_stored:
+                    return as_if("float8", f"it were rounded to {NAMES[dtype]}")
+                continue
             finding = Finding(NAMES[dtype], f"The error is as if computed in {NAMES[dtype]}.")
-            is_only_stored = np.mean(errors.got == stored) > 0.9
+
             return adviser.advised(finding, NAMES[dtype]) or (finding if is_only_stored else None)
     return None
 

@@ -203,7 +203,7 @@ def find_unshifted_exponentials(rows: Rows) -> Finding | None:
     if rows.case.op not in SOFTMAXES or not rows.is_wrong.any():
         return None
     got, sums = rows.error + rows.expected, np.exp(rows.x).sum(-1)
-    is_lost = (~np.isfinite(got) | (got == 0))[rows.is_wrong].mean() > 0.99
+    is_lost = (~np.isfinite(got) | (got == 0)).all()
     for dtype in (arithmetic().registers, rows.case.input(0).dtype):
         form = float_format(dtype)
         if is_lost and ((sums > form.largest) | (sums < form.smallest_normal)).all():

@@ -1,7 +1,7 @@
 """The part of a wrong output that explanations are tried on, and the steps in which they can be tried."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
@@ -69,7 +69,10 @@ class Sample:
         if evidence.mismatch.wrong and not is_wrong.any():
             return None
         errors = Errors(evidence.output.dtype, got.astype(expected.dtype), expected, allowed, is_wrong)
-        return cls(expectation, evidence.position, evidence.output, boxes, errors, replay)
+        sample = cls(expectation, evidence.position, evidence.output, boxes, errors, replay)
+        if not expectation.given:
+            return sample
+        return replace(sample, errors=replace(errors, reference=sample.with_step(sample.last, *sample.last[2:4])))
 
     @cached_property
     def nodes(self) -> list[Node]:

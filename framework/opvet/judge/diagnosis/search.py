@@ -50,14 +50,7 @@ def diagnose(expectation: Expectation, evidence: Evidence, adviser: Adviser) -> 
         return [cause]
     is_quantity = not gives_indices(expectation.case, evidence.position)
     kind = find_kind(expectation.case, evidence) or (find_constant(evidence) if is_quantity else None)
-    if sample and (kind is None or kind.tag == "nan") and (cause := _first(_fitted_causes(sample, rows, heads))):
-        return [cause]
-    if (
-        sample
-        and kind
-        and kind.tag in ("offset", "zero")
-        and (cause := find_parameter(sample) or find_approximation(sample))
-    ):
+    if sample and (cause := _first(_fitted_causes(sample, kind.tag if kind else None, rows, heads))):
         return [cause]
     kind = kind or (find_constant(evidence, of_wrong_part=True) if is_quantity else None)
     if kind and kind.tag == "stuck-index":
@@ -90,9 +83,13 @@ def _causes(
     yield run
 
 
-def _fitted_causes(sample: Sample, rows: Rows | None, heads: Heads | None) -> Iterator[Finding | None]:
-    yield find_parameter(sample)
-    yield find_approximation(sample)
-    yield heads and find_coarse_exponential(heads.errors, heads.gaps, heads.effect)
-    if rows and (finding := find_row_statistic(rows)):
+def _fitted_causes(sample: Sample, tag: str | None, rows: Rows | None, heads: Heads | None) -> Iterator[Finding | None]:
+    """Each may lie behind some descriptions of the values, and is then the better answer."""
+    if tag in (None, "offset") or (tag == "gain" and rows):
+        yield find_parameter(sample)
+    if tag in (None, "zero"):
+        yield find_approximation(sample)
+    if tag is None and heads:
+        yield find_coarse_exponential(heads.errors, heads.gaps, heads.effect)
+    if tag in (None, "nan") and rows and (finding := find_row_statistic(rows)):
         yield sample.last.blamed(finding)

@@ -159,6 +159,8 @@ def _misreadings(case: Case, position: int, x: Array) -> Iterator[tuple[Array, s
         yield np.broadcast_to(x[:1], x.shape), "stuck-index", f"{name}[0] were read for every {name}[i]"
     if not position:
         return  # a first input that is moved or negated shows in the output itself
+    if position == 1 and case.op in facts.NORMALISATIONS:
+        yield widen(x) + 1, "ignored-attribute", f"{name} were 1 + {name}"
     if facts.BIAS.get(case.op) == position:
         yield x + x, "extra-terms", f"{name} were added twice"
     for step, side in ((1, "+"), (-1, "−")):
