@@ -19,6 +19,9 @@ def run(
     dtypes: shared.Dtypes = None,
     ops: shared.Ops = None,
     dims: shared.Dims = None,
+    inputs: Annotated[
+        str | None, typer.Option(metavar="FILE.npz", help="Run a whole model on these inputs, and locate a fault.")
+    ] = None,
     seed: shared.Seed = 0,
     tolerance: shared.ToleranceSpec = None,
     reference: shared.Reference = None,

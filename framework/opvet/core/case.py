@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from opvet.numerics.formats import NAMES, DType, Shape
 
 DEFAULT_OPSET = 24
+MODEL = "Model"  # the `op` of a graph that is a whole model, in which a failure is traced to a node
 
 
 class Tensor(NamedTuple):

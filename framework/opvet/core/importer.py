@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from opvet.core.errors import Mistake
+from opvet.core.job import Job, Nodes
 from opvet.core.operator import Operator
 
 
@@ -19,6 +20,8 @@ class Entry(NamedTuple):
     file: str | Path
     line: int = 1
     row: Mapping[str, Any] | None = None
+    nodes: Nodes | None = None
+    job: Job | None = None  # built already, for what no suite could state. `test` then has only its names
 
 
 @dataclass
@@ -31,6 +34,7 @@ class Reading:
     options: Mapping[str, Any] = field(default_factory=dict)  # the importer's own keys in `from:`
     operators: Mapping[str, Operator] = field(default_factory=dict)  # the run's, with those of plugins
     in_tree: bool = False  # whether it lies in a subfolder of the folder that was asked for
+    inputs: Path | None = None  # the file of `--inputs`
     notices: list[str] = field(default_factory=list)
     mistakes: list[Mistake] = field(default_factory=list)
 

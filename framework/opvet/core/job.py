@@ -1,5 +1,6 @@
 """A case together with what only opvet may see: its data, expected values and tolerances."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from opvet.core.case import Case
@@ -10,12 +11,20 @@ from opvet.numerics.formats import Array
 Source = Data | Array
 
 
+class Nodes(NamedTuple):
+    """Those of a model that a case stands for."""
+
+    numbers: Sequence[int]
+    out_of: int
+
+
 class Origin(NamedTuple):
     target: str  # as it would be typed on the command line
     suite: str
     test: str
     file: str
     line: int
+    nodes: Nodes | None = None
 
     @property
     def location(self) -> str:

@@ -87,8 +87,12 @@ class _Builder:
             self.notes.append("the steps are separate nodes, for the runtime to fuse")
         else:
             case = case._replace(steps=())
+        taken = {case.id}
         for step in case.graph:
             self.step(step.case, [name or "" for name in step.inputs], list(step.outputs))
+            if step.case.id not in taken:  # a model's node keeps its name
+                self.model.graph.node[-1].name = step.case.id
+                taken.add(step.case.id)
 
     def step(self, case: Case, inputs: list[str], outputs: list[str]) -> None:
         if case.output_places:

@@ -8,16 +8,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import onnx
+import onnx.parser
 from google.protobuf.message import DecodeError
 
 from opvet.core.errors import InvalidCase, Mistake, SuiteError, require
 from opvet.core.importer import Entry, Importer, Reading
+from opvet.core.job import Nodes
 from opvet.core.operator import Operator
 from opvet.importers.onnx_graph import Layer, Stored, Walk
 from opvet.importers.onnx_values import Unknown, UnreadableData, Value, of_array, of_tensor, open_sizes
+from opvet.importers.onnx_whole import fed_inputs, read_feeds, stored_whole, whole_job
+from opvet.suite.texts import read_text
 
 NODE_TESTS = "onnx-node"
 _ONNX_TOLERANCE = {"rtol": 1e-3, "atol": 1e-7}
+_TEXT = (".onnxtxt", ".onnxtext")
 _DATA_SET = re.compile(r"test_data_set_\d+")
 # Node tests whose stored outputs would fail a right kernel, and why. opvet's reference judges them instead.
 MISLEADING_OUTPUTS = {
@@ -41,7 +46,7 @@ def _model_in(folder: Path) -> Path | None:
 
 
 def recognises(path: Path) -> bool:
-    return bool(_model_in(path) and _data_sets(path)) if path.is_dir() else path.suffix.lower() == ".onnx"
+    return bool(_model_in(path) and _data_sets(path)) if path.is_dir() else path.suffix.lower() in (".onnx", *_TEXT)
 
 
 def read(reading: Reading) -> Iterator[Entry]:
@@ -59,7 +64,8 @@ def read(reading: Reading) -> Iterator[Entry]:
 
 def _load(path: Path) -> onnx.ModelProto:
     try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
+        is_text = path.suffix.lower() in _TEXT
+        model = _parsed(path) if is_text else onnx.load(path, format="protobuf", load_external_data=False)
         is_model = model.HasField("graph") and model.opset_import and _names_are_text(model.graph)
     except DecodeError:
         is_model = False
@@ -75,6 +81,16 @@ def _load(path: Path) -> onnx.ModelProto:
         raise SuiteError([Mistake(str(path), f"its functions cannot be inlined: {error}")]) from None
 
 
+def _parsed(path: Path) -> onnx.ModelProto:
+    try:
+        return onnx.parser.parse_model(read_text(path))
+    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
+        said = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+        line, cause = re.search(r"line: (\d+)", said), said.strip().splitlines()[-1]
+        place = f"{path}:{line[1]}" if line else str(path)
+        raise SuiteError([Mistake(place, f"is not a model in ONNX's text format: {cause}")]) from None
+
+
 def _names_are_text(graph: onnx.GraphProto) -> bool:
     """protobuf hands over as bytes what is not UTF-8."""
     names = [
@@ -87,29 +103,39 @@ def _names_are_text(graph: onnx.GraphProto) -> bool:
     return all(isinstance(name, str) for name in names)
 
 
-def _fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
-    weights = {tensor.name for tensor in graph.initializer}
-    return [info for info in graph.input if info.name not in weights]
-
-
 def _layer_name(layer: Layer) -> str:
-    op, node = layer.test["op"], layer.nodes[0].strip("/")
-    return node if op.lower() in node.lower() else f"{op}-{node}"
+    op, node = layer.test.get("op", "fused"), layer.nodes[0].strip("/")
+    return node if op.lower() in node.lower() and "op" in layer.test else f"{op}-{node}"
+
+
+def _description(layer: Layer) -> str:
+    what = "node" if "op" in layer.test else "the group that ends in node"
+    others = f" and {len(layer.nodes) - 1} more" if layer.nodes[1:] else ""
+    return f"{what} {layer.nodes[0]}{others}{', at a guessed shape' * layer.is_guess}"
 
 
 def _model_entries(reading: Reading) -> Iterator[Entry]:
     model = _load(reading.path)
-    missing = open_sizes(_fed_inputs(model.graph), reading.dims)
+    # In a tree of models, every file may be called model.onnx.
+    suite = {"suite": f"{reading.path.parent.name}-{reading.path.stem}"} if reading.in_tree else {}
+    if reading.inputs is not None:
+        feeds = read_feeds(reading.inputs, model.graph)
+        job, count, _ = whole_job(model, reading.path.parent, reading.operators, feeds)
+        yield Entry({"name": "whole", **suite}, reading.target, nodes=Nodes(range(count), count), job=job)
+        return
+    missing = open_sizes(fed_inputs(model.graph), reading.dims)
     options = " ".join(f"--dim {shlex.quote(f'{name}=N')}" for name in missing)
     require(not missing, f"the model leaves sizes open; give each a number with {options}")
     layers = Walk(model, reading.path.parent, reading.operators, reading.dims).layers()
     require(layers, "the model has no operators")
-    # In a tree of models, every file may be called model.onnx.
-    suite = {"suite": f"{reading.path.parent.name}-{reading.path.stem}"} if reading.in_tree else {}
+    count = len({number for layer in layers for number in layer.numbers})
+    if guessed := {n for layer in layers if layer.is_guess and "unsupported" not in layer.test for n in layer.numbers}:
+        reading.notice(
+            f"{reading.target}: {len(guessed):,} node(s) follow a shape that only a run can tell, so it is guessed"
+        )
     for layer in layers:
-        others = f" and {len(layer.nodes) - 1} more" if layer.nodes[1:] else ""
-        keys = {"name": _layer_name(layer), "description": f"node {layer.nodes[0]}{others}", **suite, **layer.test}
-        yield Entry(keys, reading.target)
+        keys = {"name": _layer_name(layer), "description": _description(layer), **suite, **layer.test}
+        yield Entry(keys, reading.target, nodes=Nodes(sorted(layer.numbers), count))
 
 
 def _stored_entries(layers: Sequence[Layer], name: str, file: str | Path, **keys: str) -> Iterator[Entry]:
@@ -122,12 +148,16 @@ def _folder_entries(folder: Path, operators: Mapping[str, Operator]) -> Iterator
     assert path is not None
     model = _load(path)
     for data_set in data_sets:
-        layers = Walk(model, folder, operators, {}, _stored_run(model, data_set, _stated_tolerance(folder))).layers()
+        stored = _stored_run(model, data_set, _stated_tolerance(folder))
+        whole = stored_whole(model, folder, operators, stored)
+        layers = Walk(model, folder, operators, {}, stored._replace(outputs={}) if whole else stored).layers()
         yield from _stored_entries(layers, data_set.name, path)
+        if whole:
+            yield Entry({"name": data_set.name, **whole}, path)
 
 
 def _stored_run(model: onnx.ModelProto, data_set: Path, tolerance: Mapping[str, float] | None) -> Stored:
-    inputs, outputs = _fed_inputs(model.graph), list(model.graph.output)
+    inputs, outputs = fed_inputs(model.graph), list(model.graph.output)
     return Stored(_stored_tensors(data_set, "input", inputs), _stored_tensors(data_set, "output", outputs), tolerance)
 
 

@@ -1,19 +1,20 @@
 """One ONNX node as a test."""
 
+import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 
-from opvet.core.case import DEFAULT_OPSET
+from opvet.core.case import DEFAULT_OPSET, Step
 from opvet.core.errors import InvalidCase, require
 from opvet.core.operator import Operator
 from opvet.core.signature import attribute_value, is_onnx_operator, onnx_schema, onnx_signature, parameter_at
-from opvet.importers.onnx_values import Unknown, Value
+from opvet.importers.onnx_values import Unknown, UnreadableData, Value
 from opvet.numerics.formats import BOOL, DTYPES, NAMES, is_float, value_range
-from opvet.operators.lookup import is_main_input, main_position
+from opvet.operators.lookup import main_position
 
 Test = dict[str, Any]
 
@@ -32,6 +33,16 @@ _NEEDS_29: dict[str, Callable[[Test, Sequence[Value | None]], bool]] = {
 }
 _INDEX_TYPES = (DTYPES["int32"], DTYPES["int64"], BOOL)
 _GRAPHS = (onnx.AttributeProto.GRAPH, onnx.AttributeProto.GRAPHS)
+
+
+class Node(NamedTuple):
+    """One that opvet can check. Its step has the model's own names, and its case's id is the node's."""
+
+    number: int  # among all of the model's nodes
+    operator: Operator
+    step: Step
+    inputs: Sequence[Value | None]
+    outputs: Sequence[Value]
 
 
 def operator_name(node: onnx.NodeProto) -> str:
@@ -99,42 +110,64 @@ def node_test(
         if value is None:
             tensors.append(None)
             continue
-        tensor: Test = {"dtype": NAMES[value.dtype], "shape": list(value.shape)}
-        tensors.append(tensor)
-        name, size = parameter_at(formal.inputs, position).name, math.prod(value.shape)
-        is_static = name in operator.static
-        message = f"its output's shape depends on the values of '{node.input[position]}', which only a run can tell"
-        require(not is_static or (value.load and (keeps_all or size <= _LARGE)), message)
-        # Generated data needs scales that suit it, while a zero point of 0 selects another kernel.
-        is_number = size == 1 and not name.endswith(("_scale", "_zero_point"))
-        is_setting = is_static or (size <= _SMALL and (is_number or (operator.name, position) in _SETTINGS))
-        is_index = size <= _SMALL and (value.dtype in _INDEX_TYPES or name.endswith("_zero_point"))
-        if value.load and (keeps_all or is_setting or is_index):
-            tensor["values"] = value.load()
-            settings += [tensor["values"].tobytes()] if is_setting else []
-        if value.constant:
-            tensor["constant"] = True
+        name = parameter_at(formal.inputs, position).name
+        if name in operator.static:
+            message = f"its output's shape depends on the values of '{node.input[position]}', which only a run can tell"
+            require(value.load and (keeps_all or math.prod(value.shape) <= _LARGE), message)
+        tensor, setting = tensor_keys(value, operator, name, position, requantises(operator))
+        tensors.append(tensor | {"values": value.load()} if keeps_all and value.load else tensor)
+        settings.append(setting)
 
     test: Test = {"op": operator.name, "opset": opset, "inputs": tensors, "attrs": attrs}
-    if len(node.output) > 1:
+    if len(node.output) > 1 or formal.outputs[0].optional:
         test["outputs"] = [{} if name else None for name in node.output]
-    if not keeps_all:
-        _follow_dtype(test, operator)
     return test, settings
 
 
-def _follow_dtype(test: Test, operator: Operator) -> None:
-    """Moves a float type from the main inputs to the test, so that `--dtype` can change it."""
-    tensors, opset = test["inputs"], test["opset"]
-    mains = [tensor for i, tensor in enumerate(tensors) if tensor and is_main_input(operator, opset, i)]
-    if main_position(operator, operator.signature_at(opset).inputs) >= len(tensors) or operator.static[:1] == ("X",):
+def requantises(operator: Operator) -> bool:
+    return operator.name.rpartition(".")[2].startswith(("QLinear", "QGemm"))
+
+
+def tensor_keys(value: Value, operator: Operator, name: str, position: int, keeps_scales: bool) -> tuple[Test, bytes]:
+    """An input as a test states it, and the bytes of its values if they set the test apart.
+
+    A lone QuantizeLinear needs a scale that suits its generated data, while a zero point of 0 selects another kernel.
+    """
+    keys: Test = {"dtype": NAMES[value.dtype], "shape": list(value.shape)}
+    size, is_scale, is_zero = math.prod(value.shape), name.endswith("_scale"), name.endswith("_zero_point")
+    is_number = size == 1 and (keeps_scales or not (is_scale or is_zero))
+    is_setting = name in operator.static or (size <= _SMALL and (is_number or (operator.name, position) in _SETTINGS))
+    is_bias = keeps_scales and value.dtype == np.int32 and ("Linear" in operator.name or "QGemm" in operator.name)
+    is_index = size <= _SMALL and (is_zero or (value.dtype in _INDEX_TYPES and not is_bias))
+    if value.load and (is_setting or is_index):
+        keys["values"] = value.load()
+    elif value.load and keeps_scales and (is_scale or is_zero) and size <= _LARGE:
+        with contextlib.suppress(UnreadableData):  # a file of weights may be absent
+            keys["values"] = value.load()
+    if value.constant:
+        keys["constant"] = True
+    return keys, keys["values"].tobytes() if is_setting and value.load else b""
+
+
+def let_node_dtype_change(test: Test, operator: Operator) -> None:
+    """The main inputs' float type becomes the test's, in every input that has it and could have another."""
+    formal = operator.signature_at(test["opset"]).inputs
+    main, tensors = main_position(operator, formal), test["inputs"]
+    if main >= len(tensors) or operator.static[:1] == ("X",):
         return
-    if len({tensor["dtype"] for tensor in mains}) != 1 or not is_float(DTYPES[mains[0]["dtype"]]):
-        return
-    literals = [tensor["values"].astype(np.float64) for tensor in mains if "values" in tensor]
+    parameters = [(tensor, parameter_at(formal, i)) for i, tensor in enumerate(tensors) if tensor]
+    if len(types := {tensor["dtype"] for tensor, each in parameters if each.group == formal[main].group}) == 1:
+        is_free = [each.group == formal[main].group or DTYPES["float16"] in each.dtypes for _, each in parameters]
+        follow_dtype(test, [tensor for (tensor, _), free in zip(parameters, is_free, strict=True) if free], types.pop())
+
+
+def follow_dtype(test: Test, tensors: Sequence[Test], dtype: str) -> None:
+    """Moves a float type from those of the tensors that have it to the test, so that `--dtype` can change it."""
+    following = [tensor for tensor in tensors if tensor["dtype"] == dtype and is_float(DTYPES[dtype])]
+    literals = [tensor["values"].astype(np.float64) for tensor in following if "values" in tensor]
     if any((np.isfinite(x) & (np.abs(x) > value_range(DTYPES["float16"])[1])).any() for x in literals):
         return  # a mask's -3e38, say, has no narrower counterpart
-    for tensor in mains:
-        test["dtype"] = tensor.pop("dtype")
+    for tensor in following:
+        test["dtype"], tensor["dtype"] = dtype, "$dtype"
         if "values" in tensor:
             tensor["values"] = tensor["values"].astype(np.float64).ravel().tolist()

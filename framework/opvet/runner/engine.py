@@ -3,6 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
 from types import TracebackType
 from typing import Any, NamedTuple, Self
 
@@ -14,6 +15,7 @@ from opvet.core.job import Job
 from opvet.core.result import Result
 from opvet.runner.coverage import Ask, Coverage, is_narrowing, parse_percent
 from opvet.runner.last_failed import NONE_FAILED
+from opvet.runner.models import NodeCounts, with_located_case
 from opvet.runner.placement import Workers, start_workers
 from opvet.runner.planning import Planner
 from opvet.runner.plugin_trial import safe_registry
@@ -52,6 +54,7 @@ class Engine:
         self.asks: list[Ask] = []  # of the last plan
         self.mishaps: dict[str, Result] = {}  # by label, the first thing that went wrong outside any case
         self._least_checked = parse_percent(request.min_checked)
+        self._nodes = NodeCounts()
         self._replays: list[Round] = []
         self.registry = Registry(request.plugins) if request.in_process else safe_registry(request.plugins)
         self.notices = [str(plugin) for plugin in self.registry.broken]
@@ -221,7 +224,12 @@ class Engine:
             for job, outcome in self._pool(label).run(jobs):
                 self.weight_done += weight(job)
                 rerun = f"opvet run {oslex.quote(job.origin.target)} --case {oslex.quote(job.case.id)} {options}"
-                yield self._judged(result_of(job, outcome, label, rerun))
+                result = result_of(job, outcome, label, rerun)
+                self._nodes.add(job, result)
+                if outcome.located is not None:
+                    own = replace(request, inputs=None, tolerance=None, reference=None, dims=())
+                    result = with_located_case(result, outcome.located, oslex.join(["-b", label, *own.rerun_options()]))
+                yield self._judged(result)
         except Unusable as error:
             raise UsageError(f"the backend {label} is no longer usable: {error}") from None
 
@@ -239,6 +247,7 @@ class Engine:
                     return
             is_complete = True
         finally:
+            self.notices += self._nodes.sentences()
             self.notices += self.records.finish(is_complete=is_complete, is_partial=self.request.is_partial)
 
     def _all_results(self, plan: Plan) -> Iterator[tuple[Result, Request]]:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from opvet.cases.mistakes import Invalid
@@ -59,6 +60,8 @@ class Planner:
             for other in (other for other, names in suites.items() if names & folder.suites):
                 raise UsageError(f"{target} and {other} hold cases of the same suite; run them one by one")
             suites[target] = folder.suites
+        if request.inputs is not None and is_whole_run and not mistakes and not any(test.job for test in tests):
+            raise UsageError("--inputs is for a model, and no target is an ONNX model's file")
         plan = Plan(tests, settings, selection, mistakes)
         plan.include(exported_jobs(folders.values(), selection, settings))
         for case_id in set(request.cases) - {job.case.id for job in plan} if request.cases and is_whole_run else ():
@@ -81,7 +84,7 @@ class Planner:
         for target in targets:
             if not (found := importing.find(target)):
                 raise UsageError(f"{target} is in none of the formats {', '.join(self.registry.importers)}")
-            tests |= {(keys["suite"], keys["name"]): keys for each in found for keys, _ in importing.gather(each)}
+            tests |= {(keys["suite"], keys["name"]): keys for each in found for keys, *_ in importing.gather(each)}
         return [keys for name, keys in tests.items() if cases[name]], cases.total()
 
     def importing(self) -> Importing:
@@ -96,4 +99,5 @@ class Planner:
             if not (match := re.fullmatch(r"\s*(\S.*?)\s*=\s*([0-9]{1,18})\s*", text)):
                 raise UsageError(f"--dim {text}: write a name and a size, such as batch=8")
             dims[match[1]] = int(match[2])
-        return Importing(importers, ops, dims, self.registry.operators)
+        inputs = None if request.inputs is None else Path(request.inputs)
+        return Importing(importers, ops, dims, self.registry.operators, inputs)

@@ -21,6 +21,7 @@ class Replay(NamedTuple):
     reference: str | None = None
     repeat: int = 1
     timeout: float = DEFAULT_TIMEOUT
+    inputs: str | None = None
 
     @classmethod
     def of(cls, **options: Any) -> Self:
@@ -47,6 +48,7 @@ class Request:
     in_process: bool = False
     cores: int | None = None
     dims: Sequence[str] = ()
+    inputs: str | None = None  # a .npz file, on which each model is run whole
     scheduler: str | None = None
     known: str | os.PathLike[str] | None = None
     update_known: bool = False
@@ -98,7 +100,7 @@ class Request:
         words += [word for dtype in self.dtypes for word in ("--dtype", dtype)]
         words += [word for op in self.ops for word in ("--op", op)]
         words += [word for dim in self.dims for word in ("--dim", dim)]
-        for name in ("seed", "tolerance", "reference", "timeout", "repeat"):
+        for name in ("seed", "tolerance", "reference", "timeout", "repeat", "inputs"):
             if getattr(self, name) != getattr(Request, name):
                 words += [f"--{name}", str(getattr(self, name))]
         return words

@@ -9,6 +9,7 @@ from opvet.cases import limits
 from opvet.cases.mistakes import Invalid
 from opvet.core.errors import InvalidCase, Mistake, SuiteError
 from opvet.core.job import Job
+from opvet.core.tolerance import Rule
 from opvet.numerics.formats import DTYPES, NAMES, DType
 from opvet.suite.drafts import Draft, Drafter
 from opvet.suite.jobs import JobBuilder, Settings
@@ -96,7 +97,7 @@ def _check_size(expansions: list["_Expansion"]) -> None:
 
 class _Expansion:
     def __init__(self, test: Test, settings: Settings, selection: Selection) -> None:
-        self.test, self._selection = test, selection
+        self.test, self._selection, self._tolerance = test, selection, settings.tolerance
         self._drafter = Drafter(test.keys, test.document.folder, settings.operators)
         self._builder = JobBuilder(test.origin, test.document.folder, settings)
         self._prefix = f"{test.origin.suite}/{id_text(test.origin.test)}["
@@ -115,6 +116,9 @@ class _Expansion:
         """`resume_at` passes over that many of the candidates, which were `visited` before."""
         selection = self._selection
         if selection.ids is not None and not any(case_id.startswith(self._prefix) for case_id in selection.ids):
+            return
+        if (job := self.test.job) is not None:
+            yield from self._ready(job)
             return
         repeats: Counter[int] = Counter()
         replaced: dict[int, Any] = {}
@@ -152,6 +156,14 @@ class _Expansion:
                         self.left_out += 1
                     else:
                         self._record(error, combination)
+
+    def _ready(self, job: Job) -> Iterator[Job]:
+        case_id, selection = f"{self._prefix}{job.dtype}]", self._selection
+        if selection.dtypes and DTYPES[job.dtype] not in selection.dtypes:
+            self.left_out = 1
+        elif selection.wants(case_id) and not self._ops:
+            rules = job.rules if self._tolerance is None else (Rule(self._tolerance),)
+            yield job._replace(case=job.case._replace(id=case_id), origin=self.test.origin, rules=rules)
 
     def _check_variables(self, draft: Draft | UnsupportedDraft) -> None:
         if not self._has_checked_variables and isinstance(draft, Draft):

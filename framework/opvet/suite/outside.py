@@ -10,6 +10,7 @@ from opvet.cases import limits
 from opvet.cases.mistakes import brief, unknown_key
 from opvet.core.errors import InvalidCase, Mistake, SuiteError, require, suggest
 from opvet.core.importer import Importer, Reading
+from opvet.core.job import Job, Nodes
 from opvet.core.operator import Operator
 from opvet.suite.recognition import SUFFIXES
 from opvet.suite.sweeps import id_text
@@ -27,6 +28,8 @@ class Outside(NamedTuple):
 class Gathered(NamedTuple):
     keys: dict[str, Any]  # as YAML would hold them, with a `suite` and a `name` that no other has
     places: list[Place]  # one for each row, or one in all
+    nodes: Nodes | None = None
+    job: Job | None = None
 
 
 @dataclass
@@ -37,6 +40,7 @@ class Importing:
     ops: tuple[str, ...]
     dims: Mapping[str, int]
     operators: Mapping[str, Operator]
+    inputs: Path | None = None
     notices: list[str] = field(default_factory=list)
     operations: set[str] = field(default_factory=set)  # the words for `--op` of the importers that were used
     files_read: set[str | Path] = field(default_factory=set)
@@ -44,7 +48,7 @@ class Importing:
     def find(self, target: str) -> list[Outside]:
         """What a target on the command line holds. Later importers come first, so a plugin's beat the built-in."""
         importers = list(self.importers.values())[::-1]
-        reading = Reading(target, self.ops, self.dims, operators=self.operators)
+        reading = Reading(target, self.ops, self.dims, operators=self.operators, inputs=self.inputs)
         found = list(self._within(reading, importers))
         if not found and os.path.isfile(target):
             return [Outside(each, reading) for each in importers if set(self.ops) & set(each.operations)][:1]
@@ -112,6 +116,10 @@ class Importing:
             for count, entry in enumerate(importer.read(reading)):
                 require(count < limits.IMPORTED_ENTRIES, f"it gives over {limits.IMPORTED_ENTRIES:,} entries")
                 test = _test_for({"suite": suite, **entry.test}, entry.row is not None, tests, repeats)
+                if entry.nodes or entry.job:
+                    test = tests[test.keys["suite"], test.keys["name"]] = test._replace(
+                        nodes=entry.nodes, job=entry.job
+                    )
                 self.files_read.add(entry.file)
                 test.places.append((str(entry.file), entry.line))
                 if entry.row is not None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from opvet.cases import limits
 from opvet.cases.mistakes import Invalid, brief
 from opvet.core.errors import InvalidCase, KeyPath, Mistake, SuiteError, require, suggest
-from opvet.core.job import Origin
+from opvet.core.job import Job, Origin
 from opvet.suite.document import Document, read_document
 from opvet.suite.outside import Gathered, Importing, Outside, Place
 from opvet.suite.schema import FORMAT, Strict, SuiteSpec, TestSpec, validated
@@ -35,9 +35,10 @@ class Test(NamedTuple):
     own_keys: Collection[str] = ()  # those that a suite adds to it
     label: str = ""  # tells it from the others that one `from:` gives
     ops: Collection[str] | None = None  # the operators to keep, in place of the run's; empty keeps all
+    job: Job | None = None  # its one case, if the importer has built that
 
     def origin_of(self, row: int) -> Origin:
-        return Origin(*self.origin[:3], *self.places[min(row, len(self.places) - 1)])
+        return Origin(*self.origin[:3], *self.places[min(row, len(self.places) - 1)], self.origin.nodes)
 
     @property
     def written_keys(self) -> Collection[str]:
@@ -123,9 +124,10 @@ class SuiteReader:
         importer, reading = outside
         document, tests = Document(reading.target, None), []
         for each in gathered:
-            origin = Origin(reading.target, each.keys["suite"], each.keys["name"], *each.places[0])
+            origin = Origin(reading.target, each.keys["suite"], each.keys["name"], *each.places[0], each.nodes)
             ops = set(reading.ops) - set(importer.operations)
-            tests += self._imported(Test({}, Sweep([], []), origin, document, (), each.places, ops=ops), each.keys)
+            test = Test({}, Sweep([], []), origin, document, (), each.places, ops=ops, job=each.job)
+            tests += self._imported(test, each.keys)
         return tests
 
     def _tests_from(self, test: Test, own: TestSpec) -> list[Test]:
@@ -145,7 +147,7 @@ class SuiteReader:
                 self.mistakes += error.mistakes
                 continue
             wanted = set(outside.reading.ops) - set(outside.importer.operations)
-            for keys, places in gathered:
+            for keys, places, *_ in gathered:
                 if not wanted or str(keys.get("op")).lower() in wanted:
                     label = f"{keys['suite']}-{keys['name']}" if len(found) > 1 else keys["name"]
                     tests += self._imported(test._replace(keys=added, places=places, own_keys=added, label=label), keys)

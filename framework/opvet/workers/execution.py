@@ -6,6 +6,7 @@ import pickle
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,14 @@ import xxhash
 
 from opvet.cases.inputs import make_inputs
 from opvet.core.backend import Backend, take_notes
-from opvet.core.case import Case
+from opvet.core.case import MODEL, Case
 from opvet.core.declarations import parse_precision
 from opvet.core.errors import BrokenStart, Crash, Fault, Unsupported, Unusable, suggest
 from opvet.core.job import Job
 from opvet.core.last_words import condensed
 from opvet.core.layouts import check_gaps
 from opvet.core.result import BAD_STATUSES, BEYOND_OPVET, SHOWN_VALUES, Status
+from opvet.core.tolerance import AUTO
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import Verdict, check_form, judge
 from opvet.numerics.formats import Array
@@ -29,6 +31,7 @@ from opvet.workers import memory
 from opvet.workers.options import BackendSpec, RunOptions
 from opvet.workers.outcome import OUT_OF_MEMORY, BackendInfo, Computed, Outcome
 from opvet.workers.timing import measure
+from opvet.workers.whole_model import ModelCheck
 
 
 class _Stop(Exception):
@@ -122,7 +125,7 @@ class Executor:
 
         first: list[Array] = []
         differing: list[str] = []
-        worst = Verdict(True, 0.0)
+        worst, located = Verdict(True, 0.0), None
         for turn in range(repeat):
             outputs, declared = self._compute(case, inputs)
             if turn and check_form(case, outputs) is None:
@@ -130,7 +133,13 @@ class Executor:
                     continue
                 differing.append(difference)
             precision = parse_precision("+".join(filter(None, (declared, theirs))))
-            verdict = judge(expectation, outputs, tolerances, precision)
+            as_a_whole = partial(judge, expectation, tolerances=tolerances, declared=precision)
+            if case.op == MODEL and case.steps:
+                is_plain = not expectation.given and all(each == AUTO for each in tolerances)
+                model = ModelCheck(expectation, self._operators, self._attempt)
+                verdict, located = model.judged(outputs, as_a_whole, is_by_reference=is_plain)
+            else:
+                verdict = as_a_whole(outputs)
             if not verdict.passed:
                 worst = verdict._replace(message=f"Run {turn + 1} of {repeat}: {verdict.message}") if turn else verdict
                 break
@@ -146,9 +155,21 @@ class Executor:
             notes += (f"{len(differing)} of {turn} repeats differ from the first run; {differing[0]}",)
         status: Status = "fail" if not worst.passed else "inconclusive" if worst.inconclusive else "pass"
         timing = self._compute(case, inputs, timed=True)[0] if worst.passed and self._options.timing else None
-        return Outcome(
-            status, worst.message, worst.used, notes=notes, tags=tags, mismatch=worst.mismatch, timing=timing
-        )
+        outcome = Outcome(status, worst.message, worst.used, notes=notes, tags=tags, mismatch=worst.mismatch)
+        return outcome._replace(timing=timing, located=located)
+
+    def _attempt(self, case: Case, inputs: Sequence[Array | None]) -> tuple[Any, str | None] | None:
+        """For a part of a model. Its notes and its time are not the case's."""
+        notes, seconds = take_notes(), self._backend_seconds
+        try:
+            return self._compute(case, inputs)
+        except _Stop:
+            return None
+        finally:
+            take_notes()
+            self._backend_seconds = seconds
+            for note in notes:
+                self.backend.note(note)
 
     def _as_reference(self, job: Job, inputs: Sequence[Array | None]) -> Outcome:
         outputs, declared = self._compute(job.case, inputs)

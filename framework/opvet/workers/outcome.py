@@ -24,6 +24,7 @@ class Outcome(NamedTuple):
     timing: Timing | None = None
     small_inputs: Mapping[str, Array] = {}  # by name, if something is wrong
     extra: Any = None  # for the runner itself: a Computed
+    located: dict[str, Any] | None = None  # the wrong part of a model, as a test
 
 
 OUT_OF_MEMORY = "out-of-memory"  # a tag

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opvet.cases.attributes import TYPE_CODES
-from opvet.cases.graphs import default_name
 from opvet.cases.inputs import default_data, make_inputs
 from opvet.core.case import DEFAULT_OPSET, Case, Step
 from opvet.core.job import Job, Source
@@ -17,6 +16,7 @@ from opvet.core.tolerance import AUTO, Tolerance
 from opvet.numerics.formats import NAMES, Array, DType, Shape
 from opvet.operators.lookup import find_operator, is_main_input, operator_of
 from opvet.suite.jobs import Settings, build_job
+from opvet.suite.writing import stated, unusual, written_step
 
 
 class Operand(NamedTuple):
@@ -121,7 +121,7 @@ class Specimen(NamedTuple):
 
     def with_attrs(self, changed: Mapping[str, Any]) -> "Specimen":
         """None removes an attribute."""
-        return self._replace(attrs=_unusual({**self.attrs, **changed}, self.signature))
+        return self._replace(attrs=unusual({**self.attrs, **changed}, self.signature))
 
     def with_arrays(self, changed: Mapping[int, Array]) -> "Specimen":
         inputs = (each and each._replace(values=changed.get(i, each.values)) for i, each in enumerate(self.inputs))
@@ -130,12 +130,12 @@ class Specimen(NamedTuple):
     def test(self) -> dict[str, Any]:
         """The keys of a suite's test, with arrays as values."""
         inputs = {
-            self.name_of(position): _stated(values=each.values, constant=each.constant or None, layout=each.layout)
+            self.name_of(position): stated(values=each.values, constant=each.constant or None, layout=each.layout)
             for position, each in enumerate(self.inputs)
             if each is not None
         }
         outputs = {
-            each.name: _stated(
+            each.name: stated(
                 dtype=None if each.dtype is None else NAMES[each.dtype],
                 shape=None if each.shape is None else list(each.shape),
                 layout=each.layout,
@@ -146,12 +146,12 @@ class Specimen(NamedTuple):
         formal = self.signature.outputs[: 1 if self.steps else None]
         is_implied = list(outputs) == [each.name for each in formal if not each.optional] and not any(outputs.values())
         expect = {each.name: {"values": each.expected} for each in self.outputs if each.expected is not None}
-        return _stated(
+        return stated(
             op=self.operator.name,
             opset=self.pinned_opset,
             inputs=inputs,
             attrs=dict(self.attrs),
-            steps=[_written_step(operator, step) for operator, step in self.steps] or None,
+            steps=[written_step(operator, step) for operator, step in self.steps] or None,
             outputs=None if is_implied else outputs,
             expect=expect or None,
         )
@@ -195,7 +195,7 @@ def specimen_of(job: Job, settings: Settings, backend: str) -> Specimen:
         for each in case.outputs
     )
     steps = tuple((find_operator(step.case.op, settings.operators), step) for step in case.steps)
-    attrs = _unusual(case.attrs, operator.signature_at(case.opset))
+    attrs = unusual(case.attrs, operator.signature_at(case.opset))
     specimen = Specimen(operator, case.opset if case.opset_pinned else None, attrs, inputs, outputs, steps)
     if not is_opaque:
         # A stated type would not follow a change of attributes or inputs.
@@ -214,29 +214,6 @@ def chunks(size: int, most: int) -> Iterator[tuple[int, int]]:
         edges = np.unique(np.linspace(0, size, parts + 1).astype(int)).tolist()
         yield from itertools.pairwise(edges)
         parts *= 2
-
-
-def _unusual(attrs: Mapping[str, Any], signature: Signature) -> dict[str, Any]:
-    formal = signature.attrs or {}
-    return {
-        name: value
-        for name, value in attrs.items()
-        if isinstance(value, np.ndarray) or value not in (None, formal[name].default if name in formal else None)
-    }
-
-
-def _written_step(operator: Operator, step: Step) -> dict[str, Any]:
-    attrs = _unusual(step.case.attrs, operator.signature_at(step.case.opset)) or None
-    results = list(zip(step.case.outputs, step.outputs, strict=True))
-    # Naming one of the last step's results would make it an output.
-    names = {y.name: None if name == default_name(step.output, y) else name for y, name in results}
-    dtypes = {y.name: NAMES[y.dtype] for y, _ in results}
-    output, dtype = (names, dtypes) if len(results) > 1 else (step.output, *dtypes.values())
-    return _stated(op=operator.name, inputs=list(step.inputs), attrs=attrs, output=output, dtype=dtype)
-
-
-def _stated(**keys: Any) -> dict[str, Any]:
-    return {key: value for key, value in keys.items() if value is not None}
 
 
 def _written(tolerance: Tolerance) -> Any:
