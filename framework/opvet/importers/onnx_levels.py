@@ -45,7 +45,8 @@ def fit_levels(steps: Sequence[tuple[Operator, Step]], tensors: Tensors) -> None
         name: levels
         for step in readers
         for position, name in enumerate(step.inputs)
-        if name in tensors and (levels := _levels(step, position + 1, DTYPES[tensors[name]["dtype"]], tensors))
+        if name in tensors and not step.case.input(position).name.endswith("_zero_point")
+        if (levels := _levels(step, position + 1, DTYPES[tensors[name]["dtype"]], tensors))
     }
     factors = {name: levels for name, levels in operands.items() if levels.high < 2**16}
     room = output.reach * output.step

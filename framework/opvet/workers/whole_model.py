@@ -159,10 +159,13 @@ class ModelCheck:
             for start in range(0, max(len(live) - length // 2, 1), length // 2):
                 members = live[start : start + length]
                 if members and (limit in members or not is_near):
-                    makers = {self._makers.get(name or "") for index in members for name in self._steps[index].inputs}
-                    dequantising = (i for i in makers if i is not None and "Dequantize" in self._steps[i].case.op)
-                    yield sorted({*members, *dequantising})
+                    yield self._with_dequantising(members)
             length *= _WINDOW_GROWTH
+
+    def _with_dequantising(self, members: Sequence[int]) -> list[int]:
+        """A runtime would run a quantised layer that lacked one of its DequantizeLinears in another way."""
+        makers = {self._makers.get(name or "") for index in members for name in self._steps[index].inputs}
+        return sorted({*members, *(i for i in makers if i is not None and "Dequantize" in self._steps[i].case.op)})
 
     def _fewest(self, members: list[int], values: Values) -> list[int]:
         """Later steps are dropped first, so that of two faults the earlier stays."""
@@ -170,19 +173,24 @@ class ModelCheck:
         while size > 1:
             size = (size + 1) // 2
             for end in range(len(members), 0, -size):
-                rest = members[: max(end - size, 0)] + members[end:]
-                if rest and self._failure_alone(rest, values):
+                rest = self._with_dequantising(members[: max(end - size, 0)] + members[end:])
+                if 0 < len(rest) < len(members) and self._failure_alone(rest, values):
                     members = rest
         return members
+
+    def _name(self, step: Step) -> str:
+        return f"{step.case.op} '{step.output if step.case.id == self._case.id else step.case.id}'"
 
     def _told(self, whole: Verdict | None, own: Verdict, members: list[int], values: Values, remark: str) -> Located:
         steps = [self._steps[index] for index in members]
         main = [step for step in steps if "Dequantize" not in step.case.op] or steps
-        names = [f"{s.case.op} '{s.output if s.case.id == self._case.id else s.case.id}'" for s in main]
+        names = list(map(self._name, main))
         listed = ", ".join(names[:_NAMED_NODES]) + f" and {len(names) - _NAMED_NODES} more" * (
             len(names) > _NAMED_NODES
         )
         where = f"the node {listed}" if len(steps) == 1 else f"the fusion of {len(steps)} nodes with {listed}"
+        if steps[-1].output in self._known:  # a weight's own name says little
+            where += next((f", which feeds {self._name(s)}" for s in self._steps if steps[-1].output in s.inputs), "")
         message = f"The model first goes wrong at {where}. {own.message}{remark}"
         if whole is not None:
             message += f" In the model's output {whole.message}"
