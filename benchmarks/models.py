@@ -43,7 +43,9 @@ def middle_layer(path):
     graph = onnx.load(path).graph
     weights = {tensor.name: tensor for tensor in graph.initializer}
     weights |= {n.output[0]: weights[n.input[0]] for n in graph.node if n.input and n.input[0] in weights}
-    layers = [(n, weights.get(n.input[3 if n.op_type == "QLinearConv" else 1])) for n in graph.node if n.op_type in PRODUCTS]
+    layers = [
+        (n, weights.get(n.input[3 if n.op_type == "QLinearConv" else 1])) for n in graph.node if n.op_type in PRODUCTS
+    ]
     layers = [(node, tensor) for node, tensor in layers if tensor is not None]
     node, tensor = layers[len(layers) // 2]
     return node.name, onnx.numpy_helper.to_array(tensor)
@@ -74,7 +76,9 @@ def measure(path, feeds):
         place = faulty.message.partition(". ")[0]
         written = Path("results/located", f"{path.stem}-whole-planted.yaml")
         again = [each.status for each in opvet.run(written, [Planted, "onnxruntime"], in_process=True)] if place else []
-        print(f"  fault{' in a fusion' * Planted.fused}: {faulty.status}, located {name in place}, case {again}, {seconds}")
+        print(
+            f"  fault{' in a fusion' * Planted.fused}: {faulty.status}, located {name in place}, case {again}, {seconds}"
+        )
         print(f"    {place[:250]}")
 
 

@@ -31,16 +31,28 @@ _Loaded = tuple[Any, list[str], dict[str, Array]]  # a session, its notes and it
 
 
 class OnnxRuntime(opvet.OnnxBackend):
-    """`provider` names an execution provider, `library` a plugin that holds it; other options go to it."""
+    """`provider` names an execution provider, `library` a plugin that holds it; other options go to it.
+
+    An option with a dot in its name is a session's configuration entry. `precision` is declared for every case.
+    """
 
     name = "onnxruntime"
 
-    def __init__(self, provider: str = CPU, library: str | None = None, optimize: bool = True, **options: Any) -> None:
+    def __init__(
+        self,
+        provider: str = CPU,
+        library: str | None = None,
+        optimize: bool = True,
+        precision: str = "",
+        **options: Any,
+    ) -> None:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # official builds have it on
         import onnxruntime
 
         self._ort = ort = onnxruntime
         self._optimize, self._library = optimize, library
+        self._entries = {key: _as_text(options.pop(key)) for key in list(options) if "." in key}
+        self._declared = precision
         self._devices: list[Any] = []
         if library is not None:
             ort.register_execution_provider_library(provider, library)
@@ -48,7 +60,8 @@ class OnnxRuntime(opvet.OnnxBackend):
         self.provider = provider if self._devices else _full_name(provider, ort.get_available_providers())
         if self.provider == CPU and options:
             raise opvet.Unusable(
-                f"the CPU provider has no option '{min(options)}'; there are provider, library and optimize"
+                f"the CPU provider has no option '{min(options)}'; there are provider, library, optimize, precision "
+                "and the session's entries, such as session.disable_prepacking"
             )
         self._partial_sums: list[np.dtype[Any]] = []  # the types in which they may be rounded
         if self.provider == CUDA:
@@ -58,7 +71,7 @@ class OnnxRuntime(opvet.OnnxBackend):
             ort.preload_dlls()
             options = _CUDA_DEFAULTS | options
             self.max_workers = _WORKERS_PER_GPU
-        self._options = {key: str(int(value) if isinstance(value, bool) else value) for key, value in options.items()}
+        self._options = {key: _as_text(value) for key, value in options.items()}
         self._settings: dict[tuple[int, bool], Any] = {}
         self._shared: dict[Any, _Loaded | None] = {}
         self._has_casts: dict[Any, bool] = {}
@@ -78,6 +91,9 @@ class OnnxRuntime(opvet.OnnxBackend):
         return {"version": self._ort.__version__, "provider": self.provider, "device": self._device}
 
     def precision(self, case: opvet.Case) -> str | None:
+        return "+".join(filter(None, (self._provider_precision(case), self._declared))) or None
+
+    def _provider_precision(self, case: opvet.Case) -> str | None:
         dtype = case.outputs[0].dtype
         if dtype in self._partial_sums and any(step.case.op in _THROUGH_CUBLAS for step in case.graph):
             return f"{dtype}-partial-sums"
@@ -136,7 +152,9 @@ class OnnxRuntime(opvet.OnnxBackend):
                     continue
             built = other
             break
-        return source(built, case, Setup(self.provider, self._options, self._library, self._optimize, self.threads))
+        return source(
+            built, case, Setup(self.provider, self._options, self._library, self._optimize, self.threads, self._entries)
+        )
 
     def _stand_ins(self, case: opvet.Case, inputs: list[Array | None]) -> Iterator[opvet.OnnxCase]:
         """The case as written, and then the models that give exactly the same."""
@@ -196,6 +214,8 @@ class OnnxRuntime(opvet.OnnxBackend):
         if self.provider != CPU:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
             options.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(forbids_cpu)))
+        for key, value in self._entries.items():
+            options.add_session_config_entry(key, value)
         if not (optimize and self._optimize):
             options.graph_optimization_level = self._ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         if self._devices:
@@ -280,6 +300,10 @@ class OnnxRuntimeCuda(OnnxRuntime):
 
     def __init__(self, device: int = 0, **options: Any) -> None:
         super().__init__(CUDA, **{"device_id": device, **options})
+
+
+def _as_text(value: Any) -> str:
+    return str(int(value) if isinstance(value, bool) else value)
 
 
 def _count_casts(model: onnx.ModelProto) -> int:

@@ -20,6 +20,7 @@ class Setup(NamedTuple):
     library: str | None
     optimize: bool
     threads: int
+    entries: Mapping[str, str] = {}
 
 
 _HEAD = """\
@@ -76,6 +77,7 @@ def _model(model: onnx.ModelProto, places: Mapping[str, str]) -> list[str]:
 
 def _session(setup: Setup) -> list[str]:
     lines = ["options = ort.SessionOptions()", f"options.intra_op_num_threads = {setup.threads}"]
+    lines += [f"options.add_session_config_entry({key!r}, {value!r})" for key, value in setup.entries.items()]
     if not setup.optimize:
         lines.append("options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL")
     if setup.provider != "CPUExecutionProvider":

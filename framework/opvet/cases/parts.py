@@ -16,11 +16,16 @@ def known_beforehand(case: Case) -> set[str]:
 
 
 def part(case: Case, steps: Sequence[Step], known: Collection[str], outputs: Collection[str] | None = None) -> Case:
-    """Its inputs are what the steps read from outside. By default it gives every result that none of them reads."""
+    """Its inputs are what the steps read from outside. By default it gives the results that only other steps,
+    or the graph's caller, read: one more output could undo a fusion.
+    """
     results = {name: y._replace(name=name) for s in steps for name, y in zip(s.outputs, s.case.outputs, strict=True)}
     read = {name: x for step in steps for name, x in zip(step.inputs, step.case.inputs, strict=True) if name and x}
     inputs = (Tensor(name, x.dtype, x.shape, name in known) for name, x in read.items() if name not in results)
-    given = (y for name, y in results.items() if (name not in read if outputs is None else name in outputs))
+    if outputs is None:
+        needed = {*(name for step in case.steps for name in step.inputs), *(y.name for y in case.outputs)}
+        outputs = (needed & results.keys()) - read.keys() or steps[-1].outputs
+    given = (y for name, y in results.items() if name in outputs)
     op = "+".join(step.case.op for step in steps)
     return case._replace(op=op, attrs={}, inputs=tuple(inputs), outputs=tuple(given), steps=tuple(steps))
 

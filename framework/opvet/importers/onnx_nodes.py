@@ -144,6 +144,8 @@ def tensor_keys(value: Value, operator: Operator, name: str, position: int, keep
     elif value.load and keeps_scales and (is_scale or is_zero) and size <= _LARGE:
         with contextlib.suppress(UnreadableData):  # a file of weights may be absent
             keys["values"] = value.load()
+    elif value.dtype == np.int64 and operator.name in ("ReduceSum", "ReduceMean"):
+        keys["data"] = {"integers": [0, 1000]}  # a model sums masks and lengths, which are nowhere near 2⁶³
     if value.constant:
         keys["constant"] = True
     return keys, keys["values"].tobytes() if is_setting and value.load else b""

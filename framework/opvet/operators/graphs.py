@@ -15,7 +15,7 @@ from opvet.numerics.allowance import exact, rounded
 from opvet.numerics.expected import Expected
 from opvet.numerics.formats import Array, DType, Shape, coarsest, convert, is_float
 from opvet.numerics.precision import arithmetic, arithmetic_for, computing_with, widen
-from opvet.numerics.rerun import Rule, evaluation
+from opvet.numerics.rerun import PLAIN, Rule, evaluation
 from opvet.numerics.tiles import Box, Rows, Tiles, boxes, part_of, rows_of
 
 # A part of a graph holds about this many elements of an intermediate, unless its weights are larger.
@@ -43,8 +43,9 @@ def _in_parts(links: Sequence[Operator], case: Case, *inputs: Array) -> Tiles:
     is_epilogue = all(y.shape == shape for step in case.steps for y in step.case.outputs)
     is_epilogue &= all(each == Rows(len(shape)) for each in rows[1:]) and len(case.steps[0].outputs) == 1
     names = [tensor.name for tensor in case.outputs]
+    is_nested = evaluation() is not PLAIN  # as a step of another graph, its own inputs differ between reruns
     for box, steps, parts, first in _by_tiles(links[0], case, given) if is_epilogue else _by_rows(case, given, rows):
-        yield box, partial(_run, links, steps, parts, first, names)
+        yield box, partial(_run, links, steps, parts, first, names, is_nested)
 
 
 def _by_tiles(operator: Operator, case: Case, given: Mapping[str, Array]) -> _Parts:
@@ -110,17 +111,23 @@ def _as_step(step: Step) -> AbstractContextManager[None]:
 
 
 def _run(
-    links: Sequence[Operator], steps: Sequence[Step], given: Mapping[str, Array], first: Rule | None, names: list[str]
+    links: Sequence[Operator],
+    steps: Sequence[Step],
+    given: Mapping[str, Array],
+    first: Rule | None,
+    names: list[str],
+    is_nested: bool,
 ) -> list[Expected]:
     rerun, values = evaluation(), dict(given)
     computed: dict[str, DType] = {}  # the results that differ between reruns, with their types
     results: dict[str, Expected] = {}
+    read = {name for step in steps for name in step.inputs}
     for operator, step in zip(links, steps, strict=True):
         allowance, tensors = operator.allowance or rounded, step.case.outputs
         jumps = operator.jumps or not (
             allowance.is_formula or (is_float(tensors[0].dtype) and tensors[0].dtype.itemsize > 1)
         )
-        is_constant = not allowance.is_formula and not any(name in computed for name in step.inputs)
+        is_constant = not (allowance.is_formula or is_nested or any(name in computed for name in step.inputs))
         with _as_step(step):
             rule = first
             if rule is None or step is not steps[0]:
@@ -129,7 +136,7 @@ def _run(
             outputs = rerun.primitive(partial(_typed, operator, step, rule), is_constant=is_constant)
         for name, tensor, result in zip(step.outputs, tensors, outputs, strict=True):
             results[name] = result
-            if any(name in later.inputs for later in steps):
+            if name in read:
                 value = rerun.reading(result)
                 values[name] = value if is_float(tensor.dtype) else convert(value, tensor.dtype)
             if allowance.rounds or not is_constant or result.others or result.free is not None:

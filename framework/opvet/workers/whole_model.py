@@ -47,10 +47,14 @@ class ModelCheck:
         self._steps = self._case.steps
         self._makers = {name: index for index, step in enumerate(self._steps) for name in step.outputs}
 
-    def judged(self, outputs: Any, as_a_whole: Callable[[Any], Verdict], *, is_by_reference: bool) -> Located:
-        """Rounding to integers makes a model's allowance grow from layer to layer, so such a model is judged in stages."""
+    def judged(self, outputs: Any, as_a_whole: Callable[..., Verdict], *, is_by_reference: bool) -> Located:
+        """`as_a_whole(outputs, explains=...)` compares them with what the case expects.
+
+        Each rounding to integers widens the allowance of all that follows. So a quantised model is judged from one
+        quantised tensor to the next, which settles it if the run that shows those gives the very same outputs.
+        """
         if problem := check_form(self._case, outputs):
-            return self._located(Verdict(False, message=problem))
+            return self._located() or Located(Verdict(False, message=problem))
         outputs = [np.array(output) for output in outputs]  # a backend may use its buffers again
         ends = [index for index, step in enumerate(self._steps) if self._quantises(step)]
         if is_by_reference and ends:
@@ -60,12 +64,16 @@ class ModelCheck:
                 for end in ends:
                     stage = self._stage(end, run.values)
                     verdicts.append(self._verdict(stage, run, self._steps[end].outputs))
-                    if not verdicts[-1].passed:
-                        return self._located(None, stage, run)
+                    if not verdicts[-1].passed and (located := self._located(stage, run)):
+                        return located
                 if all(_is_same(run.values[y.name], got) for y, got in zip(self._case.outputs, outputs, strict=True)):
                     return Located(verdicts[-1]._replace(used=max(each.used or 0 for each in verdicts)))
+        if (verdict := as_a_whole(outputs, explains=False)).passed:
+            return Located(verdict)
+        if located := self._located():
+            return located
         verdict = as_a_whole(outputs)
-        return Located(verdict) if verdict.passed else self._located(verdict)
+        return Located(verdict._replace(message=f"{verdict.message} No node and no run of nodes is wrong by itself."))
 
     def _quantises(self, step: Step) -> bool:
         dtype = step.case.outputs[0].dtype
@@ -119,7 +127,7 @@ class ModelCheck:
         verdict = answer and self._judge(case, inputs, *answer, explains)
         return None if not verdict or verdict.passed else verdict
 
-    def _located(self, whole: Verdict | None, stage: list[int] | None = None, staged: _Run | None = None) -> Located:
+    def _located(self, stage: list[int] | None = None, staged: _Run | None = None) -> Located | None:
         run = self._exposing(range(len(self._steps)))
         values = {**(run.values if run else self._reference_values()), **(staged.values if staged else {})}
         suspects = [(stage, staged)] if stage and staged else []
@@ -136,12 +144,11 @@ class ModelCheck:
             if self._failure_alone(members, values):
                 members = self._fewest(members, values)
                 if verdict := self._failure_alone(members, values, explains=True):
-                    return self._told(whole, verdict, members, values, "")
+                    return self._told(verdict, members, values, "")
         for members, source in suspects:
             verdict = self._verdict(members, source, self._steps[members[-1]].outputs, explains=True)
-            return self._told(whole, verdict, members, values, " It is right when run alone.")
-        assert whole is not None
-        return Located(whole._replace(message=f"{whole.message} No node and no run of nodes is wrong by itself."))
+            return self._told(verdict, members, values, " It is right when run alone.")
+        return None
 
     def _reference_values(self) -> Values:
         values = dict(self._given)
@@ -181,7 +188,7 @@ class ModelCheck:
     def _name(self, step: Step) -> str:
         return f"{step.case.op} '{step.output if step.case.id == self._case.id else step.case.id}'"
 
-    def _told(self, whole: Verdict | None, own: Verdict, members: list[int], values: Values, remark: str) -> Located:
+    def _told(self, own: Verdict, members: list[int], values: Values, remark: str) -> Located:
         steps = [self._steps[index] for index in members]
         main = [step for step in steps if "Dequantize" not in step.case.op] or steps
         names = list(map(self._name, main))
@@ -192,8 +199,6 @@ class ModelCheck:
         if steps[-1].output in self._known:  # a weight's own name says little
             where += next((f", which feeds {self._name(s)}" for s in self._steps if steps[-1].output in s.inputs), "")
         message = f"The model first goes wrong at {where}. {own.message}{remark}"
-        if whole is not None:
-            message += f" In the model's output {whole.message}"
         case, inputs = self._cut_out(members, values)
         test = graph_test(case, inputs, self._operators) if case.steps else node_test(case, inputs, self._operators)
         return Located(own._replace(message=message), test)

@@ -10,6 +10,7 @@ from opvet.judge.diagnosis.facts import gives_indices
 from opvet.judge.diagnosis.finding import Finding
 from opvet.judge.diagnosis.gain import find_constant
 from opvet.judge.diagnosis.heads import Heads
+from opvet.judge.diagnosis.integers import find_integer_arithmetic
 from opvet.judge.diagnosis.kind import find_exact_truncation, find_kind, find_zero_sign
 from opvet.judge.diagnosis.pairs import find_saturating_pairs
 from opvet.judge.diagnosis.parameters import find_parameter
@@ -73,6 +74,7 @@ def _causes(
     yield find_tie_rule(sample)
     if rows and (finding := find_unshifted_exponentials(rows) or find_wrong_formula(rows)):
         yield sample.last.blamed(finding)
+    yield find_integer_arithmetic(sample, adviser)
     yield find_mistake(sample)
     yield heads and best_of(heads.errors, heads.mistakes())
     yield find_misplaced_windows(sample)
