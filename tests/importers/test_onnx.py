@@ -3,8 +3,9 @@
 import numpy as np
 import onnx
 import pytest
-from onnx import helper, numpy_helper, parser
+from onnx import helper, numpy_helper
 
+from models import save
 from opvet.core.errors import SuiteError
 from support import cli, executor, inputs_of, jobs_of, write
 
@@ -28,14 +29,8 @@ WEIGHTS = {"table": (50, 8), "w1": (8, 8), "w2": (8, 8)}
 DIMS = ("batch=3", "length=5")
 
 
-def save(path, graph, weights=None, opset=17, **options):
-    model = parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}, "acme": 1]> {graph}')
-    for seed, (name, shape) in enumerate((weights or {}).items()):
-        values = np.random.default_rng(seed).random(shape, np.float32)
-        model.graph.initializer.append(numpy_helper.from_array(values, name))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    onnx.save(model, path, **options)
-    return path
+def layers_of(target, **request):
+    return [job for job in jobs_of(target, **request) if not job.case.steps]
 
 
 def store(folder, number, inputs, outputs):
@@ -59,16 +54,16 @@ def encoder(tmp_path):
 
 
 def test_each_distinct_layer_is_one_case(encoder):
-    jobs = jobs_of(encoder, dims=DIMS)
+    jobs = layers_of(encoder, dims=DIMS)
     ops = ["Gather", "MatMul", "Pow", "Div", "Shape", "Slice", "Concat", "Reshape", "Transpose"]
     assert [job.case.op for job in jobs] == ops
     assert jobs[-1].case.outputs[0].shape == (3, 2, 5, 4)
     assert {job.case.opset for job in jobs} == {17}
-    assert statuses(encoder, dims=DIMS) == ["pass"] * len(ops)
+    assert set(statuses(encoder, dims=DIMS)) == {"pass"}
 
 
 def test_settings_keep_their_values_and_weights_are_constant(encoder):
-    jobs = {job.case.op: job for job in jobs_of(encoder, dims=DIMS)}
+    jobs = {job.case.op: job for job in layers_of(encoder, dims=DIMS)}
     assert [inputs_of(jobs[op])[1].tolist() for op in ("Pow", "Div", "Reshape")] == [2, 2.5, [3, 5, 2, 4]]
     assert [tensor.constant for tensor in jobs["MatMul"].case.inputs] == [False, True]
     assert np.abs(inputs_of(jobs["Gather"])[1]).max() <= 50
@@ -76,33 +71,33 @@ def test_settings_keep_their_values_and_weights_are_constant(encoder):
 
 def test_other_exponents_are_other_cases(tmp_path):
     graph = "g (float[4] x) => (y) <float a = {2}, float b = {3}> { p = Pow(x, a) q = Pow(p, b) y = Pow(q, a) }"
-    assert [inputs_of(job)[1] for job in jobs_of(save(tmp_path / "m.onnx", graph))] == [2, 3]
+    assert [inputs_of(job)[1] for job in layers_of(save(tmp_path / "m.onnx", graph))] == [2, 3]
 
 
 def test_dtype_changes_the_float_layers(encoder):
-    jobs = {job.case.op: job for job in jobs_of(encoder, dims=DIMS, dtypes=["float16"])}
+    jobs = {job.case.op: job for job in layers_of(encoder, dims=DIMS, dtypes=["float16"])}
     assert [str(tensor) for tensor in jobs["Gather"].case.inputs] == ["float16[50, 8]", "int64[3, 5]"]
     assert [str(tensor) for tensor in jobs["Div"].case.inputs] == ["float16[3, 5, 8]", "float16[]"]
 
 
 def test_missing_sizes_are_named(encoder, tmp_path):
     with pytest.raises(SuiteError, match=r"a number with --dim length=N$"):
-        jobs_of(encoder, dims=["batch=3"])
+        layers_of(encoder, dims=["batch=3"])
     unnamed = save(tmp_path / "m.onnx", "g (float[?, 3] x) => (y) { y = Relu(x) }")
     with pytest.raises(SuiteError, match=r"--dim x\.0=N"):
-        jobs_of(unnamed)
-    assert jobs_of(unnamed, dims=["x.0=7"])[0].case.outputs[0].shape == (7, 3)
+        layers_of(unnamed)
+    assert layers_of(unnamed, dims=["x.0=7"])[0].case.outputs[0].shape == (7, 3)
 
 
 def test_import_writes_a_suite_with_the_same_cases(encoder, tmp_path):
     done = cli("import", encoder, "--dim", ",".join(DIMS), "-o", tmp_path / "suite.yaml")
     assert done.returncode == 0, done.stderr
-    assert list(map(summary, jobs_of(tmp_path / "suite.yaml"))) == list(map(summary, jobs_of(encoder, dims=DIMS)))
+    assert list(map(summary, layers_of(tmp_path / "suite.yaml"))) == list(map(summary, layers_of(encoder, dims=DIMS)))
 
 
 def test_from_names_a_model(encoder, tmp_path):
     suite = write(tmp_path, "s.yaml", "tests: [{name: e, from: {onnx: encoder.onnx, dims: {batch: 1, length: 2}}}]")
-    assert jobs_of(suite)[-1].case.outputs[0].shape == (1, 2, 2, 4)
+    assert layers_of(suite)[-1].case.outputs[0].shape == (1, 2, 2, 4)
 
 
 def test_external_data_is_read_only_where_values_matter(tmp_path):
@@ -111,10 +106,10 @@ def test_external_data_is_read_only_where_values_matter(tmp_path):
         model.graph.initializer.append(numpy_helper.from_array(values, name))
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, all_tensors_to_one_file=False, size_threshold=0)
     (tmp_path / "w").unlink()
-    assert jobs_of(tmp_path / "m.onnx")[-1].case.outputs[0].shape == (3, 4)
+    assert layers_of(tmp_path / "m.onnx")[-1].case.outputs[0].shape == (3, 4)
     (tmp_path / "to").unlink()
     with pytest.raises(SuiteError, match="cannot read the tensor 'to'"):
-        jobs_of(tmp_path / "m.onnx")
+        layers_of(tmp_path / "m.onnx")
 
 
 def test_a_node_that_cannot_be_checked_is_unsupported_with_its_reason(tmp_path):
@@ -125,20 +120,20 @@ def test_a_node_that_cannot_be_checked_is_unsupported_with_its_reason(tmp_path):
         y = Neg(m)
         z = NonZero(r)
     }"""
-    jobs = jobs_of(save(tmp_path / "m.onnx", graph))
+    jobs = layers_of(save(tmp_path / "m.onnx", graph))
     assert {job.case.op: job.unsupported for job in jobs} == {
         "Det": "opvet has no reference for Det",
         "Relu": "",
         "acme.Magic": "opvet has no reference for acme.Magic",
-        "Neg": "its input 'm' has an unknown shape, as it follows the Magic 'm'",
-        "NonZero": "its output's shape depends on the values of 'r', which only a run can tell",
+        "Neg": "",
+        "NonZero": "",
     }
     assert jobs[1].case.outputs[0].shape == (2,)
 
 
 def test_stated_shapes_carry_on_past_a_foreign_node(tmp_path):
     graph = "g (float[n, 3] x) => (y) <float[n, 7] m> { m = acme.Magic(x) y = Neg(m) }"
-    assert jobs_of(save(tmp_path / "m.onnx", graph), dims=["n=2"])[1].case.outputs[0].shape == (2, 7)
+    assert layers_of(save(tmp_path / "m.onnx", graph), dims=["n=2"])[1].case.outputs[0].shape == (2, 7)
 
 
 def test_branches_and_functions_are_entered(tmp_path):
@@ -147,7 +142,7 @@ def test_branches_and_functions_are_entered(tmp_path):
         y = acme.Twice(i)
     }
     <domain: "acme", opset_import: ["": 17]> Twice (v) => (w) { w = Add(v, v) }"""
-    jobs = jobs_of(save(tmp_path / "m.onnx", graph))
+    jobs = layers_of(save(tmp_path / "m.onnx", graph))
     assert {job.case.op: bool(job.unsupported) for job in jobs} == {
         "If": True,
         "Exp": False,
@@ -157,7 +152,7 @@ def test_branches_and_functions_are_entered(tmp_path):
 
 
 def test_split_takes_its_count_from_the_nodes_outputs(tmp_path):
-    (job,) = jobs_of(save(tmp_path / "m.onnx", "g (float[6] x) => (a, b, c) { a, b, c = Split(x) }", opset=13))
+    (job,) = layers_of(save(tmp_path / "m.onnx", "g (float[6] x) => (a, b, c) { a, b, c = Split(x) }", opset=13))
     assert [tensor.shape for tensor in job.case.outputs] == [(2,)] * 3
 
 
@@ -165,7 +160,7 @@ def test_split_takes_its_count_from_the_nodes_outputs(tmp_path):
 def test_an_operator_newer_than_the_default_opset_keeps_its_own(tmp_path):
     save(tmp_path / "model.onnx", "g (float[2] x) => (float[2] y) { y = Expm1(x) }", opset=29)
     store(tmp_path, 0, [[0, 1]], [[0, np.e - 1]])
-    assert [(job.case.opset, job.unsupported) for job in jobs_of(tmp_path)] == [(29, "")]
+    assert [(job.case.opset, job.unsupported) for job in layers_of(tmp_path)] == [(29, "")]
 
 
 def test_the_newest_opset_runs_as_an_older_one_of_the_same_meaning(tmp_path):
@@ -179,7 +174,7 @@ def test_the_newest_opset_runs_as_an_older_one_of_the_same_meaning(tmp_path):
 def test_a_file_that_is_no_model_says_so(tmp_path, content):
     (tmp_path / "m.onnx").write_bytes(content)
     with pytest.raises(SuiteError, match=r"m\.onnx: is not an ONNX model"):
-        jobs_of(tmp_path / "m.onnx")
+        layers_of(tmp_path / "m.onnx")
 
 
 def test_a_folder_is_judged_by_its_stored_outputs(tmp_path):
@@ -195,8 +190,20 @@ def test_a_folder_of_several_nodes_runs_each_on_the_values_that_reach_it(tmp_pat
     save(tmp_path / "model.onnx", "g (float[2] x) => (float[2] y) { n = Neg(x) y = Relu(n) }")
     store(tmp_path, 0, [[1, -2]], [[0, 2]])
     store(tmp_path, 1, [[1, -2]], [[0, 2.1]])
-    assert inputs_of(jobs_of(tmp_path)[1])[0].tolist() == [-1, 2]
-    assert statuses(tmp_path) == ["pass", "pass", "pass", "fail"]
+    assert inputs_of(layers_of(tmp_path)[1])[0].tolist() == [-1, 2]
+    assert statuses(tmp_path) == ["pass"] * 5 + ["fail"]
+    assert jobs_of(tmp_path)[-1].case.id == f"{tmp_path.name}/test_data_set_1[float32]"
+    assert cli("import", tmp_path, "-o", tmp_path / "kept" / "suite.yaml").returncode == 0
+    assert statuses(tmp_path / "kept" / "suite.yaml") == statuses(tmp_path / "kept") == ["pass"] * 5 + ["fail"]
+
+
+def test_a_right_last_node_is_not_blamed_for_what_the_stored_run_did_before_it(tmp_path):
+    graph = """g (float[4] x) => (float[4] y) <float s = {0.1}, uint8 z = {0}> {
+        q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, s, z)
+    }"""
+    save(tmp_path / "model.onnx", graph)
+    store(tmp_path, 0, [[1, 2, 3, 4]], [[1, 2, 3, 4.1]])
+    assert statuses(tmp_path) == ["pass", "pass", "fail"]
 
 
 def test_stored_outputs_judge_an_operator_without_a_reference(tmp_path):
@@ -209,11 +216,11 @@ def test_stored_outputs_judge_an_operator_without_a_reference(tmp_path):
 def test_a_stored_output_that_cannot_be_compared_is_reported(tmp_path):
     save(tmp_path / "model.onnx", "g (float[2, 2] x) => (float y) { d = Det(x) y = Neg(d) }")
     store(tmp_path, 0, [[[1, 2], [3, 4]]], [2])
-    assert "the stored output 'y'" in jobs_of(tmp_path)[-1].unsupported
+    assert "the stored output 'y'" in layers_of(tmp_path)[-1].unsupported
 
 
 def test_a_missing_stored_tensor_is_named(tmp_path):
     save(tmp_path / "model.onnx", "g (float[2] x) => (float[2] y) { y = Neg(x) }")
     store(tmp_path, 0, [[1, 2]], [])
     with pytest.raises(SuiteError, match=r"output_0\.pb: cannot be read"):
-        jobs_of(tmp_path)
+        layers_of(tmp_path)
