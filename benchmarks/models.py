@@ -76,9 +76,8 @@ def measure(path, feeds):
         place = faulty.message.partition(". ")[0]
         written = Path("results/located", f"{path.stem}-whole-planted.yaml")
         again = [each.status for each in opvet.run(written, [Planted, "onnxruntime"], in_process=True)] if place else []
-        print(
-            f"  fault{' in a fusion' * Planted.fused}: {faulty.status}, located {name in place}, case {again}, {seconds}"
-        )
+        kind = "fault in a fusion" if Planted.fused else "fault"
+        print(f"  {kind}: {faulty.status}, located {name in place}, its case {again}, {seconds}")
         print(f"    {place[:250]}")
 
 

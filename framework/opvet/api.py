@@ -42,14 +42,16 @@ def run(
 ) -> list[Result]:
     """Runs suites as `opvet run` does, and returns the results by backend, then in the suites' order.
 
-    `options` are keyword, case, dtype, op, dim, seed, tolerance, reference, jobs, timeout, repeat, in_process,
-    scheduler, known, update_known, last_failed, maxfail, shard and min_checked.
+    `options` are keyword, case, dtype, op, dim, inputs, seed, tolerance, reference, jobs, timeout, repeat,
+    in_process, scheduler, known, update_known, last_failed, maxfail, shard and min_checked.
     Raises UsageError, or its subclass SuiteError, where the command would exit with 2 or no case is selected,
     and Inconclusive if less than `min_checked` percent is checked.
     """
     options = {key: value for key, value in options.items() if value is not None}
     for key in ("case", "dtype", "op", "dim"):
         options[f"{key}s"] = [*_listed(options.pop(key, ())), *_listed(options.get(f"{key}s", ()))]
+    if "inputs" in options:
+        options["inputs"] = os.fspath(options["inputs"])
     known = [field.name for field in dataclasses.fields(Request)]
     for key in options.keys() - set(known):
         raise UsageError(f"opvet.run has no option '{key}'{suggest(key, known)}")

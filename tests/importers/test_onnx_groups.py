@@ -166,9 +166,7 @@ def test_the_text_format_is_read(tmp_path, text):
     assert [job.case.id for job in jobs_of(tmp_path / "m.onnxtxt")] == ["m/Relu-y[float32]"]
 
 
-@pytest.mark.parametrize(
-    ("text", "line"), [(TEXT.replace("y = ", "y "), 6), ("", 1), (TEXT.replace("9", "9" * 30), "")]
-)
+@pytest.mark.parametrize(("text", "line"), [(TEXT.replace("y = ", "y "), 6), ("", 1), (TEXT.replace("9", "9" * 30), 2)])
 def test_a_slip_in_the_text_format_names_its_line(tmp_path, text, line):
-    with pytest.raises(SuiteError, match=rf"m\.onnxtxt:?{line}: is not a model in ONNX's text format: \w"):
+    with pytest.raises(SuiteError, match=rf"m\.onnxtxt:{line}: is not a model in ONNX's text format: \w"):
         jobs_of(write(tmp_path, "m.onnxtxt", text))

@@ -70,6 +70,22 @@ def test_a_sound_run_passes_and_writes_nothing(folder):
     assert not (folder / "results").exists()
 
 
+def test_a_runtime_gets_the_model_with_its_names_and_open_sizes():
+    seen = []
+
+    class Looks(opvet.OnnxBackend):
+        name = "looks"
+
+        def run_model(self, model, feeds):
+            seen.append(model)
+            raise opvet.Unsupported("only looking")
+
+    whole(Looks)
+    onnx.checker.check_model(seen[0], full_check=True)
+    assert [node.name for node in seen[0].graph.node[:2]] == ["product0", "tanh0"]
+    assert [dim.dim_param or dim.dim_value for dim in seen[0].graph.input[0].type.tensor_type.shape.dim] == ["n", 16]
+
+
 def test_the_first_of_two_wrong_nodes_is_named_and_written():
     backend = faulty([WEIGHTS["w2"], WEIGHTS["w4"]], gain)
     result = whole(backend)
@@ -188,8 +204,12 @@ def test_from_the_command_line_to_a_shrunk_case(folder):
                 values = {x.name: array for x, array in zip(case.inputs, inputs)}
                 for step in case.graph:
                     (y,) = opvet.reference(step.case, [values[name] for name in step.inputs])
-                    values[step.output] = y.clip(-0.99, 0.99) if step.case.op == "Tanh" else y
+                    values[step.output] = y.clip(-0.9, 0.9) if step.case.op == "Tanh" else y
                 return [values[y.name] for y in case.outputs]
+
+        @opvet.hookimpl
+        def opvet_backends():
+            return [Dull]
     """
     write(folder, "dull.py", plugin)
     done = cli("run", "net.onnx", "--inputs", "in.npz", "--plugin", "dull.py", "-b", "dull", "-j1", cwd=folder)

@@ -23,11 +23,11 @@ def part(case: Case, steps: Sequence[Step], known: Collection[str], outputs: Col
     read = {name: x for step in steps for name, x in zip(step.inputs, step.case.inputs, strict=True) if name and x}
     inputs = (Tensor(name, x.dtype, x.shape, name in known) for name, x in read.items() if name not in results)
     if outputs is None:
-        needed = {*(name for step in case.steps for name in step.inputs), *(y.name for y in case.outputs)}
+        needed = {*(name for step in case.steps for name in step.inputs if name), *(y.name for y in case.outputs)}
         outputs = (needed & results.keys()) - read.keys() or steps[-1].outputs
     given = (y for name, y in results.items() if name in outputs)
     op = "+".join(step.case.op for step in steps)
-    return case._replace(op=op, attrs={}, inputs=tuple(inputs), outputs=tuple(given), steps=tuple(steps))
+    return case._replace(op=op, attrs={}, inputs=tuple(inputs), outputs=tuple(given), steps=tuple(steps), open_axes={})
 
 
 def with_fixed_shapes(steps: Sequence[Step], operators: Mapping[str, Operator]) -> tuple[list[Step], dict[str, str]]:

@@ -45,6 +45,7 @@ class Case(NamedTuple):
     opset_pinned: bool = False  # False lets a backend use any opset with the same meaning
     steps: tuple["Step", ...] = ()  # for a fused kernel, the graph that defines it, in the order of execution
     output_places: tuple[int, ...] = ()  # the outputs' positions in ONNX order, if one before the last is left out
+    open_axes: Mapping[str, Mapping[int, str]] = {}  # by input, the names of the sizes that a whole model leaves open
 
     def input(self, position: int) -> Tensor:
         """An input that the operator cannot do without."""

@@ -43,12 +43,17 @@ def to_onnx(
             builder.constant(tensor.name, x)
         else:
             _declare(model.graph.input.add(), tensor)
+            for axis, size in case.open_axes.get(tensor.name, {}).items():
+                model.graph.input[-1].type.tensor_type.shape.dim[axis].dim_param = size
             feeds[tensor.name] = x
     for tensor in case.outputs:
         _declare(model.graph.output.add(), tensor)
         if _is_named_kernel(case):
             # Its shape may be known only once it has run.
             model.graph.output[-1].type.tensor_type.ClearField("shape")
+        elif case.open_axes:
+            for dim in model.graph.output[-1].type.tensor_type.shape.dim:
+                dim.Clear()
 
     if through is not None:
         builder.add_through(case, through)

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from opvet.core.case import Tensor
+from opvet.core.case import Step, Tensor
+from opvet.core.operator import Operator
 from opvet.importers.onnx_levels import fit_levels
 from opvet.importers.onnx_nodes import Node, Test, follow_dtype, tensor_keys
 from opvet.numerics.formats import INT64, is_float
@@ -87,7 +88,7 @@ def group_test(group: Sequence[Node]) -> tuple[Test, list[bytes]]:
     """The test, and those of its values that set it apart. Names are by position, so that like groups are equal."""
     names: dict[str | None, str | None] = {None: None}
     inputs: dict[str, Test] = {}
-    steps, settings = [], []
+    steps, settings = list[tuple[Operator, Step]](), list[bytes]()
     ops = [node.step.case.op for node in group]
     for node in group:
         for name, tensor, value in zip(node.step.inputs, node.step.case.inputs, node.inputs, strict=True):

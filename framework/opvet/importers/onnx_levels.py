@@ -45,7 +45,7 @@ def fit_levels(steps: Sequence[tuple[Operator, Step]], tensors: Tensors) -> None
         name: levels
         for step in readers
         for position, name in enumerate(step.inputs)
-        if name in tensors and not step.case.input(position).name.endswith("_zero_point")
+        if name and name in tensors and not step.case.input(position).name.endswith("_zero_point")
         if (levels := _levels(step, position + 1, DTYPES[tensors[name]["dtype"]], tensors))
     }
     factors = {name: levels for name, levels in operands.items() if levels.high < 2**16}
@@ -55,7 +55,7 @@ def fit_levels(steps: Sequence[tuple[Operator, Step]], tensors: Tensors) -> None
     else:
         reaches = _factor_reaches(factors, operator.products(core.case) / max(core.case.outputs[0].size, 1), room)
         unit = math.prod(levels.step for levels in factors.values())
-        for name in (name for step in readers for name in step.inputs if name in tensors):
+        for name in (name for step in readers for name in step.inputs if name and name in tensors):
             if tensors[name]["dtype"] == "int32":
                 factors[name] = operands.get(name, _Levels(unit, 0, -(2**30), 2**30))
                 reaches[name] = room / 4 / factors[name].step
@@ -66,7 +66,7 @@ def fit_levels(steps: Sequence[tuple[Operator, Step]], tensors: Tensors) -> None
 
 def _factor_reaches(factors: Mapping[str, _Levels], length: float, room: float) -> dict[str, float]:
     """The sums' deviation becomes half of `room`. The second factor has no mean, or they would grow with `length`."""
-    reaches = {name: levels.reach for name, levels in factors.items()}
+    reaches: dict[str, float] = {name: levels.reach for name, levels in factors.items()}
     for name, levels in list(factors.items())[1:]:
         reaches[name] = min(levels.zero - levels.low, levels.high - levels.zero) or levels.reach
     deviation = math.sqrt(length) * math.prod(reaches[name] * x.step / math.sqrt(3) for name, x in factors.items())

@@ -90,7 +90,9 @@ def whole_job(
         results[name] for name in dict.fromkeys(info.name for info in model.graph.output) if name in results
     )
     opset = max((step.case.opset for step in steps), default=1)
-    case = Case("", MODEL, opset, {}, inputs, outputs, opset_pinned=True, steps=steps)
+    case = Case(
+        "", MODEL, opset, {}, inputs, outputs, opset_pinned=True, steps=steps, open_axes=_open_axes(model.graph, feeds)
+    )
     dtype = next((x.dtype for x in (*outputs, *inputs) if is_float(x.dtype)), outputs[0].dtype if outputs else None)
     job = Job(case, Origin("", "", "", "", 0), NAMES[np.dtype(dtype or np.float32)], ())
 
@@ -103,6 +105,16 @@ def whole_job(
         return job._replace(case=case._replace(inputs=(), steps=()), unsupported=reason), count, []
     cost = sum(node.step.case.nbytes for node in walk.nodes)
     return job._replace(sources=tuple(read[name].in_trial() for name in names), cost=cost), count, walk.nodes
+
+
+def _open_axes(graph: onnx.GraphProto, feeds: Mapping[str, Array]) -> dict[str, dict[int, str]]:
+    """They stay open, since a runtime optimises a model of fixed shapes in other ways."""
+    found: dict[str, dict[int, str]] = {}
+    for info in (info for info in graph.input if info.name in feeds):
+        for axis, dim in enumerate(info.type.tensor_type.shape.dim):
+            if dim.dim_value <= 0:
+                found.setdefault(info.name, {})[axis] = dim.dim_param or f"{info.name}.{axis}"
+    return found
 
 
 def stored_whole(model: onnx.ModelProto, folder: Path, operators: Mapping[str, Operator], run: Stored) -> Test | None:

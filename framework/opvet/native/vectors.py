@@ -34,7 +34,7 @@ def is_part_of_export(file: Path) -> bool:
 
 def entry_of(job: Job) -> Json:
     """What the index keeps of a job. The rest is in its request."""
-    _, suite, test, file, line = job.origin
+    _, suite, test, file, line, _ = job.origin
     keys = {"id": job.case.id, "op": job.case.op, "dtype": job.dtype, "cost": job.cost}
     rules = [{**rule._asdict(), "tolerance": rule.tolerance._asdict()} for rule in job.rules]
     return keys | {"suite": suite, "test": test, "file": file, "line": line} | ({"rules": rules} if rules else {})

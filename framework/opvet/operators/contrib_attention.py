@@ -83,7 +83,7 @@ def attention(case: Case, x: Array, weights: Array, *optional: Array | None) -> 
         k, v = _after(old_k, k), _after(old_v, v)
         return [attended(case, q, k, v, added), *([np.stack((k, v))] if case.outputs[1:] else [])]
 
-    shared = [each if each is None else widen(each) for each in (weights, bias)]
+    shared: list[Any] = [each if each is None else widen(each) for each in (weights, bias)]
     for index in range(len(x)):
         row = slice(index, index + 1)
         places = dict(zip((y.name for y in case.outputs), ((row,), (slice(0, 2), row)), strict=False))

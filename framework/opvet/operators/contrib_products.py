@@ -200,7 +200,7 @@ def _sample_dynamic(draw: Draw) -> Test:
 
 def _sample_integer_to_float(draw: Draw) -> Test:
     a, b, scale, bias = _sample_operands(draw)
-    inputs = [{"shape": a, "dtype": sample_byte_type(draw)}, b, [], scale, [], scale, bias]
+    inputs: list[Any] = [{"shape": a, "dtype": sample_byte_type(draw)}, b, [], scale, [], scale, bias]
     return {"inputs": inputs[: draw.pick((4, 6, 7))]}
 
 

@@ -1,6 +1,6 @@
 """A group of DequantizeLinears, one operator and a QuantizeLinear, read as the integer kernel that it stands for."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -30,7 +30,7 @@ def with_integer_reading(graph: Operator, case: Case, operators: Mapping[str, Op
     group = _group(case)
     if group is None:
         return graph
-    return replace(graph, reference=partial(_tiles, graph, group, operators))
+    return replace(graph, reference=partial(_tiles, [operators[step.case.op] for step in case.steps], graph, group))
 
 
 def _group(case: Case) -> _Group | None:
@@ -65,7 +65,7 @@ def _has_scale_per_channel(core: Case, weights: Case) -> bool:
     return weights.attrs["axis"] % rank == (0 if core.op == "Conv" or core.attrs.get("transB") else rank - 1)
 
 
-def _tiles(graph: Operator, group: _Group, operators: Mapping[str, Operator], case: Case, *inputs: Array) -> Tiles:
+def _tiles(links: Sequence[Operator], graph: Operator, group: _Group, case: Case, *inputs: Array) -> Tiles:
     given = {tensor.name: x for tensor, x in zip(case.inputs, inputs, strict=True) if tensor}
 
     def read(step: Step) -> list[Array]:
@@ -79,7 +79,9 @@ def _tiles(graph: Operator, group: _Group, operators: Mapping[str, Operator], ca
         parts = contrib_qlinear.add(case, *flat, scale.reshape(()), zero.reshape(()))
         tiles: Tiles = ((box, rule()) for box, rule in parts)
     elif arithmetic().declared.fixed_point_roundings and _has_integer_bias(operands):
-        tiles = _products(case, group, operators[group.core.case.op], operands, scale, zero)
+        tiles = _products(
+            case, group, next(each for each in links if each.name == group.core.case.op), operands, scale, zero
+        )
     else:
         assert graph.reference is not None
         yield from graph.reference(case, *inputs)

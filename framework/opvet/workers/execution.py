@@ -162,7 +162,7 @@ class Executor:
         """For a part of a model. Its notes and its time are not the case's."""
         notes, seconds = take_notes(), self._backend_seconds
         try:
-            return self._compute(case, inputs)
+            return self._compute(case._replace(id=f"{case.id} (part)"), inputs)
         except _Stop:
             return None
         finally:
