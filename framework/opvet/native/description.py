@@ -40,7 +40,9 @@ def described(case: Case, tensors: Sequence[Guarded], offsets: Sequence[int]) ->
 
 def _operation(case: Case) -> Json:
     attrs = {name: _attribute(name, value) for name, value in case.attrs.items() if value is not None}
-    keys = {"op": case.op, "opset": case.opset, "attrs": attrs}
+    keys: Json = {"op": case.op, "opset": case.opset, "attrs": attrs}
+    if case.output_places:
+        keys["output_places"] = list(case.output_places)
     return keys | {"opset_pinned": True} if case.opset_pinned else keys
 
 
@@ -99,7 +101,8 @@ def case_of(keys: Json, case_id: str | None = None) -> Case:
     )
     attrs = {name: _value_of(value) for name, value in keys["attrs"].items()}
     is_pinned = keys.get("opset_pinned", False)
-    return Case(case_id, keys["op"], keys["opset"], attrs, tensors("inputs"), tensors("outputs"), is_pinned, steps)
+    case = Case(case_id, keys["op"], keys["opset"], attrs, tensors("inputs"), tensors("outputs"), is_pinned, steps)
+    return case._replace(output_places=tuple(keys.get("output_places", ())))
 
 
 def _tensor_of(keys: Json) -> Tensor:
