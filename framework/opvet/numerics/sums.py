@@ -35,6 +35,7 @@ TRUNCATION = 0.25
 MEAN_SHRINK, ONE_SIDED_SHRINK = 1.5, 2.5
 # Each factor of a scaled sum is rounded, and then its product.
 SCALE_ROUNDINGS = 3
+WELFORD_NOISE = 2  # in roundings of the mean, times the deviation
 # Terms of even size lose at most 3/8 of a rounding of the total at each step.
 EVEN_DRIFT = 0.4
 # Partial sums within this multiple of the terms' norm are what chance gives.
@@ -191,7 +192,7 @@ def multilinear(
 
 def as_welford(mean: Array, variance: Array) -> Expected:
     """A variance whose running mean was off by a different few roundings at each element."""
-    return Expected(variance, 0.0, 2 * arithmetic().unit * finite_sizes(mean * np.sqrt(variance)))
+    return Expected(variance, 0.0, WELFORD_NOISE * arithmetic().unit * finite_sizes(mean * np.sqrt(variance)))
 
 
 class _Units(NamedTuple):
