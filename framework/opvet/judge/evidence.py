@@ -96,18 +96,8 @@ def evidence_of(position: int, name: str, witness: Witness, tally: Tally) -> Evi
         allowed=allowed,
         error_map=_error_map(witness.wrong),
     )
-    return Evidence(
-        position=position,
-        tally=tally,
-        wrong=witness.wrong,
-        box=witness.box,
-        got=widen(within(got, witness.box)),
-        expected=witness.expected,
-        allowed=witness.allowed,
-        mismatch=mismatch,
-        output=got,
-        leading=witness.leading,
-    )
+    in_box = witness.box, widen(within(got, witness.box)), witness.expected, witness.allowed
+    return Evidence(position, tally, witness.wrong, *in_box, mismatch, got, witness.leading)
 
 
 def _error_map(wrong: Array) -> tuple[tuple[float, ...], ...]:

@@ -7,21 +7,10 @@ import numpy as np
 
 from opvet.core.case import Case
 from opvet.core.operator import Operator
+from opvet.numerics import formats
 from opvet.numerics.allowance import rounded
 from opvet.numerics.expected import Expected, either, unspecified
-from opvet.numerics.formats import (
-    FLOAT32,
-    Array,
-    DType,
-    convert,
-    finite_sizes,
-    float_format,
-    is_float,
-    kind_of,
-    round_to,
-    ulp,
-    value_range,
-)
+from opvet.numerics.formats import FLOAT32, Array, DType, convert, finite_sizes, is_float, round_to, ulp
 from opvet.numerics.precision import Arithmetic, Precision, arithmetic, arithmetic_for, computing_with, widen
 from opvet.numerics.tiles import TILE_ELEMENTS, Box, boxes, within
 
@@ -110,14 +99,14 @@ def _flushable(x: Array) -> Array:
     # By their bits, since 16-bit floats are compared one at a time.
     bits = np.dtype(f"u{x.itemsize}")
     sizes = x.view(bits) & bits.type(np.iinfo(bits).max >> 1)
-    return (sizes < np.array(float_format(x.dtype).smallest_normal, x.dtype).view(bits)) & (sizes != 0)
+    return (sizes < np.array(formats.float_format(x.dtype).smallest_normal, x.dtype).view(bits)) & (sizes != 0)
 
 
 def passed_through(x: Array, through: DType) -> Array:
     if is_float(x.dtype):
         return round_to(x, through) if through.itemsize < x.dtype.itemsize else x
-    if kind_of(x.dtype) == "int" and through == FLOAT32 and x.dtype.itemsize >= 4:
-        low, high = value_range(x.dtype)
+    if formats.kind_of(x.dtype) == "int" and through == FLOAT32 and x.dtype.itemsize >= 4:
+        low, high = formats.value_range(x.dtype)
         return np.clip(x.astype(through).astype(np.float64), low, min(high, np.nextafter(high + 1, 0))).astype(x.dtype)
     return x
 
@@ -130,7 +119,7 @@ def _passed_through(result: Expected, dtype: DType, through: DType) -> Expected:
     if is_float(dtype) and through.itemsize < dtype.itemsize:
         value = result.value.astype(arithmetic().work)
         return either(result.loosened(ulp(np.abs(value) + result.worst, through) / 2), round_to(value, through))
-    if kind_of(dtype) == "int" and through == FLOAT32:
+    if formats.kind_of(dtype) == "int" and through == FLOAT32:
         size = np.abs(result.value.astype(np.float64))
         return result.loosened(np.where(size > 2**24, size * _INTEGER_ROUNDINGS * 2.0**-24, 0))
     return result

@@ -17,16 +17,9 @@ from opvet.numerics.functions import LIBRARY_ULPS, REDUCTION_ROUNDINGS, natively
 from opvet.numerics.precision import arithmetic
 from opvet.numerics.tiles import elementwise
 from opvet.numerics.traced import any_form, jittered, plain
+from opvet.operators import common
 from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, require
-from opvet.operators.common import (
-    NUMBERS,
-    broadcast_shape,
-    or_any_integer,
-    require_broadcasts_to,
-    require_one_kind,
-    require_shape,
-    with_headroom,
-)
+from opvet.operators.common import NUMBERS, broadcast_shape, or_any_integer, with_headroom
 from opvet.operators.functions import leaky
 
 _LARGEST_EXPONENT = 5  # of default data
@@ -40,7 +33,7 @@ def sample_broadcast(draw: Draw, count: int = 2) -> Test:
 
 def operands_shape(case: Case, *operands: Tensor | None) -> Shape:
     require(None not in operands, f"{case.op} cannot omit an input", "inputs")
-    require_one_kind(*operands)
+    common.require_one_kind(*operands)
     return broadcast_shape(case, *operands)
 
 
@@ -54,7 +47,7 @@ def _variadic(name: str, reference: Callable[..., Any], **details: Any) -> Opera
     def shape(case: Case, *operands: Tensor | None) -> Shape:
         result = operands_shape(case, *operands)
         for operand in operands if case.opset < 8 else ():
-            require_shape(operand, result)
+            common.require_shape(operand, result)
         return result
 
     def sample(draw: Draw) -> Test:
@@ -193,8 +186,8 @@ def prelu(case: Case, x: Array, slope: Array) -> Expected:
 
 
 def _prelu_shape(case: Case, x: Tensor, slope: Tensor) -> Shape:
-    require_one_kind(x, slope)
-    require_broadcasts_to(slope, x.shape)
+    common.require_one_kind(x, slope)
+    common.require_broadcasts_to(slope, x.shape)
     return x.shape
 
 
@@ -235,9 +228,9 @@ def clip(case: Case, x: Array, low: Any = None, high: Any = None) -> Expected:
 
 
 def _clip_shape(case: Case, x: Tensor, *limits: Tensor | None) -> Shape:
-    require_one_kind(x, *limits)
+    common.require_one_kind(x, *limits)
     for limit in limits:
-        require_shape(limit, (), *([(1,)] if x.shape else []))
+        common.require_shape(limit, (), *([(1,)] if x.shape else []))
     return x.shape
 
 

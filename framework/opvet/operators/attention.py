@@ -14,15 +14,9 @@ from opvet.numerics.formats import BOOL, DTYPES, FLOAT32, FLOAT64, coarsest, flo
 from opvet.numerics.precision import arithmetic, widen
 from opvet.numerics.tiles import TILE_ELEMENTS, Box, boxes, part_of
 from opvet.numerics.traced import any_form, function, plain
+from opvet.operators import common
 from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import (
-    optional_input,
-    require_broadcasts_to,
-    require_shape,
-    storage_unit,
-    stored_in,
-    within_limit,
-)
+from opvet.operators.common import optional_input, storage_unit, stored_in, within_limit
 from opvet.operators.softmax import probabilities
 
 _SCORES_PER_TILE = 1 << 16
@@ -38,17 +32,6 @@ class Sizes(NamedTuple):
     keys: int  # past and new
     depth: int
     value_depth: int
-
-
-class _Inputs(NamedTuple):
-    """As [batch, head, token, depth], with the past joined on."""
-
-    q: Array
-    k: Array
-    v: Array
-    mask: Array | None
-    valid_keys: Array | None
-    past: int
 
 
 def _by_head_shape(case: Case, tensor: Tensor, attribute: str) -> Shape:
@@ -78,8 +61,8 @@ def sizes_of(case: Case) -> Sizes:
     past_key, past_value = optional_input(case, 4), optional_input(case, 5)
     require((past_key is None) == (past_value is None), "past_key and past_value go together", "inputs")
     past = past_key.shape[2] if past_key is not None and past_key.ndim > 2 else 0
-    require_shape(past_key, (batch, kv_heads, past, depth))
-    require_shape(past_value, (batch, kv_heads, past, v_shape[3]))
+    common.require_shape(past_key, (batch, kv_heads, past, depth))
+    common.require_shape(past_value, (batch, kv_heads, past, v_shape[3]))
     return Sizes(batch, heads, kv_heads, queries, past + keys, depth, v_shape[3])
 
 
@@ -87,8 +70,10 @@ def _shapes(case: Case, q: Tensor, *others: Tensor | None) -> list[Shape]:
     batch, heads, kv_heads, queries, keys, depth, value_depth = sizes_of(case)
     mask, valid_keys = optional_input(case, 3), optional_input(case, 6)
     may_be_short = mask is not None and mask.ndim > 0 and case.opset >= 24
-    require_broadcasts_to(mask, (batch, heads, queries, min(mask.shape[-1], keys) if mask and may_be_short else keys))
-    require_shape(valid_keys, (batch,))
+    common.require_broadcasts_to(
+        mask, (batch, heads, queries, min(mask.shape[-1], keys) if mask and may_be_short else keys)
+    )
+    common.require_shape(valid_keys, (batch,))
     require(not (valid_keys and optional_input(case, 4)), "nonpad_kv_seqlen cannot go with past_key", "inputs")
     require(case.attrs["softcap"] >= 0, "softcap cannot be negative", "attrs", "softcap")
     for name in ("left_window_size", "right_window_size"):
@@ -114,10 +99,9 @@ def attention(case: Case, q: Array, k: Array, v: Array, *optional: Array | None)
     mask, past_key, past_value, valid_keys = (*optional, None, None, None, None)[:4]
     sizes, is_flat = sizes_of(case), q.ndim == 3
     k, v = split_heads(k, sizes.kv_heads), split_heads(v, sizes.kv_heads)
-    past = sizes.keys - k.shape[2]
     if past_key is not None and past_value is not None:
         k, v = np.concatenate((past_key, k), 2), np.concatenate((past_value, v), 2)
-    inputs, names = _Inputs(split_heads(q, sizes.heads), k, v, mask, valid_keys, past), [y.name for y in case.outputs]
+    q, names = split_heads(q, sizes.heads), [y.name for y in case.outputs]
     for name, present in (("present_key", k), ("present_value", v)):
         for box in boxes(present.shape, TILE_ELEMENTS) if name in names else ():
             yield {name: box}, [Expected(widen(present[box])).but(signed=True)]
@@ -127,34 +111,32 @@ def attention(case: Case, q: Array, k: Array, v: Array, *optional: Array | None)
     rows = max(_SCORES_PER_TILE // max(keys, 1), 64)
     together = min(rows // max(group * sizes.queries, 1), 4 * _SCORES_PER_TILE // max(keys * sizes.depth, 1))
     for batch, shared in boxes((sizes.batch, sizes.kv_heads), together):
-        k, v = widen(inputs.k[batch, shared]), widen(inputs.v[batch, shared])
+        cache = widen(k[batch, shared]), widen(v[batch, shared])
+        lengths = None if valid_keys is None else widen(valid_keys[batch]).reshape(-1, 1, 1, 1)
+        is_valid = np.arange(keys)[:, None] < (keys if lengths is None else lengths)
         for members, queries in boxes((group, sizes.queries), rows):
             heads = slice(shared.start * group + members.start, (shared.stop - 1) * group + members.stop)
             box = batch, heads, queries
             hidden = slice(heads.start * sizes.value_depth, heads.stop * sizes.value_depth)
             places = {"Y": (batch, queries, hidden) if is_flat else box, "qk_matmul_output": box}
-            lengths = keys if valid_keys is None else widen(valid_keys[batch]).reshape(-1, 1, 1, 1)
-            is_valid = np.arange(keys)[:, None] < lengths
-            tile = partial(attend, case, widen(inputs.q[box]), k, v, _bias(case, inputs, box), is_valid)
+            tile = partial(attend, case, widen(q[box]), *cache, _bias(case, sizes, mask, lengths, box), is_valid)
             yield {name: places[name] for name in names if name in places}, tile
 
 
-def _bias(case: Case, inputs: _Inputs, box: Box) -> Array | None:
+def _bias(case: Case, sizes: Sizes, mask: Array | None, lengths: Array | None, box: Box) -> Array | None:
     """What every kind of mask adds to the scores of a box."""
-    batch, _, rows = box
-    keys, work = np.arange(inputs.k.shape[2]), arithmetic().work
-    places: Any = np.arange(rows.start, rows.stop)[:, None] + inputs.past
+    keys, work = np.arange(sizes.keys), arithmetic().work
+    places: Any = np.arange(box[2].start, box[2].stop)[:, None] + (sizes.keys - case.input(1).shape[-2])
     bias, rules = None, []
-    if inputs.mask is not None:
-        mask = part_of(inputs.mask, (*box, slice(None)), 4)
+    if mask is not None:
+        mask = part_of(mask, (*box, slice(None)), 4)
         bias = (np.where(mask, 0, -np.inf) if mask.dtype == BOOL else mask).astype(work)
         if case.opset >= 24 and bias.ndim and bias.shape[-1] < len(keys):
             missing = np.full((*bias.shape[:-1], len(keys) - bias.shape[-1]), -np.inf, work)
             bias = np.concatenate((bias, missing), -1)
-    if inputs.valid_keys is not None:
-        valid = widen(inputs.valid_keys[batch]).reshape(-1, 1, 1, 1)
-        places = places + (valid - inputs.q.shape[2])
-        rules.append(keys < valid)
+    if lengths is not None:
+        places = places + (lengths - sizes.queries)
+        rules.append(keys < lengths)
     if (left := case.attrs.get("left_window_size", -1)) >= 0:
         rules.append(places - keys <= left)
     if (right := 0 if case.attrs["is_causal"] else case.attrs.get("right_window_size", -1)) >= 0:
@@ -235,9 +217,8 @@ def _most_valid_keys(case: Case) -> int:
     return min((sizes_of(case).keys, *(mask.shape[-1:] if mask else ())))
 
 
-def _valid_keys_data(case: Case, tensor: Tensor) -> Data:
-    most = _most_valid_keys(case)
-    return integers(math.ceil(most / 4), most)
+def _lengths(case: Case, tensor: Tensor) -> Data:
+    return integers(math.ceil(_most_valid_keys(case) / 4), _most_valid_keys(case))
 
 
 def _sample(draw: Draw) -> Test:
@@ -280,7 +261,7 @@ OPERATORS = [
         shapes=_shapes,
         check=within_limit("nonpad_kv_seqlen", _most_valid_keys),
         # With the default scale, the scores then have a standard deviation of 1.
-        data={"*": normal(0, 1), "attn_mask": _mask_data, "nonpad_kv_seqlen": _valid_keys_data},
+        data={"*": normal(0, 1), "attn_mask": _mask_data, "nonpad_kv_seqlen": _lengths},
         choices={
             "qk_matmul_output_mode": (0, 1, 2, 3),
             "softmax_precision": [ONNX_TYPES[DTYPES[name]] for name in ("float32", "float16", "float64", "bfloat16")],

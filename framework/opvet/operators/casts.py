@@ -1,5 +1,6 @@
 """Conversions between element types."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -104,19 +105,10 @@ def _sample(op: str, draw: Draw) -> Test:
     return {"inputs": [draw.shape(), {"shape": draw.shape(most=16), "dtype": target}], "attrs": attrs}
 
 
-def _conversion(name: str, **details: Any) -> Operator:
-    return Operator(
-        name,
-        cast,
-        exact,
-        jumps=True,
-        shapes=same_shape,
-        data={"input": _convertible},
-        choices={"saturate": (0, 1), "round_mode": _ROUND_MODES},
-        since=6,
-        sample=lambda draw: _sample(name, draw),
-        **details,
-    )
+_conversion = partial(Operator, reference=cast, allowance=exact, jumps=True, shapes=same_shape, since=6)
+_DATA, _CHOICES = {"input": _convertible}, {"round_mode": _ROUND_MODES}
 
-
-OPERATORS = [_conversion("Cast", types=_target), _conversion("CastLike")]
+OPERATORS = [
+    _conversion("Cast", types=_target, data=_DATA, choices=_CHOICES, sample=partial(_sample, "Cast")),
+    _conversion("CastLike", data=_DATA, choices=_CHOICES, sample=partial(_sample, "CastLike")),
+]

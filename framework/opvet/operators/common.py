@@ -131,6 +131,11 @@ def checked_axes(axes: Sequence[int], rank: int, *path: str) -> tuple[int, ...]:
     return counted
 
 
+def products_of(length: Callable[[Case], int]) -> Callable[[Case], int]:
+    """How many multiply-adds a case takes, if each output is a sum of that length."""
+    return lambda case: case.outputs[0].size * length(case)
+
+
 def or_any_integer(floats: Data) -> Callable[[Case, Tensor], Data]:
     """This data for floats, and the type's whole range for integers."""
     return lambda case, x: floats if kind_of(x.dtype) == "float" else integers(*value_range(x.dtype))

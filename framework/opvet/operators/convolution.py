@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from opvet.numerics.products import matmul
 from opvet.numerics.sums import Epilogue, dot, transform_noise
 from opvet.numerics.tiles import TILE_ELEMENTS, Rows, boxes, by_rows, within
 from opvet.operators.base import Array, Case, Data, Draw, Operator, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import NUMBERS, require_one_kind, require_shape, with_headroom
+from opvet.operators.common import NUMBERS, products_of, require_one_kind, require_shape, with_headroom
 from opvet.operators.matrix import BYTE_TYPES, require_short_integers, sample_byte_type
 from opvet.operators.windows import (
     Axis,
@@ -75,12 +76,8 @@ def correlate(
             sums.leak = _by_column(transform_noise(overall, length), area, pixels)
         if has_odd_weights and any(axis.before or axis.after for axis in axes):
             sums = unspecified(sums, np.isnan(sums.value) & ~np.isfinite(weights).all(-1, keepdims=True))
-        yield (batch, slice(0, channels), *area), sums.moved(partial(_unflattened, shape=(channels, count, *extent)))
-
-
-def _unflattened(product: Array, shape: Shape) -> Array:
-    """From [group, channel, image × pixel] to [image, channel, *pixels]."""
-    return product.reshape(shape).swapaxes(0, 1)
+        by_channel = sums.moved(methodcaller("reshape", (channels, count, *extent)))
+        yield (batch, slice(0, channels), *area), by_channel.moved(methodcaller("swapaxes", 0, 1))
 
 
 def _weight_energies(weights: Array, taps: int) -> Array:
@@ -251,10 +248,6 @@ def _transposed_length(case: Case) -> int:
     return weights[0] // case.attrs["group"] * math.prod(weights[2:])
 
 
-def conv_products(case: Case) -> int:
-    return case.outputs[0].size * _length(case)
-
-
 def _bias_data(case: Case, bias: Tensor) -> Data:
     # Half the accumulator's range, which is 48 bits for int64; the products have the other half.
     limit = 2**46 if bias.dtype == np.int64 else 2**30
@@ -292,6 +285,7 @@ def _sample_conv_integer_bias(draw: Draw) -> Test:
     return {**test, "inputs": [x, w, bias, *([[], []] if is_narrow and draw.chance() else [])]}
 
 
+conv_products = products_of(_length)
 _TERMS = {"*": with_headroom(lambda case: _length(case) + 1, factors=2)}
 _convolution = partial(Operator, allowance=one_step, products=conv_products)
 

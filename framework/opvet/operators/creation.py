@@ -11,19 +11,10 @@ from opvet.numerics.allowance import exact
 from opvet.numerics.expected import Operand, either
 from opvet.numerics.formats import DTYPES, FLOAT32, convert, float_format, is_float, value_range
 from opvet.numerics.precision import arithmetic, widen
+from opvet.operators import moves
 from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Operator, Shape, Tensor, Test, require
 from opvet.operators.common import NUMBERS, checked_axis, or_any_integer, require_shape, same_shape_after, sample_unary
-from opvet.operators.moves import (
-    along,
-    has_attribute,
-    movement,
-    require_one_type,
-    require_one_value,
-    require_rank,
-    sampled,
-    signed,
-    sizes_in,
-)
+from opvet.operators.moves import movement, require_one_type, require_one_value, require_rank, sizes_in
 
 _OFFSET_ROUNDINGS = 2  # of an index in Range, and of its product with delta
 _USUAL_TYPES = ("float32", "float64", "float16", "int8", "uint8", "int32", "int64", "bool")
@@ -35,7 +26,7 @@ def asked_sizes(case: Case, x: Tensor | Array) -> Array:
 
 def _sample_shape(draw: Draw) -> Test:
     shape = draw.shape(0, 5)
-    names = draw.subset(("start", "end")) if has_attribute(draw, "Shape", "start") else []
+    names = draw.subset(("start", "end")) if moves.has_attribute(draw, "Shape", "start") else []
     return {"inputs": [shape], "attrs": {name: draw.integer(-len(shape) - 1, len(shape) + 1) for name in names}}
 
 
@@ -106,14 +97,14 @@ def _sample_range(draw: Draw) -> Test:
     dtype, length = DTYPES[draw.dtype], draw.size(0, 65)
     if is_float(dtype):
         start, delta = draw.pick((0, 1, -2.5, 0.3)), draw.pick((1, -1, 0.1, 0.25, -3.7))
-        return sampled(draw, "Range", [], start=start, limit=start + delta * (min(length, 33) - 0.5), delta=delta)
+        return moves.sampled(draw, "Range", [], start=start, limit=start + delta * (min(length, 33) - 0.5), delta=delta)
     low, high = value_range(dtype)
     step = draw.integer(1, 3)
     span = max(min(length * step - draw.integer(0, step - 1), high), 0)
     first = draw.pick((0, low, high - span))
     if low < 0 and draw.chance(0.3):
-        return sampled(draw, "Range", [], start=first + span, limit=first, delta=-step)
-    return sampled(draw, "Range", [], start=first, limit=first + span, delta=step)
+        return moves.sampled(draw, "Range", [], start=first + span, limit=first, delta=-step)
+    return moves.sampled(draw, "Range", [], start=first, limit=first + span, delta=step)
 
 
 def _one_hot_shape(case: Case, indices: Tensor, depth: Array, values: Tensor) -> Shape:
@@ -129,7 +120,7 @@ def one_hot(case: Case, indices: Array, depth: Array, values: Array) -> Array:
     classes = np.clip(np.trunc(widen(indices).astype(np.float64)), -length - 1, length)
     if case.opset >= 11:
         classes = np.where(classes < 0, classes + length, classes)
-    is_on = np.expand_dims(classes, axis) == along(np.arange(length), axis, indices.ndim + 1)
+    is_on = np.expand_dims(classes, axis) == moves.along(np.arange(length), axis, indices.ndim + 1)
     return np.where(is_on, values[1], values[0])
 
 
@@ -146,7 +137,7 @@ def _off_and_on(case: Case, tensor: Tensor) -> Data | Array:
 def _sample_one_hot(draw: Draw) -> Test:
     shape = draw.shape(1, 3, most=256)
     indices = {"shape": shape, "dtype": draw.pick(("int64", "int64", "int32", "float32"))}
-    axis = signed(draw, draw.integer(0, len(shape)), len(shape) + 1)
+    axis = moves.signed(draw, draw.integer(0, len(shape)), len(shape) + 1)
     return {"inputs": [indices, {"values": draw.size(1, 33)}, [2]], "attrs": {"axis": axis}}
 
 

@@ -19,7 +19,7 @@ from opvet.numerics.sums import dot, total
 from opvet.numerics.tiles import boxes, within
 from opvet.numerics.traced import primitive
 from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import require_one_kind, with_headroom
+from opvet.operators.common import products_of, require_one_kind, with_headroom
 
 _TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
 _PATH = ("attrs", "equation")
@@ -33,11 +33,6 @@ class Equation(NamedTuple):
     terms: list[Labels]
     output: Labels
     sizes: dict[str, int]
-
-
-class _Factor(NamedTuple):
-    labels: Labels
-    values: Expected
 
 
 def parse_equation(case: Case) -> Equation:
@@ -91,10 +86,9 @@ def einsum(case: Case, *operands: Array) -> Tiles:
     is_chain = _steps(distinct, output) > 1
 
     def contracted(*arrays: Array) -> Expected:
-        factors = [_Factor(each, Expected(x)) for each, x in zip(distinct, arrays, strict=True)]
         if not is_chain:
-            return _contracted(factors, output, operator.call)
-        result = _contracted(factors, output, lambda rule, *values: Expected(primitive(rule, *values)))
+            return _contracted(arrays, distinct, output, operator.call)
+        result = _contracted(arrays, distinct, output, lambda rule, *values: Expected(primitive(rule, *values)))
         # The order of the steps decides between an infinity and NaN.
         return or_where(result, np.isinf(result.value), np.nan)
 
@@ -124,47 +118,38 @@ def _steps(terms: list[Labels], output: Labels) -> int:
     return len(terms) - 1 + sum(any(counts[label] == 1 for label in term) for term in terms)
 
 
-def _contracted(factors: list[_Factor], output: Labels, step: _Step) -> Expected:
-    def needed_beyond(*positions: int) -> set[str]:
-        return set(output).union(*(each.labels for i, each in enumerate(factors) if i not in positions))
+def _contracted(arrays: Sequence[Array], terms: list[Labels], output: Labels, step: _Step) -> Expected:
+    """Sums over what one operand has to itself, then multiplies pairs, the smallest product first."""
+    factors = [(labels, Expected(x)) for labels, x in zip(terms, arrays, strict=True)]
+    sizes = {label: size for labels, x in factors for label, size in zip(labels, x.value.shape, strict=True)}
 
-    def result_size(pair: tuple[int, int]) -> int:
-        sizes = {label: _extent(factors[i], (label,)) for i in pair for label in factors[i].labels}
-        return math.prod(sizes[label] for label in needed_beyond(*pair) & set(sizes))
+    def extent(labels: Labels) -> int:
+        return math.prod(sizes[label] for label in labels)
 
-    factors = [_summed(each, needed_beyond(i), step) for i, each in enumerate(factors)]
+    def kept(*positions: int) -> Labels:
+        """The labels of these factors that the output or another factor has."""
+        needed = set(output).union(*(labels for i, (labels, _) in enumerate(factors) if i not in positions))
+        return tuple(dict.fromkeys(label for i in positions for label in factors[i][0] if label in needed))
+
+    def grouped(position: int, *groups: Labels) -> Expected:
+        """With one axis for each group of labels."""
+        labels, x = factors[position]
+        order = [labels.index(label) for group in groups for label in group]
+        return x.moved(lambda array: array.transpose(order).reshape(list(map(extent, groups))))
+
+    for i, (labels, x) in enumerate(factors):
+        if axes := tuple(axis for axis, label in enumerate(labels) if label not in kept(i)):
+            factors[i] = kept(i), step(partial(total, axes=axes), x.value)
     while len(factors) > 1:
-        i, j = min(itertools.combinations(range(len(factors)), 2), key=result_size)
-        product = _product(factors[i], factors[j], needed_beyond(i, j), step)
-        factors = [*factors[:i], *factors[i + 1 : j], *factors[j + 1 :], product]
-    return _grouped(factors[0], *((label,) for label in output))
-
-
-def _extent(factor: _Factor, labels: Sequence[str]) -> int:
-    return math.prod(factor.values.value.shape[factor.labels.index(label)] for label in labels)
-
-
-def _grouped(factor: _Factor, *groups: Labels) -> Expected:
-    """With one axis for each group of labels."""
-    order = [factor.labels.index(label) for group in groups for label in group]
-    shape = [_extent(factor, group) for group in groups]
-    return factor.values.moved(lambda array: array.transpose(order).reshape(shape))
-
-
-def _summed(factor: _Factor, kept: set[str], step: _Step) -> _Factor:
-    axes = tuple(axis for axis, label in enumerate(factor.labels) if label not in kept)
-    labels = tuple(label for label in factor.labels if label in kept)
-    return _Factor(labels, step(partial(total, axes=axes), factor.values.value)) if axes else factor
-
-
-def _product(a: _Factor, b: _Factor, kept: set[str], step: _Step) -> _Factor:
-    batch = tuple(label for label in a.labels if label in b.labels and label in kept)
-    inner = tuple(label for label in a.labels if label in b.labels and label not in kept)
-    rows = tuple(label for label in a.labels if label not in b.labels)
-    columns = tuple(label for label in b.labels if label not in a.labels)
-    shape = [_extent(b if label in columns else a, (label,)) for label in (*batch, *rows, *columns)]
-    sums = step(dot, _grouped(a, batch, rows, inner).value, _grouped(b, batch, inner, columns).value)
-    return _Factor((*batch, *rows, *columns), sums.moved(lambda array: array.reshape(shape)))
+        i, j = min(itertools.combinations(range(len(factors)), 2), key=lambda pair: extent(kept(*pair)))
+        (a, _), (b, _) = factors[i], factors[j]
+        batch, inner = (tuple(n for n in a if n in b and (n in kept(i, j)) == stays) for stays in (True, False))
+        rows, columns = tuple(n for n in a if n not in b), tuple(n for n in b if n not in a)
+        sums = step(dot, grouped(i, batch, rows, inner).value, grouped(j, batch, inner, columns).value)
+        labels = (*batch, *rows, *columns)
+        del factors[j], factors[i]
+        factors.append((labels, sums.moved(operator.methodcaller("reshape", [sizes[label] for label in labels]))))
+    return grouped(0, *((label,) for label in output))
 
 
 def _shape(case: Case, *operands: Tensor) -> Shape:
@@ -176,10 +161,6 @@ def _shape(case: Case, *operands: Tensor) -> Shape:
 def _length(case: Case) -> int:
     _, output, sizes = parse_equation(case)
     return math.prod(size for label, size in sizes.items() if label not in output)
-
-
-def _products(case: Case) -> int:
-    return case.outputs[0].size * _length(case)
 
 
 def _data(case: Case, tensor: Tensor) -> Data:
@@ -200,4 +181,6 @@ def _sample(draw: Draw) -> Test:
     return {"inputs": [batch + [sizes[letter] for letter in term] for term in terms], "attrs": {"equation": equation}}
 
 
-OPERATORS = [Operator("Einsum", einsum, shapes=_shape, data={"*": _data}, products=_products, sample=_sample)]
+OPERATORS = [
+    Operator("Einsum", einsum, shapes=_shape, data={"*": _data}, products=products_of(_length), sample=_sample)
+]

@@ -61,6 +61,10 @@ def is_inf(x: Array, detect_negative: int, detect_positive: int) -> Array:
     return np.isinf(x) & np.where(x < 0, bool(detect_negative), bool(detect_positive))
 
 
+def where(case: Case, condition: Array, x: Array, y: Array) -> Array:
+    return np.where(condition, x, y)
+
+
 def _where_shape(case: Case, condition: Tensor, x: Tensor, y: Tensor) -> Shape:
     require_one_kind(x, y)
     return broadcast_shape(case, condition, x, y)
@@ -90,6 +94,7 @@ def _sample_dropout(draw: Draw) -> Test:
     return {"inputs": [shape, [], []][: draw.integer(1, 3)], "outputs": ["output", "mask"][: draw.integer(1, 2)]}
 
 
+_sample_where = partial(sample_broadcast, count=3)
 _comparison = partial(_binary, data={"*": _comparable})
 _bitwise = partial(_binary, kinds=("int",), allowance=exact)
 
@@ -119,15 +124,7 @@ OPERATORS = [
     ),
     unary("IsNaN", np.isnan, _NOT_FINITE),
     unary("IsInf", is_inf, _NOT_FINITE, {"detect_negative": (0, 1), "detect_positive": (0, 1)}),
-    broadcasting(
-        "Where",
-        lambda case, condition, x, y: np.where(condition, x, y),
-        allowance=exact,
-        shapes=_where_shape,
-        main="X",
-        kinds=_ANY_KIND,
-        sample=lambda draw: sample_broadcast(draw, 3),
-    ),
+    broadcasting("Where", where, allowance=exact, shapes=_where_shape, main="X", kinds=_ANY_KIND, sample=_sample_where),
     Operator(
         "Dropout",
         dropout,

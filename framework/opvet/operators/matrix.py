@@ -13,15 +13,9 @@ from opvet.numerics.integer_kernels import as_declared
 from opvet.numerics.precision import widen
 from opvet.numerics.sums import Epilogue, dot
 from opvet.numerics.tiles import Box, Rows, boxes, by_rows, part_of
+from opvet.operators import common
 from opvet.operators.base import Array, Case, Draw, Operator, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import (
-    NUMBERS,
-    broadcast,
-    require_broadcasts_to,
-    require_one_kind,
-    require_shape,
-    with_headroom,
-)
+from opvet.operators.common import NUMBERS, broadcast, products_of, with_headroom
 
 BYTE_TYPES = ("int8", "uint8")
 _OPERAND_ELEMENTS = 1 << 21
@@ -108,7 +102,7 @@ def _gemm_tiles(case: Case, a: Array, b: Array, c: Array | None) -> Tiles:
 
 def matmul_shape(case: Case, a: Tensor, b: Tensor) -> Shape:
     require(a.shape and b.shape, "a matrix product takes no scalars", "inputs")
-    require_one_kind(a, b)
+    common.require_one_kind(a, b)
     _require_same_length(a, a.shape[-1], b, b.shape[-2 if b.ndim > 1 else 0])
     return (*broadcast(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
 
@@ -128,31 +122,27 @@ def matmul_integer_shape(
     case: Case, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Shape:
     require_short_integers(a, b)
-    require_shape(a_zero, (), (1,), a.shape[-2:-1], (*a.shape[:-1], 1))
-    require_shape(b_zero, (), (1,), *([b.shape[-1:], (*b.shape[:-2], 1, b.shape[-1])] if b.ndim > 1 else []))
+    common.require_shape(a_zero, (), (1,), a.shape[-2:-1], (*a.shape[:-1], 1))
+    common.require_shape(b_zero, (), (1,), *([b.shape[-1:], (*b.shape[:-2], 1, b.shape[-1])] if b.ndim > 1 else []))
     return matmul_shape(case, a, b)
 
 
 def _gemm_shape(case: Case, a: Tensor, b: Tensor, c: Tensor | None = None) -> Shape:
     is_matrix = b.ndim == 2 and (a.ndim > 0 if case.opset >= 29 else a.ndim == 2)
     require(is_matrix, "Gemm takes two matrices; from opset 29, A may have any rank above 0", "inputs")
-    require_one_kind(a, b, c)
+    common.require_one_kind(a, b, c)
     for name in ("alpha", "beta"):
         is_whole = case.attrs[name].is_integer() and (case.attrs[name] >= 0 or a.dtype != np.uint64)
         require(is_float(a.dtype) or is_whole, f"an integer Gemm needs a whole {name}", "attrs", name)
     *rows, in_a = (*a.shape[:-2], *a.shape[:-3:-1]) if case.attrs["transA"] else a.shape
     in_b, columns = b.shape[::-1] if case.attrs["transB"] else b.shape
     _require_same_length(a, in_a, b, in_b)
-    require_broadcasts_to(c, (*rows, columns))
+    common.require_broadcasts_to(c, (*rows, columns))
     return *rows, columns
 
 
 def _length(case: Case) -> int:
     return case.input(0).shape[-2:][0 if case.attrs.get("transA") else -1]
-
-
-def matmul_products(case: Case) -> int:
-    return case.outputs[0].size * _length(case)
 
 
 def _gemm_terms(case: Case) -> int:
@@ -191,6 +181,7 @@ def _sample_gemm(draw: Draw) -> Test:
     return {"inputs": inputs, "attrs": {**flips, "alpha": draw.pick(factors) or 1.0, "beta": draw.pick(factors)}}
 
 
+matmul_products = products_of(_length)
 _TERMS, _GEMM_TERMS = ({"*": with_headroom(terms, factors=2)} for terms in (_length, _gemm_terms))
 _product = partial(Operator, allowance=one_step, products=matmul_products)
 

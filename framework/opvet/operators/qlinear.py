@@ -16,11 +16,10 @@ from opvet.numerics.integer_kernels import fixed_point_range
 from opvet.numerics.precision import arithmetic, computing_with, widen
 from opvet.numerics.tiles import part_of
 from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Operator, Shape, Tensor, Test, Tiles
-from opvet.operators.common import require_shape
+from opvet.operators.common import products_of, require_shape
 from opvet.operators.convolution import conv_integer_bias, conv_integer_shape, sample_conv_integer
 from opvet.operators.matrix import matmul_integer, matmul_integer_shape, sample_matmul_integer
 from opvet.operators.quantization import is_power_of_two, saturated, zero_point_data
-from opvet.operators.windows import AUTO_PAD
 
 # By default the operands stand for real numbers up to about this size.
 _REAL_REACH = 8
@@ -143,6 +142,10 @@ def _with_scales(test: dict[str, Any]) -> list[Any]:
     return [first, scalar, scalar, second, weights_scale, weights_scale, scalar, scalar]
 
 
+def _sample_matmul(draw: Draw) -> Test:
+    return {"inputs": _with_scales(sample_matmul_integer(draw))}
+
+
 def _sample_conv(draw: Draw) -> Test:
     test = sample_conv_integer(draw)
     weights = test["inputs"][1]
@@ -150,28 +153,10 @@ def _sample_conv(draw: Draw) -> Test:
     return {**test, "inputs": _with_scales(test) + bias}
 
 
+_CONV_DATA = {**_data("x", "w"), "B": sum_data}
+_qlinear = partial(Operator, allowance=one_step, dtype="uint8", products=products_of(_length))
+
 OPERATORS = [
-    Operator(
-        "QLinearConv",
-        qlinear_conv,
-        one_step,
-        shapes=conv_shape,
-        dtype="uint8",
-        data={**_data("x", "w"), "B": sum_data},
-        choices={"auto_pad": AUTO_PAD},
-        since=10,
-        products=lambda case: case.outputs[0].size * _length(case),
-        sample=_sample_conv,
-    ),
-    Operator(
-        "QLinearMatMul",
-        qlinear_matmul,
-        one_step,
-        shapes=_matmul_shape,
-        dtype="uint8",
-        data=_data("a", "b"),
-        since=10,
-        products=lambda case: case.outputs[0].size * _length(case),
-        sample=lambda draw: {"inputs": _with_scales(sample_matmul_integer(draw))},
-    ),
+    _qlinear("QLinearConv", qlinear_conv, shapes=conv_shape, data=_CONV_DATA, sample=_sample_conv),
+    _qlinear("QLinearMatMul", qlinear_matmul, shapes=_matmul_shape, data=_data("a", "b"), sample=_sample_matmul),
 ]

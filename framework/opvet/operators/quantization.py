@@ -85,9 +85,8 @@ def _quotient(x: Array, scale: Array, scale_error: Any = 0.0) -> Expected:
     """`scale_error` is relative."""
     result = quotient(x, scale)
     # Dividing by a power of two is exact however it is done, so those ties must go to even.
-    return result.but(
-        bound=np.where(is_power_of_two(scale), 0, result.bound + np.abs(result.value) * scale_error)
-    ).stored()
+    result.bound = np.where(is_power_of_two(scale), 0, result.bound + np.abs(result.value) * scale_error)
+    return result.stored()
 
 
 def conversion_error(values: Array, dtype: DType) -> Array:

@@ -7,19 +7,10 @@ from typing import Any
 import numpy as np
 
 from opvet.core.data import integers
+from opvet.operators import moves
 from opvet.operators.base import Array, Case, Draw, Operator, Shape, Tensor, Test, require
 from opvet.operators.common import checked_axes, require_shape, same_shape, sample_unary, within_limit
-from opvet.operators.moves import (
-    along,
-    has_attribute,
-    listed,
-    movement,
-    place_of,
-    require_rank,
-    sampled,
-    signed,
-    sizes_in,
-)
+from opvet.operators.moves import along, listed, movement, place_of, require_rank, sizes_in
 
 
 def reshape(case: Case, x: Array, *others: Any) -> Array:
@@ -45,13 +36,13 @@ def _sample_reshape(draw: Draw) -> Test:
     for size in shape:
         sizes[draw.integer(0, len(sizes) - 1)] *= size
     if 0 in shape:
-        if has_attribute(draw, "Reshape", "allowzero"):
-            return sampled(draw, "Reshape", [shape], {"allowzero": 1}, shape=sizes)
-        return sampled(draw, "Reshape", [shape], shape=[-1])
+        if moves.has_attribute(draw, "Reshape", "allowzero"):
+            return moves.sampled(draw, "Reshape", [shape], {"allowzero": 1}, shape=sizes)
+        return moves.sampled(draw, "Reshape", [shape], shape=[-1])
     sizes = [0 if [size] == shape[axis : axis + 1] and draw.chance() else size for axis, size in enumerate(sizes)]
     if draw.chance():
         sizes[draw.axis(len(sizes))] = -1
-    return sampled(draw, "Reshape", [shape], shape=sizes)
+    return moves.sampled(draw, "Reshape", [shape], shape=sizes)
 
 
 def _flattened(case: Case, x: Tensor) -> Shape:
@@ -85,11 +76,11 @@ def _unsqueezed(case: Case, x: Tensor, given: Array | None = None) -> Shape:
 def _sample_unit_axes(op: str, draw: Draw) -> Test:
     whole = draw.shape(1, 5, most=16384)
     units = draw.subset(range(len(whole)), 1)
-    axes = [signed(draw, axis, len(whole)) for axis in units]
+    axes = [moves.signed(draw, axis, len(whole)) for axis in units]
     if op == "Unsqueeze":
-        return sampled(draw, op, [[size for axis, size in enumerate(whole) if axis not in units]], axes=axes)
+        return moves.sampled(draw, op, [[size for axis, size in enumerate(whole) if axis not in units]], axes=axes)
     shape = [1 if axis in units else size for axis, size in enumerate(whole)]
-    return sampled(draw, op, [shape], axes=axes if draw.chance(0.8) else None)
+    return moves.sampled(draw, op, [shape], axes=axes if draw.chance(0.8) else None)
 
 
 def _transposed(case: Case, x: Tensor) -> Shape:
@@ -139,7 +130,7 @@ def _of_blocks(op: str, move: Any, shapes: Any) -> Operator:
     def sample(draw: Draw) -> Test:
         block, n, c, h, w = draw.integer(1, 4), draw.size(0, 2), draw.size(1, 5), draw.size(1, 9), draw.size(1, 17)
         shape = [n, c * block**2, h, w] if op == "DepthToSpace" else [n, c, h * block, w * block]
-        mode = {"mode": draw.pick(("DCR", "CRD"))} if has_attribute(draw, op, "mode") else {}
+        mode = {"mode": draw.pick(("DCR", "CRD"))} if moves.has_attribute(draw, op, "mode") else {}
         return {"inputs": [shape], "attrs": {"blocksize": block, **mode}}
 
     return movement(op, move, shapes, sample, choices={"mode": ("DCR", "CRD")})

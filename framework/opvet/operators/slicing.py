@@ -10,29 +10,15 @@ from opvet.numerics.allowance import exact
 from opvet.numerics.expected import Operand, either
 from opvet.numerics.formats import convert
 from opvet.numerics.tiles import TILE_ELEMENTS, boxes, within
+from opvet.operators import moves
 from opvet.operators.base import Array, Case, Data, Draw, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import broadcast, checked_axes, checked_axis, require_shape, stated_axis
-from opvet.operators.moves import (
-    Margins,
-    cropped,
-    filled,
-    has_attribute,
-    listed,
-    movement,
-    place_of,
-    replaced,
-    require_one_type,
-    require_one_value,
-    require_rank,
-    sampled,
-    signed,
-    sizes_in,
-)
+from opvet.operators.moves import Margins, listed, movement, place_of, replaced, require_rank, sizes_in
 
 
 def _concat_shape(case: Case, *inputs: Tensor) -> Shape:
     require(None not in inputs, "Concat cannot omit an input", "inputs")
-    require_one_type(*inputs)
+    moves.require_one_type(*inputs)
     first, axis = inputs[0], checked_axis(case.attrs["axis"], inputs[0].ndim)
     for tensor in inputs:
         require_rank(tensor, first.ndim, first.ndim)
@@ -44,7 +30,7 @@ def _sample_concat(draw: Draw) -> Test:
     shape = draw.shape(1, most=256)
     axis = draw.integer(0, len(shape) - 1)
     inputs = [list(replaced(shape, axis, draw.size(0, 33))) for _ in range(draw.pick((1, 2, 2, 3, 5, 9)))]
-    return {"inputs": inputs, "attrs": {"axis": signed(draw, axis, len(shape))}}
+    return {"inputs": inputs, "attrs": {"axis": moves.signed(draw, axis, len(shape))}}
 
 
 def _split_shapes(case: Case, x: Tensor, given: Array | None = None) -> list[Shape]:
@@ -74,13 +60,13 @@ def split(case: Case, x: Array, given: Array | None = None) -> Tiles:
 def _sample_split(draw: Draw) -> Test:
     shape, count = draw.shape(1, most=256), draw.integer(1, 5)
     axis = draw.integer(0, len(shape) - 1)
-    attrs = {"axis": signed(draw, axis, len(shape))}
-    if has_attribute(draw, "Split", "num_outputs") and draw.chance():
+    attrs = {"axis": moves.signed(draw, axis, len(shape))}
+    if moves.has_attribute(draw, "Split", "num_outputs") and draw.chance():
         most = draw.size(1, 33)
         shape[axis] = most * count - draw.integer(0, min(count, most) - 1)
         return {"inputs": [shape], "attrs": {**attrs, "num_outputs": count}}
     parts = [draw.size(0, 33) for _ in range(count)]
-    return sampled(draw, "Split", [list(replaced(shape, axis, sum(parts)))], attrs, split=parts)
+    return moves.sampled(draw, "Split", [list(replaced(shape, axis, sum(parts)))], attrs, split=parts)
 
 
 _SLICE_LISTS = ("starts", "ends", "axes", "steps")
@@ -124,8 +110,8 @@ def _sample_slice(draw: Draw) -> Test:
         start, end = sorted((draw.integer(0, size), draw.integer(0, size + 1)), reverse=step < 0)
         starts.append(start - size * draw.integer(0, 1))
         ends.append(draw.pick((end, end - size, 2**63 - 1 if step > 0 else -(2**63))))
-    axes = [signed(draw, axis, len(shape)) for axis in axes]
-    return sampled(
+    axes = [moves.signed(draw, axis, len(shape)) for axis in axes]
+    return moves.sampled(
         draw, "Slice", [shape], starts=starts, ends=ends, axes=axes, steps=steps if steps != [1] * len(axes) else None
     )
 
@@ -140,7 +126,7 @@ def expand(case: Case, x: Array, given: Array) -> Array:
 
 def _sample_expand(draw: Draw) -> Test:
     shape = draw.shape()
-    return sampled(draw, "Expand", [draw.broadcastable(shape)], shape=draw.broadcastable(shape))
+    return moves.sampled(draw, "Expand", [draw.broadcastable(shape)], shape=draw.broadcastable(shape))
 
 
 def _tiled_shape(case: Case, x: Tensor, given: Array) -> Shape:
@@ -151,7 +137,7 @@ def _tiled_shape(case: Case, x: Tensor, given: Array) -> Shape:
 
 def _sample_tile(draw: Draw) -> Test:
     shape = draw.shape(1, most=256)
-    return sampled(draw, "Tile", [shape], repeats=[draw.size(0, 3) for _ in shape])
+    return moves.sampled(draw, "Tile", [shape], repeats=[draw.size(0, 3) for _ in shape])
 
 
 def _pad_margins(case: Case, rank: int, given: Array | None, given_axes: Array | None) -> Margins:
@@ -168,8 +154,8 @@ def _padded_shape(
 ) -> Shape:
     mode, place = case.attrs["mode"], place_of(case, "pads")
     require(mode != "wrap" or case.opset >= 19, "mode wrap needs opset 19", "attrs", "mode")
-    require_one_value(value, "constant_value")
-    require_one_type(x, value)
+    moves.require_one_value(value, "constant_value")
+    moves.require_one_type(x, value)
     shape = []
     for size, (before, after) in zip(x.shape, _pad_margins(case, x.ndim, pads, axes), strict=True):
         shape.append(size + before + after)
@@ -196,8 +182,8 @@ def pad(
     mode, margins = case.attrs["mode"], _pad_margins(case, x.ndim, pads, axes)
     if mode == "constant" or not case.outputs[0].size:
         fill = convert(np.array(case.attrs.get("value", 0)), x.dtype) if value is None else value.reshape(())
-        return filled(x, margins, fill)
-    result = _continued(cropped(x, margins), [(max(b, 0), max(a, 0)) for b, a in margins], mode)
+        return moves.filled(x, margins, fill)
+    result = _continued(moves.cropped(x, margins), [(max(b, 0), max(a, 0)) for b, a in margins], mode)
     # ONNX does not say whether an axis that is cropped at one end is cropped before the other end is padded.
     return either(result, _continued(x, margins, mode)) if any(b * a < 0 for b, a in margins) else result
 
@@ -211,8 +197,8 @@ def _sample_pad(draw: Draw) -> Test:
     crops = [size // 3 if draw.chance(0.2) else 0 for size in sizes]
     reach = [min(size - crop - 1, 3) if mode == "reflect" else 3 for size, crop in zip(sizes, crops, strict=True)]
     pads = [draw.integer(-crop, most) for crop, most in zip(crops * 2, reach * 2, strict=True)]
-    axes = axes and [signed(draw, axis, len(shape)) for axis in axes]
-    test = sampled(draw, "Pad", [shape], {"mode": mode}, pads=pads, axes=axes)
+    axes = axes and [moves.signed(draw, axis, len(shape)) for axis in axes]
+    test = moves.sampled(draw, "Pad", [shape], {"mode": mode}, pads=pads, axes=axes)
     if mode == "constant" and draw.opset >= 11 and draw.chance():
         test["inputs"]["constant_value"] = []
     return test
@@ -228,20 +214,20 @@ def _centered_shape(case: Case, x: Tensor, given: Array) -> Shape:
 
 def center_crop_pad(case: Case, x: Array, given: Array) -> Array:
     gains = [new - old for new, old in zip(case.outputs[0].shape, x.shape, strict=True)]
-    return filled(x, [(int(gain / 2), gain - int(gain / 2)) for gain in gains], np.zeros((), x.dtype))
+    return moves.filled(x, [(int(gain / 2), gain - int(gain / 2)) for gain in gains], np.zeros((), x.dtype))
 
 
 def _sample_center_crop_pad(draw: Draw) -> Test:
     shape = draw.shape(1, empty=False, most=512)
     axes = draw.subset(range(len(shape)), 1) if draw.chance() else None
     sizes = [max(shape[axis] + draw.integer(-4, 4), 1) for axis in axes or range(len(shape))]
-    attrs = {"axes": [signed(draw, axis, len(shape)) for axis in axes]} if axes else {}
-    return sampled(draw, "CenterCropPad", [shape], attrs, shape=sizes)
+    attrs = {"axes": [moves.signed(draw, axis, len(shape)) for axis in axes]} if axes else {}
+    return moves.sampled(draw, "CenterCropPad", [shape], attrs, shape=sizes)
 
 
 def _triangle_shape(case: Case, x: Tensor, k: Tensor | None = None) -> Shape:
     require_rank(x, 2)
-    require_one_value(k, "k")
+    moves.require_one_value(k, "k")
     return x.shape
 
 
@@ -277,9 +263,9 @@ def compress(case: Case, x: Array, condition: Array) -> Array:
 def _sample_compress(draw: Draw) -> Test:
     shape = draw.shape(1, empty=False, most=512)
     axis = draw.integer(0, len(shape) - 1)
-    attrs = {"axis": signed(draw, axis, len(shape))} if draw.chance(0.7) else {}
+    attrs = {"axis": moves.signed(draw, axis, len(shape))} if draw.chance(0.7) else {}
     length = shape[axis] if draw.chance(0.7) else draw.integer(1, shape[axis])
-    return sampled(draw, "Compress", [shape], attrs, condition=[draw.chance(0.6) for _ in range(length)])
+    return moves.sampled(draw, "Compress", [shape], attrs, condition=[draw.chance(0.6) for _ in range(length)])
 
 
 _PAD_MODES = {"mode": ("constant", "reflect", "edge", "wrap")}
