@@ -170,3 +170,20 @@ def test_the_text_format_is_read(tmp_path, text):
 def test_a_slip_in_the_text_format_names_its_line(tmp_path, text, line):
     with pytest.raises(SuiteError, match=rf"m\.onnxtxt:{line}: is not a model in ONNX's text format: \w"):
         jobs_of(write(tmp_path, "m.onnxtxt", text))
+
+
+def test_a_model_as_onnx_runtimes_tools_write_it_is_read(tmp_path):
+    graph = """g (float[2, 8] x) => (y) {
+        y = Softmax(n)  n = LayerNormalization(u, w)  u = Unsqueeze<axes = [0]>(x)
+    }"""
+    path = save(tmp_path / "m.onnx", graph, {"w": (8,)}, opset=11)
+    np.savez(tmp_path / "in.npz", x=np.arange(16).reshape(2, 8) % 5)
+    results = [*run(path)[0], *run(path, inputs=str(tmp_path / "in.npz"))[0]]
+    assert [(x.op, x.status) for x in results] == [
+        (op, "pass") for op in ("Unsqueeze", "LayerNormalization", "Softmax", "Model")
+    ]
+
+
+def test_a_cycle_is_refused(tmp_path):
+    with pytest.raises(SuiteError, match="the node 'a' reads 'y', which nothing before it gives"):
+        jobs_of(save(tmp_path / "m.onnx", "g (float[2] x) => (y) { y = Add(x, a)  a = Neg(y) }"))

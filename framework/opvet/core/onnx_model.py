@@ -103,15 +103,15 @@ class _Builder:
         if case.output_places:
             named = dict(zip(case.output_places, outputs, strict=True))
             outputs = [named.get(place, "") for place in range(case.output_places[-1] + 1)]
-        if is_onnx_operator(case.op, case.opset):
+        if case.op == "SimplifiedLayerNormalization" or (case.op == "LayerNormalization" and self.opset < 17):
+            self.node(case.op, inputs, outputs, case.attrs)  # ONNX Runtime's, though in ONNX's domain
+        elif is_onnx_operator(case.op, case.opset):
             self.standard(case, inputs, outputs)
         elif "." in case.op:
             domain, _, op = case.op.rpartition(".")
             if all(each.domain != domain for each in self.model.opset_import):
                 self.model.opset_import.add(domain=domain, version=1)
             self.node(op, inputs, outputs, case.attrs).domain = domain
-        elif case.op == "SimplifiedLayerNormalization":  # ONNX Runtime's, though in ONNX's domain
-            self.node(case.op, inputs, outputs, case.attrs)
         elif case.op == "Affine":
             self.affine(case, inputs[0], outputs[0])
         elif case.op == "ConvIntegerBias":

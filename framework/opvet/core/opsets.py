@@ -65,7 +65,7 @@ def older_opsets(model: onnx.ModelProto, case: Case, cap: int | None = None) -> 
 
     A pinned case moves only as far as `cap`, and only if its operators keep their versions.
     """
-    nodes = [node for node in model.graph.node if not node.domain and onnx.defs.has(node.op_type)]
+    nodes = [node for node in model.graph.node if not node.domain and onnx.defs.has(node.op_type, case.opset)]
     opset, cap = case.opset, cap or case.opset
     while True:
         changed_in = max((_schema(node.op_type, opset).since_version for node in nodes), default=1)

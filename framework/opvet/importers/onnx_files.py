@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import onnx
-import onnx.parser
 from google.protobuf.message import DecodeError
 
 from opvet.core.errors import InvalidCase, Mistake, SuiteError, require
@@ -16,13 +15,12 @@ from opvet.core.importer import Entry, Importer, Reading
 from opvet.core.job import Nodes
 from opvet.core.operator import Operator
 from opvet.importers.onnx_graph import Layer, Stored, Walk
+from opvet.importers.onnx_loading import TEXT_SUFFIXES, load_model
 from opvet.importers.onnx_values import Unknown, UnreadableData, Value, of_array, of_tensor, open_sizes
 from opvet.importers.onnx_whole import fed_inputs, read_feeds, stored_whole, whole_job
-from opvet.suite.texts import read_text
 
 NODE_TESTS = "onnx-node"
 _ONNX_TOLERANCE = {"rtol": 1e-3, "atol": 1e-7}
-_TEXT = (".onnxtxt", ".onnxtext")
 _DATA_SET = re.compile(r"test_data_set_\d+")
 # Node tests whose stored outputs would fail a right kernel, and why. opvet's reference judges them instead.
 MISLEADING_OUTPUTS = {
@@ -46,7 +44,11 @@ def _model_in(folder: Path) -> Path | None:
 
 
 def recognises(path: Path) -> bool:
-    return bool(_model_in(path) and _data_sets(path)) if path.is_dir() else path.suffix.lower() in (".onnx", *_TEXT)
+    return (
+        bool(_model_in(path) and _data_sets(path))
+        if path.is_dir()
+        else path.suffix.lower() in (".onnx", *TEXT_SUFFIXES)
+    )
 
 
 def read(reading: Reading) -> Iterator[Entry]:
@@ -62,47 +64,6 @@ def read(reading: Reading) -> Iterator[Entry]:
         raise InvalidCase(str(error)) from None
 
 
-def _load(path: Path) -> onnx.ModelProto:
-    try:
-        is_text = path.suffix.lower() in _TEXT
-        model = _parsed(path) if is_text else onnx.load(path, format="protobuf", load_external_data=False)
-        is_model = model.HasField("graph") and model.opset_import and _names_are_text(model.graph)
-    except DecodeError:
-        is_model = False
-    if not is_model:
-        raise SuiteError([Mistake(str(path), "is not an ONNX model, or is damaged")])
-    if not model.functions:
-        return model
-    from onnx.inliner import inline_local_functions
-
-    try:
-        return inline_local_functions(model)
-    except (RuntimeError, onnx.checker.ValidationError) as error:
-        raise SuiteError([Mistake(str(path), f"its functions cannot be inlined: {error}")]) from None
-
-
-def _parsed(path: Path) -> onnx.ModelProto:
-    try:
-        return onnx.parser.parse_model(read_text(path))
-    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
-        said = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
-        line, cause = re.search(r"line: (\d+)", said), said.strip().splitlines()[-1]
-        place = f"{path}:{line[1]}" if line else str(path)
-        raise SuiteError([Mistake(place, f"is not a model in ONNX's text format: {cause}")]) from None
-
-
-def _names_are_text(graph: onnx.GraphProto) -> bool:
-    """protobuf hands over as bytes what is not UTF-8."""
-    names = [
-        dim.dim_param
-        for info in (*graph.input, *graph.value_info, *graph.output)
-        for dim in info.type.tensor_type.shape.dim
-    ]
-    for node in graph.node:
-        names += [node.name, node.op_type, node.domain, *node.output, *(each.name for each in node.attribute)]
-    return all(isinstance(name, str) for name in names)
-
-
 def _layer_name(layer: Layer) -> str:
     op, node = layer.test.get("op", "fused"), layer.nodes[0].strip("/")
     return node if op.lower() in node.lower() and "op" in layer.test else f"{op}-{node}"
@@ -115,7 +76,7 @@ def _description(layer: Layer) -> str:
 
 
 def _model_entries(reading: Reading) -> Iterator[Entry]:
-    model = _load(reading.path)
+    model = load_model(reading.path)
     # In a tree of models, every file may be called model.onnx.
     suite = {"suite": f"{reading.path.parent.name}-{reading.path.stem}"} if reading.in_tree else {}
     if reading.inputs is not None:
@@ -146,7 +107,7 @@ def _stored_entries(layers: Sequence[Layer], name: str, file: str | Path, **keys
 def _folder_entries(folder: Path, operators: Mapping[str, Operator]) -> Iterator[Entry]:
     path, data_sets = _model_in(folder), _data_sets(folder)
     assert path is not None
-    model = _load(path)
+    model = load_model(path)
     for data_set in data_sets:
         stored = _stored_run(model, data_set, _stated_tolerance(folder))
         whole = stored_whole(model, folder, operators, stored)
@@ -201,7 +162,7 @@ def _node_test_entries(operators: Mapping[str, Operator]) -> Iterator[Entry]:
     for test in sorted(tests, key=lambda test: test.name):
         # Older onnx packages ship folders, and newer ones make the tests in memory.
         folder = Path(test.model_dir or "")
-        model = test.model or _load(folder / "model.onnx")
+        model = test.model or load_model(folder / "model.onnx")
         if len(model.graph.node) != 1 or "_expanded" in test.name:
             continue
         runs = [_stored_run(model, data_set, None) for data_set in (_data_sets(folder) if test.model_dir else ())]

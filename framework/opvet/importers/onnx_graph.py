@@ -19,6 +19,7 @@ from opvet.core.operator import Operator
 from opvet.core.signature import ONNX_TYPES
 from opvet.importers.onnx_groups import group_test, groups, let_dtype_change
 from opvet.importers.onnx_levels import fit_levels
+from opvet.importers.onnx_loading import in_order, names_read
 from opvet.importers.onnx_nodes import (
     Node,
     Test,
@@ -103,6 +104,8 @@ class Walk:
         return list(self._layers.values())
 
     def _group(self, group: Sequence[Node]) -> None:
+        if len({min(node.step.case.opset, DEFAULT_OPSET) for node in group}) > 1:
+            return  # no one opset has them all
         test, settings = group_test(group)
         try:
             build_job(test, self._settings, "group")
@@ -125,7 +128,7 @@ class Walk:
         scope.update(given)
         own, kept = list[Node](), {info.name for info in graph.output}
         self._graphs.append((own, kept))
-        for node in graph.node:
+        for node in in_order(graph):
             label = node.name or next(filter(None, node.output), "")
             for name in filter(None, node.input):
                 require(name in scope, f"the node '{label}' reads '{name}', which nothing before it gives")
@@ -133,7 +136,7 @@ class Walk:
             if self.nodes and self.nodes[-1].outputs is outputs:
                 own.append(self.nodes[-1])
             else:
-                kept.update(node.input)
+                kept.update(names_read(node))
             like = next((x for name in node.input if isinstance(x := scope.get(name), Value)), _ANY_TENSOR)
             for name, value in zip(filter(None, node.output), [*outputs, *[None] * len(node.output)], strict=False):
                 form = declared.get(name, onnx.TypeProto())

@@ -13,7 +13,7 @@ from opvet.suite.writing import written_step
 # A layer normalisation that is spelt out has nine nodes. DequantizeLinears do not count.
 _MOST_NODES = 9
 _NEED_POSITIVE_DATA = frozenset({"Sqrt", "Log", "Reciprocal"})
-_STATE_TYPES = ("Cast", "QuantizeLinear", "DequantizeLinear")
+_STATE_TYPES = ("Cast", "CastLike", "QuantizeLinear", "DequantizeLinear")
 
 
 def _dequantises(node: Node) -> bool:
@@ -22,6 +22,12 @@ def _dequantises(node: Node) -> bool:
 
 def _quantises(node: Node) -> bool:
     return node.step.case.op.rpartition(".")[2] == "QuantizeLinear"
+
+
+def _narrows(node: Node) -> bool:
+    """A runtime without kernels for the narrow type leaves such a Cast out, which only makes it more accurate."""
+    x, y = node.step.case.input(0).dtype, node.step.case.outputs[0].dtype
+    return node.step.case.op in ("Cast", "CastLike") and is_float(x) and is_float(y) and y.itemsize < x.itemsize
 
 
 def _is_known(node: Node) -> bool:
@@ -62,7 +68,7 @@ class _Graph:
                 number
                 for number in makers
                 if self._readers[number] <= members
-                and not (_quantises(node := self.nodes[number]) or _dequantises(node))
+                and not (_quantises(node := self.nodes[number]) or _dequantises(node) or _narrows(node))
                 and not (has_product and node.operator.products)
             ]
             if not candidates:
@@ -112,12 +118,13 @@ def group_test(group: Sequence[Node]) -> tuple[Test, list[bytes]]:
 
 def _set_data(keys: Test, tensor: Tensor, reader: Node, ops: Sequence[str]) -> None:
     """Where the data that its first reader likes would leave later steps with nothing but NaN or infinity."""
-    if "values" in keys or tensor.name in reader.operator.data:
+    is_cast = reader.step.case.op in ("Cast", "CastLike")
+    if "values" in keys or (tensor.name in reader.operator.data and not is_cast):
         return
     if is_float(tensor.dtype) and _NEED_POSITIVE_DATA.intersection(ops[1:]):
         keys["data"] = {"uniform": [0.25, 2]}
-    elif reader.step.case.op == "Cast" and tensor.dtype.itemsize > 1 and not is_float(tensor.dtype):
-        keys["data"] = {"integers": [0, 1]}  # most likely a mask
+    elif is_cast and tensor.dtype.itemsize > 1:
+        keys["data"] = {"uniform": [-1, 1]} if is_float(tensor.dtype) else {"integers": [0, 1]}  # a mask, most likely
 
 
 def let_dtype_change(test: Test) -> None:

@@ -66,6 +66,8 @@ def _attributes(node: onnx.NodeProto) -> Test:
 
 def _opset_to_run(op: str, opset: int, attrs: Test, inputs: Sequence[Value | None]) -> int:
     """Runtimes lag behind ONNX, so past opvet's default a node runs at the oldest opset that can express it."""
+    if op == "LayerNormalization":
+        opset = max(opset, 17)  # ONNX Runtime's optimiser puts it into models from before ONNX had it
     if opset <= DEFAULT_OPSET or not is_onnx_operator(op, opset):
         return min(opset, DEFAULT_OPSET)
     require(opset <= onnx.defs.onnx_opset_version(), f"opset {opset} is newer than the installed onnx package")

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from opvet.cases.parts import known_beforehand, part, with_fixed_shapes
-from opvet.core.case import MODEL, Case, Tensor
+from opvet.core.case import DEFAULT_OPSET, MODEL, Case, Tensor
 from opvet.core.errors import InvalidCase, Mistake, SuiteError, require, suggest
 from opvet.core.job import Job, Origin
 from opvet.core.operator import Operator
@@ -89,7 +89,8 @@ def whole_job(
     outputs = tuple(
         results[name] for name in dict.fromkeys(info.name for info in model.graph.output) if name in results
     )
-    opset = max((step.case.opset for step in steps), default=1)
+    stated = next((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), DEFAULT_OPSET)
+    opset = min(stated, max((step.case.opset for step in steps), default=1))
     case = Case(
         "", MODEL, opset, {}, inputs, outputs, opset_pinned=True, steps=steps, open_axes=_open_axes(model.graph, feeds)
     )
@@ -124,7 +125,9 @@ def stored_whole(model: onnx.ModelProto, folder: Path, operators: Mapping[str, O
         return None
     job, count, nodes = whole_job(model, folder, operators, inputs)
     forms = {y.name: (y.dtype, y.shape) for y in job.case.outputs}
-    if job.unsupported or count < 2 or forms != {name: (y.dtype, y.shape) for name, y in outputs.items()}:
+    if job.unsupported or count < 2 or any(step.case.opset > job.case.opset for step in job.case.steps):
+        return None
+    if forms != {name: (y.dtype, y.shape) for name, y in outputs.items()}:
         return None
     values = {name: x for node in nodes for name, x in zip(node.step.inputs, node.inputs, strict=True) if name and x}
     steps, copies = with_fixed_shapes(job.case.steps, operators)
