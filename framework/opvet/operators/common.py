@@ -22,9 +22,8 @@ def storage_unit() -> float:
     return float_format(arithmetic().storage).unit
 
 
-def sum_roundings(x: Array, axes: tuple[int, ...]) -> float:
-    """The least relative noise of a sum of positive terms, in roundings."""
-    return math.sqrt(math.prod(x.shape[axis] for axis in axes))
+def row_length(x: Array, axes: tuple[int, ...]) -> int:
+    return math.prod(x.shape[axis] for axis in axes)
 
 
 def stored_in(dtype: DType) -> AbstractContextManager[None]:

@@ -23,16 +23,7 @@ from opvet.numerics.tiles import TILE_ELEMENTS, Rows, boxes, by_rows, within
 from opvet.operators.base import Array, Case, Data, Draw, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import NUMBERS, products_of, require_one_kind, require_shape, with_headroom
 from opvet.operators.matrix import BYTE_TYPES, require_short_integers, sample_byte_type
-from opvet.operators.windows import (
-    Axis,
-    per_axis,
-    reduce_windows,
-    sample_window,
-    split_padding,
-    stated_axes,
-    window_axes,
-    windows,
-)
+from opvet.operators.windows import Axis, reduce_windows, sample_window, transposed_axes, window_axes, windows
 
 # How far beyond its own window an output shares a tile with inputs, in the largest usual transform.
 _TILE_REACH = 5
@@ -172,25 +163,6 @@ def _phase_axis(axis: Axis, first: int) -> tuple[list[int], Axis]:
     dilation = axis.dilation // math.gcd(axis.dilation, axis.stride)
     outputs = len(range(first, axis.output, axis.stride))
     return taps, Axis(axis.size, len(taps), 1, dilation, before, axis.kernel, outputs)
-
-
-def transposed_axes(case: Case, sizes: Shape, kernel: Shape) -> list[Axis]:
-    auto_pad, rank = case.attrs["auto_pad"], len(sizes)
-    stated = stated_axes(case, sizes, kernel)
-    extras, wanted = per_axis(case, "output_padding", rank, 0, 0), per_axis(case, "output_shape", rank, 0, 1)
-    axes = []
-    for axis, extra, output in zip(stated, extras, wanted, strict=True):
-        message = "output_padding must be less than the stride or the dilation"
-        require(extra < max(axis.stride, axis.dilation), message, "attrs", "output_padding")
-        full = (axis.size - 1) * axis.stride + axis.extent + extra
-        if output or auto_pad.startswith("SAME"):
-            output = output or axis.size * axis.stride
-            before, after = split_padding(full - output, auto_pad)
-            axes.append(axis._replace(before=before, after=after, output=output))
-        else:
-            require(full > axis.before + axis.after, "the pads leave no output", "attrs", "pads")
-            axes.append(axis._replace(output=full - axis.before - axis.after))
-    return axes
 
 
 def _check_weights(case: Case, x: Tensor, w: Tensor) -> int:

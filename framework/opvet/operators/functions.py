@@ -126,13 +126,9 @@ def hard_swish(x: Array, constant: Callable[[float], float] = float) -> Array:
     return any_form(lambda: x * np.clip(x * constant(1 / 6) + 0.5, 0, 1), lambda: x * np.clip(x + 3, 0, 6) / 6)
 
 
-def elu(x: Array, alpha: float, gamma: float = 1) -> Array:
-    y = np.where(plain(x) < 0, alpha * held_beside(np.expm1(x), 1), x)
+def elu(x: Array, alpha: float, gamma: float = 1, *, is_smooth: bool = False) -> Array:
+    y = np.where(plain(x) < 0, alpha * held_beside(np.expm1(x / alpha if is_smooth else x), 1), x)
     return y if gamma == 1 else gamma * y
-
-
-def celu(x: Array, alpha: float) -> Array:
-    return np.where(plain(x) < 0, alpha * held_beside(np.expm1(x / alpha), 1), x)
 
 
 def _check_celu(case: Case) -> None:
@@ -218,7 +214,9 @@ OPERATORS = [
     _activation("Softsign", lambda x: x / (1 + np.abs(x)), since=1),
     _activation("Elu", elu, {"alpha": _SLOPES}),
     _activation("Selu", elu, {"alpha": _SLOPES, "gamma": (0.5, 3.0)}),
-    _activation("Celu", celu, {"alpha": (0.3, 2.5, -4.0)}, shapes=same_shape_after(_check_celu)),
+    _activation(
+        "Celu", partial(elu, is_smooth=True), {"alpha": (0.3, 2.5, -4.0)}, shapes=same_shape_after(_check_celu)
+    ),
     _activation("Gelu", gelu, _GELU_MODES, has_constants=True, choices=_GELU_MODES),
     _activation("Mish", lambda x: x * np.tanh(softplus(x)), is_gated=True),
     _activation("Swish", lambda x, alpha: x * logistic(alpha * x), {"alpha": (0.5, 1.702)}, is_gated=True),

@@ -16,16 +16,9 @@ from opvet.numerics.precision import arithmetic, widen
 from opvet.numerics.sums import as_welford
 from opvet.numerics.tiles import TILE_ELEMENTS, boxes, part_of, tiled
 from opvet.numerics.traced import any_form, in_own_type, jittered, plain, primitive
+from opvet.operators import common
 from opvet.operators.base import Array, Case, Draw, DType, Expected, Operator, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import (
-    checked_axes,
-    require_broadcasts_to,
-    require_shape,
-    same_shape_after,
-    stated_axis,
-    storage_unit,
-    stored_in,
-)
+from opvet.operators.common import checked_axes, same_shape_after, stated_axis, storage_unit, stored_in
 from opvet.operators.pooling import lp_norm, window_sums
 from opvet.operators.windows import Axis
 
@@ -243,8 +236,8 @@ def _sample_lrn(draw: Draw) -> Test:
 
 def _layer_shapes(case: Case, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Shape]:
     axis = stated_axis(case)
-    require_broadcasts_to(scale, x.shape)
-    require_broadcasts_to(bias, x.shape)
+    common.require_broadcasts_to(scale, x.shape)
+    common.require_broadcasts_to(bias, x.shape)
     per_row = (*x.shape[:axis], *[1] * (x.ndim - axis))
     return [x.shape, per_row, per_row]
 
@@ -260,8 +253,8 @@ def _group_shape(case: Case, x: Tensor, scale: Tensor, bias: Tensor) -> Shape:
         message = f"num_groups {groups} does not divide {count} channels"
         require(groups > 0 and count % groups == 0, message, "attrs", "num_groups")
         count = groups if case.opset < 21 else count
-    require_shape(scale, (count,))
-    require_shape(bias, (count,))
+    common.require_shape(scale, (count,))
+    common.require_shape(bias, (count,))
     return x.shape
 
 
@@ -269,7 +262,7 @@ def _batch_shapes(case: Case, x: Tensor, *per_channel: Tensor) -> list[Shape]:
     require(x.ndim > 0, "X needs a batch axis", "inputs", "X")
     channels = x.shape[1:2] or (1,)
     for tensor in per_channel:
-        require_shape(tensor, channels)
+        common.require_shape(tensor, channels)
     return [x.shape, channels, channels] if case.attrs.get("training_mode") else [x.shape]
 
 

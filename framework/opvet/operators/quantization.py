@@ -1,5 +1,6 @@
 """Quantisation."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -158,7 +159,7 @@ def _quantised_type(case: Case) -> DType:
     return zero_point.dtype
 
 
-def _dequantised_type(case: Case) -> DType:
+def _real_type(case: Case) -> DType:
     dtype = DTYPE_OF_ONNX_TYPE.get(case.attrs.get("output_dtype", 0), case.input(1).dtype)
     require(is_float(dtype), "output_dtype must be a float type", "attrs", "output_dtype")
     require(not float_format(dtype).is_power_of_two, "with such a scale, state output_dtype", "attrs")
@@ -222,26 +223,19 @@ def _sample_dequantize(draw: Draw) -> Test:
     return {"inputs": [x, {"shape": scale, "dtype": scale_type}, scale if draw.chance(0.7) else None], "attrs": attrs}
 
 
+_TO_LEVELS = {"y_scale": _scale_data, "y_zero_point": zero_point_data}
+_FROM_LEVELS: dict[str, Any] = {"x": _levels_data, "x_scale": log_uniform(0.002, 0.5), "x_zero_point": zero_point_data}
+_NATURAL = {"y_zero_point": "uint8", "x_scale": "float32"}
+_linear = partial(Operator, allowance=one_step, shapes=quantised_shape, natural=_NATURAL)
+
 OPERATORS = [
-    Operator(
-        "QuantizeLinear",
-        quantize_linear,
-        one_step,
-        shapes=quantised_shape,
-        types=_quantised_type,
-        natural={"y_zero_point": "uint8"},
-        data={"y_scale": _scale_data, "y_zero_point": zero_point_data},
-        sample=_sample_quantize,
-    ),
-    Operator(
+    _linear("QuantizeLinear", quantize_linear, types=_quantised_type, data=_TO_LEVELS, sample=_sample_quantize),
+    _linear(
         "DequantizeLinear",
         dequantize_linear,
-        one_step,
-        shapes=quantised_shape,
-        types=_dequantised_type,
+        types=_real_type,
         dtype="uint8",
-        natural={"x_scale": "float32"},
-        data={"x": _levels_data, "x_scale": log_uniform(0.002, 0.5), "x_zero_point": zero_point_data},
+        data=_FROM_LEVELS,
         sample=_sample_dequantize,
     ),
     Operator(

@@ -15,9 +15,9 @@ from opvet.numerics.formats import FLOAT32, FLOAT64, finite_sizes, float_format,
 from opvet.numerics.precision import arithmetic, computing_with, widen
 from opvet.numerics.sums import mean, running_sums, total
 from opvet.numerics.tiles import TILE_ELEMENTS, boxes, within
-from opvet.numerics.traced import plain, traced
+from opvet.numerics.traced import Traced, plain, traced
 from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Operator, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import checked_axes, checked_axis, require_shape, with_headroom
+from opvet.operators.common import checked_axes, checked_axis, require_shape, row_length, with_headroom
 from opvet.operators.softmax import gaps_below_largest, log_of_sum
 
 Axes = tuple[int, ...]
@@ -48,7 +48,7 @@ def lanes(x: Array, axes: Axes) -> Tiles:
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     # Reducing a leading axis streams whole rows, which wants wider tiles.
     least = 1 if x.ndim - 1 in axes else 64
-    for box in boxes(kept, max(TILE_ELEMENTS // max(_length(x, axes), 1), least)):
+    for box in boxes(kept, max(TILE_ELEMENTS // max(row_length(x, axes), 1), least)):
         source = tuple(slice(0, x.shape[axis]) if axis in axes else cut for axis, cut in enumerate(box))
         yield source, widen(within(x, source))
 
@@ -81,17 +81,13 @@ def reduction(name: str, reduce: Reduce, allowance: Allowance = one_step, **deta
     return Operator(name, reference, allowance, shapes=_shape, static=("axes",), sample=sample, **details)
 
 
-def _length(x: Array, axes: Axes) -> int:
-    return math.prod(x.shape[axis] for axis in axes)
-
-
 def _overflows(estimate: Array, dtype: DType) -> Array:
     """Whether a sum outgrows an integer accumulator, which has 32 bits at least."""
     return np.abs(estimate) > max(value_range(dtype)[1], 2**31 - 1)
 
 
 def _mean(x: Array, axes: Axes, dtype: DType) -> Expected:
-    length = _length(x, axes)
+    length = row_length(x, axes)
     if x.dtype.kind == "f":
         return unspecified(mean(x, axes, keepdims=True), length == 0)
     sums = total(x, axes, keepdims=True)
@@ -103,18 +99,12 @@ def _mean(x: Array, axes: Axes, dtype: DType) -> Expected:
 
 def _sum_of(term: Callable[[Array], Array]) -> Reduce:
     def reduce(x: Array, axes: Axes, dtype: DType) -> Expected:
-        result = total(term(x), axes, keepdims=True)
-        if x.dtype.kind == "f":
-            return result
-        return unspecified(result, _overflows(term(x.astype(FLOAT64)).sum(axes, keepdims=True), dtype))
+        if isinstance(x, Traced):
+            return Expected(term(x).sum(axes, keepdims=True))
+        overflows = x.dtype.kind != "f" and _overflows(term(x.astype(FLOAT64)).sum(axes, keepdims=True), dtype)
+        return unspecified(total(term(x), axes, keepdims=True), overflows)
 
     return reduce
-
-
-def _sum_square(x: Array, axes: Axes, dtype: DType) -> Expected:
-    if x.dtype.kind != "f":
-        return _sum_of(np.square)(x, axes, dtype)
-    return Expected(np.square(x).sum(axes, keepdims=True))
 
 
 def _l2(x: Array, axes: Axes, dtype: DType) -> Expected:
@@ -166,7 +156,7 @@ def _product(x: Array, axes: Axes, dtype: DType) -> Expected:
     may_overflow, may_vanish = highest > registers.largest, lowest < registers.smallest_normal
     declared = arithmetic().declared.accumulate
     unit = registers.unit if declared is None else max(registers.unit, float_format(declared).unit)
-    bound = np.abs(value) * (_length(x, axes) * unit)
+    bound = np.abs(value) * (row_length(x, axes) * unit)
     result = Expected(value, bound + np.where(may_vanish, highest * registers.smallest_normal, 0))
     if not (may_overflow | may_vanish).any():
         return result
@@ -252,7 +242,7 @@ OPERATORS = [
     reduction("ReduceSum", lambda x, axes, dtype: total(x, axes, keepdims=True), data=_TERMS),
     reduction("ReduceMean", _mean, data=_TERMS),
     reduction("ReduceL1", _sum_of(np.abs), data=_TERMS),
-    reduction("ReduceSumSquare", _sum_square, rounded, data=_SQUARED_TERMS),
+    reduction("ReduceSumSquare", _sum_of(np.square), rounded, data=_SQUARED_TERMS),
     reduction("ReduceL2", _through_floats(_l2), rounded, data=_SQUARED_TERMS),
     reduction("ReduceLogSum", _through_floats(_log_sum), rounded, data={"*": _positive_terms}),
     reduction("ReduceLogSumExp", _through_floats(_log_sum_exp), rounded, data={"*": _logits}),

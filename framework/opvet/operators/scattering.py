@@ -253,26 +253,13 @@ def _sample_col2im(draw: Draw) -> Test:
 
 _DATA = {"indices": _scatter_indices, "*": _scatter_values}
 _scatter = partial(movement, data=_DATA, choices={"reduction": tuple(_FIRST_OPSET)}, check=gathering.check_indices)
+_CACHE = {"check": _check_starts, "data": {"write_indices": _starts}, "choices": {"mode": ("linear", "circular")}}
+_SHAPES = ("image_shape", "block_shape")
+_OVERLAPS = {"*": with_headroom(lambda case: case.input(0).shape[1] // max(case.outputs[0].shape[1], 1))}
 
 OPERATORS = [
     _scatter("ScatterElements", scatter_elements, _scattered_shape, _sample_scatter_elements),
     _scatter("ScatterND", scatter_nd, _scattered_shape, _sample_scatter_nd),
-    movement(
-        "TensorScatter",
-        tensor_scatter,
-        _cache_shape,
-        _sample_tensor_scatter,
-        check=_check_starts,
-        data={"write_indices": _starts},
-        choices={"mode": ("linear", "circular")},
-    ),
-    movement(
-        "Col2Im",
-        col2im,
-        _image_shape,
-        _sample_col2im,
-        static=("image_shape", "block_shape"),
-        kinds=NUMBERS,
-        data={"*": with_headroom(lambda case: case.input(0).shape[1] // max(case.outputs[0].shape[1], 1))},
-    ),
+    movement("TensorScatter", tensor_scatter, _cache_shape, _sample_tensor_scatter, **_CACHE),
+    movement("Col2Im", col2im, _image_shape, _sample_col2im, static=_SHAPES, kinds=NUMBERS, data=_OVERLAPS),
 ]

@@ -14,7 +14,7 @@ from opvet.numerics.precision import arithmetic
 from opvet.numerics.tiles import tiled
 from opvet.numerics.traced import any_form, jittered, plain, traced
 from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, require
-from opvet.operators.common import checked_axis, require_shape, same_shape_after, sum_roundings
+from opvet.operators.common import checked_axis, require_shape, row_length, same_shape_after
 
 _REDUCTIONS = ("none", "sum", "mean")
 
@@ -59,8 +59,8 @@ def log_of_sum(gaps: Array, axes: tuple[int, ...]) -> Array:
 @tiled(lambda case: row_axes(case)[0])
 def softmax(case: Case, x: Array) -> Expected:
     axes = row_axes(case)
-    y = plain(probabilities(x, axes))
-    return _with_infinite_rows(screened(y, lambda: y * (sum_roundings(x, axes) + 8)), plain(x), axes, masked=0)
+    y, roundings = plain(probabilities(x, axes)), math.sqrt(row_length(x, axes))
+    return _with_infinite_rows(screened(y, lambda: y * (roundings + 8)), plain(x), axes, masked=0)
 
 
 @tiled(lambda case: row_axes(case)[0])
@@ -68,13 +68,13 @@ def log_softmax(case: Case, x: Array) -> Expected:
     axes = row_axes(case)
     gaps, _ = gaps_below_largest(x, axes)
     y = plain(gaps - log_of_sum(gaps, axes))
-    return _with_infinite_rows(screened(y, lambda: sum_roundings(x, axes) - y), plain(x), axes, masked=-np.inf)
+    return _with_infinite_rows(screened(y, lambda: math.sqrt(row_length(x, axes)) - y), plain(x), axes, masked=-np.inf)
 
 
 @tiled(lambda case: row_axes(case)[0])
 def hardmax(case: Case, x: Array) -> Expected:
     axes = row_axes(case)
-    rows = x.reshape(*x.shape[: axes[0]], math.prod(x.shape[axis] for axis in axes), *x.shape[axes[-1] + 1 :])
+    rows = x.reshape(*x.shape[: axes[0]], row_length(x, axes), *x.shape[axes[-1] + 1 :])
     result = np.zeros_like(rows)
     if x.size:
         np.put_along_axis(result, rows.argmax(axes[0], keepdims=True), 1, axes[0])

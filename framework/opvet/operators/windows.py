@@ -87,6 +87,25 @@ def window_axes(case: Case, sizes: Shape, kernel: Sequence[int]) -> list[Axis]:
     return axes
 
 
+def transposed_axes(case: Case, sizes: Shape, kernel: Shape) -> list[Axis]:
+    auto_pad, rank = case.attrs["auto_pad"], len(sizes)
+    stated = stated_axes(case, sizes, kernel)
+    extras, wanted = per_axis(case, "output_padding", rank, 0, 0), per_axis(case, "output_shape", rank, 0, 1)
+    axes = []
+    for axis, extra, output in zip(stated, extras, wanted, strict=True):
+        message = "output_padding must be less than the stride or the dilation"
+        require(extra < max(axis.stride, axis.dilation), message, "attrs", "output_padding")
+        full = (axis.size - 1) * axis.stride + axis.extent + extra
+        if output or auto_pad.startswith("SAME"):
+            output = output or axis.size * axis.stride
+            before, after = split_padding(full - output, auto_pad)
+            axes.append(axis._replace(before=before, after=after, output=output))
+        else:
+            require(full > axis.before + axis.after, "the pads leave no output", "attrs", "pads")
+            axes.append(axis._replace(output=full - axis.before - axis.after))
+    return axes
+
+
 def padded(x: Array, axes: Sequence[Axis], fill: Any) -> Array:
     """Just the positions that the windows cover along `x`'s last axes. Negative padding crops."""
     margins = [(0, 0)] * (x.ndim - len(axes)) + [(axis.before, axis.span - axis.before - axis.size) for axis in axes]
