@@ -19,7 +19,7 @@ from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Opera
 from opvet.operators.common import products_of, require_shape
 from opvet.operators.convolution import conv_integer_bias, conv_integer_shape, sample_conv_integer
 from opvet.operators.matrix import matmul_integer, matmul_integer_shape, sample_matmul_integer
-from opvet.operators.quantization import is_power_of_two, saturated, zero_point_data
+from opvet.operators.quantization import is_power_of_two, quantised, zero_point_data
 
 # By default the operands stand for real numbers up to about this size.
 _REAL_REACH = 8
@@ -49,10 +49,10 @@ def requantised(
         else:
             real = real.loosened(np.abs(offset) * settings.unit)
         overflows = has_32_bit_sums and sums.noise is None and (exact >= 2**31) | (exact < -(2**31))
-        result = saturated(real, offset, output.dtype)
+        result = quantised(real, offset, output.dtype)
         if (roundings := settings.declared.fixed_point_roundings) and not is_float(output.dtype):
             ends = fixed_point_range(real, multiplier.value, roundings)
-            result = either(result, *(saturated(Expected(end), offset, output.dtype).value for end in ends))
+            result = either(result, *(quantised(Expected(end), offset, output.dtype).value for end in ends))
         yield box, unspecified(result, overflows)
 
 

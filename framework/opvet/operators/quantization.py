@@ -45,37 +45,23 @@ def quantised_shape(case: Case, x: Tensor, scale: Tensor, zero_point: Tensor | N
     return x.shape
 
 
-def quantised(real: Expected, zero_point: Any, dtype: DType) -> Expected:
-    """Rounds to nearest, ties to even, and saturates. Within its allowance of a tie, either side will do."""
-    (low, high), is_nan = value_range(dtype), np.isnan(real.value)
+def quantised(real: Expected, zero_point: Any, dtype: DType, *, saturates: bool = True) -> Expected:
+    """Rounds to nearest, ties to even. Within its allowance of a tie, either side will do."""
+    is_nan, to_float = np.isnan(real.value), is_float(dtype)
+    low, high = (-np.inf, np.inf) if to_float and not saturates else value_range(dtype)
 
-    def to_integers(values: Array) -> Array:
+    def held(values: Array) -> Array:
+        if to_float:  # rounded here, because a verdict lets an unrounded tie fall either way
+            return round_to(np.clip(values + zero_point, low, high), dtype)
         return np.where(is_nan, 0, (np.rint(values) + zero_point).clip(low, high)).astype(np.int64)
 
-    result = Expected(to_integers(real.value))
-    doubt = np.where(np.isfinite(real.value), real.worst, 0)
-    if (np.abs(real.value - np.rint(real.value)) + doubt >= 0.5).any():
-        doubt = np.fmax(doubt, 0)
-        below, above = to_integers(real.value - doubt), to_integers(real.value + doubt)
-        result = either(result.loosened(np.minimum(result.value - below, above - result.value)), below, above)
-    return unspecified(result, is_nan)
-
-
-def saturated(real: Expected, zero_point: Any, dtype: DType) -> Expected:
-    """As `quantised`, for a narrow float type as well."""
-    if not is_float(dtype):
-        return quantised(real, zero_point, dtype)
-    return _to_narrow_float(real, zero_point, dtype, float_format(dtype).largest)
-
-
-def _to_narrow_float(real: Expected, zero_point: Any, dtype: DType, limit: float) -> Expected:
-    """Rounded here, because a verdict lets an unrounded tie fall either way."""
-    doubt = np.nan_to_num(real.worst, posinf=0)
-    value, below, above = (
-        round_to(np.clip(real.value + zero_point + offset, -limit, limit), dtype) for offset in (0, -doubt, doubt)
-    )
-    result = either(Expected(value, np.nan_to_num(np.minimum(value - below, above - value), posinf=0)), below, above)
-    return result if float_format(dtype).has_nan else unspecified(result, np.isnan(real.value))
+    result, doubt = Expected(held(real.value)), np.where(np.isfinite(real.value), real.worst, 0)
+    if to_float or (np.abs(real.value - np.rint(real.value)) + doubt >= 0.5).any():
+        doubt = finite_sizes(doubt) if to_float else np.fmax(doubt, 0)
+        below, above = held(real.value - doubt), held(real.value + doubt)
+        room = finite_sizes(np.minimum(result.value - below, above - result.value))
+        result = either(result.loosened(room), below, above)
+    return result if to_float and float_format(dtype).has_nan else unspecified(result, is_nan)
 
 
 def is_power_of_two(values: Array) -> Array:
@@ -112,10 +98,7 @@ def quantize_linear(case: Case, x: Array, scale: Array, zero_point: Array | None
             if case.input(position).dtype != division and is_float(division):
                 real = real.loosened(finite_sizes(real.value * conversion_error(operand, division)))
         offset = 0 if zero_point is None else spread_over(case, zero_point, box)
-        if is_float(dtype) and not case.attrs.get("saturate", 1):
-            yield box, _to_narrow_float(real, offset, dtype, np.inf)
-        else:
-            yield box, saturated(real, offset, dtype)
+        yield box, quantised(real, offset, dtype, saturates=case.attrs.get("saturate", 1))
 
 
 def dequantize_linear(case: Case, x: Array, scale: Array, zero_point: Array | None = None) -> Tiles:
