@@ -29,7 +29,8 @@ def succeeds(command, folder):
 def test_the_suites(tmp_path):
     files = [write(tmp_path, f"s{index}.yaml", text) for index, text in enumerate(blocks("suites.md", "yaml"))]
     results = opvet.run(files, "onnxruntime", in_process=True)
-    assert {result.status for result in results} == {"pass"}
+    others = {(result.status, result.message) for result in results if result.status != "pass"}
+    assert others == {("unsupported", "the backend computes no gradients")}
     assert sum(result.test == "scaled" for result in results) == 16
 
 

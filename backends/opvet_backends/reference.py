@@ -13,6 +13,7 @@ class Numpy(opvet.Backend):
     """opvet's own reference, rounded to the output type."""
 
     name = "numpy"
+    has_gradients = True
 
     def run(self, case: opvet.Case, inputs: list[npt.NDArray[Any] | None]) -> list[npt.NDArray[Any]]:
         return opvet.reference(case, inputs)

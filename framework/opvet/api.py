@@ -81,10 +81,16 @@ def _listed(value: Any) -> list[Any]:
 
 def reference(case: Case, inputs: Sequence[Array | None]) -> list[Array]:
     """The case's outputs by opvet's reference, rounded to their types."""
-    operator = operator_of(case, (active_registry() or _installed()).operators)
+    operators = (active_registry() or _installed()).operators
+    operator = operator_of(case.forward, operators)
     if operator.reference is None:
         raise Unsupported(f"opvet has no reference for {case.op}")
-    return operator.evaluate(case, inputs)
+    if not case.gradients:
+        return operator.evaluate(case, inputs)
+    from opvet.gradients.judging import halves
+
+    parts = halves(Expectation(operator, case, inputs), operators)
+    return [y for part in parts for y in part.operator.evaluate(part.case, part.inputs)]
 
 
 @cache

@@ -8,6 +8,7 @@ from opvet.numerics.formats import NAMES, DType, Shape
 
 DEFAULT_OPSET = 24
 MODEL = "Model"  # the `op` of a graph that is a whole model, in which a failure is traced to a node
+GRAD = ".grad"  # ends the name of a gradient or a cotangent
 
 
 class Tensor(NamedTuple):
@@ -46,6 +47,16 @@ class Case(NamedTuple):
     steps: tuple["Step", ...] = ()  # for a fused kernel, the graph that defines it, in the order of execution
     output_places: tuple[int, ...] = ()  # the outputs' positions in ONNX order, if one before the last is left out
     open_axes: Mapping[str, Mapping[int, str]] = {}  # by input, the names of the sizes that a whole model leaves open
+    gradients: tuple[str, ...] = ()  # the inputs whose gradients are the last of `outputs`
+    cotangents: tuple[str, ...] = ()  # the outputs whose cotangents are the last of `inputs`
+
+    @property
+    def forward(self) -> "Case":
+        """The case without its gradients and cotangents."""
+        if not self.gradients:
+            return self
+        inputs, outputs = self.inputs[: len(self.inputs) - len(self.cotangents)], self.outputs[: -len(self.gradients)]
+        return self._replace(inputs=inputs, outputs=outputs, gradients=(), cotangents=())
 
     def input(self, position: int) -> Tensor:
         """An input that the operator cannot do without."""
@@ -56,9 +67,11 @@ class Case(NamedTuple):
 
     @property
     def graph(self) -> tuple["Step", ...]:
-        """The steps, or else the case itself as its only step."""
+        """The steps, or else the forward case itself as its only step."""
         if self.steps:
             return self.steps
+        if self.gradients:
+            return self.forward.graph
         inputs = tuple(tensor and tensor.name for tensor in self.inputs)
         return (Step(self, inputs, tuple(tensor.name for tensor in self.outputs)),)
 

@@ -42,6 +42,14 @@ class Job(NamedTuple):
     has_open_shapes: bool = False  # whether the reference backend is to tell its outputs' shapes
     cost: int = 0  # roughly, element operations
 
+    @property
+    def forward(self) -> "Job":
+        """The job without its gradients and cotangents."""
+        case = self.case.forward
+        return self._replace(
+            case=case, sources=self.sources[: len(case.inputs)], expect=self.expect[: len(case.outputs)]
+        )
+
     def rule_for(self, backend: str, output: str) -> Rule:
         for rule in reversed(self.rules):
             if rule.matches(backend, output):

@@ -24,6 +24,8 @@ _NOT_FINITE = {"inf": "Infinity", "-inf": "-Infinity", "nan": "NaN"}
 
 def described(case: Case, tensors: Sequence[Guarded], offsets: Sequence[int]) -> bytes:
     """`tensors` are the given inputs and then the outputs, each with its offset."""
+    if case.gradients:
+        raise Unsupported("the interface for other languages has no gradients")
     placed = iter(zip(tensors, offsets, strict=True))
     inputs = [tensor and _tensor(tensor, *next(placed)) for tensor in case.inputs]
     outputs = [_tensor(tensor, *next(placed)) for tensor in case.outputs]

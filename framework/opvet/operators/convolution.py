@@ -132,8 +132,11 @@ def conv_integer(case: Case, x: Array, w: Array, x_zero: Array | None = None, w_
 
 
 def conv_transpose(case: Case, x: Array, w: Array, bias: Array | None = None) -> Tiles:
+    yield from spread_windows(x, w, bias, transposed_axes(case, x.shape[2:], w.shape[2:]), case.attrs["group"])
+
+
+def spread_windows(x: Array, w: Array, bias: Array | None, axes: Sequence[Axis], groups: int) -> Tiles:
     """Outputs that are a whole stride apart meet the same taps, so each such phase is a plain convolution."""
-    groups, axes = case.attrs["group"], transposed_axes(case, x.shape[2:], w.shape[2:])
     depth = w.shape[0] // groups
     by_output = widen(w).reshape(groups, depth, *w.shape[1:]).swapaxes(1, 2)
     by_output = by_output.reshape(groups * w.shape[1], depth, *w.shape[2:])

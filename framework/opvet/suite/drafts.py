@@ -22,6 +22,7 @@ from opvet.core.tolerance import Tolerance
 from opvet.numerics.formats import NAMES, DType
 from opvet.operators.lookup import find_operator
 from opvet.suite.expressions import Variables, holds, template
+from opvet.suite.gradients import Grad, parse_grad
 from opvet.suite.rules import Override, inherited_tolerances, parse_overrides, plain_tolerance
 from opvet.suite.schema import InputSpec, OutputSpec, ValuesSpec, parse_data, parse_layouts, parse_tolerance, validated
 from opvet.suite.steps import Outline, outline
@@ -60,6 +61,7 @@ class Draft(NamedTuple):
     overrides: list[Override]
     asked_dtype: DType | None
     outline: Outline | None  # for a test with steps
+    grad: Grad | None
 
     @property
     def opset(self) -> int:
@@ -102,6 +104,7 @@ class Drafter:
         from_defaults = self._section("defaults", variables, inherited_tolerances)
         own = self._section("tolerance", variables, plain_tolerance)
         overrides = self._section("overrides", variables, parse_overrides)
+        grad = self._section("grad", variables, parse_grad)
         known = len(self._errors)
         pinned = self._section("opset", variables, _checked_opset, operator) if operator else None
         if operator is None or len(self._errors) > known:
@@ -136,6 +139,7 @@ class Drafter:
             overrides=overrides,
             asked_dtype=dtype,
             outline=chain,
+            grad=grad,
         )
 
     def _section(self, key: str, variables: Variables, parse: Callable[..., T], *context: Any) -> T:

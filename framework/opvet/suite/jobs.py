@@ -19,12 +19,14 @@ from opvet.numerics.formats import FLOAT64, NAMES, Array, DType, Shape
 from opvet.operators.torch_names import torch_suggestion
 from opvet.suite.drafts import Draft, Drafter
 from opvet.suite.expressions import Variables
+from opvet.suite.gradients import add_gradients
 from opvet.suite.rules import Override, rules_for
 from opvet.suite.steps import Given, add_steps
 from opvet.suite.tensors import WrittenTensor, parse_shape
 from opvet.suite.unsupported import UnsupportedDraft
 
 _Built = tuple[Case, tuple[Source | None, ...], list[int], int]  # with the outputs' positions, and the cost
+_GRADIENT = -1  # in place of the position of an output that ONNX lacks
 
 
 class Settings(NamedTuple):
@@ -47,6 +49,9 @@ class JobBuilder:
         is_pinned = draft.pinned_opset is not None
         case = Case(case_id, draft.operator.name, draft.opset, draft.attrs, (), (), opset_pinned=is_pinned)
         case, sources, positions, cost = self._plain(draft, case) if draft.outline is None else self._fused(draft, case)
+        if draft.grad is not None:
+            case, cotangents = add_gradients(case, draft.grad, self._folder, variables)
+            sources, positions, cost = (*sources, *cotangents), positions + [_GRADIENT] * len(case.gradients), 3 * cost
         case = _in_layouts(case, sources, positions, draft)
         check_relations(case, sources)
         outputs = list(zip(positions, case.outputs, strict=True))
@@ -60,6 +65,8 @@ class JobBuilder:
         if self._settings.tolerance is not None:
             rules = (Rule(self._settings.tolerance),)
         job = Job(case, self._origin, draft.dtype, sources, rules, expect, cost=cost)
+        if draft.grad is not None and not case.gradients:
+            return job._replace(unsupported=f"{case.op} has no gradients here: they need floats of 16 bits or more")
         return job if draft.operator.allowance is not None else self._judgeable(draft, job)
 
     def _plain(self, draft: Draft, case: Case) -> _Built:

@@ -100,6 +100,11 @@ class StepSpec(Strict):
     dtype: Any = None
 
 
+class GradSpec(Strict):
+    inputs: list[str] | None = None
+    cotangents: dict[str, Any] | None = None
+
+
 class TestSpec(Strict):
     name: str | None = None
     suite: str | None = None
@@ -116,6 +121,7 @@ class TestSpec(Strict):
     attrs: Any = None
     steps: Any = None
     outputs: Any = None
+    grad: Any = None
     expect: Any = None
     tolerance: Any = None
     overrides: list[Any] | None = None

@@ -51,7 +51,7 @@ def audit(
     """`backend` picks which of the suite's overrides apply."""
     groups: defaultdict[tuple[str, str], list[Job]] = defaultdict(list)
     found = Audit()
-    for job in jobs:
+    for job in (job.forward for job in jobs):
         if not job.unsupported and operator_of(job.case, operators).reference is not None:
             groups[job.case.op, job.dtype].append(job)
         else:

@@ -198,6 +198,7 @@ def _test(importers: Mapping[str, Importer]) -> Schema:
         layout=("How the drawn inputs lie in memory. A list has one for each.", _one_or_more(_layout())),
         attrs=("By ONNX name. They never sweep.", _or_variable({"type": "object"})),
         outputs=("Asks for optional outputs, or sets their type or tolerance.", _by_name_or_position("output")),
+        grad=("Asks for gradients too: true, or the inputs' names.", _grad()),
         expect=(
             "Judged against, in place of the reference.",
             _any_of(_by_name_or_position("expected"), _ref("expected")),
@@ -208,6 +209,15 @@ def _test(importers: Mapping[str, Importer]) -> Schema:
         steps=("A fused kernel, as a chain of operators.", _or_variable(_list(_step(), minItems=1))),
         **source,
     )
+
+
+def _grad() -> Schema:
+    spec = _keys(
+        specs.GradSpec,
+        inputs=("Default: all that have gradients.", _or_variable(_list(_TEXT))),
+        cotangents=("By output: data, values, a file or a layout.", _or_variable({"type": "object"})),
+    )
+    return _or_variable(_any_of({"type": "boolean"}, _list(_TEXT), spec))
 
 
 def _signatures(operator: Operator) -> Iterable[Signature]:

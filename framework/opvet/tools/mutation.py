@@ -71,7 +71,7 @@ def scores(
 ) -> Iterator[Score]:
     """For each operator in each float type of 16 bits or more. One that has none is scored over all its types."""
     groups: defaultdict[str, defaultdict[str, list[Job]]] = defaultdict(lambda: defaultdict(list))
-    for job in jobs:
+    for job in (job.forward for job in jobs):
         if not job.unsupported and operator_of(job.case, operators).reference is not None:
             dtype = DTYPES[job.dtype]
             groups[job.case.op][job.dtype if is_float(dtype) and dtype.itemsize > 1 else _POOLED].append(job)

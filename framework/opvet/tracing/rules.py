@@ -160,7 +160,8 @@ def _from_output(rows: Array, gradient: Array) -> Array:
         if not arithmetic().tracks:
             return Expected(rows)
         unit = max(float_format(arithmetic().operands).unit, _OUTPUT_ROUNDINGS * arithmetic().unit)
-        size = np.sqrt(np.square(finite_sizes(gradient)).mean(tuple(range(gradient.ndim))[-2:], keepdims=True))
+        axes = tuple(axis for axis, size in enumerate(rows.shape) if size == 1 or axis >= rows.ndim - 2)
+        size = np.sqrt(np.square(finite_sizes(gradient)).mean(axes, keepdims=True))
         return Expected(rows, 0.0, np.maximum(size, np.abs(rows)) * unit)
 
     return _step(rule)

@@ -21,10 +21,11 @@ from opvet.core.job import Job
 from opvet.core.last_words import condensed
 from opvet.core.layouts import check_gaps
 from opvet.core.result import BAD_STATUSES, BEYOND_OPVET, SHOWN_VALUES, Status
-from opvet.core.tolerance import AUTO
+from opvet.core.tolerance import AUTO, Tolerance
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import Verdict, check_form, judge
 from opvet.numerics.formats import Array
+from opvet.numerics.precision import Precision
 from opvet.operators.lookup import operator_of
 from opvet.runner.plugins import Registry
 from opvet.workers import memory
@@ -106,9 +107,11 @@ class Executor:
         if job.unsupported:
             return Outcome("unsupported", job.unsupported, tags=(BEYOND_OPVET,))
         case, repeat = job.case, self._options.repeat
+        if case.gradients:
+            self._require_gradients(case)
         if reason := memory.refusal(job):
             return Outcome("error", reason)
-        operator = operator_of(case, self._operators)
+        operator = operator_of(case.forward, self._operators)
         inputs = make_inputs(operator, case, job.sources, self._options.seed)
         given = zip(case.inputs, inputs, strict=True)
         self._small_inputs = {t.name: x.copy() for t, x in given if t and x is not None and x.size <= SHOWN_VALUES}
@@ -133,7 +136,7 @@ class Executor:
                     continue
                 differing.append(difference)
             precision = parse_precision("+".join(filter(None, (declared, theirs))))
-            as_a_whole = partial(judge, expectation, tolerances=tolerances, declared=precision)
+            as_a_whole = partial(self._verdict, expectation, tolerances=tolerances, declared=precision)
             if case.op == MODEL and case.steps:
                 is_plain = not expectation.given and all(each == AUTO for each in tolerances)
                 model = ModelCheck(expectation, self._operators, self._attempt)
@@ -171,6 +174,25 @@ class Executor:
             for note in notes:
                 self.backend.note(note)
 
+    def _require_gradients(self, case: Case) -> None:
+        from opvet.gradients.judging import gradient_operator
+
+        if not self.backend.has_gradients:
+            raise _Stop(Outcome("unsupported", "the backend computes no gradients"))
+        try:
+            gradient_operator(case, self._operators)
+        except Unsupported as error:
+            raise _Stop(Outcome("unsupported", str(error), tags=(BEYOND_OPVET,))) from None
+
+    def _verdict(
+        self, expected: Expectation, outputs: Any, tolerances: list[Tolerance], declared: Precision
+    ) -> Verdict:
+        if not expected.case.gradients:
+            return judge(expected, outputs, tolerances, declared)
+        from opvet.gradients.judging import judge_with_gradients
+
+        return judge_with_gradients(expected, outputs, tolerances, declared, self._operators)
+
     def _as_reference(self, job: Job, inputs: Sequence[Array | None]) -> Outcome:
         outputs, declared = self._compute(job.case, inputs)
         case = _with_shapes_of(outputs, job.case) if job.has_open_shapes else job.case
@@ -200,7 +222,7 @@ class Executor:
         try:
             call = self.backend.prepare(own_case, [x if x is None else x.view() for x in inputs])
             if timed:
-                operator, beat = operator_of(case, self._operators), lambda: self._on_backend(True)
+                operator, beat = operator_of(case.forward, self._operators), lambda: self._on_backend(True)
                 return measure(call, self.backend.synchronize, self._options.timing, beat, operator, case), None
             started = time.perf_counter()
             outputs = call()

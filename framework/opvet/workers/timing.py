@@ -51,5 +51,7 @@ def measure(
         if was_collecting:
             gc.enable()
     least, low, median, high = np.quantile(times, [0, 0.25, 0.5, 0.75]).tolist()
-    flops = 2 * int(operator.products(case)) if operator.products else None
+    # The gradient of each of a product's two operands is a product of the same size.
+    passes = 1 + sum(x is not None and x.name in case.gradients for x in case.inputs[:2])
+    flops = 2 * passes * int(operator.products(case.forward)) if operator.products else None
     return Timing(median, low, high, least, len(times), flops, case.nbytes)

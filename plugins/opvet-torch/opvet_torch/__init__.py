@@ -15,6 +15,7 @@ class Torch(opvet.Backend):
     """`compile` is true or a `torch.compile` backend's name. `tf32` and `partial_sums` allow and declare those."""
 
     name = "torch"
+    has_gradients = True
 
     def __init__(
         self, device: str = "cpu", compile: bool | str = False, tf32: bool = False, partial_sums: bool = False

@@ -10,11 +10,12 @@ import torch
 import opvet
 from opvet_torch.into import Calls
 from opvet_torch.operators import KERNELS
-from opvet_torch.operators.table import notes
+from opvet_torch.operators.table import needs, notes
 from opvet_torch.tensors import Array, moved, require_unchanged, to_array, to_tensor
 
 _NO_KERNEL = re.compile(
     r"not implemented for|Promotion for .* is not supported|(does not|doesn't) support (bool|integer|dtype)"
+    r"|derivative for .* is not implemented"
     r"|not supported (for|on) (bool|integ)|(bool|Boolean) (tensors?|inputs?) (is |are )?not supported",
     re.IGNORECASE,
 )
@@ -121,9 +122,19 @@ def _computation(
 
     def compute(*tensors: torch.Tensor) -> list[torch.Tensor]:
         known = dict(zip(arrays, tensors, strict=True))
+        known |= {name: known[name].detach().requires_grad_() for name in case.gradients}
+        leaves = [known[name] for name in case.gradients]
         for step in steps:
             known |= _apply(step, known, arrays)
-        return [known[tensor.name] for tensor in case.outputs]
+        outputs = [known[tensor.name] for tensor in case.forward.outputs]
+        if not leaves:
+            return outputs
+        cotangents = zip(case.cotangents, tensors[-len(case.cotangents) :], strict=True)
+        pairs = [(known[name], cotangent) for name, cotangent in cotangents if known[name].requires_grad]
+        needs(pairs, f"gradient of this {case.op}")
+        ends, given = zip(*pairs, strict=True)
+        gradients = torch.autograd.grad(ends, leaves, given, materialize_grads=True)
+        return [y.detach() for y in (*outputs, *gradients)]
 
     return arrays, compute
 

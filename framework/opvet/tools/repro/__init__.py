@@ -31,6 +31,8 @@ def write_repro(folder: Folder, repro: Reproduction, *, checks: bool = True) -> 
 def _needs_no_judge(case: Valid) -> bool:
     """Whether the right outputs are known, and in a fixed order."""
     operator, job = case.specimen.operator, case.job
+    if job.case.gradients:
+        return False
     if operator.reference is None:
         return bool(job.expect) and all(values is not None for values in job.expect)
     if operator.reorder is None:

@@ -112,7 +112,7 @@ class Shrinker:
     def _simplify_values(self) -> None:
         """Whole inputs first, and then ever smaller parts of them. Simple values must not cost the diagnosis."""
         tags = set(self.best.result.tags) - {"nondeterministic"}
-        specimen, case = self.best.case.specimen, self.best.case.job.case
+        specimen, case = self.best.case.specimen, self.best.case.job.case.forward
         sizes = {position: values.size for position, values in specimen.arrays.items() if values.size}
         usual = {position: specimen.usual_data(case, position) for position in sizes}
         parts = [(position, 0, size) for position, size in sizes.items()]
@@ -165,8 +165,9 @@ class Shrinker:
 
 
 def _fingerprint(specimen: Specimen) -> bytes:
-    forms = [each and (each.values.shape, *each[1:]) for each in specimen.inputs]
+    cotangents = [each for _, each in specimen.cotangents]
+    forms = [each and (each.values.shape, *each[1:]) for each in (*specimen.inputs, *cotangents)], specimen.gradients
     digest = xxhash.xxh3_128(repr((specimen.pinned_opset, specimen.attrs, forms, specimen.outputs)).encode())
-    for values in specimen.arrays.values():
+    for values in (*specimen.arrays.values(), *(each.values for each in cotangents)):
         digest.update(values.tobytes())
     return digest.digest()

@@ -1,19 +1,20 @@
 """A case with all of its values at hand, which is what shrinking cuts down."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opvet.cases.attributes import TYPE_CODES
 from opvet.cases.inputs import default_data, make_inputs
-from opvet.core.case import DEFAULT_OPSET, Case, Step
+from opvet.core.case import DEFAULT_OPSET, GRAD, Case, Step
 from opvet.core.job import Job, Source
 from opvet.core.operator import Operator
 from opvet.core.signature import Signature, parameter_at
 from opvet.core.tolerance import AUTO, Tolerance
 from opvet.numerics.formats import NAMES, Array, DType, Shape
+from opvet.numerics.tiles import within
 from opvet.operators.lookup import find_operator, is_main_input, operator_of
 from opvet.suite.jobs import Settings, build_job
 from opvet.suite.writing import stated, unusual, written_step
@@ -41,6 +42,8 @@ class Specimen(NamedTuple):
     inputs: tuple[Operand | None, ...]
     outputs: tuple[Output, ...]
     steps: tuple[tuple[Operator, Step], ...] = ()  # of a fused kernel
+    gradients: tuple[tuple[str, Tolerance], ...] = ()  # by input
+    cotangents: tuple[tuple[str, Operand], ...] = ()  # by output
 
     @property
     def has_fixed_form(self) -> bool:
@@ -154,7 +157,28 @@ class Specimen(NamedTuple):
             steps=[written_step(operator, step) for operator, step in self.steps] or None,
             outputs=None if is_implied else outputs,
             expect=expect or None,
+            **self._gradient_keys(inputs),
         )
+
+    def _gradient_keys(self, inputs: Collection[str]) -> dict[str, Any]:
+        if not (asked := {name: tolerance for name, tolerance in self.gradients if name in inputs}):
+            return {}
+        cotangents = {name: stated(values=each.values, layout=each.layout) for name, each in self.cotangents}
+        overrides = [{"output": name + GRAD, "tolerance": _written(own)} for name, own in asked.items() if own != AUTO]
+        return {"grad": stated(inputs=list(asked), cotangents=cotangents or None), "overrides": overrides or None}
+
+    def with_cotangents_for(self, case: Case) -> "Specimen":
+        """Cut down, or repeated, to the shapes of that case's outputs."""
+
+        def fitted(values: Array, shape: Shape) -> Array:
+            corner = within(values, tuple(map(slice, shape))) if values.ndim == len(shape) else values
+            return np.resize(corner if corner.size else np.ones(1, values.dtype), shape)
+
+        shapes = {y.name: y.shape for y in case.outputs if y.name in case.cotangents}
+        pairs = (
+            (name, x._replace(values=fitted(x.values, shapes[name]))) for name, x in self.cotangents if name in shapes
+        )
+        return self._replace(cotangents=tuple(pairs))
 
     def complexity(self) -> tuple[int, ...]:
         """Every step but those on values lowers this, so shrinking ends."""
@@ -169,6 +193,7 @@ class Specimen(NamedTuple):
             + sum(each.layout is not None for each in self.outputs)
             + (self.pinned_opset is not None),
             sum(value != 1 for value in self.attrs.values() if isinstance(value, float)),
+            len(self.gradients) + sum(bool(x.layout) + bool((x.values != 1).any()) for _, x in self.cotangents),
         )
 
     def __str__(self) -> str:
@@ -180,12 +205,13 @@ class Specimen(NamedTuple):
 
 def specimen_of(job: Job, settings: Settings, backend: str) -> Specimen:
     """The job with its data drawn, and with the tolerances that hold for `backend`."""
+    whole, sources, job = job.case, job.sources, job.forward
     case, operator = job.case, operator_of(job.case, settings.operators)
-    arrays = make_inputs(operator, case, job.sources, settings.seed)
-    inputs = tuple(
+    operands = [
         None if tensor is None or values is None else Operand(values, tensor.constant, tensor.layout)
-        for tensor, values in zip(case.inputs, arrays, strict=True)
-    )
+        for tensor, values in zip(whole.inputs, make_inputs(operator, whole, sources, settings.seed), strict=True)
+    ]
+    inputs = tuple(operands[: len(case.inputs)])
     is_opaque = operator.reference is None
     states_shapes = is_opaque and not job.has_open_shapes
     outputs = tuple(
@@ -204,7 +230,11 @@ def specimen_of(job: Job, settings: Settings, backend: str) -> Specimen:
         pairs = zip(outputs, natural, strict=True)
         outputs = tuple(each._replace(dtype=None) if each.dtype == usual.dtype else each for each, usual in pairs)
     expected = job.expect or [None] * len(outputs)
-    return specimen._replace(outputs=tuple(y._replace(expected=e) for y, e in zip(outputs, expected, strict=True)))
+    return specimen._replace(
+        outputs=tuple(y._replace(expected=e) for y, e in zip(outputs, expected, strict=True)),
+        gradients=tuple((name, job.rule_for(backend, name + GRAD).tolerance) for name in whole.gradients),
+        cotangents=tuple(zip(whole.cotangents, filter(None, operands[len(inputs) :]), strict=True)),
+    )
 
 
 def chunks(size: int, most: int) -> Iterator[tuple[int, int]]:

@@ -15,7 +15,7 @@ _COUNTED_DOWN = 32
 def plainer(specimen: Specimen, mismatch: Mismatch | None) -> Iterator[Specimen]:
     """Leaves out what is optional, and moves attributes towards their defaults."""
     of_form = (_fewer_inputs, _fewer_outputs, _default_attributes, _plain_numbers, _shorter_lists, _filled)
-    for step in (*(() if specimen.has_fixed_form else of_form), _plain_feeding):
+    for step in (*(() if specimen.has_fixed_form else of_form), _plain_feeding, _plain_gradients):
         yield from step(specimen)
 
 
@@ -117,6 +117,16 @@ def _plain_feeding(specimen: Specimen) -> Iterator[Specimen]:
     yield specimen._replace(outputs=tuple(each._replace(layout=None) for each in specimen.outputs))
     if not specimen.has_fixed_form:
         yield specimen._replace(pinned_opset=None)
+
+
+def _plain_gradients(specimen: Specimen) -> Iterator[Specimen]:
+    if specimen.gradients:
+        yield specimen._replace(gradients=(), cotangents=())
+    for gradient in specimen.gradients:
+        yield specimen._replace(gradients=(gradient,))
+    for name, x in specimen.cotangents:
+        for plain in (x._replace(layout=None), x._replace(values=np.ones_like(x.values))):
+            yield specimen._replace(cotangents=tuple((dict(specimen.cotangents) | {name: plain}).items()))
 
 
 def flatter(specimen: Specimen, mismatch: Mismatch | None) -> Iterator[Specimen]:

@@ -29,7 +29,7 @@ class Oddities(NamedTuple):
 
 def oddities(operator: Operator, job: Job, inputs: list[Array | None]) -> Oddities:
     """Runs the reference, which raises where a value is invalid, such as an index out of range."""
-    case = job.case
+    case = job.case.forward
     is_open = has_nan = has_infinity = False
     if operator.reference is not None:
         with computing_with(arithmetic_for(case, thorough=False)):
@@ -59,7 +59,7 @@ class Validator:
 
     def after(self, previous: Valid, candidate: Specimen) -> Valid | None:
         """The candidate, with its indices mended if need be, or None if it is no fair successor."""
-        test, dependent = candidate.test(), _dependent(candidate)
+        test, dependent = candidate._replace(cotangents=()).test(), _dependent(candidate)
         for position in dependent:
             values = candidate.arrays[position]
             test["inputs"][candidate.name_of(position)] = {"dtype": NAMES[values.dtype], "shape": list(values.shape)}
@@ -74,8 +74,9 @@ class Validator:
             return None
         for mend in (self._within_range, self._redrawn)[: 2 if dependent else 1]:
             try:
-                specimen = candidate.with_arrays(mend(previous, candidate, job))
-                mended = build_job(specimen.test(), self._settings, self._id) if dependent else job
+                specimen = candidate.with_arrays(mend(previous, candidate, job)).with_cotangents_for(job.case)
+                is_changed = dependent or specimen.cotangents
+                mended = build_job(specimen.test(), self._settings, self._id) if is_changed else job
                 found = oddities(specimen.operator, mended, specimen.input_values)
             except Exception:  # the reference refuses these values, in whatever way
                 continue
@@ -88,7 +89,7 @@ class Validator:
         mended = {}
         for position in _dependent(candidate):
             values = candidate.arrays[position]
-            old, new = (candidate.usual_data(case, position) for case in (previous.job.case, job.case))
+            old, new = (candidate.usual_data(case.forward, position) for case in (previous.job.case, job.case))
             if _is_range(old) and _is_range(new):
                 was = previous.specimen.arrays[position]
                 if ((was >= old.parameters[0]) & (was <= old.parameters[1])).all():

@@ -1,0 +1,1 @@
+"""The reference and the verdict for a case that asks for gradients."""
