@@ -14,6 +14,7 @@ from opvet.tracing.judging import Judge
 from opvet.tracing.recording import Variant
 from opvet.tracing.reference import Recorded, Reference
 from opvet.tracing.screen import FEWEST
+from opvet.tracing.triton_bfloat16 import faithful_bfloat16
 
 
 class _Wrong(Exception):
@@ -36,7 +37,8 @@ def verdict_on(
     own = arguments.copied()
     buffers = [(x, x.clone()) for x in kernel.buffers()] if isinstance(kernel, torch.nn.Module) else []
     try:
-        results = invoked(kernel, own)
+        with faithful_bfloat16():
+            results = invoked(kernel, own)
     finally:
         for x, before in buffers:
             x.detach().copy_(before)
