@@ -346,3 +346,11 @@ def test_numpy_functions(dtype):
     opvet.assert_correct(softmax, (x, 0.5), softmax(x, 0.5))
     failure(lambda x, scale: softmax(x, scale * 1.01), softmax, (x, 0.5))
     assert "wrote to" in failure(lambda x, scale: (softmax(x, scale), x.fill(0))[0], softmax, (x, 0.5))
+
+
+@pytest.mark.parametrize("seed", [1, 4, 11])
+def test_a_moving_average_may_be_a_lerp_even_where_its_terms_cancel(seed):
+    torch.manual_seed(seed)
+    inputs = 3e-4 * torch.randn(4000), 1e-3 * torch.randn(4000)
+    opvet.check(lambda m, g: m.add_(0.1 * (g - m)), lambda m, g: m.mul_(0.9).add_(g, alpha=0.1), inputs)
+    opvet.check(lambda m, g: m + 0.1 * (g - m), lambda m, g: m * 0.9 + g * 0.1, inputs)

@@ -17,6 +17,10 @@ from opvet.tracing.operations import KINDS
 from opvet.tracing.rules import MARKS, RULES, Call
 from opvet.tracing.tape import Node, Region, Tape, regions_in, replaced, whole_storage
 
+# A kernel rounds other values than the reference does, such as a softmax's weights before their division. So it is no
+# help that the reference's lies near a representable value, unless it lies too near for chance.
+_NEARLY_EXACT = 1024
+
 
 class Arrays(NamedTuple):
     """How the rules see a tensor, and the way back."""
@@ -75,6 +79,12 @@ def _is_half(dtype: Any) -> bool:
     return bool(dtype.is_floating_point and dtype.itemsize == 2)
 
 
+def _is_inexact(node: Node) -> bool:
+    """In float64, a tenth of all float32 values times 0.9 seem to be float32 values again."""
+    constants = (x for x in (*node.arguments, *node.options.values()) if type(x) is float and abs(x) < 1e38)
+    return any(float(np.float32(x)) != x for x in constants)
+
+
 def _widened(dtype: Any) -> Any:
     return torch.float64 if dtype.is_floating_point else dtype
 
@@ -85,6 +95,7 @@ class _Run:
         self._wrap, self._unwrap = replay.arrays
         self.memory: dict[int, Any] = {}  # each storage, flat
         self._held: dict[int, DType] = {}  # for what was computed, the type in which a kernel may store it
+        self._inexact: set[int] = set()  # computed with a constant that no kernel has exactly
         self._accepts: dict[int, tuple[Region, Any]] = {}  # for indices, which others tie with them
 
     def _tensor(self, region: Region) -> Any:
@@ -107,8 +118,12 @@ class _Run:
         if held is None or self._rerun is PLAIN:
             return x
         held = held if narrowest is None else coarsest(held, narrowest)
+        return self._stored(x, held, is_inexact=region.storage in self._inexact)
+
+    def _stored(self, x: Any, dtype: DType, *, is_inexact: bool) -> Any:
         # float64 cannot show how far a value lies from float64's own grid.
-        return self._unwrap(self._rerun.stored(self._wrap(x), held, distance=np.inf if held == FLOAT64 else None))
+        distance = np.inf if is_inexact or dtype == FLOAT64 else None
+        return self._unwrap(self._rerun.stored(self._wrap(x), dtype, distance=distance, nearly=_NEARLY_EXACT))
 
     def _decided(self, region: Region, *, has_ties: bool = False) -> tuple[Any, Any]:
         x = self._read(region)
@@ -150,6 +165,8 @@ class _Run:
     def _pass_on(self, node: Node, result: Region, operands: list[Region]) -> None:
         """A move leaves the rounding to the next step that computes. A cast or a new value adds its own."""
         held = [each for each in map(self._held_in, operands) if each is not None]
+        if any(each.storage in self._inexact for each in operands):
+            self._inexact.add(result.storage)
         if result.dtype.is_floating_point and result.dtype.itemsize > 1:
             is_same = any(each.dtype == result.dtype for each in operands) and node.name not in ("full_like", "fill")
             is_narrowed = any(each.dtype.is_floating_point and each.dtype != result.dtype for each in operands)
@@ -178,13 +195,24 @@ class _Run:
             if kind == "mark":
                 y = self._unwrap(MARKS[node.name](*map(self._wrap, arguments)))
             elif kind == "arithmetic":
-                y = node.op(*arguments, **options)
+                y = self._arithmetic_result(node, list(arguments), options)
             else:
                 call = Call(node.op, node.name, arguments, options, *self._replay.arrays)
                 y = self._unwrap(self._rerun.primitive(lambda: [RULES[kind](call)])[0].value)
         if node.name not in ("folded", "shifted"):
             self._held |= {region.storage: settings.storage for region in node.results if region}
+        if _is_inexact(node):
+            self._inexact |= {region.storage for region in node.results if region}
         return [y] * len(node.results)
+
+    def _arithmetic_result(self, node: Node, arguments: list[Any], options: Any) -> Any:
+        """In x + alpha·y, a kernel may round the product first."""
+        scaled = 0 if node.name == "rsub" else 1
+        alpha = arguments[2] if len(arguments) > 2 else options.get("alpha", 1)
+        if alpha == 1 or not (torch.is_tensor(arguments[scaled]) and arguments[scaled].is_floating_point()):
+            return node.op(*arguments, **options)
+        arguments[scaled] = self._stored(arguments[scaled] * alpha, arithmetic().storage, is_inexact=_is_inexact(node))
+        return node.op(*arguments[:2])
 
     def _deciding(self, node: Node, kind: str, arguments: Any, options: Any) -> Any:
         result, first = next(region for region in node.results if region), regions_in(arguments)[0]
