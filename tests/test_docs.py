@@ -49,7 +49,7 @@ def test_the_backend_and_the_operator(tmp_path):
 
 def test_pytest_and_python(tmp_path):
     succeeds(blocks("cli.md", "sh")[0], tmp_path)
-    write(tmp_path, "example.py", blocks("cli.md", "python")[0])
+    write(tmp_path, "example.py", "".join(blocks("cli.md", "python")[:2]))
     succeeds("example", tmp_path)
 
 

@@ -2,12 +2,17 @@
 
 import signal
 import time
-from typing import Annotated
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from opvet.cli import options as shared
 from opvet.workers.process import DEFAULT_TIMEOUT, discard_spares
+
+if TYPE_CHECKING:
+    from opvet.runner.engine import Engine, Request
 
 
 def run(
@@ -44,6 +49,16 @@ def run(
     html: shared.HtmlFile = None,
 ) -> None:
     """Run suites on backends and judge the outputs."""
+    run_to_the_end(context, targets, (json, junit, html))
+
+
+def run_to_the_end(
+    context: typer.Context,
+    targets: Sequence[str],
+    reports: tuple[Path | None, Path | None, Path | None],
+    engine_for: "Callable[[Request], Engine] | None" = None,
+) -> None:
+    """Writes the JSON, JUnit and HTML `reports`, prints the summary, and exits with the run's code."""
     started = time.monotonic()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -51,8 +66,8 @@ def run(
         from opvet.runner.engine import Engine
 
         request = shared.request_of(context)
-        files = ReportFiles(json, junit, html, request=request, targets=targets)
-        with Engine(request) as engine:
+        files = ReportFiles(*reports, request=request, targets=targets)
+        with (engine_for or Engine)(request) as engine:
             engine.start_backends()
             from opvet.report.following import follow
             from opvet.report.terminal import new_console, print_summary

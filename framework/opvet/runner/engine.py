@@ -26,6 +26,7 @@ from opvet.runner.results import result_of, result_outside_cases
 from opvet.runner.shards import parse_shard, weight
 from opvet.suite.expansion import Plan
 from opvet.workers.options import BackendSpec, RunOptions, parse_backend
+from opvet.workers.outcome import Outcome
 from opvet.workers.process import discard_spares
 
 __all__ = ["Engine", "Request"]
@@ -223,15 +224,19 @@ class Engine:
         try:
             for job, outcome in self._pool(label).run(jobs):
                 self.weight_done += weight(job)
-                rerun = f"opvet run {oslex.quote(job.origin.target)} --case {oslex.quote(job.case.id)} {options}"
-                result = result_of(job, outcome, label, rerun)
-                self._nodes.add(job, result)
-                if outcome.located is not None:
-                    own = replace(request, inputs=None, tolerance=None, reference=None, dims=())
-                    result = with_located_case(result, outcome.located, oslex.join(["-b", label, *own.rerun_options()]))
-                yield self._judged(result)
+                if (result := self._result(job, outcome, label, options)) is not None:
+                    yield self._judged(result)
         except Unusable as error:
             raise UsageError(f"the backend {label} is no longer usable: {error}") from None
+
+    def _result(self, job: Job, outcome: Outcome, label: str, options: str) -> Result | None:
+        rerun = f"opvet run {oslex.quote(job.origin.target)} --case {oslex.quote(job.case.id)} {options}"
+        result = result_of(job, outcome, label, rerun)
+        self._nodes.add(job, result)
+        if outcome.located is None:
+            return result
+        own = replace(self._requests.get(label, self.request), inputs=None, tolerance=None, reference=None, dims=())
+        return with_located_case(result, outcome.located, oslex.join(["-b", label, *own.rerun_options()]))
 
     def run(self, plan: Plan) -> Generator[Result, None, None]:
         """The run's results. When it ends or is closed, the records are brought up to date."""

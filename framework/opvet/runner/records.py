@@ -18,11 +18,13 @@ class Records:
         if update_known and known is None:
             raise UsageError("--update-known needs --known FILE, the file to write")
         self.last_failed = LastFailed()
+        self.keeps_last_failed = True  # False for a command that cannot rerun them
         self.known: Known | None = None if known is None else read_known(os.fspath(known), to_update=update_known)
         self._review = None if self.known is None else Review(self.known, to_update=update_known)
 
     def add(self, result: Result, facts: Mapping[str, str], replay: Replay) -> None:
-        self.last_failed.add(result, replay)
+        if self.keeps_last_failed:
+            self.last_failed.add(result, replay)
         if self._review is not None:
             self._review.add(result, facts)
 

@@ -29,6 +29,7 @@ from opvet.numerics.precision import Precision
 from opvet.operators.lookup import operator_of
 from opvet.runner.plugins import Registry
 from opvet.workers import memory
+from opvet.workers.examiner import Examiner, Stopwatch
 from opvet.workers.options import BackendSpec, RunOptions
 from opvet.workers.outcome import OUT_OF_MEMORY, BackendInfo, Computed, Outcome
 from opvet.workers.timing import measure
@@ -106,6 +107,8 @@ class Executor:
     def _check(self, job: Job) -> Outcome:
         if job.unsupported:
             return Outcome("unsupported", job.unsupported, tags=(BEYOND_OPVET,))
+        if isinstance(self.backend, Examiner):
+            return self._examined(self.backend, job)
         case, repeat = job.case, self._options.repeat
         if case.gradients:
             self._require_gradients(case)
@@ -192,6 +195,19 @@ class Executor:
         from opvet.gradients.judging import judge_with_gradients
 
         return judge_with_gradients(expected, outputs, tolerances, declared, self._operators)
+
+    def _examined(self, examiner: Examiner, job: Job) -> Outcome:
+        stopwatch = Stopwatch(self._on_backend)
+        try:
+            return examiner.examine(job, self._options.seed, stopwatch)
+        except BaseException as error:
+            if stopwatch.is_running:
+                return self._outcome_of(error)
+            raise
+        finally:
+            self._leave_if_forked()
+            stopwatch.stop()
+            self._backend_seconds = stopwatch.seconds
 
     def _as_reference(self, job: Job, inputs: Sequence[Array | None]) -> Outcome:
         outputs, declared = self._compute(job.case, inputs)
