@@ -30,6 +30,7 @@ tests:
     shapes: sizes
     matrix: {op: [ReduceSum, ReduceMax]}
     inputs: [[rows, 4096], {values: [1]}]
+    data: {normal: [0, 1], patches: true}
 
   - name: row-argmax
     op: ArgMax

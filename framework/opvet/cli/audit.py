@@ -23,6 +23,7 @@ def audit(
     seed: shared.Seed = 0,
     tolerance: shared.ToleranceSpec = None,
     plugins: shared.Plugins = None,
+    mutants: Annotated[bool, typer.Option(help="Also try kernels that ignore an attribute, input or strides.")] = True,
 ) -> None:
     """Run faulty kernels against a suite, and list those that would slip through."""
     from opvet.report.terminal import new_console
@@ -35,7 +36,7 @@ def audit(
     engine = Engine(request)
     plan = engine.plan(targets, to_run=False)
     with new_console(stderr=True).status("auditing") as status:
-        found = tool.audit(plan, engine.registry.operators, seed, backend, status.update)
+        found = tool.audit(plan, engine.registry.operators, seed, backend, status.update, with_mutants=mutants)
     _print(new_console(), found)
     raise typer.Exit(1 if found.gaps or found.false_alarms else 0 if found.tried else 5)
 

@@ -41,7 +41,7 @@ class Expectation(NamedTuple):
         flushed = narrowed = None
         if settings.thorough and needs_allowance:
             # What a sound kernel may have made of the inputs before it began.
-            if any(x is not None and _flushable(x).any() for x in self.inputs):
+            if any(_flushable(within(x, box)).any() for x in self.inputs if x is not None for box in _stretches(x)):
                 flushed = self._values_for(lambda x: np.where(_flushable(x), np.zeros((), x.dtype), x))
             if (through := settings.passed_through) is not None:
                 narrowed = self._values_for(lambda x: passed_through(x, through))
@@ -91,6 +91,10 @@ class Expectation(NamedTuple):
             result.bound = np.where(is_finite, copies * bound, 0) + rounding
             result.noise = None if noise is None else np.where(is_finite, copies * noise, 0)
         return result
+
+
+def _stretches(x: Array) -> Iterator[Box]:
+    return boxes(x.shape, 32 * TILE_ELEMENTS)
 
 
 def _flushable(x: Array) -> Array:

@@ -1,19 +1,20 @@
 """Operators that write at given places, where several values may meet."""
 
 import math
-from functools import partial
 from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
 from opvet.core.data import integers, uniform
-from opvet.numerics.expected import Operand, either, unspecified
+from opvet.numerics.allowance import exact
+from opvet.numerics.expected import either, unspecified
 from opvet.numerics.formats import convert, float_format, kind_of, value_range
 from opvet.numerics.functions import quotient
 from opvet.numerics.precision import arithmetic, widen
+from opvet.numerics.tiles import TILE_ELEMENTS, boxes
 from opvet.operators import gathering
-from opvet.operators.base import Array, Case, Data, Draw, Expected, Shape, Tensor, Test, require
+from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import NUMBERS, checked_axis, generator_for, require_shape, with_headroom
 from opvet.operators.gathering import element_places, from_the_front, indexed_sizes
 from opvet.operators.moves import movement, replaced, require_one_type, require_rank, sampled, sizes_in
@@ -92,13 +93,25 @@ def scatter_elements(case: Case, x: Array, indices: Array, updates: Array) -> Ex
     return result.moved(methodcaller("reshape", x.shape))
 
 
-def scatter_nd(case: Case, x: Array, indices: Array, updates: Array) -> Operand:
+def scatter_nd(case: Case, x: Array, indices: Array, updates: Array) -> Tiles:
+    """In parts along the first axis, so that a few rows of a huge state need no copy of the rest."""
     if not updates.size:
-        return x
+        yield (), Expected(x)
+        return
     sizes = indexed_sizes(case)
     targets: Any = np.ravel_multi_index(tuple(from_the_front(case, indices).reshape(-1, len(sizes)).T), sizes)
-    rows, new_rows = x.reshape(math.prod(sizes), -1), updates.reshape(len(targets), -1)
-    return scattered(rows, targets, new_rows, _reduction(case)).moved(methodcaller("reshape", x.shape))
+    order, rows_per_index = np.argsort(targets, kind="stable"), math.prod(sizes[1:])
+    targets, new_rows = targets[order], updates.reshape(len(targets), -1)
+    for box in boxes(x.shape[:1], 4 * TILE_ELEMENTS * len(x) // x.size):
+        part, first, last = x[box], box[0].start * rows_per_index, box[0].stop * rows_per_index
+        own = slice(*np.searchsorted(targets, (first, last)))
+        if own.start == own.stop:
+            yield box, Expected(part)
+        else:
+            result = scattered(
+                part.reshape(last - first, -1), targets[own] - first, new_rows[order[own]], _reduction(case)
+            )
+            yield box, result.moved(methodcaller("reshape", part.shape))
 
 
 def _scattered_shape(case: Case, x: Tensor, indices: Tensor, updates: Tensor) -> Shape:
@@ -252,14 +265,15 @@ def _sample_col2im(draw: Draw) -> Test:
 
 
 _DATA = {"indices": _scatter_indices, "*": _scatter_values}
-_scatter = partial(movement, data=_DATA, choices={"reduction": tuple(_FIRST_OPSET)}, check=gathering.check_indices)
+_SCATTER: dict[str, Any] = {"data": _DATA, "choices": {"reduction": tuple(_FIRST_OPSET)}}
+_SCATTER |= {"check": gathering.check_indices, "kinds": (*NUMBERS, "bool"), "shapes": _scattered_shape}
 _CACHE = {"check": _check_starts, "data": {"write_indices": _starts}, "choices": {"mode": ("linear", "circular")}}
 _SHAPES = ("image_shape", "block_shape")
 _OVERLAPS = {"*": with_headroom(lambda case: case.input(0).shape[1] // max(case.outputs[0].shape[1], 1))}
 
 OPERATORS = [
-    _scatter("ScatterElements", scatter_elements, _scattered_shape, _sample_scatter_elements),
-    _scatter("ScatterND", scatter_nd, _scattered_shape, _sample_scatter_nd),
+    movement("ScatterElements", scatter_elements, sample=_sample_scatter_elements, **_SCATTER),
+    Operator("ScatterND", scatter_nd, exact, sample=_sample_scatter_nd, **_SCATTER),
     movement("TensorScatter", tensor_scatter, _cache_shape, _sample_tensor_scatter, **_CACHE),
     movement("Col2Im", col2im, _image_shape, _sample_col2im, static=_SHAPES, kinds=NUMBERS, data=_OVERLAPS),
 ]

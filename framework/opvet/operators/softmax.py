@@ -1,6 +1,7 @@
 """Softmax, its relatives, and the classification losses, whose classes lie along axis 1."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,10 +11,10 @@ from opvet.core.data import integers, normal, uniform
 from opvet.numerics.allowance import exact
 from opvet.numerics.expected import or_where, screened, unspecified
 from opvet.numerics.formats import value_range
-from opvet.numerics.precision import arithmetic
-from opvet.numerics.tiles import tiled
+from opvet.numerics.precision import arithmetic, widen
+from opvet.numerics.tiles import TILE_ELEMENTS, boxes, tiled, within
 from opvet.numerics.traced import any_form, jittered, plain, traced
-from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, require
+from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import checked_axis, require_shape, row_length, same_shape_after
 
 _REDUCTIONS = ("none", "sum", "mean")
@@ -119,6 +120,18 @@ def softmax_cross_entropy(case: Case, x: Array, labels: Array, weights: Array | 
     return loss, unspecified(log_probabilities, is_open)
 
 
+def _by_samples(reference: Callable[..., Any]) -> Callable[..., Tiles]:
+    """Without a reduction the samples are independent, so a batch of whole vocabularies is judged in parts."""
+
+    def tiles(case: Case, x: Array, labels: Array, weights: Array | None = None) -> Tiles:
+        samples = x.shape[:1] if case.attrs["reduction"] == "none" else ()
+        for box in boxes(samples, TILE_ELEMENTS * len(x) // max(x.size, 1)):
+            parts = (within(x, box), within(labels, box), weights)
+            yield box, partial(reference, case, *(None if part is None else widen(part) for part in parts))
+
+    return tiles
+
+
 def _loss_shapes(case: Case, x: Tensor, labels: Tensor, weights: Tensor | None = None) -> list[Shape]:
     require(x.ndim >= 2 and x.shape[1], f"{x.name} must have shape [N, C, ...], with a class or more", "inputs", x.name)
     require_shape(labels, x.shape[:1] + x.shape[2:])
@@ -158,6 +171,6 @@ OPERATORS = [
     Operator("Softmax", softmax, shapes=row_shape, data={"*": normal(0, 3)}, sample=sample_rows),
     Operator("LogSoftmax", log_softmax, shapes=row_shape, data={"*": normal(0, 3)}, sample=sample_rows),
     Operator("Hardmax", hardmax, exact, jumps=True, shapes=row_shape, sample=sample_rows),
-    _loss("NegativeLogLikelihoodLoss", negative_log_likelihood, sample=_sample_loss),
-    _loss("SoftmaxCrossEntropyLoss", softmax_cross_entropy, sample=_sample_loss),
+    _loss("NegativeLogLikelihoodLoss", _by_samples(negative_log_likelihood), sample=_sample_loss),
+    _loss("SoftmaxCrossEntropyLoss", _by_samples(softmax_cross_entropy), sample=_sample_loss),
 ]

@@ -14,6 +14,7 @@ from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import judge
 from opvet.numerics.formats import Array
 from opvet.operators.lookup import operator_of
+from opvet.tools import mutation
 from opvet.tools.catalogue import kernels_for
 from opvet.tools.catalogue.kernel import Kernel
 
@@ -47,6 +48,8 @@ def audit(
     seed: int = 0,
     backend: str = "",
     on_progress: Callable[[str], None] = lambda text: None,
+    *,
+    with_mutants: bool = False,
 ) -> Audit:
     """`backend` picks which of the suite's overrides apply."""
     groups: defaultdict[tuple[str, str], list[Job]] = defaultdict(list)
@@ -57,6 +60,11 @@ def audit(
         else:
             found.unaudited.add(job.case.op)
     found.unaudited -= {op for op, _ in groups}
+    if with_mutants:
+        audited = (job for group in groups.values() for job in group)
+        for op, dtype, caught, survivors in mutation.scores(audited, operators, seed, backend, on_progress):
+            found.tried += len(caught) + len(survivors)
+            found.gaps += [Gap(str(mutant), op, dtype, mutant.advice) for mutant in survivors]
     for (op, dtype), group in groups.items():
         on_progress(f"{op} {dtype}")
         progress = _Progress(found)

@@ -20,19 +20,24 @@ from opvet.judge.verdict import judge
 from opvet.numerics.formats import DTYPES, Array, is_float
 from opvet.operators.lookup import operator_of
 
-# A kernel that ignores one of these is still right, so it is no mutant.
-HARMLESS = {
-    "stash_type": "it only permits less precision, or asks for more than a verdict demands",
-    "softmax_precision": "it only permits less precision, or asks for more than a verdict demands",
-    "QuantizeLinear.precision": "it only permits less precision, or asks for more than a verdict demands",
-    "Dropout.seed": "any random numbers are right",
-    "TopK.sorted": "sorted values are right either way",
-    **{
-        f"{op}.kernel_shape": "it repeats the weights' shape"
-        for op in ("Conv", "ConvInteger", "ConvIntegerBias", "ConvTranspose", "ConvTransposeIntegerBias", "QLinearConv")
-    },
-    **dict.fromkeys(("Shape.data", "Size.data", "EyeLike.input", "CastLike.target_type"), "its values are not read"),
+_CONVOLUTIONS = "Conv ConvInteger ConvIntegerBias ConvTranspose ConvTransposeIntegerBias QLinearConv FusedConv"
+# No case could show that a kernel ignores these, so they give no mutants. Operators are named without their domains.
+LEFT_OUT = {
+    "it permits less precision, or asks for more than a verdict demands": """
+        stash_type softmax_precision QuantizeLinear.precision MatMulNBits.accuracy_level""",
+    "it repeats what the weights' shape says": " ".join(
+        ["hidden_size", *(f"{op}.kernel_shape" for op in _CONVOLUTIONS.split())]
+    ),
+    "the result is right either way": "Dropout.seed TopK.sorted QLinearSoftmax.x_zero_point",
+    "its values are not read": "Shape.data Size.data EyeLike.input CastLike.target_type",
+    "the reference has no meaning for it": """
+        MatMulNBits.weight_prepacked FusedGemm.activation_gamma EmbedLayerNormalization.mask_index_type
+        Attention.do_rotary Attention.rotary_embedding_dim Attention.past_present_share_buffer past_sequence_length
+        cache_indirection RotaryEmbedding.is_packed_batching RotaryEmbedding.scale sliding_window_cache
+        qk_norm_epsilon q_norm_epsilon k_norm_epsilon q_norm_weight k_norm_weight qk_output query_seqlens
+        kv_cache_bit_width k_quant_type v_quant_type GroupQueryAttention.k_scale GroupQueryAttention.v_scale""",
 }
+_LEFT_OUT = frozenset(" ".join(LEFT_OUT.values()).split())
 _POOLED = "any type"
 
 
@@ -113,15 +118,15 @@ def _mutants(job: Job, operators: Mapping[str, Operator]) -> Iterator[tuple[Muta
             if parameter.optional and not parameter.variadic:
                 found[Mutant("input", parameter.name, *place)] = any(own.inputs[position : position + 1])
         for mutant, is_stated in found.items():
-            if (is_stated or not case.steps) and not _is_harmless(own.op, mutant.name):
+            if (is_stated or not case.steps) and not _is_left_out(own.op, mutant.name):
                 yield mutant, is_stated
     for name, positions in _drawn_inputs(job, operators).items():
-        if not _is_harmless(case.op, name):
+        if not _is_left_out(case.op, name):
             yield Mutant("strides", name), any(case.input(position).layout for position in positions)
 
 
-def _is_harmless(op: str, name: str) -> bool:
-    return name in HARMLESS or f"{op}.{name}" in HARMLESS
+def _is_left_out(op: str, name: str) -> bool:
+    return name in _LEFT_OUT or f"{op.rpartition('.')[2]}.{name}" in _LEFT_OUT
 
 
 def _drawn_inputs(job: Job, operators: Mapping[str, Operator]) -> dict[str, list[int]]:
