@@ -169,6 +169,11 @@ tests:
       C: {values: 1.5, constant: true}
     steps: [{op: Conv, inputs: [X, W]}, {op: Mul, inputs: [_, C]}]
     expect: [{values: [[[[0.00146484375]]]]}]
+  - name: fastgelu-float64
+    op: com.microsoft.FastGelu
+    dtype: float64
+    inputs: [{values: [-0.5]}]
+    expect: [{values: [-0.15428599017485609]}]
   - name: matmulinteger-saturates
     op: MatMulInteger
     inputs: [{values: [[255, 255]], dtype: uint8}, {values: [[127], [127]], dtype: int8}]

@@ -1,7 +1,7 @@
 suite: large
 description: >
   Tensors past 2³¹ bytes and past 2³¹ elements, where a 32-bit offset wraps. Large inputs are zeros, which take no memory,
-  but for patches at their ends and around each power of two. A large output takes the backend up to 4.3 GB.
+  but for patches at their ends and around each power of two. A large output takes the backend up to 8.6 GB.
 defaults: {data: {patches: true}}
 
 shape_sets:
@@ -71,6 +71,15 @@ tests:
     shapes: sizes
     inputs: {Q: {shape: [rows // 32, 1, 1, 128], data: normal}, K: [rows // 32, 1, 1024, 128], V: {shape: [rows // 32, 1, 1024, 1], data: normal}}
 
+  - name: mask
+    op: Attention
+    shapes: sizes
+    inputs:
+      Q: {shape: [rows // 64, 1, 64, 1], data: normal}
+      K: &keys {shape: [rows // 64, 1, 4096, 1], data: normal}
+      V: *keys
+      attn_mask: {shape: [rows // 64, 1, 64, 4096], data: {normal: [0, 3], patches: true}}
+
   # Large outputs
   - name: elementwise
     op: Add
@@ -83,9 +92,16 @@ tests:
     inputs: [[rows, 4096]]
 
   - name: softmax
-    op: Softmax
-    shapes: sizes
+    op: $op
+    shapes: sizes-and-unsigned
+    matrix: {op: [Softmax, LogSoftmax]}
+    where: op == 'Softmax' or past == 'elements'
     inputs: [[rows, 4096]]
+
+  - name: scan
+    op: CumSum
+    shapes: sizes-and-unsigned
+    inputs: [[rows, 4096], {values: 1}]
 
   - name: norm
     op: RMSNormalization
@@ -100,8 +116,8 @@ tests:
 
   - name: wide-product
     op: MatMul
-    shapes: sizes
-    inputs: [[rows, 2], [2, 4096]]
+    shapes: sizes-and-unsigned
+    inputs: [{shape: [rows // 64, 64, 2], layout: transposed}, [rows // 64, 2, 4096]]
     data: uniform
 
   - name: state-update

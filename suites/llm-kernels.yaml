@@ -62,11 +62,13 @@ tests:
   - name: fp8-blocks
     description: A scale for each 1×128 of A and each 128×128 of W. ONNX blocks one axis, so W's scales are repeated first.
     shapes: products
-    matrix: {type: [e4m3fn, e4m3fnuz]}
+    matrix:
+      format: [{type: e4m3fn, size: 0.02}, {type: e4m3fnuz, size: 0.02}, {label: dead_expert, type: e4m3fn, size: 1e-21}]
+    where: size == 0.02 or (m == 17 and dtype != 'float16')
     inputs:
       A: {shape: [m, k], dtype: $type, data: *a_levels}
       A_scale: {shape: [m, (k + 127) // 128], dtype: float32, layout: transposed}
-      W: {shape: [n, k], dtype: $type, data: {normal: [0, 0.02], outliers: 4, quantized: {scale: W_scale, block: [128, 128]}}, constant: true}
+      W: {shape: [n, k], dtype: $type, data: {normal: [0, $size], outliers: 4, quantized: {scale: W_scale, block: [128, 128]}}, constant: true}
       W_scale: {shape: [(n + 127) // 128, 1, (k + 127) // 128], dtype: float32, constant: true}
       repeats: {values: [1, 128, 1], constant: true}
       rows: {values: [-1, ($k + 127) // 128], constant: true}
@@ -137,6 +139,36 @@ tests:
       - {op: Div, inputs: [_, largest], output: scale}
       - {op: QuantizeLinear, inputs: [wide, scale], attrs: {axis: 0, output_dtype: e4m3fn}}
     outputs: [scale]
+
+  - name: dynamic-mx
+    description: The scale of each block of 32 is a power of two, rounded up. Tiny blocks reach the smallest scale.
+    matrix:
+      format: [{type: e4m3fn, largest: 448}, {type: e2m1, largest: 6}]
+      size: [1, 1e-36]
+    where: size == 1 or dtype != 'float16'
+    inputs:
+      X: {shape: [9, 16, 32], data: {normal: [0, $size], outliers: 20}}
+      last: {values: [-1], constant: true}
+      largest: {values: $largest, dtype: float32, constant: true}
+    steps:
+      - {op: Cast, inputs: [X], attrs: {to: float32}, output: wide}
+      - Abs
+      - {op: ReduceMax, inputs: [_, last]}
+      - {op: Div, inputs: [_, largest]}
+      - {op: Cast, attrs: {to: e8m0}, output: scale}
+      - {op: QuantizeLinear, inputs: [wide, scale], attrs: {axis: 2, block_size: 32, output_dtype: $type}}
+    outputs: [scale]
+
+  - name: int4-large-activations
+    description: Kernels add up each group of A, to take the zero point out later. That sum outgrows float16.
+    inputs:
+      A: {shape: [4, 256], data: {normal: [3000, 3000]}}
+      W: {shape: [64, 256], dtype: uint4, data: {normal: [0, 0.02], quantized: {scale: W_scale, zero_point: W_zero}}, constant: true}
+      W_scale: {shape: [64, 8], dtype: $dtype, constant: true}
+      W_zero: {shape: [64, 8], dtype: uint4, constant: true}
+    steps:
+      - {op: DequantizeLinear, inputs: [W, W_scale, W_zero], attrs: {block_size: 32}, output: right}
+      - *product
 
   # Attention
   - name: prefill

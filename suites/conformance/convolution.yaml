@@ -113,6 +113,7 @@ tests:
       channels:
         - {label: c1to1, c: 1, m: 1, g: 1}
         - {label: c17to5, c: 17, m: 5, g: 1}
+        - {label: c5to33, c: 5, m: 33, g: 1}
         - {label: grouped, c: 6, m: 9, g: 3}
         - {label: depthwise, c: 8, m: 8, g: 8}
       constant: [false, true]

@@ -157,10 +157,26 @@ tests:
 
   - name: options-output-views
     op: $op
-    matrix: {use: *uses, layout: [transposed, pitched]}
+    matrix: {use: *uses, layout: [transposed, pitched, strided]}
     inputs: $in
     attrs: $with
     outputs: [{layout: $layout}]
+
+  - name: views-unit-axes
+    description: An axis of length 1 may have any stride, even in a tensor that counts as contiguous.
+    op: $op
+    matrix:
+      use:
+        - {label: RMSNorm, op: RMSNormalization, in: [&one_head [6, 1, 16], [16]]}
+        - {label: LayerNorm, op: LayerNormalization, in: [*one_head, [16]]}
+        - {label: Softmax, op: Softmax, in: [*one_head]}
+        - {label: Add, op: Add, in: [*one_head, *one_head]}
+        - {label: MatMul, op: MatMul, in: [*one_head, [6, 16, 1]]}
+        - {label: Conv, op: Conv, in: [[2, 1, 4, 4], [3, 1, 1, 1]]}
+        - {label: Attention, op: Attention, in: [[2, 4, 1, 16], &one_key_head [2, 1, 9, 16], *one_key_head]}
+      layout: [permuted, channels_last, transposed, sliced]
+    layout: $layout
+    inputs: $in
 
   - name: views-elementwise
     op: $op

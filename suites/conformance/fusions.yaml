@@ -230,6 +230,12 @@ tests:
       - {op: Softmax, attrs: {axis: $axis}}
       - {op: MatMul, inputs: [_, V]}
 
+  - name: best-then-softmax
+    description: Routing takes a few, and sampling more than fit one register.
+    matrix: {count: [2, 50]}
+    inputs: {X: {shape: [3, 130], data: {normal: [0, 2]}}, count: {values: [$count], constant: true}}
+    steps: [TopK, Softmax]
+
   - name: quantised-step
     description: Between a dequantisation and a quantisation with another scale, a step becomes an integer kernel.
     dtype: [uint8, int8]

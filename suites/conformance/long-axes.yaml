@@ -177,6 +177,7 @@ tests:
     description: The keys that count lie past 65,535.
     op: Attention
     opset: 25
+    dtype: [float32, float16, bfloat16]
     inputs:
       Q: [2, 1, 1, 2]
       K: [2, 1, 70001, 2]

@@ -200,6 +200,10 @@ known:
     some: true
     backend: "onnxruntime:"
     version: ">=1.32"
+  - reason: float64 FastGelu has constants of six digits
+    id: conformance/options-ms[*-FastGelu-float64]
+    backend: "onnxruntime:"
+    version: ">=1.32"
   - reason: on x86 without VNNI, pairs of uint8 × int8 products saturate at 16 bits
     id:
       - conformance/matmulinteger-sizes[*-a_uint8-b_int8-*]
