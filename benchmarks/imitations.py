@@ -3,6 +3,8 @@
 Where a report gives the mechanism, that is imitated. Where it gives only when the fault strikes, the result is spoilt then.
 """
 
+# ruff: noqa: E501 (the tables have a report on each line)
+
 import math
 from collections.abc import Callable
 from typing import NamedTuple

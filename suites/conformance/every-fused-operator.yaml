@@ -24,6 +24,24 @@ tests:
         - {label: SkipNorm, op: com.microsoft.SkipLayerNormalization, in: [*x, *x, [16], [16], [16]], with: {epsilon: 0.5}, out: []}
         - {label: SkipSimplifiedNorm, op: com.microsoft.SkipSimplifiedLayerNormalization, in: [*x, *x, [16], [16]], with: {epsilon: 0.5}, out: []}
         - {label: Rotary, op: com.microsoft.RotaryEmbedding, in: [[2, 5, 48], [2, 5], [20, 6], [20, 6]], with: {interleaved: 1, rotary_embedding_dim: 12, num_heads: 3}, out: []}
+        - {label: FusedConv, op: com.microsoft.FusedConv, in: [[2, 3, 6, 6], [4, 3, 3, 3], [4], [2, 4, 6, 6]], with: {activation: Relu, auto_pad: SAME_LOWER}, out: []}
+        - label: FusedConv-grouped
+          op: com.microsoft.FusedConv
+          in: [[2, 4, 7, 8], [6, 2, 3, 3]]
+          with: {activation: LeakyRelu, activation_params: [0.3], group: 2, pads: [1, 0, 1, 2], strides: [2, 1], dilations: [1, 2]}
+          out: []
+        - label: FusedGemm
+          op: com.microsoft.FusedGemm
+          in: [[8, 8], [8, 8], [8]]
+          with: {transA: 1, transB: 1, alpha: 0.5, beta: 2.0, activation: HardSigmoid, activation_alpha: 0.4, activation_beta: 0.2}
+          out: []
+        - {label: FusedMatMul, op: com.microsoft.FusedMatMul, in: [[4, 4, 4], [4, 4, 4]], with: {transA: 1, transB: 1, transBatchA: 1, transBatchB: 1, alpha: 0.5}, out: []}
+        - {label: DynamicMatMul, op: com.microsoft.DynamicQuantizeMatMul, in: [*x, [16, 8], [8], [8], [8]], with: {}, out: []}
+        - {label: Quantize, op: com.microsoft.QuantizeLinear, in: [*x, [16], [16]], with: {axis: 2}, out: []}
+        - {label: EmbedNorm, op: com.microsoft.EmbedLayerNormalization, in: [&ids [3, 7], *ids, [50, 16], [12, 16], [2, 16], [16], [16], *ids, *ids], with: {epsilon: 0.5}, out: [mask_index]}
+        - {label: Attention, op: com.microsoft.Attention, in: [[2, 4, 20], [20, 72], [72], {shape: [2, 4], data: {choice: [0, 1, 1]}}], with: {num_heads: 3, mask_filter_value: -1.0}, out: []}
+        - {label: Attention-bias, op: com.microsoft.Attention, in: [[2, 4, 20], [20, 54], [54], null, null, [2, 2, 4, 4]], with: {num_heads: 2, qkv_hidden_sizes: [16, 16, 22]}, out: []}
+        - {label: Attention-past, op: com.microsoft.Attention, in: [[2, 4, 20], [20, 72], [72], null, [2, 2, 3, 6, 8]], with: {num_heads: 3, unidirectional: 1, scale: 0.9}, out: [present]}
         - label: MultiHead
           op: com.microsoft.MultiHeadAttention
           in: [&new [2, 4, 24], *new, *new, [72], {shape: [2, 4], data: {choice: [0, 1, 1]}}]
@@ -48,23 +66,17 @@ tests:
     outputs: $out
 
   - name: options-ms-nbits
-    dtype: [float32, float16]
+    dtype: *floats
     matrix:
       use:
-        - {label: zero_points, op: com.microsoft.MatMulNBits, last: [[8, 1], null, [8]], with: &sizes {K: 64, N: 8, bits: 4, block_size: 32}}
-        - {label: reordered, op: com.microsoft.MatMulNBits, last: [null, [64]], with: *sizes}
-    inputs: "[[3, 64], [8, 2, 16], [8, 2]] + $last"
+        - {label: zero_points, op: com.microsoft.MatMulNBits, in: [[3, 64], [8, 2, 16], [8, 2], [8, 1], null, [8]], with: {K: 64, N: 8, bits: 4, block_size: 32}}
+        - {label: reordered, op: com.microsoft.MatMulNBits, in: [[3, 64], [8, 2, 16], [8, 2], null, [64]], with: {K: 64, N: 8, bits: 4, block_size: 32}}
+        - {label: bytes, op: com.microsoft.MatMulNBits, in: [[3, 64], [8, 2, 32], [8, 2]], with: {K: 64, N: 8, bits: 8, block_size: 32}}
+    inputs: $in
 
-  - name: options-ms-one-type
+  - name: options-ms-integers
     matrix:
       use:
-        - {label: FusedConv, op: com.microsoft.FusedConv, in: [[2, 3, 6, 6], [4, 3, 3, 3], [4], [2, 4, 6, 6]], with: {activation: Relu, auto_pad: SAME_LOWER}}
-        - {label: FusedConv-dilated, op: com.microsoft.FusedConv, in: [[2, 3, 6, 6], [4, 3, 3, 3]], with: {activation: Relu, dilations: [2, 1]}}
-        - {label: FusedGemm, op: com.microsoft.FusedGemm, in: [[8, 8], [8, 8], [8]], with: {transA: 1, activation: HardSigmoid, activation_alpha: 0.4, activation_beta: 0.2}}
-        - {label: FusedMatMul, op: com.microsoft.FusedMatMul, in: [*x, [2, 16, 5]], with: {}}
-        - {label: Attention, op: com.microsoft.Attention, in: [[2, 4, 20], [20, 72], [72], {shape: [2, 4], data: {choice: [0, 1, 1]}}], with: {num_heads: 3, mask_filter_value: -1.0}}
-        - {label: Attention-bias, op: com.microsoft.Attention, in: [[2, 4, 20], [20, 72], [72], null, null, [2, 3, 4, 4]], with: {num_heads: 3}}
-        - {label: DynamicMatMul, op: com.microsoft.DynamicQuantizeMatMul, in: [*x, [16, 8], [8], [8], [8]], with: {}}
         - {label: IntegerToFloat, op: com.microsoft.MatMulIntegerToFloat, in: [*x, [16, 8], [], [8], [], [8], [8]], with: {}}
         - {label: QGemm, op: com.microsoft.QGemm, in: [[8, 8], [], [], [8, 8], [8], [8], [8]], with: {transA: 1}}
         - {label: QLinearConv, op: com.microsoft.QLinearConv, in: &conv [[1, 3, 7, 7], [], [], [4, 3, 3, 3], [4], [], [], [], [4]], with: {auto_pad: SAME_LOWER}}
@@ -80,14 +92,5 @@ tests:
         - {label: QLinearMean, op: com.microsoft.QLinearReduceMean, in: *one, with: {axes: [1], keepdims: 1}}
         - {label: QLinearWhere, op: com.microsoft.QLinearWhere, in: [*x, *x, [], [], *x, [], [], [], []], with: {}}
         - {label: QLinearConcat, op: com.microsoft.QLinearConcat, in: [[], &zero {shape: [], dtype: uint8}, {shape: *x, dtype: uint8}, {shape: [], dtype: float32}, *zero], with: {axis: 0}}
-        - {label: Quantize, op: com.microsoft.QuantizeLinear, in: &by_axis [*x, [16], [16]], with: {axis: 2}}
-        - {label: Dequantize, op: com.microsoft.DequantizeLinear, in: *by_axis, with: {axis: 2}}
+        - {label: Dequantize, op: com.microsoft.DequantizeLinear, in: [*x, [16], [16]], with: {axis: 2}}
     inputs: $in
-
-  - name: options-ms-more-outputs
-    matrix:
-      use:
-        - {label: Attention, op: com.microsoft.Attention, in: [[2, 4, 20], [20, 72], [72], null, [2, 2, 3, 6, 8]], with: {num_heads: 3}, out: [present]}
-        - {label: EmbedNorm, op: com.microsoft.EmbedLayerNormalization, in: [&ids [3, 7], *ids, [50, 16], [12, 16], [2, 16], [16], [16], *ids, *ids], with: {}, out: [mask_index]}
-    inputs: $in
-    outputs: $out

@@ -124,6 +124,7 @@ tests:
         - {label: DepthToSpace, op: DepthToSpace, in: [[2, 8, 3, 4]], with: {blocksize: 2, mode: CRD}}
         - {label: SpaceToDepth, op: SpaceToDepth, in: [[2, 3, 4, 8]], with: {blocksize: 2}}
         - {label: Shape, op: Shape, in: *one, with: {start: 1, end: 3}}
+        - {label: Size, op: Size, in: *one, with: {}}
         - {label: EyeLike, op: EyeLike, in: [[5, 8]], with: {k: 1, dtype: int32}}
     inputs: $in
     attrs: $with

@@ -1,10 +1,32 @@
 """The built-in `conformance` suite."""
 
+from collections import defaultdict
+
 import pytest
 
+from opvet.core.case import DEFAULT_OPSET
+from opvet.numerics.formats import FLOAT32, NAMES
+from opvet.operators.lookup import main_position, takes
 from opvet.tools.audit import audit
 from opvet.tools.catalogue import FAULTS
-from support import OPERATORS, jobs_of
+from opvet.tools.mutation import scores
+from support import OPERATORS, ROOT, jobs_of
+
+FLOATS = {"float16", "bfloat16", "float32", "float64"}
+# Besides what `mutation.LEFT_OUT` lists, with its reasons, as giving no mutant at all.
+SURVIVORS = {
+    ("Dropout", "ignores ratio"): "it is an attribute only before opset 12, where Dropout does not train",
+    (
+        "DequantizeLinear+Softmax+QuantizeLinear",
+        "ignores the input x_zero_point in step 1, DequantizeLinear",
+    ): "a softmax is the same whatever is added to its row",
+}
+MISSED = {
+    "tenstorrent/tt-metal#56517": "Gelu's allowance is absolute in its tails, as shipped kernels need",
+    "pytorch/pytorch#20551": "a float32 sum in any order is sound, however long, so no case has one of 2²⁴ terms",
+    "pytorch/pytorch#54293": "likewise",
+    "pytorch/pytorch#143486": "only `large` finds it",
+}
 
 
 @pytest.fixture(scope="module")
@@ -24,3 +46,36 @@ def test_no_fault_of_the_catalogue_slips_through(jobs):
     assert found.tried > 5000
     assert (found.unaudited, found.false_alarms) == (set(), [])
     assert [gap for gap in found.gaps if (gap.fault, gap.op) in central] == []
+
+
+def test_every_operator_of_floats_has_every_float_type(jobs):
+    types = defaultdict(set)
+    for job in jobs:
+        types[job.case.op].add(job.dtype)
+    allowed = {
+        op: _float_types(operator) for op, operator in OPERATORS.items() if takes(operator, DEFAULT_OPSET, FLOAT32)
+    }
+    assert {op: sorted(wanted - types[op]) for op, wanted in allowed.items() if wanted - types[op]} == {}
+
+
+def _float_types(operator):
+    formal = operator.signature_at(DEFAULT_OPSET).inputs
+    return {NAMES[dtype] for dtype in formal[main_position(operator, formal)].dtypes} & FLOATS
+
+
+def test_no_mutant_survives_but_those_listed(jobs):
+    found = list(scores(jobs, OPERATORS))
+    assert sum(len(score.caught) for score in found) > 2500
+    assert {(score.op, str(mutant)) for score in found for mutant in score.survivors} == SURVIVORS.keys()
+
+
+def test_the_imitations_of_public_reports_are_found(jobs, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    from imitations import REPORTS
+    from reports import finder
+
+    by_operator = defaultdict(list)
+    for job in [*jobs, *jobs_of("llm-kernels")]:
+        by_operator[job.case.op].append(job)
+    small = [report for kind, reports in REPORTS.items() if kind != "past 2³¹" for report in reports]
+    assert {report.source for report in small if not finder(report, by_operator)} == MISSED.keys()
