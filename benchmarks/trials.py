@@ -1,0 +1,43 @@
+"""What the benchmarks of `opvet.check` on other people's code share: one check's outcome, and a planted gain."""
+
+import torch
+from torch.utils import _pytree as pytree
+
+import opvet
+
+GAINS = {torch.float32: 1e-4, torch.bfloat16: 2e-2}
+
+
+def outcome(kernel, reference, inputs, **options):
+    """A word, and the message. "crash" is an exception that opvet did not mean to raise."""
+    try:
+        return "pass", f"{opvet.check(kernel, reference, inputs, **options).used:.2f}"
+    except opvet.Inconclusive as error:
+        return "inconclusive", str(error)
+    except opvet.UsageError as error:
+        return "no rule", str(error)
+    except AssertionError as error:
+        return "fail" if " is wrong. " in str(error) else "crash", str(error).partition("\n")[0]
+    except Exception as error:
+        return "crash", f"{type(error).__name__}: {error}".partition("\n")[0]
+
+
+def floats_in(result):
+    return [y for y in pytree.tree_leaves(result) if torch.is_tensor(y) and y.is_floating_point()]
+
+
+def gained(result, gain):
+    def scaled(y):
+        return (y.double() * (1 + gain)).to(y.dtype) if y.is_floating_point() else y
+
+    return pytree.tree_map_only(torch.Tensor, scaled, result)
+
+
+def with_gain(function, gain):
+    return lambda *inputs, **options: gained(function(*inputs, **options), gain)
+
+
+def shows_gain(result, gain):
+    """A gain is no fault in zeros, or in what is not finite."""
+    pairs = zip(floats_in(result), floats_in(gained(result, gain)), strict=True)
+    return any(((a != b) & a.isfinite()).any() for a, b in pairs)
