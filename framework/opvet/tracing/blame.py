@@ -6,13 +6,15 @@ from typing import Any
 import torch
 
 from opvet.numerics.precision import arithmetic, computing_with
+from opvet.tracing.pieces import Piece
 from opvet.tracing.replay import Alteration, Replay
-from opvet.tracing.tape import Tape
 
-_MOST_TRIED = 48
+# Each step tried costs a few replays, so a large reference gets fewer: this many of their elements in all.
+_MOST_TRIED, _MOST_WORK = 48, 1 << 26
 _NUDGE, _NEWTON_STEPS = 1e-6, 6
 # An explanation leaves no more than this share of the error's rms, and nothing much beyond the allowance.
 _LEFT_OVER, _MOST_SHARE = 0.6, 1.25
+_AS_GOOD = 1.1
 _CONSTANTS = {
     "mul": "scale",
     "div": "divisor",
@@ -23,12 +25,13 @@ _CONSTANTS = {
 }
 
 
-def blamed(tape: Tape, name: str, got: Any, allowed: Any) -> tuple[str, str] | None:
-    """A tag and a sentence, if one step explains the output `name`."""
-    replay = Replay(tape, names=[name])
+def blamed(piece: Piece, got: Any, allowed: Any) -> tuple[str, str] | None:
+    """A tag and a sentence, if one step explains the kernel's values in this piece."""
+    tape, replay = piece.tape, Replay(piece.tape, names=[piece.name])
+    most = min(_MOST_TRIED, max(_MOST_WORK // max(replay.work, 1), 2))
 
     def values(alteration: Alteration | None) -> Any:
-        return replay(alteration)[0].value.tensor
+        return replay(alteration)[0].value.tensor[piece.within]
 
     with computing_with(arithmetic().untracked):
         exact = values(None)
@@ -41,7 +44,7 @@ def blamed(tape: Tape, name: str, got: Any, allowed: Any) -> tuple[str, str] | N
         if torch.count_nonzero(error) < 8 or not torch.equal(got.isfinite(), exact.isfinite()):
             return None
         fits = []
-        for trial in _candidates(replay):
+        for trial in _candidates(replay, most):
             now, left = exact, error
             for _ in range(_NEWTON_STEPS):
                 slope = weighed(values(trial._replace(factor=trial.factor + _NUDGE)) - now) / _NUDGE
@@ -55,11 +58,12 @@ def blamed(tape: Tape, name: str, got: Any, allowed: Any) -> tuple[str, str] | N
     if not fits:
         return None
     # Of those that fit about equally well, the first is a constant if any is.
-    trial = next(trial for left, trial in fits if left <= 1.1 * min(each for each, _ in fits))
+    as_good = _AS_GOOD * min(left for left, _ in fits)
+    trial = next(trial for left, trial in fits if left <= as_good)
     node = tape.nodes[trial.node]
     what = f"the {_CONSTANTS[node.name]}" if trial.argument is not None else f"the result of {node.name.strip('_')}"
     gain = weighed(exact)
-    is_gain = (error - gain * (gain @ error) / (gain @ gain)).norm() <= 1.1 * min(each for each, _ in fits)
+    is_gain = (error - gain * (gain @ error) / (gain @ gain)).norm() <= as_good
     if is_gain and trial.argument is None:
         return "gain", f"The values are off by a constant gain of {_factor(1 + float(gain @ error / (gain @ gain)))}."
     how = "left out" if abs(trial.factor) < 0.01 else f"{_factor(trial.factor)} times as large"
@@ -70,7 +74,7 @@ def _factor(factor: float) -> str:
     return f"{factor:.3g}" if abs(factor - 1) > 0.1 else f"{1 + float(f'{factor - 1:.2g}'):.10g}"
 
 
-def _candidates(replay: Replay) -> Iterator[Alteration]:
+def _candidates(replay: Replay, most: int) -> Iterator[Alteration]:
     nodes = [(index, replay.tape.nodes[index]) for index, _ in replay.steps]
     nodes = [
         (i, node)
@@ -83,6 +87,6 @@ def _candidates(replay: Replay) -> Iterator[Alteration]:
         for position, x in enumerate(node.arguments[:2])
         if node.name in _CONSTANTS and type(x) in (int, float) and x
     ]
-    yield from reversed(constants[: _MOST_TRIED // 2])
+    yield from reversed(constants[: most // 2])
     computed = [Alteration(index, None, 1.0) for index, node in nodes if node.name not in ("_to_copy", "clone", "copy")]
-    yield from computed[: _MOST_TRIED // 2]
+    yield from computed[: most // 2]

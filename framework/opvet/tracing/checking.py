@@ -9,9 +9,18 @@ from opvet.core.errors import UsageError
 from opvet.core.tolerance import AUTO, Tolerance
 from opvet.judge.verdict import Verdict
 from opvet.numerics.precision import FULL_PRECISION, Precision
-from opvet.tracing.invocation import GRADIENT, Arguments, Function, Results, invoked, named_outputs, parameters_of
+from opvet.tracing.execution import Variant
+from opvet.tracing.invocation import (
+    GRADIENT,
+    Arguments,
+    Function,
+    Results,
+    invoked,
+    modules_among,
+    named_outputs,
+    parameters_of,
+)
 from opvet.tracing.judging import Judge
-from opvet.tracing.recording import Variant
 from opvet.tracing.reference import Recorded, Reference
 from opvet.tracing.screen import FEWEST
 from opvet.tracing.triton_bfloat16 import faithful_bfloat16
@@ -35,7 +44,7 @@ def verdict_on(
     """Raises UsageError where the reference cannot be traced. The kernel's own exceptions pass through."""
     arguments = Arguments.of(reference, inputs, kwargs or {}, grad=grad, seed=seed)
     own = arguments.copied()
-    buffers = [(x, x.clone()) for x in kernel.buffers()] if isinstance(kernel, torch.nn.Module) else []
+    buffers = [(x, x.clone()) for module in modules_among(kernel, *own.leaves.values()) for x in module.buffers(False)]
     try:
         with faithful_bfloat16():
             results = invoked(kernel, own)
@@ -92,7 +101,13 @@ def _judged(
     except _Wrong as error:
         return Verdict(False, message=str(error))
     with torch.no_grad():
-        return Judge(reference, recorded, tolerance, declared).verdict(got, is_decomposed=is_small)
+        verdict = Judge(reference, recorded, got, tolerance, declared).verdict()
+    if not verdict.passed and recorded.tape.untraced:
+        raise UsageError(
+            f"{recorded.tape.untraced}: the reference turns a computed float into a Python number, whose error opvet "
+            f"cannot follow; keep it a tensor. With that number taken as exact, {verdict.message}"
+        )
+    return verdict
 
 
 def _matched_outputs(outputs: dict[str, Any], recorded: Recorded, own: Arguments | None) -> dict[str, Any]:

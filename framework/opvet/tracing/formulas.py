@@ -9,6 +9,7 @@ import torch
 
 # `mark(name, x)` gives `x` again, and has the reruns add the error of that name to it; see `rules.MARKS`.
 Mark = Callable[..., Any]
+_ON_LISTS = "abs add addcdiv addcmul clamp_max clamp_min div lerp maximum minimum mul neg reciprocal sign sqrt sub"
 
 
 def _wide(x: Any) -> Any:
@@ -84,7 +85,30 @@ def dropout(mark: Mark, x: Any, share: float, is_training: bool | None) -> Any:
     return x * mask * (1 / (1 - share) if is_training is not False and share < 1 else 1), mask
 
 
-FORMULAS: dict[str, Callable[..., Any]] = {
+def distances(mark: Mark, a: Any, b: Any, p: float, mode: Any = None) -> Any:
+    return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
+
+
+def leaky_at_random(mark: Mark, x: Any, slopes: Any, *rest: Any) -> Any:
+    """With the very slopes that the same seed gives the kernel."""
+    with torch.utils._python_dispatch._disable_current_modes():
+        drawn = torch.ops.aten.rrelu_with_noise(x.sign(), torch.empty_like(x), *rest).abs()
+    return x * slopes.copy_(drawn)
+
+
+def _for_each(name: str) -> Callable[..., Any]:
+    """An optimiser's operation on lists, one tensor at a time."""
+
+    def formula(mark: Mark, *arguments: Any, **options: Any) -> Any:
+        rows = ([x[i] if isinstance(x, list) else x for x in arguments] for i in range(len(arguments[0])))
+        if name in ("addcmul", "addcdiv"):
+            return [getattr(torch, name)(*row[:3], value=(*row, 1)[3]) for row in rows]
+        return [getattr(torch, name)(*row, **options) for row in rows]
+
+    return formula
+
+
+_FORMULAS: dict[str, Callable[..., Any]] = {
     "_softmax": softmax,
     "_log_softmax": log_softmax,
     "_softmax_backward_data": softmax_backward,
@@ -102,9 +126,28 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     ),
     "masked_select": lambda mark, *operands: operator.getitem(*torch.broadcast_tensors(*operands)),
     "_scaled_mm": scaled_product,
-    "convolution_backward": convolution_backward,
     "native_dropout": dropout,
+    "rrelu_with_noise": leaky_at_random,
+    "_cdist_forward": distances,
+    # PyTorch's own forms of these would store each product.
+    "dot": lambda mark, a, b: (a[None] @ b[:, None])[0, 0],
+    "vdot": lambda mark, a, b: (a[None] @ b[:, None])[0, 0],
+    "mv": lambda mark, a, b: (a @ b[:, None])[:, 0],
+    **{f"_foreach_{name}": _for_each(name) for name in _ON_LISTS.split()},
 }
+
+
+def formula_for(name: str, arguments: Any, options: Any) -> Callable[..., Any] | None:
+    """Some operations are primitives only with their usual options."""
+    if name == "convolution_backward" and (arguments[-1][2] or all(arguments[-1][:2])):
+        return convolution_backward
+    if name == "div" and options.get("rounding_mode"):
+        return lambda mark, a, b, rounding_mode: getattr(torch, rounding_mode)(a / b)
+    if name in ("add", "sub", "rsub") and options.get("alpha", (*arguments, 1)[2]) != 1:
+        if name == "rsub":
+            return lambda mark, a, b, alpha: b - a * alpha
+        return lambda mark, a, b, alpha: getattr(torch, name)(a, b * alpha)
+    return _FORMULAS.get(name)
 
 
 def attention(
@@ -140,3 +183,8 @@ def rms_norm(input: Any, normalized_shape: Any, weight: Any = None, eps: float |
     eps = torch.finfo(x.dtype).eps if eps is None else eps
     y = (x * torch.rsqrt((x * x).mean(dims, keepdim=True) + eps)).to(input.dtype)
     return y if weight is None else (y * weight).to(input.dtype)
+
+
+def bilinear(input1: Any, input2: Any, weight: Any, bias: Any = None) -> Any:
+    y = torch.einsum("...i,oij,...j->...o", input1, weight, input2)
+    return y if bias is None else y + bias

@@ -2,13 +2,16 @@
 
 import inspect
 import zlib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch.utils import _pytree as pytree
 
-from opvet.tracing.tape import whole_storage
+from opvet.core.errors import UsageError
+from opvet.tracing.tape import NOT_ORDINARY, is_ordinary, whole_storage
 
 Function = Callable[..., Any]
 GRADIENT = "the gradient of "
@@ -19,17 +22,19 @@ class Arguments(NamedTuple):
     structure: Any
     seed: int
     differentiated: tuple[str, ...] | None  # the leaves whose gradients are wanted; None for no gradients at all
-    cotangents: dict[str, Any]  # by output; drawn when first needed
+    cotangents: dict[tuple[int, Any], Any]  # by the position and shape of an output; drawn when first needed
 
     @classmethod
     def of(cls, reference: Function, inputs: Any, options: Mapping[str, Any], *, grad: bool, seed: int) -> Self:
         inputs = tuple(inputs) if isinstance(inputs, list | tuple) else (inputs,)
         names = _parameter_names(reference)
-        paths, structure = pytree.tree_flatten_with_path((inputs, dict(options)))
+        paths, structure = pytree.tree_flatten_with_path((inputs, dict(options)), lambda x: type(x) is torch.Size)
         leaves = {}
         for (side, key, *rest), leaf in paths:
             name = key.key if side.idx else names[key.idx] if key.idx < len(names) else f"argument {key.idx}"
             leaves[name + pytree.keystr(rest)] = leaf
+            if torch.is_tensor(leaf) and not is_ordinary(leaf):
+                raise UsageError(f"{name + pytree.keystr(rest)}: {NOT_ORDINARY}")
         floats = [name for name, x in leaves.items() if torch.is_tensor(x) and x.is_floating_point() and x.itemsize > 1]
         # As in `gradcheck`, marking some tensors leaves the others out.
         wanted = [name for name in floats if leaves[name].requires_grad] or floats
@@ -48,7 +53,9 @@ class Arguments(NamedTuple):
             storage = storages[key] = storages.get(key) or x.untyped_storage().clone()
             return x.new_empty(0).detach().set_(storage, x.storage_offset(), x.shape, x.stride())
 
-        return self._replace(leaves=self.leaves | {name: copy(x) for name, x in self.tensors.items()})
+        # An object such as a cache may change too. Neither side must see what the other did to it.
+        with_state = {name: deepcopy(x) for name, x in self.leaves.items() if _holds_tensors(x)}
+        return self._replace(leaves=self.leaves | with_state | {name: copy(x) for name, x in self.tensors.items()})
 
     def changed_from(self, original: "Arguments", but: Collection[str]) -> str | None:
         """The name of a tensor whose memory differs. Those in `but` are put back first."""
@@ -57,6 +64,13 @@ class Arguments(NamedTuple):
         differing = [name for name, x in self.tensors.items() if not _same_memory(x, original.leaves[name])]
         own = (name for name in differing if not _same_bits(self.leaves[name], original.leaves[name]))
         return next(own, f"the memory around {differing[0]}") if differing else None
+
+
+def _holds_tensors(value: Any, depth: int = 3) -> bool:
+    if callable(value) or torch.is_tensor(value) or inspect.ismodule(value) or not depth:
+        return False
+    fields = pytree.tree_leaves(getattr(value, "__dict__", {}))
+    return any(torch.is_tensor(x) or _holds_tensors(x, depth - 1) for x in fields)
 
 
 def _same_memory(a: Any, b: Any) -> bool:
@@ -107,7 +121,12 @@ def invoked(function: Function, arguments: Arguments, differentiable: Collection
     """Gradients come from the outputs at the positions in `differentiable`, or from all that have them."""
     leaves, anchors, wants_gradients = dict(arguments.leaves), {}, arguments.differentiated is not None
     gpus = {x.device.index for x in arguments.tensors.values() if x.is_cuda}
-    with torch.inference_mode(False), torch.set_grad_enabled(wants_gradients), torch.random.fork_rng(gpus):
+    with (
+        torch.inference_mode(False),
+        torch.set_grad_enabled(wants_gradients),
+        torch.random.fork_rng(gpus),
+        _attributes_kept(function, *leaves.values()),
+    ):
         for name in arguments.differentiated or ():
             anchors[name] = leaves[name].new_zeros(()).expand(leaves[name].shape).requires_grad_()
             leaves[name] = _Linked.apply(anchors[name], [leaves[name]])
@@ -126,8 +145,27 @@ def invoked(function: Function, arguments: Arguments, differentiable: Collection
     return Results(outputs, {GRADIENT + name: g for name, g in zip(anchors, found, strict=True)}, tuple(ends))
 
 
+def modules_among(*values: Any) -> list[Any]:
+    """With their submodules. A method stands for its module."""
+    owners = (getattr(value, "__self__", value) for value in values)
+    return [each for owner in owners if isinstance(owner, torch.nn.Module) for each in owner.modules()]
+
+
+@contextmanager
+def _attributes_kept(*values: Any) -> Iterator[None]:
+    """A module may keep state from call to call, as `self.hidden = y` does. Every call must start from the same."""
+    tables = [table for module in modules_among(*values) for table in (vars(module), module._buffers)]
+    before = [dict(table) for table in tables]
+    try:
+        yield
+    finally:
+        for table, entries in zip(tables, before, strict=True):
+            table.clear()
+            table.update(entries)
+
+
 def _cotangent(arguments: Arguments, position: int, output: Any) -> Any:
-    key = f"{position} {tuple(output.shape)}"
+    key = position, output.shape
     if key not in arguments.cotangents:
         with torch.utils._python_dispatch._disable_current_modes():
             generator = torch.Generator(output.device).manual_seed(zlib.crc32(f"{arguments.seed} {position}".encode()))

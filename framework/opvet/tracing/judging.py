@@ -1,26 +1,24 @@
 """Judges the values of a kernel's tensors against a recorded reference, on their own device."""
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 
-from opvet.core.result import Mismatch
 from opvet.core.tolerance import Tolerance
 from opvet.judge.tally import QUICK_LIMIT, Comparison, Tally
 from opvet.judge.verdict import Verdict
-from opvet.judge.wording import MAP_COLUMNS, MAP_ROWS, what_is_wrong
-from opvet.numerics.expected import Expected, either
-from opvet.numerics.formats import FLOAT32, FLOAT64, round_to
+from opvet.numerics.expected import either
+from opvet.numerics.formats import FLOAT32, FLOAT64
 from opvet.numerics.precision import Precision, arithmetic, arithmetic_of, computing_with
-from opvet.numerics.sampling import sampled
-from opvet.numerics.tiles import Box
 from opvet.tracing import screen
-from opvet.tracing.blame import blamed
-from opvet.tracing.device_array import DeviceArray, numpy_type
-from opvet.tracing.recording import Variant
-from opvet.tracing.reference import Parts, Recorded, Reference
+from opvet.tracing.device_array import TORCH_TYPES, DeviceArray, numpy_type
+from opvet.tracing.execution import Variant
+from opvet.tracing.explaining import explained
+from opvet.tracing.operations import ROUTERS
+from opvet.tracing.pieces import Inseparable, Parts, Piece, slabs
+from opvet.tracing.reference import Recorded, Reference
 from opvet.tracing.replay import Replay
 from opvet.tracing.tape import Tape
 
@@ -29,156 +27,142 @@ _REROUTINGS = 16
 _EXACT = Tolerance("exact")
 
 
-class _Inseparable(Exception):
-    """A part turned out to depend on the others."""
-
-
 class Judge:
-    def __init__(self, reference: Reference, recorded: Recorded, tolerance: Tolerance, declared: Precision) -> None:
+    """Goes from cheap to costly: the screen, a few reruns, all of them, and then other routings."""
+
+    def __init__(
+        self,
+        reference: Reference,
+        recorded: Recorded,
+        got: Mapping[str, Any],
+        tolerance: Tolerance,
+        declared: Precision,
+    ) -> None:
         self._reference, self._recorded, self._tolerance = reference, recorded, tolerance
+        self._got = {name: y for name, y in got.items() if y.numel()}  # what has yet to be cleared
+        self._main = next(iter(self._got), None)  # the output that must be told from zeros
         tensors = (*recorded.tensors.values(), *reference.arguments.tensors.values())
         dtypes = [numpy_type(x.dtype) for x in tensors if x.is_floating_point()]
         first = next((dtype for dtype in dtypes if dtype.itemsize > 1), FLOAT32)
         self._settings = arithmetic_of((first, *dtypes), declared, True, True)._replace(work=FLOAT64)
-        self._others: list[dict[str, Any]] = []  # the outputs under other routings
+        self._exact: dict[str, Any] = {}  # for a large case
         self._parts: Parts | None = None
-        self._exact: dict[str, Any] = {}
+        self._others: list[dict[str, Any]] = []  # the outputs under other routings
 
-    def verdict(self, got: Mapping[str, Any], *, is_decomposed: bool) -> Verdict:
-        used, names = 0.0, [name for name, y in got.items() if y.numel()]
-        self._tape = self._recorded.tape if is_decomposed else None
-        if not is_decomposed:
-            with computing_with(self._settings.untracked):
-                self._exact = self._values(self._recorded.tape, names)
-            used, names = self._screened(got, names)
-        if not names:
+    def verdict(self) -> Verdict:
+        used = 0.0
+        if self._got and not self._recorded.tape.is_decomposed:
+            self._exact = self._values(self._recorded.tape)
+            used = self._screen()
+        if not self._got:
             return Verdict(True, used)
         if self._exact:
             with computing_with(self._settings.untracked):
                 self._parts = Parts(self._reference, self._recorded.tape, self._exact)
         try:
-            verdict = self._by_reruns(got, names)
-        except _Inseparable:
+            verdict = self._by_reruns()
+        except Inseparable:
             self._parts = None
-            verdict = self._by_reruns(got, names)
+            verdict = self._by_reruns()
         return verdict._replace(used=max(used, verdict.used or 0))
 
-    def _values(self, tape: Tape, names: list[str]) -> dict[str, Any]:
-        return {name: y.value.tensor for name, y in zip(names, Replay(tape, names=names)(), strict=True)}
+    @cached_property
+    def _primitives(self) -> Tape:
+        tape = self._recorded.tape
+        return tape if tape.is_decomposed else self._reference.recorded(Variant()).tape
 
-    def _screened(self, got: Mapping[str, Any], names: list[str]) -> tuple[float, list[str]]:
-        """The share used by the outputs that are as accurate as a sound run's, and the names of the others."""
+    def _values(self, tape: Tape) -> dict[str, Any]:
+        with computing_with(self._settings.untracked):
+            values = Replay(tape, names=list(self._got))()
+        return {name: y.value.tensor for name, y in zip(self._got, values, strict=True)}
+
+    def _screen(self) -> float:
+        """Drops the outputs that are as accurate as a sound run's, and gives the share that they used."""
         used, narrow = 0.0, Replay(self._recorded.tape).operands
         if self._tolerance.kind != "auto" or self._settings.declared.wide_intermediates:
-            return used, names
-        for operands in (None, *([] if narrow is None else [getattr(torch, narrow.name)])):
+            return used
+        for operands in (None, *([] if narrow is None else [TORCH_TYPES[narrow]])):
             sound = self._reference.recorded(Variant(False, operands)) if operands else self._recorded
-            shares = {name: screen.cleared(got[name], self._exact[name], sound.tensors[name]) for name in names}
-            used = max([used, *(share * QUICK_LIMIT for share in shares.values() if share is not None)])
-            names = [name for name in names if shares[name] is None]
-            if not any(got[name].numel() >= screen.FEWEST for name in names):
+            for name, y in list(self._got.items()):
+                if (share := screen.cleared(y, self._exact[name], sound.tensors[name])) is not None:
+                    used = max(used, share * QUICK_LIMIT)
+                    del self._got[name], self._exact[name]
+            if all(y.numel() < screen.FEWEST for y in self._got.values()):
                 break
-        return used, names
+        return used
 
-    def _tiles(self, got: Mapping[str, Any], names: list[str]) -> Iterator[tuple[str, Box, Tape, Expected]]:
-        """The parts that look worst come first, so that a failure is soon found."""
-        parts = self._parts
-        cut = [name for name in names if parts is not None and name in parts.names]
-        if parts is not None and cut:
-            errors = (got[cut[0]].double() - self._exact[cut[0]].double()).abs_().nan_to_num_(float("inf"))
-            for box, tape in parts.tapes(sorted(parts.boxes, key=lambda box: -float(errors[box].max()))):
-                for name, want in zip(cut, sampled(Replay(tape, names=cut)), strict=True):
-                    if not parts.agrees(name, box, want.value.tensor):
-                        raise _Inseparable
-                    yield name, box, tape, want
-        if whole := [name for name in names if name not in cut]:
-            self._tape = tape = self._tape or self._reference.recorded(Variant()).tape
-            for name, want in zip(whole, sampled(Replay(tape, names=whole)), strict=True):
-                yield name, (), tape, either(want, *(DeviceArray(other[name]) for other in self._others))
+    def _pieces(self) -> Iterator[Piece]:
+        cut = {name: y for name, y in self._got.items() if self._parts and name in self._parts.names}
+        if self._parts and cut:
+            yield from self._parts.pieces(cut)
+        if whole := {name: y for name, y in self._got.items() if name not in cut}:
+            for piece in slabs(self._primitives, whole, self._exact):
+                others = (DeviceArray(other[piece.name][piece.box]) for other in self._others)
+                yield piece._replace(want=either(piece.want, *others))
 
-    def _by_reruns(self, got: Mapping[str, Any], names: list[str]) -> Verdict:
-        is_auto = self._tolerance.kind == "auto"
+    def _by_reruns(self) -> Verdict:
         with computing_with(self._settings._replace(thorough=False)):
-            verdict = self._measured(got, names, QUICK_LIMIT if is_auto else 1)
+            verdict = self._measured(QUICK_LIMIT if self._tolerance.kind == "auto" else 1)
         if verdict.passed and not verdict.inconclusive:
             return verdict
         with computing_with(self._settings):
-            verdict = self._measured(got, names, 1)
-            if verdict.passed or not self._recorded.tape.is_routed or self._others:
-                return verdict
-            if not any(
-                node.name in ("topk", "sort", "argmax", "argmin", "max", "min") for node in self._recorded.tape.nodes
-            ):
+            verdict, tape = self._measured(1), self._recorded.tape
+            if verdict.passed or not (tape.is_routed and any(node.name in ROUTERS for node in tape.nodes)):
                 return verdict
             # Shapes and loops follow the routing that was recorded, so each other routing needs a tape of its own.
-            tapes = (self._reference.recorded(Variant(tie_seed=seed)).tape for seed in range(_REROUTINGS))
-            with computing_with(self._settings.untracked):
-                others = [self._values(tape, names) for tape in tapes]
-            self._others = [each for each in others if all(each[name].shape == got[name].shape for name in names)]
+            others = (self._values(self._reference.recorded(Variant(tie_seed=i)).tape) for i in range(_REROUTINGS))
+            self._others = [
+                each for each in others if all(each[name].shape == y.shape for name, y in self._got.items())
+            ]
             self._parts = None
-            return self._measured(got, names, 1)
+            return self._measured(1)
 
-    def _measured(self, got: Mapping[str, Any], names: list[str], limit: float) -> Verdict:
-        def tally_of(name: str) -> Tally:
-            tolerance = self._tolerance if got[name].is_floating_point() or self._tolerance.kind == "auto" else _EXACT
-            return Tally(tolerance, numpy_type(got[name].dtype))
+    def _tally(self, name: str) -> Tally:
+        is_exact = self._tolerance.kind != "auto" and not self._got[name].is_floating_point()
+        return Tally(_EXACT if is_exact else self._tolerance, numpy_type(self._got[name].dtype))
 
-        is_thorough, tallies = arithmetic().thorough, {name: tally_of(name) for name in names}
-        main = next(iter(got))
-        zeros, is_zero, shows_zeros = tally_of(main), True, main not in names
-        last: dict[str, tuple[Box, Tape, Comparison]] = {}
-        for name, box, tape, want in self._tiles(got, names):
-            tally, values = tallies[name], DeviceArray(got[name][box])
-            if is_thorough or tally.tolerance.kind != "auto" or not tally.clears(values, want):
-                last[name] = box, tape, tally.add(values, want)
-            if name == main and not shows_zeros:
-                is_zero &= not bool((want.value.astype(tally.dtype).astype(FLOAT64) != 0).any())
-                shows_zeros = tally.rules_out_zeros(want)
-                if is_thorough and not shows_zeros:
-                    zeros.add(np.zeros_like(values), want)
-            # Statistics are looked at after each part, so before the last they must be well past their limit.
+    def _measured(self, limit: float) -> Verdict:
+        is_thorough, tallies = arithmetic().thorough, {name: self._tally(name) for name in self._got}
+        zeros = _Zeros(self._tally(self._main)) if self._main in tallies else None
+        # Each output's most wrong piece, without its reruns.
+        worst: dict[str, tuple[float, Piece, Comparison]] = {}
+        for piece in self._pieces():
+            tally, values = tallies[piece.name], DeviceArray(self._got[piece.name][piece.box])
+            if is_thorough or tally.tolerance.kind != "auto" or not tally.clears(values, piece.want):
+                comparison = tally.add(values, piece.want)
+                if piece.name not in worst or tally.peak > worst[piece.name][0]:
+                    worst[piece.name] = tally.peak, piece._replace(want=piece.want.but(samples=None)), comparison
+            # Statistics are looked at after each piece, so before the last they must be well past their limit.
             if tally.peak > limit or tally.used > 2 * limit:
                 break
+            if zeros and piece.name == self._main:
+                zeros.add(values, piece)
+            del piece  # or its reruns would live beside the next one's
         used = max(tally.used for tally in tallies.values())
         if used <= limit:
-            is_open = not (shows_zeros or is_zero or zeros.used > 1)
-            return Verdict(
-                True, used, f"zeros would pass too, though {main} is not zero" * is_open, inconclusive=is_open
-            )
+            if zeros and zeros.would_pass:
+                return Verdict(True, used, f"zeros would pass too, though {self._main} is not zero", inconclusive=True)
+            return Verdict(True, used)
         if not is_thorough:
             return Verdict(False, used)
-        name = next(name for name, tally in tallies.items() if tally.used > 1)
-        return _explained(name, got[name], tallies[name], *last[name])
+        name = next(name for name, tally in tallies.items() if not tally.used <= 1)
+        return explained(worst[name][1], self._got[name], tallies[name], worst[name][2])
 
 
-def _explained(name: str, whole: Any, tally: Tally, box: Box, tape: Tape, comparison: Comparison) -> Verdict:
-    got, share, expected = whole[box], comparison.share.tensor, comparison.expected.tensor
-    allowed = torch.as_tensor(getattr(comparison.allowed, "tensor", comparison.allowed), device=got.device).expand(
-        got.shape
-    )
-    errors = (got.double() - expected.double()).abs().nan_to_num(float("inf"))
-    index = tuple(int(i) for i in torch.unravel_index(errors.masked_fill(share < share.max(), -1).argmax(), got.shape))
-    starts = (*(cut.start for cut in box), *[0] * (got.ndim - len(box)))
-    number: Any = float if got.is_floating_point() else int
-    right = number(expected[index])
-    if got.is_floating_point() and not np.isfinite(stored := float(round_to(np.asarray(right), tally.dtype))):
-        right = stored
-    worst = tuple(start + i for start, i in zip(starts, index, strict=True))
-    wrong = share > 1
-    error_map = () if box else _error_map(wrong)
-    mismatch = Mismatch(
-        name, tuple(whole.shape), int(wrong.sum()), worst, number(got[index]), right, float(allowed[index]), error_map
-    )
-    place = f"[{', '.join(f'{cut.start}:{cut.stop}' for cut in box)}]" * bool(box)
-    sentences, tags = [what_is_wrong(mismatch._replace(output=name + place), tally, got.numel())], ()
-    if got.is_floating_point() and (found := blamed(tape, name, got.double(), allowed.double())):
-        sentences, tags = [*sentences, found[1]], found[:1]  # type: ignore[assignment]
-    return Verdict(False, tally.used, " ".join(sentences), tags, mismatch)
+class _Zeros:
+    """Whether a kernel that wrote only zeros would pass too, in which case a pass says nothing."""
 
+    def __init__(self, tally: Tally) -> None:
+        self._tally, self._are_right, self._are_wrong = tally, True, False
 
-def _error_map(wrong: Any) -> tuple[tuple[float, ...], ...]:
-    grid = wrong.reshape(1, -1, next((size for size in wrong.shape[::-1] if size > 1), 1)).float()
-    cells = min(grid.shape[1], MAP_ROWS), min(grid.shape[2], MAP_COLUMNS)
-    shares = torch.nn.functional.adaptive_avg_pool2d(grid, cells)[0]
-    # Rounded up, so that a lone wrong element still shows.
-    return tuple(map(tuple, ((shares.double() * 100).ceil() / 100).tolist()))
+    def add(self, values: Any, piece: Piece) -> None:
+        if self._are_wrong:
+            return
+        self._are_right &= not (piece.want.value.astype(self._tally.dtype).astype(FLOAT64) != 0).any()
+        self._are_wrong = self._tally.rules_out_zeros(piece.want)
+        if arithmetic().thorough and not self._are_wrong:
+            self._tally.add(np.zeros_like(values), piece.want)
+
+    @property
+    def would_pass(self) -> bool:
+        return not (self._are_wrong or self._are_right or self._tally.used > 1)

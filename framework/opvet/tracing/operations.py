@@ -1,6 +1,9 @@
 """Which kind of primitive each ATen operation is. Any other is composite, and is taken apart."""
 
-from typing import Literal
+from functools import cache
+from typing import Any, Literal, NamedTuple
+
+import torch
 
 Kind = Literal[
     "move", "jump", "rank", "arithmetic", "function", "sum", "scan", "series", "product", "linear", "scatter"
@@ -23,13 +26,14 @@ _NAMES: dict[Kind, str] = {
         round searchsorted sgn sign trunc""",
     # Values that change smoothly, and perhaps their indices, which jump.
     "rank": """
-        adaptive_max_pool2d adaptive_max_pool3d cummax cummin kthvalue max max_pool2d_with_indices
-        max_pool3d_with_indices median min mode nanmedian sort topk""",
+        adaptive_max_pool2d adaptive_max_pool3d cummax cummin fractional_max_pool2d fractional_max_pool3d kthvalue max
+        max_pool2d_with_indices max_pool3d_with_indices median min mode nanmedian sort topk""",
     "arithmetic": "add mul rsub sub",
     "function": """
         acos acosh asin asinh atan atan2 atanh cos cosh digamma div erf erfc erfinv exp exp2 expm1 hypot i0 igamma
         igammac lgamma log log10 log1p log2 polygamma pow reciprocal rsqrt sin sinh special_bessel_j0
-        special_bessel_j1 special_erfcx special_i0e special_i1 special_i1e special_ndtri special_zeta sqrt tan tanh""",
+        special_bessel_j1 special_erfcx special_i0e special_i1 special_i1e special_ndtri
+        special_spherical_bessel_j0 special_zeta sqrt tan tanh""",
     "sum": "sum",
     "scan": "cumsum",
     # Each result takes one rounding for each value along an axis.
@@ -43,7 +47,8 @@ _NAMES: dict[Kind, str] = {
     # Sums that build up in the result itself, and so in its type.
     "scatter": """
         _index_put_impl adaptive_max_pool2d_backward adaptive_max_pool3d_backward col2im embedding_dense_backward
-        index_add index_put max_pool2d_with_indices_backward max_pool3d_with_indices_backward
+        fractional_max_pool2d_backward fractional_max_pool3d_backward index_add index_put index_reduce
+        max_pool2d_with_indices_backward max_pool3d_with_indices_backward put
         reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward replication_pad1d_backward
         replication_pad2d_backward replication_pad3d_backward scatter scatter_add scatter_reduce unfold_backward
         upsample_nearest1d_backward upsample_nearest2d_backward upsample_nearest3d_backward""",
@@ -57,3 +62,43 @@ BLANKS = {
 BLANKS |= {"empty_strided", "new_empty_strided", "empty_permuted", "eye", "tril_indices", "triu_indices"}
 # Kernels compute these to an absolute accuracy only.
 ACTIVATIONS = {"sigmoid", "silu", "elu", "celu", "selu", "softplus", "mish", "gelu", "hardswish", "log_sigmoid_forward"}
+# The rankings by which a reference may route its data.
+ROUTERS = {"topk", "sort", "argmax", "argmin", "max", "min"}
+# Composites that the first run of a large case leaves whole, for speed. Each can be taken apart, and run in float64.
+_FUSED = """
+    _log_softmax _log_softmax_backward_data _scaled_dot_product_flash_attention_for_cpu
+    _scaled_dot_product_flash_attention_for_cpu_backward _softmax _softmax_backward_data clamp clamp_max clamp_min
+    elu gelu gelu_backward hardsigmoid hardswish hardtanh leaky_relu linalg_vector_norm logsumexp maximum mean
+    minimum mish native_batch_norm native_batch_norm_backward native_group_norm native_group_norm_backward
+    native_layer_norm native_layer_norm_backward nll_loss_backward nll_loss_forward relu sigmoid sigmoid_backward
+    silu silu_backward softplus tanh_backward threshold_backward var var_mean"""
+FUSED = set(_FUSED.split())
+
+
+class Facts(NamedTuple):
+    name: str  # without the underscore of an operation in place; with its namespace, if that is not ATen
+    written: tuple[tuple[int, str], ...]  # the positions and names of the arguments that it changes
+    functional: Any  # for an operation in place, the one that returns its result
+    is_frozen: bool  # whether its recorded result stands for every rerun
+    is_alias: bool  # whether it only calls other operations
+    is_view: bool
+    is_sized_by_data: bool
+
+
+@cache
+def facts_of(op: Any) -> Facts:
+    name, arguments = op.overloadpacket.__name__, op._schema.arguments
+    written = tuple((i, each.name) for i, each in enumerate(arguments) if each.alias_info and each.alias_info.is_write)
+    is_in_place = name.endswith("_") and not name.endswith("__") and op.namespace == "aten"
+    name = name.removesuffix("_" * is_in_place) if op.namespace == "aten" else f"{op.namespace}.{name}"
+    # These may drop values at random, but what they give is more than a draw.
+    computes = any(word in name for word in ("attention", "rnn", "lstm", "dropout", "rrelu", "."))
+    return Facts(
+        name,
+        written,
+        getattr(torch.ops.aten, name, None) if is_in_place else None,
+        is_frozen=name in BLANKS or (torch.Tag.nondeterministic_seeded in op.tags and not computes),
+        is_alias=op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd),
+        is_view=op.is_view or torch.Tag.inplace_view in op.tags or name in ("_unsafe_view", "lift_fresh", "set"),
+        is_sized_by_data=name in ("nonzero", "nonzero_static", "repeat_interleave") or "unique" in name,
+    )

@@ -1,5 +1,6 @@
 """Runs a tape again in float64, as a formula that can be sampled."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from opvet.operators.ranking import holds_tied_value
 from opvet.tracing.device_array import DeviceArray, numpy_type
 from opvet.tracing.operations import KINDS
 from opvet.tracing.rules import MARKS, RULES, Call
-from opvet.tracing.tape import Node, Region, Tape, regions_in, replaced, whole_storage
+from opvet.tracing.tape import Node, Region, Tape, listed, regions_in, replaced, whole_storage
 
 # A kernel rounds other values than the reference does, such as a softmax's weights before their division. So it is no
 # help that the reference's lies near a representable value, unless it lies too near for chance.
@@ -59,6 +60,12 @@ class Replay:
         halves = [numpy_type(dtype) for dtype in {tape.types[i] for i in needed} if _is_half(dtype)]
         self.operands: DType | None = coarsest(*halves) if halves else None
 
+    @property
+    def work(self) -> int:
+        """How many elements a run writes."""
+        results = (y for index, _ in self.steps for y in self.tape.nodes[index].results if y)
+        return sum(math.prod(y.shape) for y in results)
+
     def source(self, storage: int) -> Any:
         if storage not in self._sources:
             values = self.tape.sources[storage]
@@ -87,6 +94,24 @@ def _is_inexact(node: Node) -> bool:
 
 def _widened(dtype: Any) -> Any:
     return torch.float64 if dtype.is_floating_point else dtype
+
+
+def _kind_of(node: Node, result: Region, operands: list[Region]) -> str:
+    if node.op is None:
+        return "mark"
+    is_cast = node.name in ("_to_copy", "copy") and operands[-1].dtype.is_floating_point
+    is_quantised = not result.dtype.is_floating_point or result.dtype.itemsize == 1
+    return "jump" if is_cast and is_quantised else KINDS[node.name]
+
+
+def _with_indices_in_bounds(name: str, arguments: Any, read: Callable[[Region], Any]) -> Any:
+    """An index that was rounded from a float may be pushed past the end, which on a GPU ends the process."""
+    if name in ("gather", "index_select") and (shape := arguments[0].shape):
+        return (*arguments[:2], read(arguments[2]).clamp(0, shape[arguments[1]] - 1), *arguments[3:])
+    if name in ("index", "_unsafe_index") and all(x is None or x.dtype.itemsize > 1 for x in arguments[1]):
+        pairs = zip(arguments[1], arguments[0].shape, strict=False)
+        return arguments[0], [x and read(x).clamp(-size, size - 1) for x, size in pairs]
+    return arguments
 
 
 class _Run:
@@ -125,6 +150,9 @@ class _Run:
         distance = np.inf if is_inexact or dtype == FLOAT64 else None
         return self._unwrap(self._rerun.stored(self._wrap(x), dtype, distance=distance, nearly=_NEARLY_EXACT))
 
+    def _constant(self, value: float) -> float:
+        return float(self._rerun.constant(value, arithmetic().storage))
+
     def _decided(self, region: Region, *, has_ties: bool = False) -> tuple[Any, Any]:
         x = self._read(region)
         if not x.is_floating_point():
@@ -136,16 +164,11 @@ class _Run:
         result = next(region for region in node.results if region)
         operands = regions_in((node.arguments, node.options))
         floats = [numpy_type(each.dtype) for each in (result, *operands) if each.dtype.is_floating_point]
-        kind = "mark" if node.op is None else KINDS.get(node.name, "move") if floats else "move"
-        is_cast = kind == "move" and node.name in ("_to_copy", "copy") and operands[-1].dtype.is_floating_point
-        if node.options.get("rounding_mode") or (
-            is_cast and (not result.dtype.is_floating_point or result.dtype.itemsize == 1)
-        ):
-            kind = "jump"
-        arguments, options = node.arguments, replaced(node.options, torch.dtype, _widened)
+        kind = _kind_of(node, result, operands) if floats and self._rerun is not PLAIN else "move"
+        arguments, options = self._in_float64(node, result, operands)
         if alteration is not None and alteration.argument is not None:
             arguments = tuple(x * alteration.factor if i == alteration.argument else x for i, x in enumerate(arguments))
-        if kind == "move" or self._rerun is PLAIN:
+        if kind == "move":
             results = self._plain(node, arguments, options)
             self._pass_on(node, result, operands)
         else:
@@ -155,12 +178,23 @@ class _Run:
                 is_altered = alteration is not None and alteration.argument is None and y.is_floating_point()
                 self._write(region, y * alteration.factor if alteration and is_altered else y)
 
-    def _plain(self, node: Node, arguments: Any, options: Any) -> Any:
+    def _in_float64(self, node: Node, result: Region, operands: list[Region]) -> tuple[Any, Any]:
+        """The arguments and options. Without a float among them, PyTorch would compute in its default type."""
+        arguments, options = replaced((node.arguments, node.options), torch.dtype, _widened)
+        if self._rerun is not PLAIN:
+            arguments = _with_indices_in_bounds(node.name, arguments, self._tensor)
+        if not result.dtype.is_floating_point or any(x.dtype.is_floating_point and x.shape for x in operands):
+            return arguments, options
+        if KINDS.get(node.name) in ("arithmetic", "function", "jump", "sum", "scan", "series"):
+            widen = lambda x: x if x.dtype.is_floating_point else self._tensor(x).double()  # noqa: E731
+            return replaced(arguments, Region, widen), options
+        if node.op is not None and any(x.name == "dtype" and x.kwarg_only for x in node.op._schema.arguments):
+            return arguments, options | {"dtype": torch.float64}
+        return arguments, options
+
+    def _plain(self, node: Node, arguments: Any, options: Any) -> list[Any]:
         arguments, options = replaced((arguments, options), Region, self._tensor)
-        if node.op is None:
-            return arguments[:1]
-        results = node.op(*replaced(arguments, torch.dtype, _widened), **options)
-        return results if isinstance(results, list | tuple) else [results]
+        return listed(arguments[0] if node.op is None else node.op(*arguments, **options))
 
     def _pass_on(self, node: Node, result: Region, operands: list[Region]) -> None:
         """A move leaves the rounding to the next step that computes. A cast or a new value adds its own."""
@@ -190,8 +224,7 @@ class _Run:
                 return self._deciding(node, kind, arguments, options)
             read = partial(self._read, narrowest=settings.operands if kind == "product" else None)
             known = {region: read(region) for region in dict.fromkeys(regions_in((arguments, options)))}
-            constant = lambda value: float(self._rerun.constant(value, settings.storage))  # noqa: E731
-            arguments, options = replaced(replaced((arguments, options), Region, known.get), float, constant)
+            arguments, options = replaced(replaced((arguments, options), Region, known.get), float, self._constant)
             if kind == "mark":
                 y = self._unwrap(MARKS[node.name](*map(self._wrap, arguments)))
             elif kind == "arithmetic":
@@ -220,15 +253,13 @@ class _Run:
         has_ties = node.name == "topk" or (node.name == "sort" and not options.get("stable"))
         decided = {region: self._decided(region, has_ties=has_ties) for region in regions_in((arguments, options))}
         pushed = replaced((arguments, options), Region, lambda region: decided[region][0])
-        results = list(
-            self._plain(node, *replaced(pushed, float, lambda x: float(self._rerun.constant(x, arithmetic().storage))))
-        )
+        results = self._plain(node, *replaced(pushed, float, self._constant))
         if kind == "rank":
             if self._rerun.kind == "push":
                 results[0] = self._plain(node, arguments, options)[0]
             self._pass_on(node, result, [first])
         if has_ties and (indices := node.results[1]) is not None and first.shape:
-            dim = Call(node.op, node.name, arguments, options, None, None).named("dim", -1)
+            dim = Call(node.op, node.name, arguments, options, *self._replay.arrays).named("dim", -1)
             keys, doubt = decided[first]
             tied = partial(holds_tied_value, self._wrap(keys), doubt, self._wrap(results[1]), dim)
             self._accepts[indices.storage] = indices, tied

@@ -10,7 +10,7 @@ import torch
 from opvet.numerics import sums
 from opvet.numerics.expected import Expected
 from opvet.numerics.formats import Array, finite_sizes, float_format
-from opvet.numerics.functions import library, with_floor
+from opvet.numerics.functions import library, natively, with_floor
 from opvet.numerics.precision import arithmetic, computing_with
 from opvet.numerics.rerun import evaluation
 
@@ -18,6 +18,8 @@ from opvet.numerics.rerun import evaluation
 _FEW_TERMS = 16
 # In the registers, the output that flash attention's backward starts from is off by this many roundings.
 _OUTPUT_ROUNDINGS = 4
+# Scatters that overwrite, unless they are told to add.
+_WRITERS = ("scatter", "put", "index_put", "_index_put_impl")
 
 
 class Call:
@@ -52,11 +54,10 @@ class Call:
 
 
 def function(call: Call) -> Expected:
-    positions = call.floats()[:1]
-    name = "reciprocal" if call.name == "div" else call.name
-    if not positions:
-        return library("reciprocal", lambda: call.of([])())
-    return library(name, call.of(positions), call.array(positions[0]))
+    first = call.floats()[0]
+    if call.name == "div":
+        return library("reciprocal", call.of([first]), call.array(first))
+    return natively(library(call.name, call.of([first]), call.array(first)))
 
 
 def total(call: Call) -> Expected:
@@ -121,8 +122,8 @@ def scatter(call: Call) -> Expected:
     positions = call.floats()[: 1 if "backward" in call.name else None]
     compute, operands, settings = call.of(positions), [call.array(i) for i in positions], arithmetic()
     value = compute(*operands)
-    adds = call.named("accumulate", True) and call.named("reduce", "scatter" if call.name == "scatter" else "sum")
-    if not settings.tracks or adds in (False, "scatter", "amax", "amin"):
+    adds = call.named("reduce", "sum" if call.named("accumulate", call.name not in _WRITERS) else None)
+    if not settings.tracks or adds in (None, "amax", "amin"):
         return Expected(value)
     counts = compute(*map(np.ones_like, operands))
     if adds not in ("sum", "add"):

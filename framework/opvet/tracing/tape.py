@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+NOT_ORDINARY = "opvet has no rules for complex, sparse, quantised, nested, meta or subclassed tensors"
+
 
 class Region(NamedTuple):
     """A tensor, as a view of one of the tape's storages."""
@@ -33,7 +35,9 @@ class Tape:
     nodes: list[Node] = field(default_factory=list)
     outputs: dict[str, Region] = field(default_factory=dict)
     written: set[int] = field(default_factory=set)  # the storages that are changed in place
+    is_decomposed: bool = True  # whether all of its nodes are primitives
     is_routed: bool = False  # whether what the reference did next depended on its data
+    untraced: str = ""  # the first line at which a computed float left PyTorch, and so lost its error
 
 
 def regions_in(value: Any) -> list[Region]:
@@ -52,7 +56,19 @@ def replaced(value: Any, kind: type, change: Any) -> Any:
         return change(value)
     if isinstance(value, dict):
         return {key: replaced(item, kind, change) for key, item in value.items()}
-    return type(value)([replaced(item, kind, change) for item in value]) if isinstance(value, list | tuple) else value
+    if isinstance(value, list | tuple) and not isinstance(value, Region):
+        return type(value)([replaced(item, kind, change) for item in value])
+    return value
+
+
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def is_ordinary(tensor: Any) -> bool:
+    """Whether it is real numbers in strided memory."""
+    is_special = tensor.is_complex() or tensor.is_quantized or tensor.is_nested or tensor.is_meta
+    return tensor.layout == torch.strided and not is_special and not tensor._python_dispatch
 
 
 def whole_storage(tensor: Any) -> Any:
