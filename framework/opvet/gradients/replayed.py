@@ -18,7 +18,8 @@ from opvet.numerics.precision import arithmetic, computing_with
 from opvet.numerics.sampling import sampled
 from opvet.numerics.tiles import Tiles
 from opvet.tracing.device_array import TORCH_TYPES
-from opvet.tracing.recording import Variant, record
+from opvet.tracing.execution import Variant
+from opvet.tracing.recording import record
 from opvet.tracing.replay import IN_NUMPY, Replay
 from opvet.tracing.tensors import to_tensor
 

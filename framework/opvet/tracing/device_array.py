@@ -22,15 +22,16 @@ def numpy_type(dtype: Any) -> DType:
     return NUMPY_TYPES[dtype]
 
 
-def _unwrapped(value: Any) -> Any:
+def tensor_of(value: Any) -> Any:
     if isinstance(value, DeviceArray):
         return value.tensor
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not value.ndim):
         return value.item()
-    return type(value)(map(_unwrapped, value)) if isinstance(value, list | tuple) else value
+    return type(value)(map(tensor_of, value)) if isinstance(value, list | tuple) else value
 
 
-def _wrapped(value: Any) -> Any:
+def on_device(value: Any) -> Any:
+    """A tensor as an array; anything else as it is."""
     return DeviceArray(value) if isinstance(value, torch.Tensor) else value
 
 
@@ -66,7 +67,7 @@ def _reduced(reduce: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _forwarded(name: str) -> Callable[..., Any]:
-    return lambda self, *arguments: _wrapped(getattr(self.tensor, name)(*map(_unwrapped, arguments)))
+    return lambda self, *arguments: on_device(getattr(self.tensor, name)(*map(tensor_of, arguments)))
 
 
 _UFUNCS: dict[str, Callable[..., Any]] = {
@@ -109,17 +110,17 @@ class DeviceArray(OnDevice, np.lib.mixins.NDArrayOperatorsMixin):
     def __array_ufunc__(
         self, ufunc: Any, method: str, *inputs: Any, out: Any = None, dtype: Any = None, axis: int = 0
     ) -> Any:
-        name, operands = ufunc.__name__, [_unwrapped(x) for x in inputs]
+        name, operands = ufunc.__name__, [tensor_of(x) for x in inputs]
         if (name, method) == ("maximum", "accumulate"):
             return DeviceArray(operands[0].cummax(axis).values)
         result = (_UFUNCS.get(name) or getattr(torch, name))(*_alike(*operands))
         if out is not None and isinstance(out[0], DeviceArray):
             out[0].tensor.copy_(result)
             return out[0]
-        return _wrapped(result if dtype is None else result.to(TORCH_TYPES[np.dtype(dtype)]))
+        return on_device(result if dtype is None else result.to(TORCH_TYPES[np.dtype(dtype)]))
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        return _wrapped(_FUNCTIONS[function.__name__](*_unwrapped(arguments), **options))
+        return on_device(_FUNCTIONS[function.__name__](*tensor_of(arguments), **options))
 
     dtype = property(lambda self: NUMPY_TYPES[self.tensor.dtype])
     shape = property(lambda self: tuple(self.tensor.shape))

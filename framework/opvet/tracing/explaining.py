@@ -11,15 +11,14 @@ from opvet.judge.verdict import Verdict
 from opvet.judge.wording import MAP_COLUMNS, MAP_ROWS, what_is_wrong
 from opvet.numerics.formats import round_to
 from opvet.tracing.blame import blamed
+from opvet.tracing.device_array import tensor_of
 from opvet.tracing.pieces import Piece
 
 
 def explained(piece: Piece, whole: Any, tally: Tally, comparison: Comparison) -> Verdict:
     name, box = piece.name, piece.box
-    got, share, expected = whole[box], comparison.share.tensor, comparison.expected.tensor
-    allowed = torch.as_tensor(getattr(comparison.allowed, "tensor", comparison.allowed), device=got.device).expand(
-        got.shape
-    )
+    got, share, expected = whole[box], tensor_of(comparison.share), tensor_of(comparison.expected)
+    allowed = torch.as_tensor(tensor_of(comparison.allowed), device=got.device).expand(got.shape)
     errors = (got.double() - expected.double()).abs().nan_to_num(float("inf"))
     index = tuple(int(i) for i in torch.unravel_index(errors.masked_fill(share < share.max(), -1).argmax(), got.shape))
     starts = (*(cut.start for cut in box), *[0] * (got.ndim - len(box)))

@@ -64,7 +64,7 @@ def scaled_product(mark: Mark, a: Any, b: Any, a_scale: Any, b_scale: Any, *rest
         for scale, size, axis in ((a_scale, len(a), 0), (b_scale, b.shape[1], 1))
     )
     parts = zip(a.split(width, 1), b.split(width), rows.split(1, 1), columns.split(1), strict=True)
-    y = sum(left @ right * row * column for left, right, row, column in parts)
+    y: Any = sum(left @ right * row * column for left, right, row, column in parts)
     return (y if bias is None else y + bias).to(dtype)
 
 

@@ -13,7 +13,7 @@ from opvet.numerics.expected import either
 from opvet.numerics.formats import FLOAT32, FLOAT64
 from opvet.numerics.precision import Precision, arithmetic, arithmetic_of, computing_with
 from opvet.tracing import screen
-from opvet.tracing.device_array import TORCH_TYPES, DeviceArray, numpy_type
+from opvet.tracing.device_array import TORCH_TYPES, numpy_type, on_device
 from opvet.tracing.execution import Variant
 from opvet.tracing.explaining import explained
 from opvet.tracing.operations import ROUTERS
@@ -97,7 +97,7 @@ class Judge:
             yield from self._parts.pieces(cut)
         if whole := {name: y for name, y in self._got.items() if name not in cut}:
             for piece in slabs(self._primitives, whole, self._exact):
-                others = (DeviceArray(other[piece.name][piece.box]) for other in self._others)
+                others = (on_device(other[piece.name][piece.box]) for other in self._others)
                 yield piece._replace(want=either(piece.want, *others))
 
     def _by_reruns(self) -> Verdict:
@@ -127,7 +127,7 @@ class Judge:
         # Each output's most wrong piece, without its reruns.
         worst: dict[str, tuple[float, Piece, Comparison]] = {}
         for piece in self._pieces():
-            tally, values = tallies[piece.name], DeviceArray(self._got[piece.name][piece.box])
+            tally, values = tallies[piece.name], on_device(self._got[piece.name][piece.box])
             if is_thorough or tally.tolerance.kind != "auto" or not tally.clears(values, piece.want):
                 comparison = tally.add(values, piece.want)
                 if piece.name not in worst or tally.peak > worst[piece.name][0]:

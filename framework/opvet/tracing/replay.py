@@ -228,7 +228,7 @@ class _Run:
             if kind == "mark":
                 y = self._unwrap(MARKS[node.name](*map(self._wrap, arguments)))
             elif kind == "arithmetic":
-                y = self._arithmetic_result(node, list(arguments), options)
+                y = node.op(*arguments, **options)
             else:
                 call = Call(node.op, node.name, arguments, options, *self._replay.arrays)
                 y = self._unwrap(self._rerun.primitive(lambda: [RULES[kind](call)])[0].value)
@@ -237,15 +237,6 @@ class _Run:
         if _is_inexact(node):
             self._inexact |= {region.storage for region in node.results if region}
         return [y] * len(node.results)
-
-    def _arithmetic_result(self, node: Node, arguments: list[Any], options: Any) -> Any:
-        """In x + alpha·y, a kernel may round the product first."""
-        scaled = 0 if node.name == "rsub" else 1
-        alpha = arguments[2] if len(arguments) > 2 else options.get("alpha", 1)
-        if alpha == 1 or not (torch.is_tensor(arguments[scaled]) and arguments[scaled].is_floating_point()):
-            return node.op(*arguments, **options)
-        arguments[scaled] = self._stored(arguments[scaled] * alpha, arithmetic().storage, is_inexact=_is_inexact(node))
-        return node.op(*arguments[:2])
 
     def _deciding(self, node: Node, kind: str, arguments: Any, options: Any) -> Any:
         result, first = next(region for region in node.results if region), regions_in(arguments)[0]

@@ -7,7 +7,7 @@ import torch
 
 from opvet.numerics.formats import FLOAT32, float_format, ulp
 from opvet.numerics.statistics import BIAS_DEVIATIONS, FOLDING_GAIN
-from opvet.tracing.device_array import DeviceArray, numpy_type
+from opvet.tracing.device_array import numpy_type, on_device, tensor_of
 
 # Enough elements for the sound run to give a steady scale. Chunks of about the second size stay in cache.
 FEWEST, _CHUNK, _GPU_CHUNK = 1 << 14, 1 << 17, 1 << 24
@@ -49,7 +49,7 @@ def _measured(got: Any, exact: Any, sound: Any) -> Any:
         is_settled = ~rounded.isfinite() & ((got == rounded) | (got.isnan() & rounded.isnan()))
         value, *errors = (x.masked_fill(is_settled, 0) for x in (value, *errors))
     size = value.abs()
-    half_step = ulp(DeviceArray(size), dtype).tensor.mul_(0.5)
+    half_step = tensor_of(ulp(on_device(size), dtype)).mul_(0.5)
     theirs, ours = (error.abs().sub_(half_step).clamp_min_(0) for error in errors)
     if not theirs.any():
         return theirs.new_zeros(8)
