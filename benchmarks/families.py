@@ -66,7 +66,7 @@ def _dtypes_of(subject):
 def drawn_job(name, subject, dtype, data=None, least=0):
     """An operator's own sample, or a chain of random sizes. None if it gives no such case."""
     for attempt in range(20):
-        draw = Draw(f"{name}-{attempt}", dtype, DEFAULT_OPSET)
+        draw = Draw(f"{name}-{attempt}", dtype, DEFAULT_OPSET if subject in CHAINS else OPERATORS[subject].usual_opset)
         if subject in CHAINS:
             test = CHAINS[subject](draw.size(8, 40), draw.size(16, 129))
         else:

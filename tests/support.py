@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 
 from opvet.cases.inputs import make_inputs
-from opvet.core.case import DEFAULT_OPSET
 from opvet.core.draw import Draw
 from opvet.runner.engine import Engine, Request
 from opvet.runner.plugins import Registry
@@ -71,8 +70,9 @@ def evaluate(op, inputs, **test):
     return OPERATORS[op].evaluate(job.case, inputs_of(job))
 
 
-def sampled_jobs(op, dtype, count, opset=DEFAULT_OPSET, **keys):
+def sampled_jobs(op, dtype, count, opset=None, **keys):
     """Random valid cases, as the operator describes them."""
+    opset = opset or OPERATORS[op].usual_opset
     for index in range(count):
         name = f"{op}-{dtype}-{opset}-{index}"
         test = OPERATORS[op].sample(Draw(name, dtype, opset))

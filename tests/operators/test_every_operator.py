@@ -4,7 +4,6 @@ import numpy as np
 import onnx.defs
 import pytest
 
-from opvet.core.case import DEFAULT_OPSET
 from opvet.core.tolerance import AUTO
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import judge
@@ -17,7 +16,7 @@ TYPES = ("float32", "float64", "float16", "bfloat16", "int8", "uint8", "int32", 
 
 
 def usual_types(op):
-    return [name for name in TYPES if takes(OPERATORS[op], DEFAULT_OPSET, DTYPES[name])]
+    return [name for name in TYPES if takes(OPERATORS[op], OPERATORS[op].usual_opset, DTYPES[name])]
 
 
 @pytest.mark.parametrize("op", OPERATORS)
@@ -40,7 +39,7 @@ def test_its_rounded_reference_passes(op):
 def test_its_samples_are_valid_at_every_opset_that_changed_it(op):
     operator = OPERATORS[op]
     changes = {each.since_version for each in SCHEMAS if each.name == op and not each.deprecated}
-    for opset in sorted({max(version, operator.since) for version in changes} & set(range(DEFAULT_OPSET))):
+    for opset in sorted({max(version, operator.since) for version in changes} - {operator.usual_opset}):
         assert all(job.case.opset == opset for job in sampled_jobs(op, operator.dtype or usual_types(op)[0], 10, opset))
 
 
@@ -60,6 +59,8 @@ def test_one_wrong_element_fails(op):
             first[-1:] = (
                 ~first[-1:] if kind_of(first.dtype) == "bool" else convert(first[-1:].astype(np.int64) ^ 4, first.dtype)
             )
-        verdicts.append(judge(Expectation(operator, job.case, inputs), outputs, [AUTO] * len(outputs)).passed)
+        expectation = Expectation(operator, job.case, inputs)
+        # Diagnosing is slow, so only the first failure is explained.
+        verdicts.append(judge(expectation, outputs, [AUTO] * len(outputs), explains=not verdicts).passed)
     assert verdicts
     assert not any(verdicts)

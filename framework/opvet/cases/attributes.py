@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from opvet.cases.mistakes import Invalid, brief, unknown_key
+from opvet.cases.versions import first_opset
 from opvet.core.dtypes import parse_dtype
 from opvet.core.errors import InvalidCase, require, suggest
 from opvet.core.operator import Operator
@@ -15,7 +16,7 @@ from opvet.numerics.formats import FLOAT32, Array, convert
 
 # Integer attributes that hold an ONNX type code, for which a suite may write the type's name.
 TYPE_CODES = frozenset(
-    {"to", "dtype", "output_dtype", "output_datatype", "stash_type", "precision", "softmax_precision"}
+    {"to", "dtype", "output_dtype", "output_datatype", "output_type", "stash_type", "precision", "softmax_precision"}
 )
 
 
@@ -52,6 +53,8 @@ def checked_attributes(
 def _explain_unknown(operator: Operator, opset: int, signature: Signature, name: str) -> str:
     if any(parameter.name == name for parameter in signature.inputs):
         return f"at opset {opset}, {name} is an input of {operator.name}: put `{name}: {{values: ...}}` under inputs"
+    if (first := first_opset(operator, name)) is not None and first > opset:
+        return f"{operator.name} has {name} from opset {first} on, and the test pins opset {opset}"
     return unknown_key(name, list(signature.attrs or ()), f"{operator.name} attribute")
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
+from opvet.core.case import DEFAULT_OPSET, Case, Tensor
 from opvet.core.data import Data
 from opvet.core.draw import Draw
 from opvet.core.signature import Attribute, Parameter, Signature, is_onnx_operator, onnx_signature
@@ -57,9 +57,15 @@ class Operator:
     products: Callable[[Case], int] | None = None  # how many multiply-adds a case takes, if that dominates
     sample: Callable[[Draw], dict[str, Any]] | None = None  # a random valid test: `inputs`, `attrs` and so on
 
+    @property
+    def usual_opset(self) -> int:
+        """The default, or the nearest to it that has the operator."""
+        return min(max(DEFAULT_OPSET, self.since), self.until)
+
     def signature_at(self, opset: int) -> Signature:
         if self.signature is not None:
             return self.signature
+        opset = min(max(opset, self.since), self.until)
         return onnx_signature(self.name, opset) if is_onnx_operator(self.name, opset) else self._implied_signature
 
     @cached_property

@@ -12,6 +12,7 @@ from opvet.cases.attributes import checked_attributes
 from opvet.cases.binding import by_position, check_opset, input_types
 from opvet.cases.inputs import NOTHING_ASKED
 from opvet.cases.mistakes import Invalid, at, brief
+from opvet.cases.versions import needed_opset
 from opvet.core.case import DEFAULT_OPSET
 from opvet.core.data import Data
 from opvet.core.dtypes import parse_dtype
@@ -109,6 +110,7 @@ class Drafter:
         pinned = self._section("opset", variables, _checked_opset, operator) if operator else None
         if operator is None or len(self._errors) > known:
             self._raise_errors()
+        pinned = chain.opset if chain else pinned or needed_opset(operator, *self._as_given(variables))
         opset = pinned or DEFAULT_OPSET
         inputs = self._section("inputs", variables, self._written_inputs, operator, opset)
         attrs = self._section("attrs", variables, self._attributes, operator, opset)
@@ -157,6 +159,13 @@ class Drafter:
             self._parsed[key, context] = parsed
         return parsed
 
+    def _as_given(self, variables: Variables) -> list[Any]:
+        """The attributes and the outputs. Their mistakes are left for when they are parsed."""
+        known = len(self._errors)
+        given = [self._section(key, variables, _as_written) for key in ("attrs", "outputs")]
+        del self._errors[known:]
+        return given
+
     def _raise_errors(self) -> None:
         if self._errors:
             errors, self._errors = self._errors, []
@@ -167,12 +176,16 @@ class Drafter:
         names = tuple(inputs) if isinstance(inputs, dict) else ()
         opset = self._section("opset", variables, _checked_opset)
         self._raise_errors()
-        chain = self._section("steps", variables, self._parse_steps, name, names, opset)
+        attrs = self._as_given(variables)[0]
+        shared = tuple(attrs) if isinstance(attrs, dict) else ()
+        chain = self._section("steps", variables, self._parse_steps, name, names, opset, shared)
         self._raise_errors()
         return chain
 
-    def _parse_steps(self, written: Any, name: str | None, inputs: tuple[str, ...], opset: int | None) -> Outline:
-        return outline(written, name, inputs, self._operators, opset)
+    def _parse_steps(
+        self, written: Any, name: str | None, inputs: tuple[str, ...], opset: int | None, attrs: tuple[str, ...]
+    ) -> Outline:
+        return outline(written, name, inputs, self._operators, opset, attrs)
 
     def _operator(self, name: Any) -> Operator:
         require(name is not None, "the test needs an `op`")

@@ -10,6 +10,7 @@ from opvet.cases.binding import by_position, check_opset, input_types
 from opvet.cases.graphs import GraphBuilder, Wanted, check_names
 from opvet.cases.inputs import shared_data_for
 from opvet.cases.mistakes import at, brief
+from opvet.cases.versions import needed_opset
 from opvet.core.case import DEFAULT_OPSET
 from opvet.core.data import Data
 from opvet.core.dtypes import parse_dtype
@@ -45,17 +46,26 @@ class Outline(NamedTuple):
     operator: Operator
     steps: list[_WrittenStep]
     is_named: bool  # a kernel that is asked for by name may have attributes of its own
+    opset: int | None  # the one that the test pins, or that a step needs in place of the default
 
 
 def outline(
-    written: Any, name: str | None, inputs: Sequence[str], operators: Mapping[str, Operator], opset: int | None
+    written: Any,
+    name: str | None,
+    inputs: Sequence[str],
+    operators: Mapping[str, Operator],
+    opset: int | None,
+    attrs: Sequence[str] = (),
 ) -> Outline:
+    """`attrs` names those that the test gives to all of its steps."""
     require(isinstance(written, list) and written, "steps is a list of one operator after another")
     require(inputs, "a test with steps gives its inputs by name")
     steps: list[_WrittenStep] = []
     known = list(inputs)
-    for index, each in enumerate(written):
-        spec = validated(StepSpec, {"op": each} if isinstance(each, str) else each, index)
+    specs = [validated(StepSpec, {"op": each} if isinstance(each, str) else each, i) for i, each in enumerate(written)]
+    needs = [at(_needed_opset, (index, "op"), spec, operators, attrs) for index, spec in enumerate(specs)]
+    opset = opset or max(filter(None, needs), default=None)
+    for index, spec in enumerate(specs):
         operator = at(_operator, (index, "op"), spec.op, operators, opset)
         signature = operator.signature_at(opset or DEFAULT_OPSET)
         previous = steps[-1].results[0] if steps else None
@@ -71,12 +81,20 @@ def outline(
             known.append(result)
 
     is_named, name = name is not None, name or "+".join(step.operator.name for step in steps)
-    is_taken = len(steps) > 1 and "." not in name and (name in operators or is_onnx_operator(name))
+    # A name that ONNX takes only in a later opset stays free for a fused kernel.
+    is_usual = name in operators and operators[name].usual_opset <= DEFAULT_OPSET
+    is_taken = len(steps) > 1 and "." not in name and (is_usual or is_onnx_operator(name))
     require(not is_taken, f"{name} is an operator already; leave `op` out, or name the fused kernel")
     earlier = [Parameter(result, optional=True) for step in steps[:-1] for result in step.results]
     signature = Signature(tuple(map(Parameter, inputs)), (*map(Parameter, steps[-1].results), *earlier), None)
     allowance = rounded if all(step.operator.allowance is not None for step in steps) else None
-    return Outline(Operator(name, None, allowance, signature=signature), steps, is_named)
+    return Outline(Operator(name, None, allowance, signature=signature), steps, is_named, opset)
+
+
+def _needed_opset(spec: StepSpec, operators: Mapping[str, Operator], shared: Sequence[str]) -> int | None:
+    attrs = {**dict.fromkeys(shared), **(spec.attrs if isinstance(spec.attrs, dict) else {})}
+    results = [None] * len(spec.output) if isinstance(spec.output, list) else spec.output
+    return needed_opset(find_operator(spec.op, operators), attrs, results)
 
 
 def _operator(name: str, operators: Mapping[str, Operator], opset: int | None) -> Operator:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from opvet.cases.mistakes import Invalid
-from opvet.core.case import DEFAULT_OPSET
 from opvet.core.draw import Draw
 from opvet.core.errors import InvalidCase
 from opvet.core.job import Job, Origin
@@ -19,7 +18,7 @@ _DRAWS = 3
 
 def dtypes_of(operator: Operator) -> list[str]:
     """Those that the reference computes; ONNX itself may allow fewer."""
-    return [name for name, dtype in DTYPES.items() if takes(operator, DEFAULT_OPSET, dtype)]
+    return [name for name, dtype in DTYPES.items() if takes(operator, operator.usual_opset, dtype)]
 
 
 def probes(chosen: Iterable[Operator], operators: Mapping[str, Operator]) -> Iterator[Job]:
@@ -29,7 +28,8 @@ def probes(chosen: Iterable[Operator], operators: Mapping[str, Operator]) -> Ite
         for dtype in dtypes_of(operator):
             for index in range(_DRAWS):
                 case_id = f"ops/{operator.name}[{index}-{dtype}]"
-                test = {"op": operator.name, "dtype": dtype, **operator.sample(Draw(case_id, dtype, DEFAULT_OPSET))}
+                draw = Draw(case_id, dtype, operator.usual_opset)
+                test = {"op": operator.name, "dtype": dtype, **operator.sample(draw)}
                 try:
                     job = build_job(test, Settings(operators), case_id, Origin("", "ops", operator.name, "", 0))
                 except (InvalidCase, Invalid):

@@ -130,8 +130,8 @@ def _stated_outputs(test: dict[str, Any]) -> dict[str, Any]:
 @cache
 def _opsets(operator: Operator) -> list[int]:
     """One for each version of the operator, oldest first. Only an operator that is newer goes past the default."""
-    last = min(operator.until, DEFAULT_OPSET)
-    if not is_onnx_operator(operator.name):
+    last = operator.usual_opset
+    if not is_onnx_operator(operator.name, last):
         return [last]
     by_version: dict[int, int] = {}
     for opset in range(operator.since, min(operator.until, onnx.defs.onnx_opset_version()) + 1):
