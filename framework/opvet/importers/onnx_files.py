@@ -25,6 +25,7 @@ _DATA_SET = re.compile(r"test_data_set_\d+")
 # Node tests whose stored outputs would fail a right kernel, and why. opvet's reference judges them instead.
 MISLEADING_OUTPUTS = {
     r"averagepool_2d_ceil_last_window_starts_on_pad|gridsample_bicubic": "they are written to four digits",
+    r"roialign_aligned_(true|false)": "they are written to four digits",
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "they count cells beyond the padding",
     r"cast(like)?_FLOAT(16)?_to_U?INT[24]": "they fix casts out of range, which ONNX leaves undefined",
     r"dynamicquantizelinear": "one lies on a rounding tie",

@@ -157,14 +157,30 @@ def mean(x: Array, axes: tuple[int, ...], *, keepdims: bool = False) -> Expected
     return total(x, axes, keepdims=keepdims, scale=1 / length if length else math.nan)
 
 
-def running_sums(x: Array, axis: int) -> Expected:
-    sums = x.cumsum(axis)
+class Scan:
+    """Accumulates along an axis. Each call goes on from where the last of that name ended."""
+
+    def __init__(self, axis: int = -1) -> None:
+        self._axis = axis
+        self._ends: dict[str, Array] = {}
+
+    def __call__(self, name: str, values: Array, combine: np.ufunc = np.add) -> Array:
+        result = combine.accumulate(values, self._axis)
+        if name in self._ends:
+            combine(self._ends[name], result, out=result)
+        self._ends[name] = result.swapaxes(self._axis, -1)[..., -1:].swapaxes(self._axis, -1)
+        return result
+
+
+def running_sums(x: Array, axis: int, scan: Scan | None = None) -> Expected:
+    """With a `scan`, `x` is the next stretch of a longer axis."""
+    scan = scan or Scan(axis)
+    sums = scan("sums", x)
     if not arithmetic().tracks:
         return Expected(sums)
-    lengths = np.ones_like(x).cumsum(axis)
-    terms = Terms(sums, lengths, (x * x).cumsum(axis), lambda: np.abs(x).cumsum(axis), tuple)
+    terms = Terms(sums, scan("lengths", np.ones_like(x)), scan("squares", x * x), lambda: scan("sizes", abs(x)), tuple)
     if arithmetic().thorough:
-        terms = terms._replace(partial_sums=lambda: [np.maximum.accumulate(finite_sizes(sums), axis=axis)])
+        terms = terms._replace(partial_sums=lambda: [scan("largest", finite_sizes(sums), np.maximum)])
     # Neighbours share most of their terms and so their errors, which therefore do not average out as noise does.
     return Expected(sums, accumulated(terms).worst)
 

@@ -1,18 +1,16 @@
 """ONNX Runtime's fusions of an operator with the elementwise steps that follow it."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from opvet.core.case import DEFAULT_OPSET, Step
 from opvet.core.data import normal, uniform
 from opvet.core.signature import Attribute
 from opvet.operators import arithmetic, convolution, functions, matrix
 from opvet.operators.base import Array, Case, Draw, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import require_shape, same_shape, sample_unary
+from opvet.operators.composed import Stage, in_turn
 from opvet.operators.contrib import CONVOLUTION, FLOAT, OFF, contrib
-from opvet.operators.graphs import graph_operator
 from opvet.operators.windows import AUTO_PAD
 
 _STANDARD = {each.name: each for family in (arithmetic, convolution, functions, matrix) for each in family.OPERATORS}
@@ -27,37 +25,11 @@ _ACTIVATIONS = {
 _ONE = Attribute("float", 1.0)
 
 
-class _Stage(NamedTuple):
-    op: str
-    operands: Sequence[Array | None] = ()  # besides the result of the stage before
-    attrs: Mapping[str, Any] = {}
+def _plus(addend: Array | None) -> list[Stage]:
+    return [] if addend is None else [Stage("Add", [addend])]
 
 
-def _in_turn(case: Case, *stages: _Stage) -> Tiles:
-    """Standard operators as the steps of a graph. Each one's result has the form of the case's."""
-    output, steps = case.outputs[0], list[Step]()
-    given: dict[Tensor, Array] = {}
-    for number, (op, operands, attrs) in enumerate(stages):
-        tensors = [
-            None if x is None else Tensor(f"{number}.{i}", output.dtype, x.shape) for i, x in enumerate(operands)
-        ]
-        given |= {tensor: x for tensor, x in zip(tensors, operands, strict=True) if tensor and x is not None}
-        inputs = (*(steps[-1].case.outputs if steps else ()), *tensors)
-        formal = _STANDARD[op].signature_at(DEFAULT_OPSET).attrs or {}
-        defaults = {name: each.default for name, each in formal.items() if each.default is not None}
-        step = Case(case.id, op, DEFAULT_OPSET, {**defaults, **attrs}, inputs, (output._replace(name=str(number)),))
-        steps.append(Step(step, tuple(x and x.name for x in inputs), (str(number),)))
-    graph = case._replace(inputs=tuple(given), outputs=steps[-1].case.outputs, steps=tuple(steps))
-    reference = graph_operator(graph, _STANDARD).reference
-    assert reference is not None
-    yield from reference(graph, *given.values())
-
-
-def _plus(addend: Array | None) -> list[_Stage]:
-    return [] if addend is None else [_Stage("Add", [addend])]
-
-
-def _activation(case: Case) -> list[_Stage]:
+def _activation(case: Case) -> list[Stage]:
     if (name := case.attrs.get("activation")) is None:
         return []
     names, listed = _ACTIVATIONS[name], case.attrs.get("activation_params")
@@ -66,12 +38,12 @@ def _activation(case: Case) -> list[_Stage]:
     else:
         stated = dict(zip(names, listed, strict=False))
     if name == "Clip":
-        return [_Stage(name, [np.array(limit) for limit in stated.values()])]
-    return [_Stage(name, (), stated)]
+        return [Stage(name, [np.array(limit) for limit in stated.values()])]
+    return [Stage(name, (), stated)]
 
 
 def fused_conv(case: Case, x: Array, w: Array, bias: Array | None = None, z: Array | None = None) -> Tiles:
-    yield from _in_turn(case, _Stage("Conv", [x, w, bias], case.attrs), *_plus(z), *_activation(case))
+    yield from in_turn(case, Stage("Conv", [x, w, bias], case.attrs), *_plus(z), *_activation(case))
 
 
 def _conv_shape(case: Case, x: Tensor, w: Tensor, bias: Tensor | None = None, z: Tensor | None = None) -> Shape:
@@ -84,7 +56,7 @@ def _conv_shape(case: Case, x: Tensor, w: Tensor, bias: Tensor | None = None, z:
 
 
 def fused_gemm(case: Case, a: Array, b: Array, c: Array | None = None) -> Tiles:
-    yield from _in_turn(case, _Stage("Gemm", [a, b, c], case.attrs), *_activation(case))
+    yield from in_turn(case, Stage("Gemm", [a, b, c], case.attrs), *_activation(case))
 
 
 def _order(case: Case, operand: str, rank: int) -> list[int]:
@@ -97,8 +69,8 @@ def _order(case: Case, operand: str, rank: int) -> list[int]:
 
 def fused_matmul(case: Case, a: Array, b: Array) -> Tiles:
     operands = [x.transpose(_order(case, name, x.ndim)) for name, x in (("A", a), ("B", b))]
-    gain = [_Stage("Mul", [np.array(case.attrs["alpha"])])] * (case.attrs["alpha"] != 1)
-    yield from _in_turn(case, _Stage("MatMul", operands), *gain)
+    gain = [Stage("Mul", [np.array(case.attrs["alpha"])])] * (case.attrs["alpha"] != 1)
+    yield from in_turn(case, Stage("MatMul", operands), *gain)
 
 
 def _as_multiplied(case: Case, x: Tensor) -> Tensor:
@@ -108,14 +80,14 @@ def _as_multiplied(case: Case, x: Tensor) -> Tensor:
 def _gelu(approximate: str) -> Any:
     def reference(case: Case, x: Array, bias: Array | None = None) -> Tiles:
         attrs = {"approximate": approximate}
-        stages = [_Stage("Gelu", [x], attrs)] if bias is None else [_Stage("Add", [x, bias]), _Stage("Gelu", (), attrs)]
-        yield from _in_turn(case, *stages)
+        stages = [Stage("Gelu", [x], attrs)] if bias is None else [Stage("Add", [x, bias]), Stage("Gelu", (), attrs)]
+        yield from in_turn(case, *stages)
 
     return reference
 
 
 def quick_gelu(case: Case, x: Array) -> Tiles:
-    yield from _in_turn(case, _Stage("Swish", [x], case.attrs))
+    yield from in_turn(case, Stage("Swish", [x], case.attrs))
 
 
 def _biased_shape(case: Case, x: Tensor, bias: Tensor | None = None) -> Shape:

@@ -53,6 +53,12 @@ def _library(name: str, evaluate: Callable[[Array], Array], data: Data) -> Opera
     return unary(name, lambda x: natively(library(name.lower(), evaluate, x)), data)
 
 
+def _near_zero(name: str, evaluate: Callable[[Array], Array], data: Data) -> Operator:
+    """These exist for small arguments, so their data has some. ONNX has them keep the sign of a zero."""
+    data = data._replace(special=(1e-3, -1e-4, 1e-6, -1e-8))
+    return unary(name, lambda x: natively(library(name.lower(), evaluate, x)).but(signed=True), data, since=29)
+
+
 def _activation(
     name: str,
     formula: Callable[..., Array],
@@ -191,6 +197,8 @@ OPERATORS = [
     _library("Sqrt", np.sqrt, _POSITIVE),
     _library("Exp", np.exp, uniform(-10, 10)),
     _library("Log", np.log, _POSITIVE),
+    _near_zero("Expm1", np.expm1, normal(0, 2)),
+    _near_zero("Log1p", np.log1p, uniform(-0.9, 3)),
     _library("Sin", np.sin, uniform(-10, 10)),
     _library("Cos", np.cos, uniform(-10, 10)),
     _library("Tan", np.tan, uniform(-10, 10)),

@@ -20,7 +20,8 @@ def find_operator(name: object, operators: Mapping[str, Operator]) -> Operator:
         raise InvalidCase(f"op is an operator's name, not a {type(name).__name__}")
     if name in operators:
         return operators[name]
-    for known, operator in operators.items():
+    # A plugin's operators come last, and go before opvet's own.
+    for known, operator in reversed(list(operators.items())):
         if known.lower() == name.lower():
             return operator
     if "." in name or onnx.defs.has(name):

@@ -1,4 +1,4 @@
-"""Reductions over axes, and running sums along one."""
+"""Reductions over axes."""
 
 import math
 from collections.abc import Callable
@@ -11,13 +11,13 @@ from opvet.core.data import integers, log_uniform, normal, uniform
 from opvet.core.signature import onnx_signature
 from opvet.numerics.allowance import Allowance, one_step, rounded
 from opvet.numerics.expected import either, or_where, unless_overflowed, unspecified
-from opvet.numerics.formats import FLOAT32, FLOAT64, finite_sizes, float_format, is_float, value_range
+from opvet.numerics.formats import FLOAT32, FLOAT64, float_format, is_float, value_range
 from opvet.numerics.precision import arithmetic, computing_with, widen
-from opvet.numerics.sums import mean, running_sums, total
+from opvet.numerics.sums import mean, total
 from opvet.numerics.tiles import TILE_ELEMENTS, boxes, within
 from opvet.numerics.traced import Traced, plain, traced
 from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Operator, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import checked_axes, checked_axis, require_shape, row_length, with_headroom
+from opvet.operators.common import checked_axes, row_length, with_headroom
 from opvet.operators.softmax import gaps_below_largest, log_of_sum
 
 Axes = tuple[int, ...]
@@ -81,7 +81,7 @@ def reduction(name: str, reduce: Reduce, allowance: Allowance = one_step, **deta
     return Operator(name, reference, allowance, shapes=_shape, static=("axes",), sample=sample, **details)
 
 
-def _overflows(estimate: Array, dtype: DType) -> Array:
+def overflows(estimate: Array, dtype: DType) -> Array:
     """Whether a sum outgrows an integer accumulator, which has 32 bits at least."""
     return np.abs(estimate) > max(value_range(dtype)[1], 2**31 - 1)
 
@@ -94,28 +94,28 @@ def _mean(x: Array, axes: Axes, dtype: DType) -> Expected:
     below, rest = np.divmod(sums.value, length)
     above = below + (rest != 0)
     result = either(Expected(np.where(below < 0, above, below), np.ceil(sums.worst / max(length, 1))), below, above)
-    return unspecified(result, _overflows(x.sum(axes, FLOAT64, keepdims=True), dtype) | (length == 0))
+    return unspecified(result, overflows(x.sum(axes, FLOAT64, keepdims=True), dtype) | (length == 0))
 
 
 def _sum_of(term: Callable[[Array], Array]) -> Reduce:
     def reduce(x: Array, axes: Axes, dtype: DType) -> Expected:
         if isinstance(x, Traced):
             return Expected(term(x).sum(axes, keepdims=True))
-        overflows = x.dtype.kind != "f" and _overflows(term(x.astype(FLOAT64)).sum(axes, keepdims=True), dtype)
-        return unspecified(total(term(x), axes, keepdims=True), overflows)
+        is_open = x.dtype.kind != "f" and overflows(term(x.astype(FLOAT64)).sum(axes, keepdims=True), dtype)
+        return unspecified(total(term(x), axes, keepdims=True), is_open)
 
     return reduce
 
 
 def _l2(x: Array, axes: Axes, dtype: DType) -> Expected:
     squares = np.square(x).sum(axes, keepdims=True)
-    return unspecified(np.sqrt(squares), not is_float(dtype) and _overflows(plain(squares), dtype))
+    return unspecified(np.sqrt(squares), not is_float(dtype) and overflows(plain(squares), dtype))
 
 
 def _log_sum(x: Array, axes: Axes, dtype: DType) -> Expected:
     result, x = np.log(x.sum(axes, keepdims=True)), plain(x)
     if not is_float(dtype):
-        return unspecified(result, _overflows(x.sum(axes, keepdims=True), dtype))
+        return unspecified(result, overflows(x.sum(axes, keepdims=True), dtype))
     # A sum that is lost in its own error may come out zero or negative.
     sums = total(x, axes, keepdims=True)
     is_lost = (np.abs(sums.value) <= sums.worst) & np.isfinite(sums.value) & (x != 0).any(axes, keepdims=True)
@@ -148,7 +148,7 @@ def _product(x: Array, axes: Axes, dtype: DType) -> Expected:
     value = np.asarray(x.prod(axes, keepdims=True))
     if x.dtype.kind != "f":
         estimate = x.prod(axes, FLOAT64, keepdims=True)
-        return unspecified(unless_overflowed(value, estimate), _overflows(estimate, dtype))
+        return unspecified(unless_overflowed(value, estimate), overflows(estimate, dtype))
     registers = float_format(arithmetic().registers)
     # The largest and the smallest partial product that some order of the factors would reach.
     sizes = np.where(np.isfinite(x) & (x != 0), np.abs(x), 1)
@@ -167,9 +167,9 @@ def _product(x: Array, axes: Axes, dtype: DType) -> Expected:
     return unspecified(result, (np.isinf(highest) | (lowest == 0)) & ~np.isnan(x).any(axes, keepdims=True))
 
 
-def _factors(case: Case, x: Tensor) -> Data:
+def factors(length: int, x: Tensor) -> Data:
     """Their product stays in range, and is never zero."""
-    length = max(reduced_length(case), 1)
+    length = max(length, 1)
     if is_float(x.dtype):
         spread = math.exp(min(0.7, 20 / length))
         return log_uniform(1 / spread, spread, signed=True)
@@ -190,39 +190,6 @@ def _extreme(pick: np.ufunc) -> Reduce:
     return reduce
 
 
-def _running_sums(x: Array) -> Expected:
-    """Along the last axis."""
-    if x.dtype.kind != "f":
-        return unless_overflowed(x.cumsum(-1), x.cumsum(-1, FLOAT64))
-    result = running_sums(x, -1)
-    # An infinite sum turns NaN if its finite terms overflow the other way first.
-    if (is_infinite := np.isinf(result.value)).any():
-        is_infinite &= finite_sizes(x).cumsum(-1) > float_format(arithmetic().registers).largest
-    return or_where(result, is_infinite, np.nan)
-
-
-def cumulative_sum(case: Case, x: Array, given: Array) -> Tiles:
-    axis = given.item() % x.ndim
-    direction = -1 if case.attrs["reverse"] else 1
-    for box, part in lanes(x, (axis,)):
-        terms = part.swapaxes(axis, -1)[..., ::direction]
-        if case.attrs["exclusive"]:
-            terms = np.concatenate([np.zeros_like(terms[..., :1]), terms[..., :-1]], -1)
-        yield box, _running_sums(terms).moved(lambda array: array[..., ::direction].swapaxes(axis, -1))
-
-
-def _scan_shape(case: Case, x: Tensor, axis: Array) -> Shape:
-    require_shape(case.input(1), (), (1,))
-    checked_axis(axis.item(), x.ndim, "inputs", "axis")
-    return x.shape
-
-
-def _sample_scan(draw: Draw) -> Test:
-    shape = draw.shape(1)
-    axis = {"values": draw.axis(len(shape)), "dtype": draw.pick(("int32", "int64"))}
-    return {"inputs": [shape, axis], "attrs": {"exclusive": draw.integer(0, 1), "reverse": draw.integer(0, 1)}}
-
-
 def _positive_terms(case: Case, x: Tensor) -> Data:
     if is_float(x.dtype):
         return uniform(0.1, 4)
@@ -235,7 +202,6 @@ def _logits(case: Case, x: Tensor) -> Data:
 
 
 _TERMS = {"*": with_headroom(reduced_length)}
-_LANE = {"*": with_headroom(lambda case: max(case.input(0).shape))}
 _SQUARED_TERMS = {"*": with_headroom(reduced_length, factors=2)}
 
 OPERATORS = [
@@ -246,8 +212,7 @@ OPERATORS = [
     reduction("ReduceL2", _through_floats(_l2), rounded, data=_SQUARED_TERMS),
     reduction("ReduceLogSum", _through_floats(_log_sum), rounded, data={"*": _positive_terms}),
     reduction("ReduceLogSumExp", _through_floats(_log_sum_exp), rounded, data={"*": _logits}),
-    reduction("ReduceProd", _product, data={"*": _factors}),
+    reduction("ReduceProd", _product, data={"*": lambda case, x: factors(reduced_length(case), x)}),
     reduction("ReduceMax", _extreme(np.maximum)),
     reduction("ReduceMin", _extreme(np.minimum)),
-    Operator("CumSum", cumulative_sum, one_step, shapes=_scan_shape, static=("axis",), data=_LANE, sample=_sample_scan),
 ]

@@ -21,7 +21,7 @@ from opvet.operators.moves import movement, replaced, require_one_type, require_
 from opvet.operators.windows import Axis, sample_window, window_axes
 
 _COMBINE: dict[str, Any] = {"add": np.add, "mean": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
-_FIRST_OPSET = {"none": 11, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}
+_FIRST_OPSET = {"none": 9, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}
 
 
 def scattered(rows: Array, targets: Array, updates: Array, reduction: str) -> Expected:

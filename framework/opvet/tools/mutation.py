@@ -20,7 +20,8 @@ from opvet.judge.verdict import judge
 from opvet.numerics.formats import DTYPES, Array, is_float
 from opvet.operators.lookup import operator_of
 
-_CONVOLUTIONS = "Conv ConvInteger ConvIntegerBias ConvTranspose ConvTransposeIntegerBias QLinearConv FusedConv"
+_CONVOLUTIONS = """Conv ConvInteger ConvIntegerBias ConvTranspose ConvTransposeIntegerBias DeformConv FusedConv
+    QLinearConv"""
 # No case could show that a kernel ignores these, so they give no mutants. Operators are named without their domains.
 LEFT_OUT = {
     "it permits less precision, or asks for more than a verdict demands": """
@@ -28,7 +29,7 @@ LEFT_OUT = {
     "it repeats what the weights' shape says": " ".join(
         ["hidden_size", *(f"{op}.kernel_shape" for op in _CONVOLUTIONS.split())]
     ),
-    "the result is right either way": "Dropout.seed TopK.sorted QLinearSoftmax.x_zero_point",
+    "the result is right either way": "Dropout.seed LinearAttention.chunk_size TopK.sorted QLinearSoftmax.x_zero_point",
     "its values are not read": "Shape.data Size.data EyeLike.input CastLike.target_type",
     "the reference has no meaning for it": """
         MatMulNBits.weight_prepacked FusedGemm.activation_gamma EmbedLayerNormalization.mask_index_type

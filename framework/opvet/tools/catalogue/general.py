@@ -25,6 +25,8 @@ def _wide(tensor: Tensor) -> Tensor:
 
 def in_float32(case: Case, inputs: Inputs) -> tuple[Case, list[Array | None]]:
     """The same case with float32 for its 16-bit floats."""
+    if case.op == "BitCast":
+        return case, list(inputs)  # its result depends on the width
     tensors = tuple(tensor and _wide(tensor) for tensor in case.inputs)
     arrays = [
         convert(x, tensor.dtype) if tensor and x is not None else None

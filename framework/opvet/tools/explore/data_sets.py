@@ -13,16 +13,18 @@ from opvet.numerics.formats import DType, float_format, is_float, kind_of, value
 # NaN or an infinity spreads to. So do those for dot products.
 _FINITE_ONLY = """Attention BatchNormalization DynamicQuantizeLinear GlobalLpPool GridSample GroupNormalization
     InstanceNormalization LRN LayerNormalization LpNormalization LpPool MeanVarianceNormalization
-    NegativeLogLikelihoodLoss RMSNormalization Resize RotaryEmbedding SoftmaxCrossEntropyLoss"""
+    NegativeLogLikelihoodLoss RMSNormalization Resize RotaryEmbedding SoftmaxCrossEntropyLoss
+    AffineGrid DFT MaxRoiPool RoiAlign STFT Upsample"""
 # These combine many values, so that with a type's extremes an overflow depends on the order.
 _ACCUMULATING = """AveragePool Col2Im CumSum GlobalAveragePool LogSoftmax Mean ReduceL1 ReduceL2 ReduceLogSum
-    ReduceLogSumExp ReduceMean ReduceProd ReduceSum ReduceSumSquare ScatterElements ScatterND Softmax Sum"""
+    ReduceLogSumExp ReduceMean ReduceProd ReduceSum ReduceSumSquare ScatterElements ScatterND Softmax Sum
+    CumProd GeGLU LogCumSumExp SwiGLU"""
 
 
 @cache
 def data_sets(operator: Operator, dtype: DType) -> list[dict[str, Any]]:
     """Each is a test's `data`. One that names no distribution modifies the operator's default."""
-    if not is_onnx_operator(operator.name) or kind_of(dtype) == "bool":
+    if not is_onnx_operator(operator.name, operator.usual_opset) or kind_of(dtype) == "bool":
         return []  # only its author knows what an operator that ONNX lacks is defined for
     if is_float(dtype) and float_format(dtype).is_power_of_two:
         return [{"special": True}]
