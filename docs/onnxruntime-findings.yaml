@@ -174,6 +174,25 @@ tests:
     dtype: float64
     inputs: [{values: [-0.5]}]
     expect: [{values: [-0.15428599017485609]}]
+  - name: dft-bluestein
+    op: DFT
+    inputs: [{shape: [1, 100, 1], data: {constant: 1}}]
+    attrs: {onesided: 1}
+    expect: [{shape: [1, 51, 2], values: [100, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,
+      0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,
+      0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,
+      0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]}]
+  - name: dft-inverse-float64
+    op: DFT
+    dtype: float64
+    inputs: [{values: [[[3, 0], [0, 0], [0, 0]]]}]
+    attrs: {inverse: 1}
+    expect: [{values: [[[1, 0], [1, 0], [1, 0]]]}]
+  - name: dft-short-spectrum
+    op: DFT
+    inputs: [{values: [[[0, 0], [4, 0]]]}, {values: 4}]
+    attrs: {inverse: 1, onesided: 1}
+    expect: [{values: [2, 0, -2, 0]}]
   - name: matmulinteger-saturates
     op: MatMulInteger
     inputs: [{values: [[255, 255]], dtype: uint8}, {values: [[127], [127]], dtype: int8}]
@@ -251,6 +270,18 @@ tests:
     inputs: [{values: [[[2]]]}, {values: [[[1]]]}, {values: [[[1]]]}]
     attrs: {activations: [Relu]}
     expect: [{values: [2]}]
+  - name: stft-one-frame
+    op: STFT
+    inputs: [{values: [[[1], [2]]]}, {values: 1}]
+    expect: [{values: [3, 0, -1, 0]}]
+  - name: deformconv-sequence
+    op: DeformConv
+    inputs: [{values: [[[2]]]}, {values: [[[3]]]}, {values: [[[0]]]}]
+    expect: [{values: [6]}]
+  - name: causalconv-no-tokens
+    op: CausalConvWithState
+    inputs: [[1, 1, 0], [1, 1, 2], null, {values: [[[5]]]}]
+    expect: {present_state: {values: [5]}}
   - name: pad-reflect-twice
     op: Pad
     inputs: [{values: [1, 2]}, {values: [2, 0]}]

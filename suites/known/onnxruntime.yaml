@@ -55,6 +55,19 @@ known:
     id: conformance/recurrent-activations[*-default_ThresholdedRelu-*]
     backend: "onnxruntime:"
     version: ">=1.32"
+  - reason: a Fourier transform whose length is no power of two loses digits
+    id:
+      - conformance/dft-lengths[n127-*]
+      - conformance/dft-lengths[n400-*]
+      - conformance/stft-speech[n400-*]
+    backend: "onnxruntime:"
+    version: ">=1.32"
+  - reason: the inverse of a one-sided DFT misreads a spectrum that does not fit the length
+    id:
+      - conformance/dft-to-real[short-*]
+      - conformance/dft-to-real[long-*]
+    backend: "onnxruntime:"
+    version: ">=1.32"
   - reason: int64 Pow passes through float64, bar a single exponent of 2 or 3
     id:
       - conformance/pow-mixed-types[exponent_int*]
@@ -278,6 +291,21 @@ known:
     version: ">=1.32"
   - reason: recurrent layers need hidden_size
     id: conformance/recurrent-implied-size[*]
+    status: error
+    backend: "onnxruntime:"
+    version: ">=1.32"
+  - reason: STFT needs a window or a frame length
+    id: conformance/stft-one-frame[*]
+    status: error
+    backend: "onnxruntime:"
+    version: ">=1.32"
+  - reason: DeformConv takes only images
+    id: conformance/deformconv-ranks[*]
+    status: error
+    backend: "onnxruntime:"
+    version: ">=1.32"
+  - reason: CausalConvWithState of no tokens
+    id: conformance/causalconv-edges[t0-*]
     status: error
     backend: "onnxruntime:"
     version: ">=1.32"
