@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from scipy.special import erf
+from scipy.special import erf, softmax
 
 import opvet
 from judging import in_torch
@@ -367,3 +367,104 @@ def test_a_bfloat16_blend_shows_a_gain_and_a_truncating_store(op, kernel, attrs)
         assert outcome(op, inputs, convert(sound, dtype), **attrs) == "pass"
     for faulty in (convert(y * 1.005, dtype), towards_zero(y, dtype)):
         assert outcome(op, inputs, faulty, **attrs) == "fail"
+
+
+PRODUCT = {"op": "MatMul", "inputs": ["A", "B"], "output": "m"}
+
+
+def test_a_huge_pixel_buys_no_room_for_a_fault_that_touches_every_output():
+    x, w, bias = normal("float32", (1, 4, 32, 32), (4, 4, 3, 3), (4,))
+    x[0, 0, 0, 0] = 1e8
+    y = in_torch(F.conv2d)(x, w, bias)
+    for faulty in (in_torch(F.conv2d)(x, w), np.where(np.abs(y) < 50, y * np.float32(1.01), y)):
+        assert outcome("Conv", [x, w, bias], faulty) == "fail"
+
+
+def test_a_sum_of_small_whole_numbers_leaves_no_jump_in_doubt():
+    a, b = (np.rint(x) for x in normal("float32", (20, 64), (64, 20)))
+    steps, inputs = [PRODUCT, {"op": "Greater", "inputs": ["m", "C"]}], {"A": a, "B": b, "C": np.float32(0)}
+    assert [graph_passes(steps, inputs, y) for y in (a @ b > 0, a @ b >= 0)] == [True, False]
+
+
+def test_a_result_equals_its_own_maximum():
+    a, b = normal("float32", (32, 64), (64, 48))
+    steps = [PRODUCT, {"op": "ReduceMax", "inputs": ["m", "axes"]}, {"op": "Equal", "inputs": ["m", "_"]}]
+    inputs, right = {"A": a, "B": b, "axes": np.array([1])}, a @ b == (a @ b).max(1, keepdims=True)
+    assert [graph_passes(steps, inputs, y) for y in (right, right & False)] == [True, False]
+
+
+def test_an_index_between_two_candidates_is_wrong():
+    a, b = normal("bfloat16", (64, 64), (64, 2000))
+    order = np.argsort(-np.matmul(*wide(a, b)), 1)
+    steps = [PRODUCT, {"op": "ArgMax", "attrs": {"axis": 1}}, {"op": "Cast", "attrs": {"to": "int32"}}]
+    assert graph_passes(steps, {"A": a, "B": b}, order[:, :1])
+    for row in range(0, 64, 16):
+        y = order[:, :1].copy()
+        y[row] = order[row, :2].sum() // 2
+        assert not graph_passes(steps, {"A": a, "B": b}, y)
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_a_quantiser_may_store_its_operand_and_its_quotient(dtype):
+    a, b = normal(dtype, (128, 64), (64, 128))
+    scale = np.array(0.15, a.dtype)
+    levels = np.rint((convert(np.matmul(*wide(a, b)), a.dtype) / scale).astype(np.float32)).clip(-128, 127)
+    steps = [PRODUCT, *({"op": op, "inputs": ["_", "S", "Z"]} for op in ("QuantizeLinear", "DequantizeLinear"))]
+    inputs = {"A": a, "B": b, "S": scale, "Z": np.array(0, np.int8)}
+    assert graph_passes(steps[:2], inputs, levels)
+    assert graph_passes(steps, inputs, levels * np.float32(scale))
+
+
+def test_a_fused_kernel_may_leave_out_a_cast_or_fold_a_scale_into_its_weights():
+    a, b, scale = normal("float16", (40, 64), (64, 48), (48,))
+    casts = [{"op": "Cast", "attrs": {"to": name}} for name in ("float32", "float16")]
+    steps = [PRODUCT, *casts, {"op": "Mul", "inputs": ["_", "S"]}]
+    assert graph_passes(steps, {"A": a, "B": b, "S": scale}, np.matmul(*wide(a, b)) * wide(scale)[0])
+    folded = np.matmul(*wide(a, b * scale))
+    assert graph_passes([PRODUCT, steps[-1]], {"A": a, "B": b, "S": scale}, folded)
+    assert not graph_passes([PRODUCT, steps[-1]], {"A": a, "B": b, "S": scale}, folded * 1.001)
+
+
+@pytest.mark.parametrize("by_kernel", [False, True])
+def test_given_values_keep_the_limit_on_bias(by_kernel):
+    (x,) = normal("bfloat16", (64, 256))
+    job = job_of(op="Softmax", inputs=[{"values": x}])
+    (right,) = OPERATORS["Softmax"].evaluate(job.case, [x])
+    expectation = Expectation(OPERATORS["Softmax"], job.case, [x], [right], by_kernel)
+    outputs = (convert(in_torch(lambda x: x.softmax(-1))(*wide(x)) * gain, x.dtype) for gain in (1, 1.005))
+    assert [verdict.judge(expectation, [y], [AUTO], explains=False).passed for y in outputs] == [True, False]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w: softmax(3 * x, -1),
+        lambda x, w: np.array(x) @ np.array(w).T,
+        lambda x, w: x / np.linalg.norm(x, 2, 1, True),
+        lambda x, w: np.outer(x[0], w[0]) - np.outer(x[1], w[1]),
+        lambda x, w: np.fft.irfft(np.fft.rfft(x) * np.fft.rfft(w)),
+    ],
+)
+def test_code_that_leaves_the_traced_arrays_still_gets_an_allowance(function, dtype):
+    inputs, operator = normal(dtype, (16, 64), (16, 64)), opvet.Operator("Mine", lambda case, x, w: function(x, w))
+    y = function(*inputs)
+    assert [outcome(operator, inputs, convert(y * gain, inputs[0].dtype)) for gain in (1, 1.01)] == ["pass", "fail"]
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("float16", 1), ("float16", 4), ("float32", 50)])
+def test_stated_ulps_hold_for_every_element_at_once(dtype, count):
+    (x,) = normal(dtype, (1000,))
+    operator = opvet.Operator("Mine", lambda case, x: np.exp(x), opvet.ulps(count))
+    bits = np.exp(x.astype(np.float64)).astype(dtype).view(f"i{x.itemsize}")
+    assert [outcome(operator, [x], (bits + steps).view(dtype)) for steps in (count, 3 * count + 1)] == ["pass", "fail"]
+
+
+def test_a_generator_may_yield_the_blocks():
+    def by_rows(case, x, w):
+        for start in (0, 8):
+            yield (slice(start, start + 8),), opvet.dot(x[start : start + 8].astype(float), w.astype(float))
+
+    x, w = normal("float32", (16, 64), (64, 16))
+    operator = opvet.Operator("Mine", by_rows, opvet.rounded, shapes=lambda case, x, w: (16, 16))
+    assert [outcome(operator, [x, w], x @ w * np.float32(gain)) for gain in (1, 1.0001)] == ["pass", "fail"]

@@ -19,7 +19,7 @@ from opvet.numerics.precision import arithmetic, arithmetic_for, computing_with,
 from opvet.numerics.rerun import PLAIN, Rule, evaluation
 from opvet.numerics.sampling import sampled
 from opvet.numerics.tiles import Box, joined, within
-from opvet.numerics.traced import traced
+from opvet.numerics.traced import Traced, is_lost, opaque, traced
 
 Inputs = Sequence[Array | None]
 DefaultData = Data | Callable[[Case, Tensor], Data | Array]
@@ -101,9 +101,18 @@ class Operator:
             return
         names = [tensor.name for tensor in case.outputs]
         for box, result in self.reference(case, *inputs):
+            if isinstance(result, Traced):
+                # Its steps were taken as the tile was made, so only the whole generator can be run again.
+                yield everything, partial(self._all_tiles, case, inputs)
+                return
             is_shared = not isinstance(box, dict)
             places = dict.fromkeys(everything, box) if is_shared else {names.index(name): box[name] for name in box}
             yield places, partial(self._results, case, result, is_shared=is_shared)
+
+    def _all_tiles(self, case: Case, inputs: Inputs) -> list[Expected]:
+        assert self.reference is not None
+        tiles = [(box, *self._results(case, y, is_shared=True)) for box, y in self.reference(case, *inputs)]
+        return [joined(tiles, case.outputs[0].shape)]  # type: ignore[arg-type]
 
     def _whole(self, case: Case, inputs: Inputs) -> partial[Any]:
         assert self.reference is not None
@@ -118,7 +127,9 @@ class Operator:
                 fresh = np.asarray if self._is_tiled else np.array
                 through = arithmetic().passed_through
                 arguments = tuple(traced(fresh(x), through) if isinstance(x, np.ndarray) else x for x in arguments)
-            result = result.func(*arguments, **result.keywords)
+            call, result = result, result.func(*arguments, **result.keywords)
+            if arguments is not call.args and not self._is_tiled and is_lost(result):
+                result = opaque(call.func, *(traced(x, None) if isinstance(x, np.ndarray) else x for x in call.args))
         return [allowance.widened(expected(y)) for y in (self._asked_for(case, result) if is_shared else result)]
 
     def whole_results(self, case: Case, inputs: Inputs) -> list[Expected]:

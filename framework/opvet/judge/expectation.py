@@ -1,5 +1,6 @@
 """What a kernel's outputs are compared with: the reference, or given values, with the allowance around them."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from opvet.numerics.allowance import rounded
 from opvet.numerics.expected import Expected, either, unspecified
 from opvet.numerics.formats import FLOAT32, Array, DType, convert, finite_sizes, is_float, round_to, ulp
 from opvet.numerics.precision import Arithmetic, Precision, arithmetic, arithmetic_for, computing_with, widen
+from opvet.numerics.sampling import settled
 from opvet.numerics.tiles import TILE_ELEMENTS, Box, boxes, within
 
 Tile = tuple[int, Box, Expected]  # the output's position, the box within it, and what may be there
@@ -73,24 +75,29 @@ class Expectation(NamedTuple):
         if reference.signed and is_float(values.dtype):
             # A written 0 says nothing of its sign, so that of a zero counts only where the reference agrees.
             result.signed = bool((np.signbit(result.value) == np.signbit(reference.value))[result.value == 0].all())
+        if (accepts := reference.accepts) is not None:
+            result.accepts = lambda got: accepts(got) & accepts(values)
         if self.given_by_kernel:
-            result.accepts, result.free = reference.accepts, reference.free
+            result.free = reference.free
             readings = (reference.value, *reference.others)
             if reference.others:
                 # Where the specification has several readings, the two kernels may have taken different ones.
                 is_reading = np.any([values == convert(reading, values.dtype) for reading in readings], axis=0)
                 is_reading |= values != values
                 result = either(result, *(np.where(is_reading, reading, result.value) for reading in readings))
-        if is_float(values.dtype) or self.given_by_kernel:
-            copies = 1 + self.given_by_kernel
-            rounding = ulp(result.value, values.dtype) / 2 if is_float(values.dtype) else 0
-            # An allowance around an infinity says nothing about a finite value that is given in its place.
-            is_finite = np.isfinite(convert(reference.value, values.dtype)) if is_float(values.dtype) else True
-            noise = None if reference.samples else reference.noise
-            bound = reference.worst if noise is None else reference.but(noise=None).worst
-            result.bound = np.where(is_finite, copies * bound, 0) + rounding
-            result.noise = None if noise is None else np.where(is_finite, copies * noise, 0)
-        return result
+        if not is_float(values.dtype):
+            return result.loosened(2 * reference.worst) if self.given_by_kernel else result
+        copies, right = 1 + self.given_by_kernel, convert(reference.value, values.dtype)
+        result.bound = ulp(result.value, values.dtype) / 2 * ((values != right) | (not reference.is_exact))
+        # An allowance around an infinity says nothing about a finite value that is given in its place.
+        counts = np.isfinite(right)
+        if reference.samples is None:
+            result.bound += np.where(counts, copies * reference.but(noise=None).worst, 0)
+            return result.but(noise=None if reference.noise is None else np.where(counts, copies * reference.noise, 0))
+        result.bound = result.bound + np.where(counts, copies * reference.bound, 0)
+        # Their own rounding adds to the scatter.
+        result.samples = reference.samples._replace(centre=result.value, scale=math.sqrt(copies + 0.5))
+        return settled(result) if arithmetic().thorough else result
 
 
 def _stretches(x: Array) -> Iterator[Box]:

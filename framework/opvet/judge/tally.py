@@ -24,6 +24,8 @@ _MORE_EFFORT, _FEW = 4, 0.01
 _LEAK_SHOWN = 30
 # The reference is rounded too, which could tip a tie. In ulps of the output, and more of a float64 one.
 _TIE, _LONG_TIE = 2.0**-26, 2.0**-9
+# The errors of an FFT agree in sign by no more than this share.
+_LEAK_LEAN = 0.25
 
 
 class Comparison(NamedTuple):
@@ -50,7 +52,8 @@ class Tally:
     @property
     def shares(self) -> dict[str, float]:
         """Of the limits on all errors together, by the statistic's name."""
-        every = [*self.primitive.shares.items(), *self.formula.shares.items(), *self._screened.shares.items()]
+        with np.errstate(all="ignore"):
+            every = [*self.primitive.shares.items(), *self.formula.shares.items(), *self._screened.shares.items()]
         return dict(sorted(every, key=lambda pair: pair[1]))
 
     @property
@@ -70,7 +73,8 @@ class Tally:
             got = got.astype(arithmetic().work)
             want = _with_leak(got, want.but(value=want.value.astype(got.dtype, copy=False)))
         comparison, is_first_reading = self._compared(got, want)
-        if is_sampled and self.peak <= 1 and 0 < np.count_nonzero(comparison.share > 1) <= max(_FEW * got.size, 4):
+        few = max(_FEW * got.size, 4) if is_float(self.dtype) else got.size
+        if is_sampled and self.peak <= 1 and 0 < np.count_nonzero(comparison.share > 1) <= few:
             want = settled(want, _MORE_EFFORT)
             comparison, is_first_reading = self._compared(got, want)
         self.peak = max(self.peak, float(comparison.share.max(initial=0)))
@@ -91,6 +95,10 @@ class Tally:
         assert want.samples is not None
         real = list(want.samples.of("real", REAL_RERUNS * arithmetic().thorough))
         weights = self.formula.weights(want, deviation, counted)
+        # The last step's hard bound is no part of the reruns.
+        got = (
+            got - (got - round_to(want.value, self.dtype)).clip(-want.bound, want.bound) if np.any(want.bound) else got
+        )
         self.formula.add(got, want.value, weights, list(want.samples.of("noise", runs)), real)
 
     def clears(self, got: Array, want: Expected) -> bool:
@@ -142,8 +150,10 @@ class Tally:
         peak, rms = float(shares.max()) / PEAK_NOISE, math.sqrt(float(np.square(shares).mean())) / RMS_NOISE
         if not (max(peak, rms) < QUICK_LIMIT and screen.max() < math.inf):
             return False
+        shares = np.copysign(shares, errors)
         self._screened.sizes += float((np.abs(want.value) / screen).sum())
-        return self._screened.add(np.copysign(shares, errors), want.value, shares.size) and self._take(peak)
+        self._screened.offset += float(shares.sum())
+        return self._screened.add(shares, want.value, shares.size) and self._take(peak)
 
     def _clears_by_reruns(self, got: Array, want: Expected, excess: Array, room: Array) -> bool:
         """Reruns until each element has erred about as much in one of them as it does in the kernel."""
@@ -168,6 +178,8 @@ class Tally:
         if kind != "auto" and limit >= 0.5:
             return False
         if not is_float(self.dtype):
+            if want.samples is not None:
+                return False
             zero, least = np.zeros((), self.dtype), 2 * atol + want.worst
             far = [distance(convert(reading, self.dtype), zero) > least for reading in (want.value, *want.others)]
         else:
@@ -271,9 +283,17 @@ class Tally:
 
 
 def _with_leak(got: Array, want: Expected) -> Expected:
-    """An FFT leaves no output untouched. So the kernel gets room for one only as far as all of its errors show it."""
-    if want.leak is None or not (shown := (np.abs(got - want.value) / want.leak)[want.leak > 0]).size:
+    """An FFT leaves no output untouched. So a kernel gets room for one only as far as all of its errors show it."""
+    if want.leak is None or not (is_quiet := want.leak > want.noise).any():
         return want
+    errors = got - want.value
+    shown = (np.abs(errors) / want.leak)[want.leak > 0]
+    # Those are noise. Errors that follow the values, or lean one way in a channel, are faults.
+    signs, others = np.sign(errors) * is_quiet, (0, *range(2, got.ndim))
+    for leaning, axes in ((signs * np.sign(want.value), None), (signs, others)):
+        count = is_quiet.sum(axes)
+        if (np.abs(np.nansum(leaning, axes)) > np.maximum(PEAK_NOISE * np.sqrt(count), _LEAK_LEAN * count)).any():
+            return want
     share = _LEAK_SHOWN * np.sort(shown)[shown.size // 10]
     return want.but(noise=np.fmax(want.noise, want.leak * np.fmin(share, 1)))
 

@@ -25,12 +25,13 @@ _LIKE_DIVISION = ("sqrt", "rsqrt", "reciprocal")
 _HAS_FLOOR = ("erf", "ndtr", "expit", "sigmoid")
 
 
-def library(name: str, evaluate: Callable[..., Array], *operands: Any) -> Expected:
+def library(name: str, evaluate: Callable[..., Array], *operands: Any, ulps: float | None = None) -> Expected:
     """A function of the maths library, such as "exp". It also magnifies an error in its first operand."""
     result, settings = Expected(evaluate(*operands)), arithmetic()
     if not settings.tracks:
         return result
-    result.bound = _in_ulps(result.value, DIVISION_ULPS if name in _LIKE_DIVISION else LIBRARY_ULPS)
+    usual = DIVISION_ULPS if name in _LIKE_DIVISION else LIBRARY_ULPS
+    result.bound = _in_ulps(result.value, usual if ulps is None else ulps)
     if settings.thorough and name not in _LIKE_DIVISION:
         nudges = (1 + way * REDUCTION_ROUNDINGS * settings.unit for way in (1, -1))
         up, down = (finite_sizes(evaluate(operands[0] * nudge, *operands[1:]) - result.value) for nudge in nudges)

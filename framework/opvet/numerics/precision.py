@@ -39,6 +39,7 @@ class Arithmetic(NamedTuple):
     declared: Precision = FULL_PRECISION
     operands: DType = FLOAT32  # what it may round the computed operands of a product to
     passed_through: DType | None = None  # a declared type that is narrower than the tensors' own
+    folds: bool = False  # whether it may fold a later scale into an operand of this product, and round that
     tensor_cores: bool = False  # whether the operands are narrow enough for hardware that truncates its sums
     # A quick pass leaves out the costly terms of an allowance, so it can clear an output but never fail one.
     thorough: bool = True

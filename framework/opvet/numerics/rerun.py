@@ -64,7 +64,9 @@ class Evaluation:
     def in_range(self, x: Array, dtype: DType) -> Array:
         return x
 
-    def primitive(self, rule: Rule, *, is_constant: bool = False, is_last: bool = False) -> Sequence[Expected]:
+    def primitive(
+        self, rule: Rule, *, is_constant: bool = False, is_last: bool = False, is_jump: bool = False
+    ) -> Sequence[Expected]:
         """The results of a step that states its own allowance."""
         return rule()
 
@@ -118,7 +120,9 @@ class Rerun(Evaluation):
         x = np.where(np.abs(x) > form.largest, x * np.inf, x)
         return np.where(np.abs(x) < form.smallest_normal, 0, x) if arithmetic().flushes(dtype) else x
 
-    def primitive(self, rule: Rule, *, is_constant: bool = False, is_last: bool = False) -> Sequence[Expected]:
+    def primitive(
+        self, rule: Rule, *, is_constant: bool = False, is_last: bool = False, is_jump: bool = False
+    ) -> Sequence[Expected]:
         """The rule's results, moved within their allowances. Those are worked out once, and serve every rerun."""
         key, self._step = (self._forms, self._step), self._step + 1
         if self.kind == "exact" and not (is_last or is_constant or self.findings.is_thorough):
@@ -126,6 +130,10 @@ class Rerun(Evaluation):
             self.findings.errors += 1
             with computing_with(arithmetic().untracked):
                 return rule()
+        if self.kind == "push" and is_jump:
+            # What the step itself leaves in doubt depends on its very operands.
+            with computing_with(arithmetic()._replace(tracks=True, thorough=True)):
+                return [y.but(value=self.reading(y), others=()) for y in rule()]
         known = self.findings.primitives.get(key)
         fresh = known if known is None or is_constant else rule()
         if fresh is None or known is None or [y.value.shape for y in fresh] != [y.value.shape for y in known]:
@@ -134,17 +142,22 @@ class Rerun(Evaluation):
         if self.kind == "exact":
             self.findings.errors += 0 if is_last else sum(not y.is_exact for y in known)
             return known
-        return [y.but(value=self._erring(now.value, y, is_last)) for now, y in zip(fresh, known, strict=True)]
+        # No later step mixes the last one's errors, so its bound holds as it is.
+        return [
+            self._moved(now.value, y.but(bound=0.0) if is_last else y, y) for now, y in zip(fresh, known, strict=True)
+        ]
 
-    def _erring(self, x: Array, allowed: Expected, is_last: bool) -> Array:
-        if x.dtype.kind != "f" or allowed.is_exact:
+    def _moved(self, x: Array, allowed: Expected, known: Expected) -> Expected:
+        if self.kind == "push" and known.others:
+            return known.but(value=x, others=tuple(np.where(each == known.value, x, each) for each in known.others))
+        return known.but(value=self._erring(x, allowed))
+
+    def _erring(self, x: Array, allowed: Expected) -> Array:
+        if x.dtype.kind != "f" or allowed.is_exact or self.kind not in ("noise", "real"):
             return x
         if self.kind == "real":
             way = self._random.choice((1, -1))
             return as_array(x + way * finite_sizes(allowed.bound) * (1 if self.index % 2 else np.sign(x)))
-        # No later step mixes the last one's errors, so its bound holds as it is.
-        if self.kind != "noise" or (is_last and allowed.noise is None):
-            return x
         if allowed.width is None:
             allowed.width = _UNIFORM_WIDTH * finite_sizes(_deviation(allowed))
         return self._shaken(x, allowed.width)
@@ -207,7 +220,9 @@ def _deviation(allowed: Expected) -> Any:
     if allowed.leak is not None and np.any(noise > 0):
         # What an FFT spreads over quiet parts, short of letting one huge value loosen them all.
         noise = np.fmax(noise, np.fmin(allowed.leak, np.median(noise[noise > 0])))
-    return NOISE_DEVIATION * noise + BOUND_DEVIATION * allowed.bound + (allowed.worst - allowed.room)
+    # A sum's bound is a drift, which the real reruns have. A function's is spent differently at each value.
+    spent = BOUND_DEVIATION * allowed.bound if allowed.noise is None else NOISE_DEVIATION * noise
+    return spent + (allowed.worst - allowed.room)
 
 
 _UNUSED = random.Random(0)

@@ -28,7 +28,7 @@ def sampled(formula: Rule) -> Sequence[Expected]:
     if not reruns.findings.errors and not reruns.findings.kinds:
         return reruns.exact
     results = [result.but(samples=Samples(reruns, position)) for position, result in enumerate(reruns.exact)]
-    return [settled(result, is_first=True) for result in results] if arithmetic().thorough else results
+    return [settled(result) for result in results] if arithmetic().thorough else results
 
 
 class _Reruns:
@@ -55,13 +55,17 @@ class Samples(NamedTuple):
 
     reruns: _Reruns
     position: int
+    centre: Array | None = None  # values that stand in for the reference's
+    scale: float = 1
 
     def of(self, kind: Kind, count: int) -> Iterator[Array]:
-        if kind in ("noise", "real", "range") or kind in self.reruns.findings.kinds:
-            yield from (self.reruns.values(kind, index)[self.position] for index in range(count))
+        for index in range(count if kind in ("noise", "real", "range", *self.reruns.findings.kinds) else 0):
+            values = self.reruns.values(kind, index)[self.position]
+            exact = self.reruns.exact[self.position].value
+            yield values if self.centre is None else self.centre + (values - exact) * self.scale
 
 
-def settled(result: Expected, effort: int = 1, *, is_first: bool = False) -> Expected:
+def settled(result: Expected, effort: int = 1) -> Expected:
     """With the allowance that the reruns give. More `effort` makes more of them, for an element near its limit."""
     assert result.samples is not None
     samples, value = result.samples, result.value
@@ -87,8 +91,10 @@ def settled(result: Expected, effort: int = 1, *, is_first: bool = False) -> Exp
     for values in samples.of("range", 1):
         result = _or_answer(result, values)
     noise = (deviation + finite_sizes(value) * arithmetic().unit) * (peak_deviations(value.size) / PEAK_NOISE)
-    # The last step's bound is in the reruns by now.
-    return result.but(bound=0.0 if is_first else result.bound, noise=noise, span=(-furthest, furthest), leak=None)
+    if result.others:
+        # No rerun tells the error of a finite second answer beside a NaN, so it gets the most of any.
+        noise = np.where(np.isfinite(value), noise, np.maximum(noise, furthest).max(initial=0))
+    return result.but(noise=noise, span=(-furthest, furthest), leak=None)
 
 
 def peak_deviations(count: int) -> float:

@@ -80,6 +80,11 @@ class ScreenedErrors(PrimitiveErrors):
     def __init__(self) -> None:
         super().__init__()
         self.sizes = 0.0  # of the values, in roundings of the registers over the screen
+        self.offset = 0.0  # the sum of the errors
+
+    @property
+    def shares(self) -> dict[str, float]:
+        return super().shares | ({"offset": abs(self.offset) / self._count / self.limits[1]} if self._count else {})
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -156,7 +161,7 @@ class FormulaErrors:
         """On the sums that measure the gain and the offset."""
         noisy, real = np.split(self._sums[3:, 2:], [self._noisy], 1)
         lean = np.abs([noisy.mean(1), *real.T]).max(0)
-        lean[0] += FOLDING_GAIN * self._unit * self._gain_squares
+        lean += FOLDING_GAIN * self._unit * np.sqrt(self._gain_squares * np.array([self._gain_squares, self._count]))
         # A kernel that rounds less than the reruns has less chance of a bias.
         own, theirs = self._sums[2, 1], self._sums[2, 2 : 2 + self._noisy].mean()
         deviation = noisy.std(1, ddof=1) * (math.sqrt(own / theirs) if own < theirs else 1)

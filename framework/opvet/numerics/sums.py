@@ -20,14 +20,15 @@ from opvet.numerics.formats import (
     float_format,
     round_to,
 )
-from opvet.numerics.precision import Arithmetic, arithmetic
+from opvet.numerics.precision import FULL_PRECISION, Arithmetic, arithmetic
 from opvet.numerics.products import largest_magnitude, matmul
 
 # Winograd's 4×4 transform magnifies the errors of its sums this much, and those of its stored tiles this much.
 TRANSFORM_GAIN = 7.0
 STORED_TRANSFORM_GAIN = 12.0
-# The noise of rounding a product's operands, and of rounding its partial sums, in roundings of that type.
+# The noise of rounding a product's operands, one of them, and its partial sums, in roundings of that type.
 OPERAND_NOISE = 1.25
+FOLDING_NOISE = 0.85
 PARTIAL_SUM_NOISE = 1.5
 # Tensor cores truncate once in every few terms, which loses this share of a rounding for each.
 TRUNCATION = 0.25
@@ -94,7 +95,7 @@ def dot(left: Array, right: Array, then: Epilogue = _PLAIN, *, spread: Any = Non
         return _integer_sum(then.applied(sums), reach, lambda: dot(left.astype(FLOAT64), right.astype(FLOAT64), start))
 
     settings = arithmetic()
-    if not settings.tracks:
+    if not settings.tracks or (then is _PLAIN and spread is None and _is_exact(length, left, right)):
         return Expected(then.applied(sums))
     if spread is not None and not settings.thorough:
         squares = spread
@@ -127,7 +128,7 @@ def total(values: Array, axes: tuple[int, ...], *, keepdims: bool = False, scale
     if values.dtype.kind != "f":
         reach = length * largest_magnitude(values)
         return _integer_sum(sums, reach, lambda: total(values.astype(FLOAT64), axes, keepdims=keepdims))
-    if not arithmetic().tracks:
+    if not arithmetic().tracks or (scale == 1 and _is_exact(length, values)):
         return Expected(Epilogue(scale).applied(sums))
 
     def partial_sums() -> Iterable[Array]:
@@ -211,6 +212,15 @@ def as_welford(mean: Array, variance: Array) -> Expected:
     return Expected(variance, 0.0, WELFORD_NOISE * arithmetic().unit * finite_sizes(mean * np.sqrt(variance)))
 
 
+def _is_exact(length: int, *factors: Array) -> bool:
+    """Whether the terms are whole numbers, and so small that every order of adding them gives the same sum."""
+    if arithmetic().declared != FULL_PRECISION or arithmetic().folds or not all(x.size for x in factors):
+        return False
+    if any(float(x[(0,) * x.ndim]) % 1 for x in factors) or not all((x == np.rint(x)).all() for x in factors):
+        return False
+    return length * math.prod(float(np.abs(x).max()) for x in factors) <= 1 / arithmetic().unit
+
+
 class _Units(NamedTuple):
     """The relative error of one rounding at each stage of a sum; 0 where there is none."""
 
@@ -258,7 +268,8 @@ def accumulated(
     gain = TRANSFORM_GAIN if is_transformed else 1.0
     adding = max(units.adding, gain * settings.unit)
     noise *= adding * (terms.length + (bias is not None)) ** 0.5 + PARTIAL_SUM_NOISE * units.partial_sums
-    if rounded := OPERAND_NOISE * units.operands + STORED_TRANSFORM_GAIN * units.transforms * is_transformed:
+    folded = FOLDING_NOISE * float_format(settings.operands).unit * settings.folds
+    if rounded := folded + OPERAND_NOISE * units.operands + STORED_TRANSFORM_GAIN * units.transforms * is_transformed:
         noise += rounded * scale * np.sqrt(terms.squares)
     result = Expected(then.applied(terms.total), 0.0, noise)
     if not settings.thorough:

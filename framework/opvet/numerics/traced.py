@@ -9,7 +9,7 @@ import numpy as np
 
 from opvet.numerics import sums
 from opvet.numerics.expected import Expected
-from opvet.numerics.formats import Array, DType, coarsest, is_float
+from opvet.numerics.formats import Array, DType, coarsest, finite_sizes, float_format, is_float
 from opvet.numerics.functions import library, quotient
 from opvet.numerics.precision import arithmetic
 from opvet.numerics.rerun import evaluation
@@ -21,7 +21,12 @@ _EXACT = _PICKS | _SIGNS | _TESTS
 _COMPARISONS = {"greater", "greater_equal", "less", "less_equal"}
 _JUMPS = _COMPARISONS | {"rint", "floor", "ceil", "trunc", "sign", "floor_divide", "remainder", "fmod"}
 _ARITHMETIC = {"add", "subtract", "multiply", "square"}
-_MULTILINEAR = (np.dot, np.inner, np.vdot, np.tensordot, np.einsum, np.convolve, np.correlate, np.trace)
+_MOVES = {"where", "concatenate", "stack", "hstack", "vstack", "dstack", "column_stack", "block", "append", "insert"}
+_MOVES |= {"pad", "tril", "triu", "diag", "select", "broadcast_to", "broadcast_arrays", "sliding_window_view", "copy"}
+_MOVES |= {"zeros_like", "ones_like", "full_like", "empty_like", "unique", "meshgrid"}
+# The noise of untraced code, in roundings of each result and of their rms; and of its stored steps.
+OPAQUE_NOISE, OPAQUE_STORES = 8, 2
+_MULTILINEAR = (np.dot, np.inner, np.vdot, np.tensordot, np.einsum, np.convolve, np.correlate, np.trace, np.outer)
 
 
 class Traced(np.ndarray[Any, Any]):
@@ -57,13 +62,12 @@ class Traced(np.ndarray[Any, Any]):
         return traced(out[0], _held(out[0], result)) if type(out[0]) is np.ndarray else out[0]
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        if function in _MULTILINEAR:
+        if function in _MULTILINEAR and options.get("out") is None:
             return _multilinear(partial(function, **options), arguments)
-        if function is np.linalg.norm and len(arguments) == 1 and options.get("ord") is None:
-            return np.sqrt(np.square(self).sum(options.get("axis"), keepdims=options.get("keepdims", False)))
         result = super().__array_function__(function, types, arguments, options)
-        # What is left moves values, as `where` and `concatenate` do, and forgets where they came from.
-        return traced(result, _held(*arguments)) if _is_float(result) and _held(result) is None else result
+        if function.__name__ in _MOVES:
+            return traced(result, _held(*arguments)) if _is_float(result) else result
+        return opaque(partial(function, **options), *arguments) if is_lost(result) else result
 
     def dot(self, other: Any) -> Any:  # type: ignore[override]
         return np.dot(self, other)
@@ -145,7 +149,9 @@ def _applied(ufunc: Any, method: str, inputs: tuple[Any, ...], options: dict[str
         return traced(compute(*(decided(x)[0] for x in inputs)), None)
     if name == "matmul":
         return dot(*inputs)
-    if name == "vecdot":
+    if method == "reduceat" or (method != "__call__" and name == "logaddexp"):
+        return opaque(compute, *inputs)
+    if name in ("vecdot", "matvec", "vecmat"):
         return _multilinear(compute, inputs)
     first = _read(inputs[0])
     operands = [first, *(first if x is inputs[0] else _read(x) for x in inputs[1:])]
@@ -208,15 +214,36 @@ def total(x: Any, axes: tuple[int, ...], *, keepdims: bool = False, scale: float
     return result if scale == 1 else result * scale
 
 
-def function(evaluate: Callable[[Array], Array], x: Any, *, ulps: float = 0, floor: float = 0) -> Any:
-    """`evaluate(x)` as one library function, with `ulps` more of the registers and `floor` roundings of 1."""
+def function(evaluate: Callable[[Array], Array], x: Any, *, ulps: float | None = None, floor: float = 0) -> Any:
+    """`evaluate(x)` as one library function, good to `ulps` of the registers plus `floor` roundings of 1."""
 
     def rule(values: Array) -> Expected:
-        result = library(getattr(evaluate, "__name__", ""), evaluate, values)
-        size = np.abs(result.value)
-        return result.loosened((2 * ulps * size + floor * np.maximum(size, 1)) * arithmetic().unit)
+        result = library(getattr(evaluate, "__name__", ""), evaluate, values, ulps=ulps)
+        return result.loosened(np.maximum(np.abs(result.value), 1) * (floor * arithmetic().unit)) if floor else result
 
     return primitive(rule, x)
+
+
+def opaque(compute: Callable[..., Any], *arguments: Any) -> Any:
+    """For code whose steps cannot be followed. It is taken to be as good as a rounding of each operand and result."""
+
+    def noisy(y: Any) -> Any:
+        if not _is_float(y := y if isinstance(y, Expected) else np.asarray(y)):
+            return y
+        size = np.abs(y) + np.sqrt(np.square(finite_sizes(y)).mean()) if y.size else y
+        return _step(lambda: Expected(y, 0.0, size * (OPAQUE_NOISE * arithmetic().unit) + np.abs(y) * stores))
+
+    storage = arithmetic().storage
+    stores = OPAQUE_STORES * float_format(storage).unit
+    result = compute(*(plain(jittered(x, storage)) if isinstance(x, Traced) else x for x in arguments))
+    return [*map(noisy, result)] if isinstance(result, list | tuple) else noisy(result)
+
+
+def is_lost(result: Any) -> bool:
+    """Whether floats came back that were computed outside traced arrays."""
+    if isinstance(result, list | tuple):
+        return any(map(is_lost, result))
+    return isinstance(result, float | np.floating) or (type(result) is np.ndarray and _is_float(result))
 
 
 def primitive(rule: Callable[..., Expected], *operands: Any) -> Any:

@@ -20,6 +20,8 @@ from opvet.numerics.tiles import Box, Rows, Tiles, boxes, part_of, rows_of
 
 # A part of a graph holds about this many elements of an intermediate, unless its weights are larger.
 _PART_ELEMENTS = 1 << 16
+# Optimisers fold these into the weights of the product before them.
+_SCALINGS = ("Mul", "Div", "BatchNormalization")
 
 _Parts = Iterator[tuple[Box, Sequence[Step], Mapping[str, Array], Rule | None]]  # perhaps with the first step's tile
 
@@ -27,12 +29,23 @@ _Parts = Iterator[tuple[Box, Sequence[Step], Mapping[str, Array], Rule | None]] 
 def graph_operator(case: Case, operators: Mapping[str, Operator]) -> Operator:
     links = [operators[step.case.op] for step in case.steps]
     allowances = {link.allowance for link in links}
-    allowance = None if None in allowances else exact._replace(is_formula=True) if allowances == {exact} else rounded
+    moves = [each for each in allowances if each is not None and not each.rounds and each.signed]
+    allowance = None if None in allowances else rounded
+    if len(moves) == len(allowances) and not any(link.jumps for link in links):
+        allowance = exact._replace(is_formula=True, flushes=any(each.flushes for each in moves))
+    last, reorder = case.steps[-1], links[-1].reorder
+    is_open_order = last.outputs == tuple(tensor.name for tensor in case.outputs)
     inputs, outputs = (
         [Parameter(tensor.name) for tensor in tensors if tensor] for tensors in (case.inputs, case.outputs)
     )
     signature = Signature(tuple(inputs), tuple(outputs), None)
-    return Operator(case.op, partial(_in_parts, links), allowance, signature=signature)
+    return Operator(
+        case.op,
+        partial(_in_parts, links),
+        allowance,
+        signature=signature,
+        reorder=(lambda _, ys: reorder(last.case, ys)) if reorder and is_open_order else None,
+    )
 
 
 def _in_parts(links: Sequence[Operator], case: Case, *inputs: Array) -> Tiles:
@@ -41,7 +54,11 @@ def _in_parts(links: Sequence[Operator], case: Case, *inputs: Array) -> Tiles:
     rows = [rows_of(link.reference, step.case) for link, step in zip(links, case.steps, strict=True)]
     shape = case.steps[0].case.outputs[0].shape
     is_epilogue = all(y.shape == shape for step in case.steps for y in step.case.outputs)
-    is_epilogue &= all(each == Rows(len(shape)) for each in rows[1:]) and len(case.steps[0].outputs) == 1
+    is_epilogue &= (
+        all(each == Rows(len(shape)) for each in rows[1:])
+        and len(case.steps[0].outputs) == 1
+        and not _only_stores(case.steps[0])
+    )
     names = [tensor.name for tensor in case.outputs]
     is_nested = evaluation() is not PLAIN  # as a step of another graph, its own inputs differ between reruns
     for box, steps, parts, first in _by_tiles(links[0], case, given) if is_epilogue else _by_rows(case, given, rows):
@@ -53,7 +70,7 @@ def _by_tiles(operator: Operator, case: Case, given: Mapping[str, Array]) -> _Pa
     first, *later = case.steps
     tiles, shape = operator.parts(first.case, [given.get(name or "") for name in first.inputs]), case.outputs[0].shape
     while True:
-        with _as_step(first):
+        with _as_step(first, case.steps):
             tile = next(tiles, None)
         if tile is None:
             return
@@ -104,10 +121,26 @@ def _resized(steps: Sequence[Step], results: Mapping[str, Shape], parts: Mapping
     return [step._replace(case=case_of(step)) for step in steps]
 
 
-def _as_step(step: Step) -> AbstractContextManager[None]:
+def _as_step(step: Step, steps: Sequence[Step]) -> AbstractContextManager[None]:
     outer = arithmetic()
     own = arithmetic_for(step.case, outer.declared, thorough=outer.thorough, may_flush=outer.may_flush)
-    return computing_with(own._replace(work=np.promote_types(own.work, outer.work), tracks=outer.tracks))
+    folds = (
+        any(later.case.op in _SCALINGS and step.output in later.inputs for later in steps)
+        and own.operands != own.registers
+    )
+    return computing_with(own._replace(work=np.promote_types(own.work, outer.work), tracks=outer.tracks, folds=folds))
+
+
+def _jumps(operator: Operator, step: Step) -> bool:
+    dtype = step.case.outputs[0].dtype
+    is_smooth = (operator.allowance or rounded).is_formula or (is_float(dtype) and dtype.itemsize > 1)
+    return (operator.jumps or not is_smooth) and not _only_stores(step)
+
+
+def _only_stores(step: Step) -> bool:
+    """Such a cast is a stored step like any other, which a fused kernel may leave out."""
+    types = (tensor.dtype for tensor in (*step.case.inputs[:1], *step.case.outputs) if tensor)
+    return step.case.op in ("Cast", "CastLike") and all(is_float(dtype) and dtype.itemsize > 1 for dtype in types)
 
 
 def _run(
@@ -120,27 +153,39 @@ def _run(
 ) -> list[Expected]:
     rerun, values = evaluation(), dict(given)
     computed: dict[str, DType] = {}  # the results that differ between reruns, with their types
+    # What a jump reads is stored and pushed once for all of its readers, or it would not even equal itself.
+    compared = {name for link, step in zip(links, steps, strict=True) if _jumps(link, step) for name in step.inputs}
+    settled: set[str | None] = set()
     results: dict[str, Expected] = {}
     read = {name for step in steps for name in step.inputs}
     for operator, step in zip(links, steps, strict=True):
-        allowance, tensors = operator.allowance or rounded, step.case.outputs
-        jumps = operator.jumps or not (
-            allowance.is_formula or (is_float(tensors[0].dtype) and tensors[0].dtype.itemsize > 1)
-        )
-        is_constant = not (allowance.is_formula or is_nested or any(name in computed for name in step.inputs))
-        with _as_step(step):
-            rule = first
-            if rule is None or step is not steps[0]:
-                operands = [_read(values[x], computed.get(x), operator, jumps) if x else None for x in step.inputs]
-                rule = partial(operator.whole_results, step.case, operands)
-            outputs = rerun.primitive(partial(_typed, operator, step, rule), is_constant=is_constant)
-        for name, tensor, result in zip(step.outputs, tensors, outputs, strict=True):
+        allowance, is_cast = operator.allowance or rounded, _only_stores(step)
+        uncertain = computed.keys() & step.inputs
+        is_constant = not (allowance.is_formula or is_cast or is_nested or uncertain)
+        with _as_step(step, steps):
+            for name in filter(None, step.inputs):
+                if name in compared and name in computed and name not in settled and is_float(computed[name]):
+                    values[name] = rerun.decided(_stored(values[name], computed[name], operator))[0]
+                    settled.add(name)
+            operands = [values.get(name or "") for name in step.inputs]
+            for position, name in enumerate(step.inputs):
+                if name in computed and name not in settled and (allowance.rounds or is_cast):
+                    operands[position] = _stored(values[name], computed[name], operator)
+            rule = first if first and step is steps[0] else partial(operator.whole_results, step.case, operands)
+            if is_cast:
+                outputs: Sequence[Expected] = [Expected(widen(operands[0]))]  # type: ignore[arg-type]
+            else:
+                rule = partial(_typed, operator, step, rule)
+                outputs = rerun.primitive(rule, is_constant=is_constant, is_jump=_jumps(operator, step))
+        for name, tensor, result in zip(step.outputs, step.case.outputs, outputs, strict=True):
             results[name] = result
             if name in read:
                 value = rerun.reading(result)
                 values[name] = value if is_float(tensor.dtype) else convert(value, tensor.dtype)
             if allowance.rounds or not is_constant or result.others or result.free is not None:
                 computed[name] = tensor.dtype
+            if not (allowance.rounds or is_cast) and uncertain and uncertain <= settled:
+                settled.add(name)
     # The reruns have spent the last steps' allowances, but an integer's stays.
     return [
         y.but(bound=0.0, noise=None, span=None, signed=False) if y.value.dtype.kind == "f" else y
@@ -154,14 +199,12 @@ def _typed(operator: Operator, step: Step, rule: Rule) -> list[Expected]:
     return [result.but(value=widen(result.value)) for result in results]
 
 
-def _read(x: Array, dtype: DType | None, reader: Operator, jumps: bool) -> Array:
-    """An earlier result of type `dtype`, as a kernel has it. A step that only moves it leaves that to the next."""
-    if dtype is None or not is_float(dtype):
-        return x
+def _stored(x: Array, dtype: DType, reader: Operator) -> Array:
+    """An earlier result of type `dtype`, as a kernel has it."""
     rerun, settings = evaluation(), arithmetic()
-    if jumps or (reader.allowance or rounded).rounds:
-        if settings.declared.wide_intermediates and reader.products is None and dtype.itemsize < 4:
-            dtype = settings.registers
-        dtype = dtype if settings.passed_through is None else coarsest(dtype, settings.passed_through)
-        x = rerun.in_range(rerun.stored(x, dtype), dtype)
-    return rerun.decided(x)[0] if jumps else x
+    if not is_float(dtype):
+        return x
+    if settings.declared.wide_intermediates and reader.products is None and dtype.itemsize < 4:
+        dtype = settings.registers
+    dtype = dtype if settings.passed_through is None else coarsest(dtype, settings.passed_through)
+    return rerun.in_range(rerun.stored(x, dtype), dtype)

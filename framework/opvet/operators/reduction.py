@@ -201,6 +201,7 @@ def _logits(case: Case, x: Tensor) -> Data:
     return normal(0, 3) if is_float(x.dtype) else integers(max(low, -20), min(high // 2, 20))
 
 
+_PICKING = one_step._replace(rounds=False)
 _TERMS = {"*": with_headroom(reduced_length)}
 _SQUARED_TERMS = {"*": with_headroom(reduced_length, factors=2)}
 
@@ -213,6 +214,6 @@ OPERATORS = [
     reduction("ReduceLogSum", _through_floats(_log_sum), rounded, data={"*": _positive_terms}),
     reduction("ReduceLogSumExp", _through_floats(_log_sum_exp), rounded, data={"*": _logits}),
     reduction("ReduceProd", _product, data={"*": lambda case, x: factors(reduced_length(case), x)}),
-    reduction("ReduceMax", _extreme(np.maximum)),
-    reduction("ReduceMin", _extreme(np.minimum)),
+    reduction("ReduceMax", _extreme(np.maximum), _PICKING),
+    reduction("ReduceMin", _extreme(np.minimum), _PICKING),
 ]
