@@ -382,7 +382,7 @@ def test_a_huge_pixel_buys_no_room_for_a_fault_that_touches_every_output():
 
 def test_a_sum_of_small_whole_numbers_leaves_no_jump_in_doubt():
     a, b = (np.rint(x) for x in normal("float32", (20, 64), (64, 20)))
-    steps, inputs = [PRODUCT, {"op": "Greater", "inputs": ["m", "C"]}], {"A": a, "B": b, "C": np.float32(0)}
+    steps, inputs = [PRODUCT, {"op": "Greater", "inputs": ["m", "C"]}], {"A": a, "B": b, "C": np.zeros((), np.float32)}
     assert [graph_passes(steps, inputs, y) for y in (a @ b > 0, a @ b >= 0)] == [True, False]
 
 

@@ -130,10 +130,10 @@ class Rerun(Evaluation):
             self.findings.errors += 1
             with computing_with(arithmetic().untracked):
                 return rule()
-        if self.kind == "push" and is_jump:
+        if self.kind in ("push", "real") and is_jump:
             # What the step itself leaves in doubt depends on its very operands.
             with computing_with(arithmetic()._replace(tracks=True, thorough=True)):
-                return [y.but(value=self.reading(y), others=()) for y in rule()]
+                return [y.but(value=self._any_reading(y), others=()) for y in rule()]
         known = self.findings.primitives.get(key)
         fresh = known if known is None or is_constant else rule()
         if fresh is None or known is None or [y.value.shape for y in fresh] != [y.value.shape for y in known]:
@@ -157,7 +157,7 @@ class Rerun(Evaluation):
             return x
         if self.kind == "real":
             way = self._random.choice((1, -1))
-            return as_array(x + way * finite_sizes(allowed.bound) * (1 if self.index % 2 else np.sign(x)))
+            return as_array(x + way * finite_sizes(allowed.bound) * np.sign(self._dither(x) if self.index % 2 else x))
         if allowed.width is None:
             allowed.width = _UNIFORM_WIDTH * finite_sizes(_deviation(allowed))
         return self._shaken(x, allowed.width)
@@ -192,6 +192,15 @@ class Rerun(Evaluation):
             if self.kind == "open":
                 return np.where(result.free, np.nan if result.value.dtype.kind == "f" else False, result.value)
         return result.value
+
+    def _any_reading(self, result: Expected) -> Array:
+        if self.kind == "push":
+            return self.reading(result)
+        value = result.value
+        for other in result.others if self._takes_step() else ():
+            is_taken = self._dither(np.ones(value.size).cumsum()).reshape(value.shape) > 0
+            value = np.where(is_taken & (other != result.value) & (other == other), other, value)
+        return value
 
     def _takes_step(self) -> bool:
         """Every other real run stores all of its steps, and the rest store some."""

@@ -74,7 +74,8 @@ def settled(result: Expected, effort: int = 1) -> Expected:
     for values in samples.of("open", 1):
         result = unspecified(result, _differs(values, value))
     if value.dtype.kind != "f":
-        return _among(result, [*noisy, *real, *pushed])
+        has_own_rule = samples.reruns.exact[samples.position].accepts is not None
+        return result if has_own_rule else _among(result, [*noisy, *real, *pushed])
 
     def size_of_error(values: Array, *, may_mend: bool = False) -> Array:
         """Noise may spoil a finite result, as in the root of a difference. It never mends one that is not."""
@@ -104,8 +105,6 @@ def peak_deviations(count: int) -> float:
 def _among(result: Expected, reruns: list[Array]) -> Expected:
     """An index must be one that some rerun gave. A quantised value may also lie between two."""
     value = result.value
-    if result.accepts is not None:
-        return result
     answers = [value, *(values for values in reruns if (values != value).any())]
 
     def accepts(got: Array) -> Array:
