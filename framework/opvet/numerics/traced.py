@@ -225,7 +225,7 @@ def function(evaluate: Callable[[Array], Array], x: Any, *, ulps: float | None =
 
 
 def opaque(compute: Callable[..., Any], *arguments: Any) -> Any:
-    """For code whose steps cannot be followed. It is taken to be as good as a few roundings of its operands and results."""
+    """For code whose steps cannot be followed. It may err by a few roundings of its operands and results."""
 
     def noisy(y: Any) -> Any:
         if not _is_float(y := y if isinstance(y, Expected) else np.asarray(y)):
@@ -235,7 +235,9 @@ def opaque(compute: Callable[..., Any], *arguments: Any) -> Any:
 
     storage = arithmetic().storage
     stores = OPAQUE_STORES * float_format(storage).unit
-    result = compute(*(plain(jittered(jittered(x, storage), storage)) if isinstance(x, Traced) else x for x in arguments))
+    result = compute(
+        *(plain(jittered(jittered(x, storage), storage)) if isinstance(x, Traced) else x for x in arguments)
+    )
     return [*map(noisy, result)] if isinstance(result, list | tuple) else noisy(result)
 
 
