@@ -3,7 +3,8 @@
     python benchmarks/kernelbench.py CHECKOUT [--levels 1 2 3] [--half odd|even] [--compile N] [--only 2/14 ...]
 
 The problems are read from the checkout, with their sizes cut. Each runs in a process of its own, under a limit on
-processor time. KernelBench's own rule, `allclose` at 1e-2, is given beside opvet's verdict.
+processor time. KernelBench's own rule, `allclose` at 1e-2, is given beside opvet's verdict. A 16-bit failure is
+tried again as `mended`, with float32 sums in transposed convolutions.
 """
 
 import argparse
@@ -21,7 +22,7 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 import torch
-from trials import GAINS, floats_in, gained, outcome, shows_gain, with_gain
+from trials import GAINS, WideConvolutions, by_reruns, floats_in, gained, outcome, shows_gain, with_gain
 
 BATCH = 2
 # The most that a size may be, and the side of an image. A problem gets the first pair with which it runs.
@@ -61,6 +62,11 @@ def seeded(function, inputs):
     return function(*inputs)
 
 
+def mended(model, inputs):
+    with WideConvolutions():
+        return model(*inputs)
+
+
 def by_allclose(got, right):
     pairs = zip(floats_in(got), floats_in(right), strict=True)
     return "pass" if all(torch.allclose(a, b, atol=1e-2, rtol=1e-2) for a, b in pairs) else "fail", ""
@@ -80,10 +86,15 @@ def tried(path, dtype, is_compiled, seconds):
         return {"eager": ("cannot run", f"{type(error).__name__}: {error}".partition("\n")[0])}
     if is_compiled:
         found = {"compiled": outcome(kernel, model, inputs), "compiled, by allclose": by_allclose(got, right)}
+        if found["compiled"][0] == "fail" and dtype.itemsize == 2:
+            found["mended"] = outcome(lambda *inputs: mended(kernel, inputs), model, inputs)
     else:
-        found = {"eager": outcome(model, model, inputs)}
+        found = {"eager": by_reruns(model, model, inputs)}
+        if found["eager"][0] == "fail" and dtype.itemsize == 2:
+            found["mended"] = by_reruns(lambda *inputs: mended(model, inputs), model, inputs)
         if shows_gain(right, GAINS[dtype]):
-            found["gain"] = outcome(with_gain(model, GAINS[dtype]), model, inputs)
+            faulty = with_gain(lambda *inputs: mended(model, inputs), GAINS[dtype])
+            found["gain"] = outcome(faulty, model, inputs)
             found["gain, by allclose"] = by_allclose(gained(right, GAINS[dtype]), right)
     return found | ({"slow": (f"{time.process_time():.0f} s", "")} if time.process_time() > seconds / 4 else {})
 
@@ -112,7 +123,7 @@ def main():
     warm = torch.compile(torch.sin) if options.compile else torch.nn.Softmax(0)
     outcome(warm, torch.cos, torch.ones(4))
 
-    counts, usual = {}, {"eager": "pass", "compiled": "pass", "gain": "fail", "slow": ""}
+    counts, usual = {}, {"eager": "pass", "compiled": "pass", "mended": "pass", "gain": "fail", "slow": ""}
     for level, number, path in problems:
         for name in options.types:
             with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
@@ -122,7 +133,7 @@ def main():
                     results = {"compiled" if options.compile else "eager": ("out of time or memory", "")}
             for trial, (word, message) in results.items():
                 counts.setdefault((level, name, trial), Counter())[word] += 1
-                if word != usual.get(trial, word):
+                if word != usual.get(trial, word) and not (word == "fail" and results.get("mended", "?")[0] == "pass"):
                     print(f"{level}/{number} {path.stem[:50]}, {name}, {trial}: {word}. {message[:400]}", flush=True)
     for (level, name, trial), words in sorted(counts.items()):
         if trial != "slow":

@@ -12,7 +12,7 @@ from collections import Counter
 
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
-from trials import GAINS, floats_in, outcome, shows_gain, with_gain
+from trials import GAINS, by_reruns, floats_in, outcome, shows_gain, with_gain
 
 # An operator counts under the first of these that any of its samples came to.
 WORST_FIRST = {
@@ -33,7 +33,7 @@ def trials(op, dtype, count, grad):
             continue
         if grad and not any(y.requires_grad for y in floats_in(right)):
             continue
-        yield "eager", (eager := outcome(op.op, op.op, inputs, **options))
+        yield "eager", (eager := by_reruns(op.op, op.op, inputs, **options))
         if eager[0] == "pass" and not grad and shows_gain(right, GAINS[dtype]):
             yield "gain", outcome(with_gain(op.op, GAINS[dtype]), op.op, inputs, **options)
 

@@ -1,6 +1,9 @@
 """What the benchmarks of `opvet.check` on other people's code share: one check's outcome, and a planted gain."""
 
+from unittest import mock
+
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 import opvet
@@ -20,6 +23,21 @@ def outcome(kernel, reference, inputs, **options):
         return "fail" if " is wrong. " in str(error) else "crash", str(error).partition("\n")[0]
     except Exception as error:
         return "crash", f"{type(error).__name__}: {error}".partition("\n")[0]
+
+
+def by_reruns(kernel, reference, inputs, **options):
+    """The screen compares a kernel with eager's own errors, so eager is a test of the allowance only without it."""
+    with mock.patch("opvet.tracing.screen.cleared", return_value=None):
+        return outcome(kernel, reference, inputs, **options)
+
+
+class WideConvolutions(TorchFunctionMode):
+    """Without oneDNN's 16-bit kernels, a CPU adds up a transposed convolution in 16 bits. This mends that alone."""
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        if not getattr(function, "__name__", "").startswith("conv_transpose"):
+            return function(*arguments, **options or {})
+        return function(*pytree.tree_map_only(torch.Tensor, torch.Tensor.float, arguments)).to(arguments[0])
 
 
 def floats_in(result):

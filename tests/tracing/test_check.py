@@ -75,10 +75,45 @@ FUNCTIONS = {
 def test_eager_and_fused_kernels_pass_with_their_gradients_and_a_gain_fails(name, dtype):
     function, shapes = FUNCTIONS[name]
     inputs = [randn(*shape, dtype=dtype) for shape in shapes]
-    # In 16 bits, PyTorch's own backward of these two adds up in 16 bits.
+    # PyTorch's own backward of these two adds up in 16 bits, as the next tests show.
     opvet.check(function, function, inputs, grad=dtype == torch.float32 or name not in ("layer_norm", "conv"))
     assert opvet.check(in_float32(function), function, inputs, grad=True).used <= 1
     assert "output" in failure(in_float32(function, 1 + GAINS[dtype]), function, inputs)
+
+
+@pytest.mark.parametrize("width", [96, 20000])
+def test_a_bias_gradient_that_is_added_up_in_16_bits_fails_even_if_pytorch_does_it(width):
+    x, w, b, dy = (randn(*shape, dtype=torch.bfloat16) for shape in ((33, width), (width,), (width,), (33, width)))
+
+    def norm(x, w, b):
+        return F.layer_norm(x, w.shape, w, b)
+
+    if not torch.equal(torch.autograd.grad(norm(x, w, b.requires_grad_()), b, dy)[0], sum(dy)):
+        pytest.skip("this PyTorch does not add the rows one by one in bfloat16")
+    assert "the gradient of b" in failure(norm, norm, (x, w, b), grad=True)
+    opvet.check(norm, norm, (x, w, b), grad=True, precision="bfloat16-accumulate")
+
+
+def test_a_convolution_s_gradient_that_is_added_up_in_16_bits_fails_even_if_pytorch_does_it():
+    x, w, dy = (randn(*shape, dtype=torch.bfloat16) for shape in ((2, 4, 12, 12), (8, 4, 3, 3), (2, 8, 10, 10)))
+    taps, dx = (w.flatten(1).T.float() @ dy.flatten(2).float()).bfloat16().view(2, 4, 9, 10, 10), torch.zeros_like(x)
+    for tap in range(9):
+        dx[..., tap // 3 :, tap % 3 :][..., :10, :10] += taps[:, :, tap]
+    if not torch.equal(torch.autograd.grad(F.conv2d(x.requires_grad_(), w), x, dy)[0], dx):
+        pytest.skip("this PyTorch does not add the taps one by one in bfloat16")
+    assert "the gradient of argument 0" in failure(F.conv2d, F.conv2d, (x, w), grad=True)
+    opvet.check(F.conv2d, F.conv2d, (x, w), grad=True, precision="bfloat16-accumulate")
+
+
+@pytest.mark.parametrize("length", [50, 50000])
+@pytest.mark.parametrize("reference", [lambda x, y: x.flip(0), torch.add], ids=["copy", "add"])
+def test_what_has_one_right_answer_may_not_be_off_by_a_step(reference, length):
+    def kernel(x, y):
+        z = reference(x, y)
+        z[7] = z[7].nextafter(z[7] * 2).nextafter(z[7] * 2)
+        return z
+
+    assert "Worst at [7]" in failure(kernel, reference, (randn(length), randn(length)))
 
 
 def test_float64():

@@ -22,7 +22,6 @@ from opvet.tracing.invocation import (
 )
 from opvet.tracing.judging import Judge
 from opvet.tracing.reference import Recorded, Reference
-from opvet.tracing.screen import FEWEST
 from opvet.tracing.triton_bfloat16 import faithful_bfloat16
 
 
@@ -79,9 +78,7 @@ def _judged(
     declared: Precision,
     tolerance: Tolerance,
 ) -> Verdict:
-    tensors = [y for y in (*results.outputs.values(), *results.gradients.values()) if torch.is_tensor(y)]
-    is_small = all(y.numel() < FEWEST for y in tensors)
-    recorded = reference.recorded(Variant(is_decomposed=is_small))
+    recorded = reference.recorded(Variant(is_decomposed=False))
     if not recorded.tensors:
         raise UsageError("the reference returns no tensor, and writes to none of its arguments")
     try:

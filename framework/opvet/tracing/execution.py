@@ -4,7 +4,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-from opvet.tracing.operations import KINDS, ROUTERS
+from opvet.numerics.formats import FLOAT32
+from opvet.numerics.rerun import NOISE_DEVIATION
+from opvet.tracing.device_array import numpy_type, on_device, tensor_of
+from opvet.tracing.operations import FUSED, KINDS, ROUTERS, SOFTMAX_BACKWARD
+from opvet.tracing.rules import flash_noise
 from opvet.tracing.tape import replaced
 
 # How far a ranked value is moved to find the other side of a near tie, in roundings of its type and of float32.
@@ -15,25 +19,29 @@ class Variant(NamedTuple):
     """How to run the reference."""
 
     is_decomposed: bool = True  # into primitives, which reruns need
-    operands: Any = None  # a type to round the operands of products to, as tensor cores do
+    # A type to round the operands of products to, as tensor cores do, and attention's output before its backward.
+    operands: Any = None
     tie_seed: int | None = None  # for breaking near ties at random
+
+    def leaves_whole(self, name: str) -> bool:
+        return name in FUSED and not self.is_decomposed and (self.operands is None or name != SOFTMAX_BACKWARD)
 
 
 class Executor:
     def __init__(self, variant: Variant) -> None:
-        self._variant, self._ties = variant, torch.Generator().manual_seed(variant.tie_seed or 0)
+        self._variant, self._random = variant, torch.Generator().manual_seed(variant.tie_seed or 0)
 
     def __call__(self, op: Any, name: str, arguments: Any, options: Any) -> Any:
         is_product = KINDS.get(name) == "product"
-        if is_product and self._variant.operands is not None:
+        if is_product and self._variant.operands not in (None, torch.float32):
             arguments = _floats_changed(arguments, lambda x: x.to(self._variant.operands).to(x.dtype))
         if self._variant.tie_seed is not None and name in ROUTERS:
             arguments = (_floats_changed(arguments[0], self._nudged), *arguments[1:])
         first = next((x for x in arguments if torch.is_tensor(x) and x.is_floating_point()), None)
         if first is None or first.itemsize >= 4:
             return op(*arguments, **options)
-        # A CPU has few 16-bit kernels, and its products in them can be very slow.
-        if not (is_product and first.is_cpu):
+        # PyTorch lacks some 16-bit kernels, and others add up in 16 bits, which is not sound.
+        if not (is_product or KINDS.get(name) == "linear" or _is_16_bit_norm(name, arguments)):
             try:
                 return op(*arguments, **options)
             except RuntimeError as error:
@@ -41,10 +49,21 @@ class Executor:
                     raise
         return _floats_changed(op(*_floats_changed(arguments, torch.Tensor.float), **options), lambda y: y.to(first))
 
+    def marked(self, name: str, x: Any, *others: Any) -> Any:
+        if name != "from-output" or self._variant.operands is None or x.dtype != torch.float32:
+            return x.clone()
+        noise = flash_noise(on_device(x), on_device(others[0]), numpy_type(self._variant.operands), FLOAT32)
+        signs = torch.randint(2, x.shape, generator=self._random).to(x) * 2 - 1
+        return x + signs * NOISE_DEVIATION * tensor_of(noise)
+
     def _nudged(self, x: Any) -> Any:
         steps = _TIE_ROUNDINGS * torch.finfo(x.dtype).eps, _TIE_FLOAT32_ROUNDINGS * torch.finfo(torch.float32).eps
-        shares = (torch.rand(x.shape, generator=self._ties) - 0.5).to(x.device)
+        shares = (torch.rand(x.shape, generator=self._random) - 0.5).to(x.device)
         return (x * (1 + max(steps) * shares)).to(x.dtype)
+
+
+def _is_16_bit_norm(name: str, arguments: Any) -> bool:
+    return name.endswith("norm_backward") and all(x.itemsize == 2 for x in arguments if torch.is_tensor(x))
 
 
 def _floats_changed(value: Any, change: Any) -> Any:

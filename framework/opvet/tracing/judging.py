@@ -16,7 +16,7 @@ from opvet.tracing import screen
 from opvet.tracing.device_array import TORCH_TYPES, numpy_type, on_device
 from opvet.tracing.execution import Variant
 from opvet.tracing.explaining import explained
-from opvet.tracing.operations import ROUTERS
+from opvet.tracing.operations import KINDS, ROUTERS, SOFTMAX_BACKWARD
 from opvet.tracing.pieces import Inseparable, Parts, Piece, slabs
 from opvet.tracing.reference import Recorded, Reference
 from opvet.tracing.replay import Replay
@@ -45,20 +45,16 @@ class Judge:
         dtypes = [numpy_type(x.dtype) for x in tensors if x.is_floating_point()]
         first = next((dtype for dtype in dtypes if dtype.itemsize > 1), FLOAT32)
         self._settings = arithmetic_of((first, *dtypes), declared, True, True)._replace(work=FLOAT64)
-        self._exact: dict[str, Any] = {}  # for a large case
+        self._exact = self._values(recorded.tape)
         self._parts: Parts | None = None
         self._others: list[dict[str, Any]] = []  # the outputs under other routings
 
     def verdict(self) -> Verdict:
-        used = 0.0
-        if self._got and not self._recorded.tape.is_decomposed:
-            self._exact = self._values(self._recorded.tape)
-            used = self._screen()
+        used = self._screen()
         if not self._got:
             return Verdict(True, used)
-        if self._exact:
-            with computing_with(self._settings.untracked):
-                self._parts = Parts(self._reference, self._recorded.tape, self._exact)
+        with computing_with(self._settings.untracked):
+            self._parts = Parts(self._reference, self._recorded.tape, self._exact)
         try:
             verdict = self._by_reruns()
         except Inseparable:
@@ -68,8 +64,7 @@ class Judge:
 
     @cached_property
     def _primitives(self) -> Tape:
-        tape = self._recorded.tape
-        return tape if tape.is_decomposed else self._reference.recorded(Variant()).tape
+        return self._reference.recorded(Variant()).tape
 
     def _values(self, tape: Tape) -> dict[str, Any]:
         with computing_with(self._settings.untracked):
@@ -78,18 +73,27 @@ class Judge:
 
     def _screen(self) -> float:
         """Drops the outputs that are as accurate as a sound run's, and gives the share that they used."""
-        used, narrow = 0.0, Replay(self._recorded.tape).operands
+        used = 0.0
         if self._tolerance.kind != "auto" or self._settings.declared.wide_intermediates:
             return used
-        for operands in (None, *([] if narrow is None else [TORCH_TYPES[narrow]])):
-            sound = self._reference.recorded(Variant(False, operands)) if operands else self._recorded
+        for sound in self._sound_runs():
             for name, y in list(self._got.items()):
+                if sound.tensors[name].shape != y.shape:  # rounded operands may change what a mask picks
+                    continue
                 if (share := screen.cleared(y, self._exact[name], sound.tensors[name])) is not None:
                     used = max(used, share * QUICK_LIMIT)
                     del self._got[name], self._exact[name]
-            if all(y.numel() < screen.FEWEST for y in self._got.values()):
+            if not self._got:
                 break
         return used
+
+    def _sound_runs(self) -> Iterator[Recorded]:
+        """The reference as it is written, and then with the liberties that kernels take, if it leaves any."""
+        yield self._recorded
+        nodes, narrow = self._recorded.tape.nodes, Replay(self._recorded.tape).operands
+        has_products = narrow is not None and any(KINDS.get(node.name) == "product" for node in nodes)
+        if has_products or any(node.name == SOFTMAX_BACKWARD for node in nodes):
+            yield self._reference.recorded(Variant(False, TORCH_TYPES[FLOAT32 if narrow is None else narrow]))
 
     def _pieces(self) -> Iterator[Piece]:
         cut = {name: y for name, y in self._got.items() if self._parts and name in self._parts.names}

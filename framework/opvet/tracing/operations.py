@@ -64,7 +64,8 @@ BLANKS |= {"empty_strided", "new_empty_strided", "empty_permuted", "eye", "tril_
 ACTIVATIONS = {"sigmoid", "silu", "elu", "celu", "selu", "softplus", "mish", "gelu", "hardswish", "log_sigmoid_forward"}
 # The rankings by which a reference may route its data.
 ROUTERS = {"topk", "sort", "argmax", "argmin", "max", "min"}
-# Composites that the first run of a large case leaves whole, for speed. Each can be taken apart, and run in float64.
+SOFTMAX_BACKWARD = "_softmax_backward_data"
+# Composites that the first run leaves whole, for speed. Each can be taken apart, and run in float64.
 _FUSED = """
     _log_softmax _log_softmax_backward_data _scaled_dot_product_flash_attention_for_cpu
     _scaled_dot_product_flash_attention_for_cpu_backward _softmax _softmax_backward_data clamp clamp_max clamp_min

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from opvet.core.errors import UsageError
 from opvet.tracing.execution import Executor, Variant
 from opvet.tracing.formulas import formula_for
-from opvet.tracing.operations import ACTIVATIONS, FUSED, KINDS, Facts, facts_of
+from opvet.tracing.operations import ACTIVATIONS, KINDS, Facts, facts_of
 from opvet.tracing.substitutes import Substitutes
 from opvet.tracing.tape import (
     NOT_ORDINARY,
@@ -54,7 +54,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def __init__(self, variant: Variant) -> None:
         super().__init__()
-        self.variant, self.tape = variant, Tape(is_decomposed=variant.is_decomposed)
+        self.variant, self.tape = variant, Tape()
         self.originals: dict[int, Any] = {}  # the sources that have been changed in place
         self._execute = Executor(variant)
         self._storages: dict[Any, int] = {}
@@ -102,7 +102,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def mark(self, name: str, x: Any, *others: Any) -> Any:
         with _disable_current_modes():
-            y = x.clone()
+            y = self._execute.marked(name, x, *others)
         self._append(None, name, (tuple(map(self.region, (x, *others))), {}), [y])
         return y
 
@@ -172,7 +172,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if not floats and (facts.written or not _floats_in(op(*arguments, **options))):
             return NotImplemented
         is_plain = floats and floats[0].itemsize > 1 and not ("softmax" in name and arguments[-1] is True)
-        if name in FUSED and is_plain and not self.variant.is_decomposed:
+        if is_plain and self.variant.leaves_whole(name):
             return NotImplemented
         result = NotImplemented
         if formula is not None or op not in self._open:

@@ -9,7 +9,7 @@ import torch
 
 from opvet.numerics import sums
 from opvet.numerics.expected import Expected
-from opvet.numerics.formats import Array, finite_sizes, float_format
+from opvet.numerics.formats import Array, DType, finite_sizes, float_format
 from opvet.numerics.functions import library, natively, with_floor
 from opvet.numerics.precision import arithmetic, computing_with
 from opvet.numerics.rerun import evaluation
@@ -154,16 +154,20 @@ def _step(rule: Callable[[], Expected]) -> Array:
     return evaluation().primitive(lambda: [rule()])[0].value
 
 
-def _from_output(rows: Array, gradient: Array) -> Array:
+def flash_noise(rows: Array, gradient: Array, operands: DType, registers: DType) -> Array:
     """Flash attention takes rowsum(O·dO) for rowsum(P·dP), with O already rounded. It errs by the size of any dP."""
+    unit = max(float_format(operands).unit, _OUTPUT_ROUNDINGS * float_format(registers).unit)
+    axes = tuple(axis for axis, size in enumerate(rows.shape) if size == 1 or axis >= rows.ndim - 2)
+    size = np.sqrt(np.square(finite_sizes(gradient)).mean(axes, keepdims=True))
+    return np.maximum(size, np.abs(rows)) * unit
 
+
+def _from_output(rows: Array, gradient: Array) -> Array:
     def rule() -> Expected:
-        if not arithmetic().tracks:
+        settings = arithmetic()
+        if not settings.tracks:
             return Expected(rows)
-        unit = max(float_format(arithmetic().operands).unit, _OUTPUT_ROUNDINGS * arithmetic().unit)
-        axes = tuple(axis for axis, size in enumerate(rows.shape) if size == 1 or axis >= rows.ndim - 2)
-        size = np.sqrt(np.square(finite_sizes(gradient)).mean(axes, keepdims=True))
-        return Expected(rows, 0.0, np.maximum(size, np.abs(rows)) * unit)
+        return Expected(rows, 0.0, flash_noise(rows, gradient, settings.operands, settings.registers))
 
     return _step(rule)
 

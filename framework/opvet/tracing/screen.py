@@ -1,7 +1,7 @@
-"""A cheap pass for large outputs, which can only clear: is the kernel as accurate as a sound run of the reference?"""
+"""A cheap pass that can only clear: is the kernel as accurate as a sound run of the reference?"""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -9,8 +9,8 @@ from opvet.numerics.formats import FLOAT32, float_format, ulp
 from opvet.numerics.statistics import BIAS_DEVIATIONS, FOLDING_GAIN
 from opvet.tracing.device_array import numpy_type, on_device, tensor_of
 
-# Enough elements for the sound run to give a steady scale. Chunks of about the second size stay in cache.
-FEWEST, _CHUNK, _GPU_CHUNK = 1 << 14, 1 << 17, 1 << 24
+# On a CPU, chunks of this many elements stay in cache.
+_CHUNK, _GPU_CHUNK = 1 << 17, 1 << 24
 _SHORTEST_ROW = 64
 # How many times the sound run's errors the kernel's may be. Reruns allow the registers' type more freedom.
 _NARROW_MULTIPLE, _WIDE_MULTIPLE = 1.25, 2.5
@@ -21,27 +21,50 @@ _NARROW_MOST, _WIDE_MOST = 16, 512
 _UNIT = float_format(FLOAT32).unit
 
 
+class _Measures(NamedTuple):
+    """Of the errors in one chunk, beyond the final rounding and in units of their scale. `own` is the sound run's."""
+
+    peak: Any
+    own_peak: Any
+    rms_share: Any
+    roundings: Any  # the peak, in roundings of the output's type
+    gain: Any
+    own_gain: Any
+    squares: Any
+    own_row_squares: Any
+    size: Any
+    lost: Any  # how many values have no right digit
+    own_lost: Any
+
+
 def cleared(got: Any, exact: Any, sound: Any) -> float | None:
     """The share of the screen's limits that `got` takes, or None if it needs the full allowance."""
     if not got.is_floating_point() or got.itemsize == 1:
         return 0.0 if torch.equal(got.to(exact.dtype), exact) else None
-    if got.itemsize == 8 or got.numel() < FEWEST:
+    if got.itemsize == 8:
         return None
-    length = next(n for axis in range(got.ndim) if (n := math.prod(got.shape[-axis - 1 :])) >= _SHORTEST_ROW)
-    step = max((_CHUNK if got.is_cpu else _GPU_CHUNK) // length, 1)
-    parts = [x.reshape(-1, length).tensor_split(max(x.numel() // length // step, 1)) for x in (got, exact, sound)]
-    table = torch.stack([_measured(*chunk) for chunk in zip(*parts, strict=True)]).double()
-    worst = float(table[:, 0].max())
-    gain, squares, own_gain, own_row_squares, size, lost, own_lost = table[:, 1:].sum(0).tolist()
-    by_chance = (BIAS_DEVIATIONS - 1) * math.sqrt(max(squares, own_row_squares))
-    bias = abs(gain) / (by_chance + abs(own_gain) + FOLDING_GAIN * _UNIT * size + 1e-300)
+    tails = (math.prod(got.shape[-axis - 1 :]) for axis in range(got.ndim))
+    length = next((n for n in tails if n >= _SHORTEST_ROW), got.numel())
+    count = max(got.numel() // max(_CHUNK if got.is_cpu else _GPU_CHUNK, length), 1)
+    chunks = zip(*(x.reshape(-1, length).tensor_split(count) for x in (got, exact, sound)), strict=True)
+    table = torch.stack([_measured(*chunk) for chunk in chunks]).double()
+    most, total = _Measures(*table.amax(0).tolist()), _Measures(*table.sum(0).tolist())
+    if not most.own_peak:
+        # The reference may be a copy or a single addition, which leave a kernel no freedom.
+        return None if most.peak else 0.0
+
+    multiple, cap = (_NARROW_MULTIPLE, _NARROW_MOST) if got.itemsize < 4 else (_WIDE_MULTIPLE, _WIDE_MOST)
+    by_chance = (BIAS_DEVIATIONS - 1) * math.sqrt(max(total.squares, total.own_row_squares))
+    bias = abs(total.gain) / (by_chance + abs(total.own_gain) + FOLDING_GAIN * _UNIT * total.size)
+    shares = most.peak / (multiple * most.own_peak + 2), most.rms_share, most.roundings / cap, bias
     # Small values must keep their digits as often as they do in the sound run.
-    is_cleared = worst <= 1 and bias <= 1 and lost <= 2 * own_lost + 4 + 1e-5 * got.numel()
-    return max(worst, bias) if is_cleared else None
+    keeps_digits = total.lost <= 2 * total.own_lost + 1e-5 * got.numel()
+    return max(shares) if keeps_digits and all(share <= 1 for share in shares) else None
 
 
 def _measured(got: Any, exact: Any, sound: Any) -> Any:
     dtype, is_narrow = numpy_type(got.dtype), got.itemsize < 4
+    unit = float_format(dtype).unit
     errors = [(y - exact).float() for y in (got, sound)]
     value = exact.float()
     if not math.isfinite(errors[0].sum() + errors[1].sum()):
@@ -51,29 +74,35 @@ def _measured(got: Any, exact: Any, sound: Any) -> Any:
     size = value.abs()
     half_step = tensor_of(ulp(on_device(size), dtype)).mul_(0.5)
     theirs, ours = (error.abs().sub_(half_step).clamp_min_(0) for error in errors)
-    if not theirs.any():
-        return theirs.new_zeros(8)
 
+    # A row whose terms cancel errs as a larger one does, and counts as that, up to the size of the others.
+    row, row_error = size.mean(-1, keepdim=True).clamp_min_(1e-30), ours.mean(-1, keepdim=True)
+    usual = (row_error / row).median().clamp_min(unit / 4)
+    row = row.maximum((row_error / usual).minimum(row.mean()))
     # The sound run's errors, as a part that follows the row's size and a part that follows the value's.
-    row = size.mean(-1, keepdim=True).clamp_min_(1e-30)
-    near_row = size + row / 4
     is_small = size < row / 4
     of_row = ((ours / row).square_().mul_(is_small).sum() / is_small.sum().clamp_min(1)).sqrt()
-    of_value = (ours / near_row).square_().mean().sqrt()
+    of_value = (ours / (size + row / 4)).square_().mean().sqrt()
     scale = size * (of_value + _OWN_ROUNDINGS * _UNIT)
     scale += (row * (of_row + _ROW_ROUNDINGS * _UNIT * is_narrow)).clamp_min_(1e-37)
-    lost = [(excess * 4 > size).sum() for excess in (theirs, ours)]
+    lost, own_lost = ((excess * 4 > size).sum() for excess in (theirs, ours))
     theirs, ours = theirs.div_(scale), ours.div_(scale)
 
-    multiple, most = (_NARROW_MULTIPLE, _NARROW_MOST) if is_narrow else (_WIDE_MULTIPLE, _WIDE_MOST)
-    peak_limit = multiple * ours.max() + 2
-    squares, own_squares = (x.square().sum() for x in (theirs, ours))
-    shares = (
-        theirs.max() / peak_limit,
-        (squares / (multiple**2 * own_squares + theirs.numel() / 4)).sqrt(),
-        theirs.max() * (of_row + of_value) / (most * float_format(dtype).unit),
-    )
+    peak, own_peak, squares = theirs.max(), ours.max(), theirs.square().sum()
+    allowed = (_NARROW_MULTIPLE if is_narrow else _WIDE_MULTIPLE) ** 2 * ours.square().sum() + theirs.numel() / 4
     sign = value.sign()
-    gain, own_rows = theirs.copysign_(errors[0]).mul_(sign).sum(), ours.copysign_(errors[1]).mul_(sign).sum(-1)
-    sums = gain, squares, own_rows.sum(), own_rows.square().sum(), (size / scale).sum(), *lost
-    return torch.stack([torch.stack(shares).max(), *(each.float() for each in sums)])
+    own_rows = ours.copysign_(errors[1]).mul_(sign).sum(-1)
+    measures = _Measures(
+        peak,
+        own_peak,
+        (squares / allowed).sqrt(),
+        peak * (of_row + of_value) / unit,
+        theirs.copysign_(errors[0]).mul_(sign).sum(),
+        own_rows.sum(),
+        squares,
+        own_rows.square().sum(),
+        (size / scale).sum(),
+        lost,
+        own_lost,
+    )
+    return torch.stack([each.float() for each in measures])

@@ -32,7 +32,7 @@ class Substitutes(TorchFunctionMode):  # type: ignore[misc]
         if function in _TO_NUMPY or function is torch.Tensor.tolist:
             recorder.read_out(arguments[0])
         if function in _RECURRENT:
-            with torch.backends.mkldnn.flags(enabled=False), torch.backends.cudnn.flags(enabled=False):
+            with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), torch.backends.cudnn.flags(enabled=False):
                 return function(*arguments, **options)
         if function is torch.nn.functional.scaled_dot_product_attention:
             query = arguments[0] if arguments else options["query"]

@@ -35,7 +35,6 @@ class Tape:
     nodes: list[Node] = field(default_factory=list)
     outputs: dict[str, Region] = field(default_factory=dict)
     written: set[int] = field(default_factory=set)  # the storages that are changed in place
-    is_decomposed: bool = True  # whether all of its nodes are primitives
     is_routed: bool = False  # whether what the reference did next depended on its data
     untraced: str = ""  # the first line at which a computed float left PyTorch, and so lost its error
 
