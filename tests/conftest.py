@@ -29,3 +29,9 @@ def _diagnosis_must_not_raise(monkeypatch):
             pytest.fail(f"the diagnosis raised {error!r}")
 
     monkeypatch.setattr(failure, "diagnose", strictly)
+
+
+@pytest.fixture
+def unscreened(monkeypatch):
+    """So that a sound kernel tests the allowance of `opvet.check`, and not only the screen that comes before it."""
+    monkeypatch.setattr("opvet.tracing.screen.cleared", lambda *tensors: None)

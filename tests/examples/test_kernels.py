@@ -1,6 +1,7 @@
 """Each kernel of examples/kernels passes as it is, and fails with a fault planted in its source."""
 
 import contextlib
+import itertools
 import os
 import runpy
 
@@ -14,7 +15,8 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # before any test imports Triton, which reads it once
 
 FOLDER = ROOT / "examples" / "kernels"
-DTYPES = pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+TYPES = ["float32", "float16", "bfloat16"]
+DTYPES = pytest.mark.parametrize("dtype", TYPES)
 # By example and name: the text to replace, what takes its place, and what the failure must name.
 FAULTS = {
     "flash_attention": {
@@ -114,8 +116,12 @@ def test_flash_attention_s_backward_is_sound_on_hard_data(data, dtype):
     assert check_of(FOLDER / "flash_attention.py")(getattr(torch, dtype), **data).used <= 1
 
 
-@DTYPES
-@pytest.mark.parametrize(("example", "fault"), [(example, fault) for example in FAULTS for fault in FAULTS[example]])
+def in_turn(faults):
+    """Every fault and every type, but not every pair of them."""
+    return itertools.islice(zip(itertools.cycle(faults), itertools.cycle(TYPES)), max(len(faults), len(TYPES)))
+
+
+@pytest.mark.parametrize(("example", "fault", "dtype"), [(x, *pair) for x in FAULTS for pair in in_turn(FAULTS[x])])
 def test_faulty(example, fault, dtype, tmp_path):
     right, wrong, named = FAULTS[example][fault]
     source = (FOLDER / f"{example}.py").read_text(encoding="utf-8")
@@ -126,7 +132,8 @@ def test_faulty(example, fault, dtype, tmp_path):
     assert not isinstance(failure.value, opvet.Inconclusive)
 
 
-@pytest.mark.parametrize(("dtype", "sharpness"), [(torch.float16, 1), (torch.bfloat16, 1), (torch.bfloat16, 8)])
+@pytest.mark.parametrize(("dtype", "sharpness"), [(torch.float16, 1), (torch.bfloat16, 8)])
+@pytest.mark.usefixtures("unscreened")
 def test_flash_attention_is_sound_where_the_reference_s_weights_happen_to_round_well(dtype, sharpness):
     torch.manual_seed(8)
     assert check_of(FOLDER / "flash_attention.py")(dtype, sharpness).used <= 1

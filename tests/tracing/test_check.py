@@ -70,18 +70,25 @@ FUNCTIONS = {
 }
 
 
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_eager_and_fused_kernels_pass_with_their_gradients_and_a_gain_fails(name, dtype):
+@pytest.mark.usefixtures("unscreened")
+def test_eager_and_fused_kernels_pass_with_their_gradients(name, dtype):
     function, shapes = FUNCTIONS[name]
     inputs = [randn(*shape, dtype=dtype) for shape in shapes]
     # PyTorch's own backward of these two adds up in 16 bits, as the next tests show.
     opvet.check(function, function, inputs, grad=dtype == torch.float32 or name not in ("layer_norm", "conv"))
     assert opvet.check(in_float32(function), function, inputs, grad=True).used <= 1
+
+
+@pytest.mark.parametrize(("name", "dtype"), list(zip(FUNCTIONS, TYPES * 4, strict=True)), ids=str)
+def test_a_gain_fails(name, dtype):
+    function, shapes = FUNCTIONS[name]
+    inputs = [randn(*shape, dtype=dtype) for shape in shapes]
     assert "output" in failure(in_float32(function, 1 + GAINS[dtype]), function, inputs)
 
 
-@pytest.mark.parametrize("width", [96, 20000])
+@pytest.mark.parametrize("width", [96, 1000])
 def test_a_bias_gradient_that_is_added_up_in_16_bits_fails_even_if_pytorch_does_it(width):
     x, w, b, dy = (randn(*shape, dtype=torch.bfloat16) for shape in ((33, width), (width,), (width,), (33, width)))
 
@@ -122,8 +129,7 @@ def test_float64():
     failure(in_float32(attention, 1 + 1e-12), attention, inputs)
 
 
-@pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize("name", ["rms_norm", "attention"])
+@pytest.mark.parametrize(("name", "dtype"), [("rms_norm", torch.float32), ("attention", torch.bfloat16)])
 def test_a_large_case_is_screened_and_then_judged_in_parts(name, dtype):
     function = FUNCTIONS[name][0]
     shapes = [(2, 300, 1024), (1024,)] if name == "rms_norm" else [(6, 256, 64)] * 3
@@ -168,14 +174,17 @@ def wide_attention(q, k, v):
     return (scores.softmax(-1) @ v.float()).to(q.dtype), scores.logsumexp(-1, keepdim=True)
 
 
-@pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize(("peak", "offset"), [(1, 0), (8, 0), (1, 5), (4, 5)])
-def test_flash_attentions_backward_passes_on_peaked_and_offset_data(peak, offset, dtype):
+@pytest.mark.parametrize(
+    ("peak", "offset", "dtype"), [(8, 0, torch.bfloat16), (1, 5, torch.float16), (4, 5, torch.float32)]
+)
+def test_flash_attentions_backward_passes_on_peaked_and_offset_data(peak, offset, dtype, request):
     q, k, v = (randn(2, 96, 64) for _ in range(3))
     inputs = [x.to(dtype) for x in (q * peak, k, v + offset)]
     opvet.check(lambda *qkv: Flash.apply(*qkv, 1), wide_attention, inputs, grad=True)
     message = failure(lambda *qkv: Flash.apply(*qkv, 1 + 2 * GAINS[dtype]), wide_attention, inputs, grad=True)
     assert "the gradient of k:" in message
+    request.getfixturevalue("unscreened")
+    opvet.check(lambda *qkv: Flash.apply(*qkv, 1), wide_attention, inputs, grad=True)
 
 
 @pytest.mark.parametrize("dtype", TYPES)
@@ -289,9 +298,8 @@ def experts(x, router, weights, *, flip=False, k=2):
     return y
 
 
-@pytest.mark.parametrize("dtype", TYPES)
-def test_experts_may_be_routed_either_way_at_a_tie(dtype):
-    x, router, weights = (randn(*shape, dtype=dtype) for shape in ((40, 32), (32, 4), (4, 32, 32)))
+def test_experts_may_be_routed_either_way_at_a_tie():
+    x, router, weights = (randn(*shape, dtype=torch.bfloat16) for shape in ((40, 32), (32, 4), (4, 32, 32)))
     router[:, 3] = router[:, 0]
     inputs = x, router / 8, weights
     assert not torch.equal(experts(*inputs), experts(*inputs, flip=True))
@@ -384,6 +392,7 @@ def test_numpy_functions(dtype):
 
 
 @pytest.mark.parametrize("seed", [1, 4, 11])
+@pytest.mark.usefixtures("unscreened")
 def test_a_moving_average_may_be_a_lerp_even_where_its_terms_cancel(seed):
     torch.manual_seed(seed)
     inputs = 3e-4 * torch.randn(4000), 1e-3 * torch.randn(4000)

@@ -70,6 +70,23 @@ def _forwarded(name: str) -> Callable[..., Any]:
     return lambda self, *arguments: on_device(getattr(self.tensor, name)(*map(tensor_of, arguments)))
 
 
+def _operator(name: str) -> Callable[..., Any]:
+    """Straight to the tensor's own where the types mean the same, as most of a rerun's time is spent in these."""
+    own, numpys = getattr(torch.Tensor, name), getattr(np.lib.mixins.NDArrayOperatorsMixin, name)
+
+    def method(self: "DeviceArray", other: Any) -> Any:
+        x = self.tensor
+        if type(other) is DeviceArray and other.tensor.dtype == x.dtype:
+            other = other.tensor
+        elif not (type(other) is int and x.dtype != torch.bool) and not (
+            type(other) is float and x.is_floating_point()
+        ):
+            return numpys(self, other)
+        return DeviceArray(own(x, other))
+
+    return method
+
+
 _UFUNCS: dict[str, Callable[..., Any]] = {
     "rint": torch.round,
     "equal": torch.eq,
@@ -80,6 +97,10 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
     "vecdot": torch.linalg.vecdot,
     "ldexp": lambda x, exponent: x * torch.exp2(exponent.double()),
     "frexp": lambda x: tuple(map(DeviceArray, torch.frexp(x))),
+}
+_SCANS: dict[tuple[str, str], Callable[..., Any]] = {
+    ("add", "accumulate"): torch.cumsum,
+    ("maximum", "accumulate"): lambda x, axis: x.cummax(axis).values,
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(torch, name) for name in ("zeros_like", "ones_like", "empty_like", "moveaxis", "broadcast_to")},
@@ -111,8 +132,8 @@ class DeviceArray(OnDevice, np.lib.mixins.NDArrayOperatorsMixin):
         self, ufunc: Any, method: str, *inputs: Any, out: Any = None, dtype: Any = None, axis: int = 0
     ) -> Any:
         name, operands = ufunc.__name__, [tensor_of(x) for x in inputs]
-        if (name, method) == ("maximum", "accumulate"):
-            return DeviceArray(operands[0].cummax(axis).values)
+        if method != "__call__":
+            return DeviceArray(_SCANS[name, method](operands[0], axis))
         result = (_UFUNCS.get(name) or getattr(torch, name))(*_alike(*operands))
         if out is not None and isinstance(out[0], DeviceArray):
             out[0].tensor.copy_(result)
@@ -133,6 +154,9 @@ class DeviceArray(OnDevice, np.lib.mixins.NDArrayOperatorsMixin):
     reshape, swapaxes, cumsum, tolist = map(_forwarded, ("reshape", "swapaxes", "cumsum", "tolist"))
     copy, clip = _forwarded("clone"), _forwarded("clamp")
     __getitem__, __setitem__, __len__ = map(_forwarded, ("__getitem__", "__setitem__", "__len__"))
+    __add__, __sub__, __mul__ = map(_operator, ("__add__", "__sub__", "__mul__"))
+    __and__, __xor__, __rshift__ = map(_operator, ("__and__", "__xor__", "__rshift__"))
+    __iadd__, __imul__, __ixor__ = map(_operator, ("__iadd__", "__imul__", "__ixor__"))
     __bool__, __float__, __int__ = map(_forwarded, ("__bool__", "__float__", "__int__"))
 
     def ravel(self, order: str = "C") -> "DeviceArray":
