@@ -12,11 +12,11 @@ from opvet.numerics.expected import Expected, unspecified
 from opvet.numerics.formats import Array, Shape, finite_sizes
 from opvet.numerics.precision import arithmetic, computing_with, widen
 from opvet.numerics.products import matmul
+from opvet.numerics.rows import lane_boxes
 from opvet.numerics.sums import Terms, accumulated, total
-from opvet.numerics.tiles import Tiles, boxes
+from opvet.numerics.tiles import Tiles, boxes, within
 from opvet.operators.convolution import correlate, spread_windows, transposed_axes
 from opvet.operators.matrix import gemm, product
-from opvet.operators.reduction import lanes
 from opvet.operators.windows import Axis, window_axes, windows
 
 # Takes the forward case, an input's position, the cotangent and the inputs.
@@ -42,9 +42,9 @@ def _summed_to(shape: Shape, cotangent: Array, scale: float = 1) -> Tiles:
     """For an addend that was broadcast."""
     lead = cotangent.ndim - len(shape)
     axes = tuple(axis for axis in range(cotangent.ndim) if axis < lead or shape[axis - lead] == 1)
-    for box, part in lanes(cotangent, axes):
+    for box in lane_boxes(cotangent.shape, axes):
         with _in_stored_parts(scale != 1):
-            sums = total(part, axes, keepdims=True, scale=scale)
+            sums = total(widen(within(cotangent, box)), axes, keepdims=True, scale=scale)
         whole = tuple(slice(0, 1) if axis in axes else cut for axis, cut in enumerate(box))
         yield from _without_axes(iter([(whole, sums)]), range(lead))
 

@@ -1,6 +1,7 @@
 """A reference value together with everything else that a sound kernel may give."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -55,14 +56,7 @@ class Expected:
 
     def moved(self, move: Callable[[Array], Array]) -> "Expected":
         """The same numbers after a reshape, a transpose, a slice or a gather."""
-
-        def follow(part: Any) -> Any:
-            if isinstance(part, tuple):
-                return tuple(map(follow, part))
-            if not isinstance(part, np.ndarray):
-                return part
-            return move(part if part.shape == self.value.shape else np.broadcast_to(part, self.value.shape))
-
+        follow = partial(_moved, move, self.value.shape)
         result, screen = self.but(**{name: follow(part) for name, part in vars(self).items()}), self.screen
         return result if screen is None else screened(result, lambda: follow(screen()))
 
@@ -75,6 +69,15 @@ class Expected:
             return self
         low, high = stored_span((self.value, self.value), self.room)
         return self.loosened(np.fmax(np.fmax(self.value - low, high - self.value), 0))
+
+
+def _moved(move: Callable[[Array], Array], shape: tuple[int, ...], part: Any) -> Any:
+    """Not a closure: one that calls itself would keep every tile alive until a garbage collection."""
+    if isinstance(part, tuple):
+        return tuple(_moved(move, shape, each) for each in part)
+    if not isinstance(part, np.ndarray):
+        return part
+    return move(part if part.shape == shape else np.broadcast_to(part, shape))
 
 
 def stored_span(span: Span, room: Any) -> Span:

@@ -152,12 +152,6 @@ def total(values: Array, axes: tuple[int, ...], *, keepdims: bool = False, scale
     return accumulated(terms, Epilogue(scale))
 
 
-def mean(x: Array, axes: tuple[int, ...], *, keepdims: bool = False) -> Expected:
-    """The mean of floats. The mean of nothing is NaN."""
-    length = math.prod(x.shape[axis] for axis in axes)
-    return total(x, axes, keepdims=keepdims, scale=1 / length if length else math.nan)
-
-
 class Scan:
     """Accumulates along an axis. Each call goes on from where the last of that name ended."""
 

@@ -22,10 +22,6 @@ def storage_unit() -> float:
     return float_format(arithmetic().storage).unit
 
 
-def row_length(x: Array, axes: tuple[int, ...]) -> int:
-    return math.prod(x.shape[axis] for axis in axes)
-
-
 def stored_in(dtype: DType) -> AbstractContextManager[None]:
     """For a stage whose steps ONNX holds in a type of their own. A declared precision may still be lower."""
     settings = arithmetic()

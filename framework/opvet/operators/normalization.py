@@ -13,6 +13,7 @@ from opvet.core.signature import DTYPE_OF_ONNX_TYPE, ONNX_TYPES
 from opvet.numerics.expected import PEAK_NOISE, screened, unspecified
 from opvet.numerics.formats import FLOAT32, FLOAT64, coarsest, finite_sizes, float_format
 from opvet.numerics.precision import arithmetic, widen
+from opvet.numerics.rows import along_rows, row_length, row_sum, row_tiles
 from opvet.numerics.sums import as_welford
 from opvet.numerics.tiles import TILE_ELEMENTS, boxes, part_of, tiled
 from opvet.numerics.traced import any_form, in_own_type, jittered, plain, primitive
@@ -44,7 +45,7 @@ class Standardised(NamedTuple):
 
 
 def mean_of(x: Array, axes: tuple[int, ...]) -> Array:
-    return x.sum(axes, keepdims=True) / math.prod(x.shape[axis] for axis in axes)
+    return row_sum(x, axes) / row_length(x, axes)
 
 
 def inverse_root(x: Array) -> Array:
@@ -63,7 +64,7 @@ def standardised(x: Array, axes: tuple[int, ...], epsilon: float) -> Standardise
     deviations = jittered(x, arithmetic().registers) - centre
     variance = primitive(partial(as_welford, plain(centre)), mean_of(np.square(deviations), axes))
     inverse = inverse_root(variance + epsilon)
-    length = x.size // max(centre.size, 1)
+    length = row_length(x, axes)
     overflows = _overflows(plain(variance) + plain(centre) ** 2, length)
     return Standardised(deviations * inverse, centre, inverse, variance, overflows, length)
 
@@ -86,20 +87,24 @@ def _scaled(values: Array, length: int, scale: Array, bias: Array | None, *, is_
     return screened(y, lambda: np.abs(plain(scaled)) * spread + is_centred * np.abs(plain(scale)))
 
 
-@tiled(stated_axis)
+def _trailing_axes(case: Case) -> tuple[int, ...]:
+    return tuple(range(stated_axis(case), case.input(0).ndim))
+
+
+@along_rows(_trailing_axes)
 def layer_normalization(case: Case, x: Array, scale: Array, bias: Array | None = None) -> tuple[Expected, ...]:
     with _stashed(case):
-        rows = standardised(x, tuple(range(stated_axis(case), x.ndim)), case.attrs["epsilon"])
+        rows = standardised(x, _trailing_axes(case), case.attrs["epsilon"])
     statistics = (unspecified(each, rows.lacks_statistics) for each in (rows.mean, rows.inverse_deviation))
     return rows.affine(scale, bias), *statistics
 
 
-@tiled(stated_axis)
+@along_rows(_trailing_axes)
 def rms_normalization(case: Case, x: Array, scale: Array) -> Expected:
     with _stashed(case):
-        mean_square = mean_of(np.square(x), tuple(range(stated_axis(case), x.ndim)))
+        mean_square = mean_of(np.square(x), _trailing_axes(case))
         values = x * inverse_root(mean_square + case.attrs["epsilon"])
-        overflows = _overflows(plain(mean_square), length := x.size // max(mean_square.size, 1))
+        overflows = _overflows(plain(mean_square), length := row_length(x, _trailing_axes(case)))
     # ONNX casts back to X's type before the scale, which may be wider.
     with stored_in(coarsest(case.input(0).dtype, arithmetic().storage)):
         values = in_own_type(values)
@@ -112,18 +117,19 @@ def group_normalization(case: Case, x: Array, scale: Array, bias: Array) -> Tile
         yield (), widen(x)
         return
     groups = case.attrs.get("num_groups", x.shape[1])
-    width, pixels = x.shape[1] // groups, math.prod(x.shape[2:])
+    width, axes = x.shape[1] // groups, tuple(range(2, x.ndim + 1))
 
     def normalised(part: Array, scale: Array, bias: Array) -> Expected:
         with _stashed(case):
-            rows = standardised(part.reshape(len(part), -1, width, pixels), (2, 3), case.attrs["epsilon"])
-        return rows.affine(scale, bias).moved(methodcaller("reshape", part.shape))
+            rows = standardised(part, axes, case.attrs["epsilon"])
+        return rows.affine(scale, bias).moved(methodcaller("reshape", len(part), -1, *part.shape[3:]))
 
     # Before opset 21 there is one scale and one bias to a group, not to a channel.
-    scale, bias = (widen(each).reshape(groups, -1, 1) for each in (scale, bias))
-    for batch, cut in boxes((len(x), groups), TILE_ELEMENTS // (width * pixels)):
-        box = batch, slice(cut.start * width, cut.stop * width)
-        yield box, partial(normalised, widen(x[box]), scale[cut], bias[cut])
+    scale, bias = (each.reshape(groups, -1, *[1] * (x.ndim - 2)) for each in (scale, bias))
+    grouped = x.reshape(len(x), groups, width, *x.shape[2:])
+    for (batch, group, channel, *pixels), call in row_tiles(normalised, axes, grouped, scale, bias):
+        channels = slice(group.start * width + channel.start, (group.stop - 1) * width + channel.stop)
+        yield (batch, channels, *pixels), call
 
 
 def batch_normalization(case: Case, x: Array, *per_channel: Array) -> Tiles:
@@ -187,9 +193,9 @@ def mean_variance_normalization(case: Case, x: Array) -> Expected:
     return unspecified(result, plain(variance) <= lost * plain(mean_square))
 
 
-@tiled(stated_axis)
+@along_rows(lambda case: [stated_axis(case)])
 def lp_normalization(case: Case, x: Array) -> Array:
-    norm = lp_norm(x, case.attrs["p"], lambda powers: powers.sum(stated_axis(case), keepdims=True))
+    norm = lp_norm(x, case.attrs["p"], lambda powers: row_sum(powers, (stated_axis(case),)))
     return np.where(norm == 0, 0, x / norm)
 
 

@@ -11,8 +11,9 @@ from opvet.numerics.allowance import exact, one_step
 from opvet.numerics.expected import either, or_where, unspecified
 from opvet.numerics.formats import is_float, value_range
 from opvet.numerics.precision import arithmetic, widen
-from opvet.numerics.sums import Epilogue, Terms, accumulated, mean
-from opvet.numerics.tiles import TILE_ELEMENTS, boxes, tiled
+from opvet.numerics.rows import Axes, row_length, row_reduced, row_sum, row_tiles, row_total
+from opvet.numerics.sums import Epilogue, Terms, accumulated
+from opvet.numerics.tiles import TILE_ELEMENTS, Rows, boxes, by_rows, tiled
 from opvet.numerics.traced import primitive
 from opvet.operators.base import Array, Case, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import NUMBERS, generator_for, require_shape, with_headroom, within_limit
@@ -115,24 +116,30 @@ def lp_pool(case: Case, x: Array) -> Array:
     return lp_norm(x, case.attrs["p"], partial(primitive, partial(window_sums, axes=pool_axes(case))))
 
 
-def _spatial(x: Array) -> tuple[int, ...]:
-    return tuple(range(2, x.ndim))
+def _over_pixels(formula: Callable[[Case, Array, Axes], Any]) -> Callable[..., Tiles]:
+    @by_rows(lambda case: Rows(2))
+    def reference(case: Case, x: Array) -> Tiles:
+        axes = tuple(range(2, x.ndim))
+        for box, call in row_tiles(lambda part: formula(case, part, axes), axes, x, reduces=True):
+            yield box[:2], call
+
+    return reference
 
 
-@tiled(lambda case: 2)
-def global_average_pool(case: Case, x: Array) -> Expected:
-    return mean(x, _spatial(x), keepdims=True)
+@_over_pixels
+def global_average_pool(case: Case, x: Array, axes: Axes) -> Expected:
+    return row_total(x, axes, 1 / row_length(x, axes))
 
 
-@tiled(lambda case: 2)
-def global_max_pool(case: Case, x: Array) -> Expected:
-    largest = x.max(_spatial(x), keepdims=True)
+@_over_pixels
+def global_max_pool(case: Case, x: Array, axes: Axes) -> Expected:
+    largest = row_reduced(np.maximum, x, axes)
     return unspecified(largest, largest != largest)
 
 
-@tiled(lambda case: 2)
-def global_lp_pool(case: Case, x: Array) -> Array:
-    return lp_norm(x, case.attrs["p"], lambda powers: powers.sum(_spatial(x), keepdims=True))
+@_over_pixels
+def global_lp_pool(case: Case, x: Array, axes: Axes) -> Array:
+    return lp_norm(x, case.attrs["p"], lambda powers: row_sum(powers, axes))
 
 
 def _global_shape(case: Case, x: Tensor) -> Shape:

@@ -9,10 +9,10 @@ import numpy as np
 from opvet.numerics.allowance import one_step
 from opvet.numerics.expected import unspecified
 from opvet.numerics.precision import widen
+from opvet.numerics.rows import is_long, lane_boxes, stretches
 from opvet.numerics.traced import decided
-from opvet.operators.base import Array, Case, Draw, DType, Expected, Operator, Shape, Tensor, Test, Tiles, require
+from opvet.operators.base import Array, Case, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import require_shape, stated_axis
-from opvet.operators.reduction import Axes, lanes, reduced_tiles
 
 _FLAG = (0, 1)
 
@@ -22,16 +22,24 @@ def _unless_nan(result: Array, x: Array, axis: int) -> Expected:
     return unspecified(result, (x != x).any(axis, keepdims=True))
 
 
+def _lanes(x: Array, axis: int) -> Tiles:
+    """Values compare alike in any type, so long rows stay in their own."""
+    for box in lane_boxes(x.shape, (axis,)):
+        yield box, x[box] if is_long(x, (axis,)) else widen(x[box])
+
+
 def _arg_extreme(name: str, find: Callable[..., Any]) -> Operator:
     def reference(case: Case, x: Array) -> Tiles:
-        axis = stated_axis(case)
+        axis, keeps = stated_axis(case), case.attrs["keepdims"]
 
-        def reduce(part: Array, axes: Axes, dtype: DType) -> Expected:
-            if case.attrs.get("select_last_index"):
-                return _unless_nan(x.shape[axis] - 1 - find(np.flip(part, axis), axis, keepdims=True), part, axis)
-            return _unless_nan(find(part, axis, keepdims=True), part, axis)
+        def place(part: Array) -> Expected:
+            is_last = case.attrs.get("select_last_index")
+            found = find(np.flip(part, axis) if is_last else part, axis, keepdims=True)
+            result = _unless_nan(x.shape[axis] - 1 - found if is_last else found, part, axis)
+            return result if keeps else result.moved(lambda y: y.squeeze(axis))
 
-        yield from reduced_tiles(case, x, (axis,), reduce)
+        for box, part in _lanes(x, axis):
+            yield (*box[:axis], *[slice(0, 1)] * keeps, *box[axis + 1 :]), partial(place, part)
 
     return Operator(name, reference, one_step, shapes=_arg_shape, sample=_sample_arg)
 
@@ -78,17 +86,21 @@ def _shortlist(case: Case, x: Array, count: int) -> Array:
 
 
 def top_k(case: Case, x: Array, k: Array | None = None) -> Tiles:
-    for box, part in lanes(x, (stated_axis(case),)):
+    for box, part in _lanes(x, stated_axis(case)):
         yield box, partial(_top_k, case, part)
 
 
 def _top_k(case: Case, x: Array) -> list[Expected]:
     axis, (keys, doubt) = stated_axis(case), decided(x, has_ties=True)
     count = case.outputs[0].shape[axis]
-    shortlist = _shortlist(case, keys, count)
-    ranks = _ranks(case, np.take_along_axis(keys, shortlist, axis)).take(np.arange(count), axis)
+    if is_long(x, (axis,)):
+        cuts = stretches(tuple(slice(0, size) for size in x.shape), (axis,))
+        shortlist = np.concatenate([cut[axis].start + _shortlist(case, widen(keys[cut]), count) for cut in cuts], axis)
+    else:
+        shortlist = _shortlist(case, keys, count)
+    ranks = _ranks(case, widen(np.take_along_axis(keys, shortlist, axis))).take(np.arange(count), axis)
     indices = np.take_along_axis(shortlist, ranks, axis)
-    values, places = (_unless_nan(y, keys, axis) for y in (np.take_along_axis(x, indices, axis), indices))
+    values, places = (_unless_nan(y, keys, axis) for y in (widen(np.take_along_axis(x, indices, axis)), indices))
     return [values, places.but(accepts=partial(holds_tied_value, keys, doubt, indices, axis))]
 
 

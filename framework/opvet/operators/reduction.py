@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,15 +11,13 @@ from opvet.core.signature import onnx_signature
 from opvet.numerics.allowance import Allowance, one_step, rounded
 from opvet.numerics.expected import either, or_where, unless_overflowed, unspecified
 from opvet.numerics.formats import FLOAT32, FLOAT64, float_format, is_float, value_range
-from opvet.numerics.precision import arithmetic, computing_with, widen
-from opvet.numerics.sums import mean, total
-from opvet.numerics.tiles import TILE_ELEMENTS, boxes, within
+from opvet.numerics.precision import arithmetic, computing_with
+from opvet.numerics.rows import Axes, row_length, row_reduced, row_sum, row_tiles, row_total
 from opvet.numerics.traced import Traced, plain, traced
 from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Operator, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import checked_axes, row_length, with_headroom
+from opvet.operators.common import checked_axes, with_headroom
 from opvet.operators.softmax import gaps_below_largest, log_of_sum
 
-Axes = tuple[int, ...]
 # Takes the values, the axes and the output's type, and keeps the reduced axes at length 1.
 Reduce = Callable[[Array, Axes, DType], Expected]
 
@@ -43,31 +40,21 @@ def reduced_length(case: Case) -> int:
     return case.input(0).size // max(case.outputs[0].size, 1)
 
 
-def lanes(x: Array, axes: Axes) -> Tiles:
-    """Boxes that are whole along `axes`, each with its widened part of `x`."""
-    kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-    # Reducing a leading axis streams whole rows, which wants wider tiles.
-    least = 1 if x.ndim - 1 in axes else 64
-    for box in boxes(kept, max(TILE_ELEMENTS // max(row_length(x, axes), 1), least)):
-        source = tuple(slice(0, x.shape[axis]) if axis in axes else cut for axis, cut in enumerate(box))
-        yield source, widen(within(x, source))
-
-
-def reduced_tiles(case: Case, x: Array, axes: Axes, reduce: Reduce) -> Tiles:
+def _tiles(case: Case, x: Array, axes: Axes, reduce: Reduce) -> Tiles:
     keeps = case.attrs["keepdims"]
 
     def reduced(part: Array) -> Expected:
         result = reduce(part, axes, case.outputs[0].dtype)
         return result if keeps else result.moved(lambda y: y.squeeze(axes))
 
-    for box, part in lanes(x, axes):
+    for box, call in row_tiles(reduced, axes, x, reduces=True, whole=reduce is _product):
         kept = (slice(0, 1) if axis in axes else cut for axis, cut in enumerate(box) if keeps or axis not in axes)
-        yield tuple(kept), partial(reduced, part)
+        yield tuple(kept), call
 
 
 def reduction(name: str, reduce: Reduce, allowance: Allowance = one_step, **details: Any) -> Operator:
     def reference(case: Case, x: Array, given: Array | None = None) -> Tiles:
-        yield from reduced_tiles(case, x, reduced_axes(case, x.ndim, given), reduce)
+        yield from _tiles(case, x, reduced_axes(case, x.ndim, given), reduce)
 
     def sample(draw: Draw) -> Test:
         shape = draw.shape()
@@ -89,8 +76,8 @@ def overflows(estimate: Array, dtype: DType) -> Array:
 def _mean(x: Array, axes: Axes, dtype: DType) -> Expected:
     length = row_length(x, axes)
     if x.dtype.kind == "f":
-        return unspecified(mean(x, axes, keepdims=True), length == 0)
-    sums = total(x, axes, keepdims=True)
+        return unspecified(row_total(x, axes, 1 / length if length else math.nan), length == 0)
+    sums = row_total(x, axes)
     below, rest = np.divmod(sums.value, length)
     above = below + (rest != 0)
     result = either(Expected(np.where(below < 0, above, below), np.ceil(sums.worst / max(length, 1))), below, above)
@@ -100,25 +87,25 @@ def _mean(x: Array, axes: Axes, dtype: DType) -> Expected:
 def _sum_of(term: Callable[[Array], Array]) -> Reduce:
     def reduce(x: Array, axes: Axes, dtype: DType) -> Expected:
         if isinstance(x, Traced):
-            return Expected(term(x).sum(axes, keepdims=True))
+            return Expected(row_sum(term(x), axes))
         is_open = x.dtype.kind != "f" and overflows(term(x.astype(FLOAT64)).sum(axes, keepdims=True), dtype)
-        return unspecified(total(term(x), axes, keepdims=True), is_open)
+        return unspecified(row_total(term(x), axes), is_open)
 
     return reduce
 
 
 def _l2(x: Array, axes: Axes, dtype: DType) -> Expected:
-    squares = np.square(x).sum(axes, keepdims=True)
+    squares = row_sum(np.square(x), axes)
     return unspecified(np.sqrt(squares), not is_float(dtype) and overflows(plain(squares), dtype))
 
 
 def _log_sum(x: Array, axes: Axes, dtype: DType) -> Expected:
-    result, x = np.log(x.sum(axes, keepdims=True)), plain(x)
+    result, x = np.log(row_sum(x, axes)), plain(x)
     if not is_float(dtype):
         return unspecified(result, overflows(x.sum(axes, keepdims=True), dtype))
     # A sum that is lost in its own error may come out zero or negative.
-    sums = total(x, axes, keepdims=True)
-    is_lost = (np.abs(sums.value) <= sums.worst) & np.isfinite(sums.value) & (x != 0).any(axes, keepdims=True)
+    sums = row_total(x, axes)
+    is_lost = (np.abs(sums.value) <= sums.worst) & np.isfinite(sums.value) & row_reduced(np.logical_or, x != 0, axes)
     return unspecified(or_where(result, np.isinf(sums.value) & np.isnan(sums.others).any(0), np.nan), is_lost)
 
 
@@ -126,7 +113,7 @@ def _log_sum_exp(x: Array, axes: Axes, dtype: DType) -> Expected:
     gaps, shift = gaps_below_largest(x, axes)
     result = log_of_sum(gaps, axes) + shift
     # The max may skip NaN, and a kernel has nothing more to compute once that is infinite.
-    largest = np.fmax.reduce(plain(x), axes, keepdims=True, initial=-np.inf)
+    largest = row_reduced(np.fmax, plain(x), axes, initial=-np.inf)
     return or_where(result, np.isinf(largest) & np.isnan(result), largest)
 
 
@@ -183,7 +170,7 @@ def _extreme(pick: np.ufunc) -> Reduce:
     def reduce(x: Array, axes: Axes, dtype: DType) -> Expected:
         low, high = (-np.inf, np.inf) if is_float(dtype) else value_range(dtype)
         start = low if pick is np.maximum else high
-        value = np.asarray(pick.reduce(x, axes, keepdims=True, initial=start))
+        value = np.asarray(row_reduced(pick, x, axes, initial=start))
         # ONNX says nothing of NaN, and a kernel's answer depends on the order of its comparisons.
         return unspecified(value, value != value)
 
@@ -206,7 +193,7 @@ _TERMS = {"*": with_headroom(reduced_length)}
 _SQUARED_TERMS = {"*": with_headroom(reduced_length, factors=2)}
 
 OPERATORS = [
-    reduction("ReduceSum", lambda x, axes, dtype: total(x, axes, keepdims=True), data=_TERMS),
+    reduction("ReduceSum", lambda x, axes, dtype: row_total(x, axes), data=_TERMS),
     reduction("ReduceMean", _mean, data=_TERMS),
     reduction("ReduceL1", _sum_of(np.abs), data=_TERMS),
     reduction("ReduceSumSquare", _sum_of(np.square), rounded, data=_SQUARED_TERMS),

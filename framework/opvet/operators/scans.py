@@ -28,7 +28,7 @@ def _scanned(case: Case, x: Array, axis: int, step: Callable[[Array, Scan, DType
     # Scanning a leading axis streams whole rows, which wants wider tiles.
     for lanes in boxes(replaced(x.shape, axis, 1), max(TILE_ELEMENTS // max(length, 1), 1 + 63 * (axis < x.ndim - 1))):
         whole, scan = x[*lanes[:axis], :, *lanes[axis + 1 :]].swapaxes(axis, -1)[..., ::way], Scan()
-        for (cut,) in boxes((length,), 2 * TILE_ELEMENTS // max(math.prod(whole.shape[:-1]), 1)) if x.size else ():
+        for (cut,) in boxes((length,), TILE_ELEMENTS // max(math.prod(whole.shape[:-1]), 1)) if x.size else ():
             terms = widen(whole[..., cut])
             if case.attrs.get("exclusive"):
                 first = widen(whole[..., cut.start - 1, None]) if cut.start else np.full_like(terms[..., :1], start)

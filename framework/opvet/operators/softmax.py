@@ -12,10 +12,11 @@ from opvet.numerics.allowance import exact
 from opvet.numerics.expected import or_where, screened, unspecified
 from opvet.numerics.formats import value_range
 from opvet.numerics.precision import arithmetic, widen
+from opvet.numerics.rows import along_rows, is_stretch, row_length, row_reduced, row_sum
 from opvet.numerics.tiles import TILE_ELEMENTS, boxes, tiled, within
 from opvet.numerics.traced import any_form, jittered, plain, traced
 from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import checked_axis, require_shape, row_length, same_shape_after
+from opvet.operators.common import checked_axis, require_shape, same_shape_after
 
 _REDUCTIONS = ("none", "sum", "mean")
 
@@ -32,7 +33,7 @@ def gaps_below_largest(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
     settings = arithmetic()
     # Kernels fold log2 e into x first, and may take a running or a block's maximum for the row's.
     x = jittered(x, settings.registers)
-    largest = x.max(axes, keepdims=True, initial=-np.inf)
+    largest = row_reduced(np.maximum, x, axes, initial=-np.inf)
     largest = np.where(np.isfinite(largest), largest, 0)
     return jittered(x - largest, settings.storage), largest
 
@@ -40,8 +41,9 @@ def gaps_below_largest(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
 def probabilities(x: Array, axes: tuple[int, ...]) -> Array:
     gaps, largest = gaps_below_largest(x, axes)
     # Against a maximum that is stale or fixed, the largest weight is not 1, and so it rounds too.
-    weights = np.exp(any_form(lambda: gaps, lambda: traced(plain(gaps) + np.sin(plain(largest)), None)))
-    return weights * (1 / weights.sum(axes, keepdims=True))
+    shifted = [] if is_stretch() else [lambda: traced(plain(gaps) + np.sin(plain(largest)), None)]
+    weights = np.exp(any_form(lambda: gaps, *shifted))
+    return weights * (1 / row_sum(weights, axes))
 
 
 def log_of_sum(gaps: Array, axes: tuple[int, ...]) -> Array:
@@ -53,23 +55,26 @@ def log_of_sum(gaps: Array, axes: tuple[int, ...]) -> Array:
         ones = np.count_nonzero(is_one, axes, keepdims=True)
         return np.log1p(np.where(is_one, 0, weights).sum(axes, keepdims=True) + (ones - 1))
 
-    # A kernel may shift by another amount, or by none, and so round another sum.
-    return any_form(beyond_one, lambda: np.log(jittered(weights.sum(axes, keepdims=True), arithmetic().storage)))
+    def of_any_sum() -> Array:
+        """A kernel may shift by another amount, or by none, and so round another sum."""
+        return np.log(jittered(row_sum(weights, axes), arithmetic().storage))
+
+    return of_any_sum() if is_stretch() else any_form(beyond_one, of_any_sum)
 
 
-@tiled(lambda case: row_axes(case)[0])
+@along_rows(row_axes)
 def softmax(case: Case, x: Array) -> Expected:
     axes = row_axes(case)
     y, roundings = plain(probabilities(x, axes)), math.sqrt(row_length(x, axes))
     return _with_infinite_rows(screened(y, lambda: y * (roundings + 8)), plain(x), axes, masked=0)
 
 
-@tiled(lambda case: row_axes(case)[0])
+@along_rows(row_axes)
 def log_softmax(case: Case, x: Array) -> Expected:
     axes = row_axes(case)
     gaps, _ = gaps_below_largest(x, axes)
-    y = plain(gaps - log_of_sum(gaps, axes))
-    return _with_infinite_rows(screened(y, lambda: math.sqrt(row_length(x, axes)) - y), plain(x), axes, masked=-np.inf)
+    y, roundings = plain(gaps - log_of_sum(gaps, axes)), math.sqrt(row_length(x, axes))
+    return _with_infinite_rows(screened(y, lambda: roundings - y), plain(x), axes, masked=-np.inf)
 
 
 @tiled(lambda case: row_axes(case)[0])
@@ -83,7 +88,7 @@ def hardmax(case: Case, x: Array) -> Expected:
 
 
 def _with_infinite_rows(result: Expected, x: Array, axes: tuple[int, ...], *, masked: float) -> Expected:
-    largest = x.max(axes, keepdims=True, initial=-np.inf)
+    largest = row_reduced(np.maximum, x, axes, initial=-np.inf)
     # A fully masked row is NaN by the formula and has probability zero in kernels that guard it.
     # Beside +inf, the formula gives zeros and the usual shift by the largest gives NaN.
     return unspecified(or_where(result, largest == -np.inf, masked), largest == np.inf)
