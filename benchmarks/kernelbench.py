@@ -26,7 +26,7 @@ from trials import GAINS, WideConvolutions, by_reruns, floats_in, gained, outcom
 
 BATCH = 2
 # The most that a size may be, and the side of an image. A problem gets the first pair with which it runs.
-CUTS = [(64, 10), (64, 32), (256, 32), (math.inf, 64), (math.inf, math.inf)]
+CUTS = [(32, 8), (64, 10), (64, 32), (256, 32), (math.inf, 64), (math.inf, math.inf)]
 # Whole networks halve an image five times, and then normalise over what is left of it.
 NETWORK_CUTS = [(64, 64), (256, 64), *CUTS[-2:]]
 SIDES = re.compile(r"[DHW]|.*(height|width|depth|image_size).*")
@@ -122,6 +122,7 @@ def main():
     # What is imported here is not imported again for each problem.
     warm = torch.compile(torch.sin) if options.compile else torch.nn.Softmax(0)
     outcome(warm, torch.cos, torch.ones(4))
+    outcome(torch.cos, torch.nn.LayerNorm(4), torch.ones(4))
 
     counts, usual = {}, {"eager": "pass", "compiled": "pass", "mended": "pass", "gain": "fail", "slow": ""}
     for level, number, path in problems:

@@ -14,7 +14,9 @@ GAINS = {torch.float32: 1e-4, torch.bfloat16: 2e-2}
 def outcome(kernel, reference, inputs, **options):
     """A word, and the message. "crash" is an exception that opvet did not mean to raise."""
     try:
-        return "pass", f"{opvet.check(kernel, reference, inputs, **options).used:.2f}"
+        # Looking for the step to blame can take longer than the verdict, and does not change it.
+        with mock.patch("opvet.tracing.explaining.blamed", return_value=None):
+            return "pass", f"{opvet.check(kernel, reference, inputs, **options).used:.2f}"
     except opvet.Inconclusive as error:
         return "inconclusive", str(error)
     except opvet.UsageError as error:
