@@ -3,8 +3,9 @@
     python benchmarks/kernelbench.py CHECKOUT [--levels 1 2 3] [--half odd|even] [--compile N] [--only 2/14 ...]
 
 The problems are read from the checkout, with their sizes cut. Each runs in a process of its own, under a limit on
-processor time. KernelBench's own rule, `allclose` at 1e-2, is given beside opvet's verdict. A 16-bit failure is
-tried again as `mended`, with float32 sums in transposed convolutions.
+processor time. The trials: `eager` is the model as its own kernel, and `mended` a second try of a 16-bit failure, see
+`trials.mended`. `reruns` is that without the screen, and `gain` that with a planted gain. KernelBench's own rule,
+`allclose` at 1e-2, is given beside opvet's verdict.
 """
 
 import argparse
@@ -14,17 +15,15 @@ import multiprocessing
 import random
 import re
 import resource
-import time
 import warnings
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 import torch
-from trials import GAINS, WideConvolutions, by_reruns, floats_in, gained, outcome, shows_gain, with_gain
+from trials import GAINS, by_reruns, floats_in, gained, mended, outcome, shows_gain, with_gain
 
-BATCH = 2
+# A norm over one or two values would make its result a constant.
+BATCH, BATCH_OF_A_NORM, GROUPS = 2, 8, 4
 # The most that a size may be, and the side of an image. A problem gets the first pair with which it runs.
 CUTS = [(32, 8), (64, 10), (64, 32), (256, 32), (math.inf, 64), (math.inf, math.inf)]
 # Whole networks halve an image five times, and then normalise over what is left of it.
@@ -33,13 +32,14 @@ SIDES = re.compile(r"[DHW]|.*(height|width|depth|image_size).*")
 
 
 def cut_source(path, most, side):
-    tree = ast.parse(path.read_text())
+    tree = ast.parse(text := path.read_text())
+    limits = {"batch_size": BATCH_OF_A_NORM if "BatchNorm1d" in text else BATCH, "num_groups": GROUPS, "groups": GROUPS}
     for statement in tree.body:
         for target in statement.targets[:1] if isinstance(statement, ast.Assign) else ():
             names, values = (getattr(each, "elts", [each]) for each in (target, statement.value))
             for name, value in zip(names, values, strict=False):
                 if isinstance(value, ast.Constant) and type(value.value) is int:
-                    limit = BATCH if name.id == "batch_size" else side if SIDES.fullmatch(name.id) else most
+                    limit = limits.get(name.id, side if SIDES.fullmatch(name.id) else most)
                     value.value = min(value.value, limit)
     return compile(tree, path, "exec")
 
@@ -62,41 +62,51 @@ def seeded(function, inputs):
     return function(*inputs)
 
 
-def mended(model, inputs):
-    with WideConvolutions():
-        return model(*inputs)
-
-
 def by_allclose(got, right):
     pairs = zip(floats_in(got), floats_in(right), strict=True)
     return "pass" if all(torch.allclose(a, b, atol=1e-2, rtol=1e-2) for a, b in pairs) else "fail", ""
 
 
-def tried(path, dtype, is_compiled, seconds):
-    """The outcomes, by the name of the trial."""
-    resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
+def trials(path, dtype, wanted):
+    """The name and the outcome of each trial, the cheapest first."""
     try:
         model, inputs = loaded(path)
-        model.to(dtype)
-        inputs = [x.to(dtype) if torch.is_tensor(x) and x.is_floating_point() else x for x in inputs]
-        right = seeded(model, inputs)
-        kernel = torch.compile(model, options={"fallback_random": True}) if is_compiled else model
-        got = seeded(kernel, inputs) if is_compiled else right
     except Exception as error:
-        return {"eager": ("cannot run", f"{type(error).__name__}: {error}".partition("\n")[0])}
-    if is_compiled:
-        found = {"compiled": outcome(kernel, model, inputs), "compiled, by allclose": by_allclose(got, right)}
-        if found["compiled"][0] == "fail" and dtype.itemsize == 2:
-            found["mended"] = outcome(lambda *inputs: mended(kernel, inputs), model, inputs)
-    else:
-        found = {"eager": by_reruns(model, model, inputs)}
-        if found["eager"][0] == "fail" and dtype.itemsize == 2:
-            found["mended"] = by_reruns(lambda *inputs: mended(model, inputs), model, inputs)
-        if shows_gain(right, GAINS[dtype]):
-            faulty = with_gain(lambda *inputs: mended(model, inputs), GAINS[dtype])
-            found["gain"] = outcome(faulty, model, inputs)
-            found["gain, by allclose"] = by_allclose(gained(right, GAINS[dtype]), right)
-    return found | ({"slow": (f"{time.process_time():.0f} s", "")} if time.process_time() > seconds / 4 else {})
+        yield "loading", ("cannot run", f"{type(error).__name__}: {error}".partition("\n")[0])
+        return
+    model.to(dtype)
+    inputs = [x.to(dtype) if torch.is_tensor(x) and x.is_floating_point() else x for x in inputs]
+    sound = mended(model)
+    right = seeded(sound, inputs)
+    if "compiled" in wanted:
+        kernel = torch.compile(model, options={"fallback_random": True})
+        yield "compiled", outcome(kernel, model, inputs)
+        yield "compiled, by allclose", by_allclose(seeded(kernel, inputs), right)
+    if "eager" in wanted:
+        yield "eager", (found := outcome(model, model, inputs))
+        if found[0] in ("fail", "crash") and dtype.itemsize == 2:
+            yield "mended", outcome(sound, model, inputs)
+    if "reruns" in wanted:
+        yield "reruns", by_reruns(sound, model, inputs)
+    if "gain" in wanted and shows_gain(right, GAINS[dtype]):
+        yield "gain, by allclose", by_allclose(gained(right, GAINS[dtype]), right)
+        yield "gain", outcome(with_gain(sound, GAINS[dtype]), model, inputs)
+
+
+def apart(seconds, *arguments):
+    """The outcomes by trial, as far as they come within the time."""
+
+    def send():
+        resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
+        for result in trials(*arguments):
+            queue.put(result)
+
+    context = multiprocessing.get_context("fork")
+    queue, process = context.SimpleQueue(), context.Process(target=send)
+    process.start()
+    process.join()
+    results = dict(iter(lambda: None if queue.empty() else queue.get(), None))
+    return results | ({"unfinished": ("cut off", f"after {list(results)}")} if process.exitcode else {})
 
 
 def main():
@@ -106,9 +116,11 @@ def main():
     parser.add_argument("--half", choices=["even", "odd"], help="by the problem's number")
     parser.add_argument("--only", nargs="+", metavar="LEVEL/NUMBER")
     parser.add_argument("--types", nargs="+", default=["float32", "bfloat16"], choices=["float32", "bfloat16"])
+    parser.add_argument("--trials", nargs="+", default=["eager", "reruns", "gain"], choices=["eager", "reruns", "gain"])
     parser.add_argument("--compile", type=int, metavar="N", help="check torch.compile, on a sample of N")
     parser.add_argument("--seconds", type=int, default=120, help="of processor time, for a problem in one type")
     options = parser.parse_args()
+    wanted = ["compiled"] if options.compile else options.trials
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
@@ -124,21 +136,17 @@ def main():
     outcome(warm, torch.cos, torch.ones(4))
     outcome(torch.cos, torch.nn.LayerNorm(4), torch.ones(4))
 
-    counts, usual = {}, {"eager": "pass", "compiled": "pass", "mended": "pass", "gain": "fail", "slow": ""}
+    counts, usual = {}, dict.fromkeys(("eager", "mended", "reruns", "compiled"), "pass") | {"gain": "fail"}
     for level, number, path in problems:
         for name in options.types:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-                try:
-                    results = pool.submit(tried, path, getattr(torch, name), options.compile, options.seconds).result()
-                except BrokenProcessPool:
-                    results = {"compiled" if options.compile else "eager": ("out of time or memory", "")}
+            results = apart(options.seconds, path, getattr(torch, name), wanted)
             for trial, (word, message) in results.items():
                 counts.setdefault((level, name, trial), Counter())[word] += 1
-                if word != usual.get(trial, word) and not (word == "fail" and results.get("mended", "?")[0] == "pass"):
+                is_mended = trial == "eager" and results.get("mended", "?")[0] == "pass"
+                if word != usual.get(trial) and "allclose" not in trial and not is_mended:
                     print(f"{level}/{number} {path.stem[:50]}, {name}, {trial}: {word}. {message[:400]}", flush=True)
     for (level, name, trial), words in sorted(counts.items()):
-        if trial != "slow":
-            print(f"level {level}, {name}, {trial}: " + ", ".join(f"{n} {word}" for word, n in words.most_common()))
+        print(f"level {level}, {name}, {trial}: " + ", ".join(f"{n} {word}" for word, n in words.most_common()))
 
 
 if __name__ == "__main__":

@@ -33,13 +33,22 @@ def by_reruns(kernel, reference, inputs, **options):
         return outcome(kernel, reference, inputs, **options)
 
 
-class WideConvolutions(TorchFunctionMode):
-    """Without oneDNN's 16-bit kernels, a CPU adds up a transposed convolution in 16 bits. This mends that alone."""
-
+class _Widening(TorchFunctionMode):
     def __torch_function__(self, function, types, arguments=(), options=None):
-        if not getattr(function, "__name__", "").startswith("conv_transpose"):
+        if not getattr(function, "__name__", "").startswith(("conv_transpose", "avg_pool3d")):
             return function(*arguments, **options or {})
-        return function(*pytree.tree_map_only(torch.Tensor, torch.Tensor.float, arguments)).to(arguments[0])
+        wide = pytree.tree_map_only(torch.Tensor, torch.Tensor.float, arguments)
+        return function(*wide, **options or {}).to(arguments[0])
+
+
+def mended(function):
+    """A CPU adds up a 16-bit transposed convolution in 16 bits, and has no such avg_pool3d. This mends those alone."""
+
+    def kernel(*inputs):
+        with _Widening():
+            return function(*inputs)
+
+    return kernel
 
 
 def floats_in(result):

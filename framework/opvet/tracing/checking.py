@@ -22,6 +22,7 @@ from opvet.tracing.invocation import (
 )
 from opvet.tracing.judging import Judge
 from opvet.tracing.reference import Recorded, Reference
+from opvet.tracing.tape import Tape, as_real, regions_in
 from opvet.tracing.triton_bfloat16 import faithful_bfloat16
 
 
@@ -85,7 +86,7 @@ def _judged(
         got = _matched_outputs(results.outputs, recorded, own)
         if own is not None:
             written = [name for name in own.tensors if name in recorded.tensors]
-            got |= {name: own.leaves[name].detach().clone() for name in written}
+            got |= {name: as_real(own.leaves[name]).detach().clone() for name in written}
             got |= _matched_gradients(results.gradients, recorded, reference, kernel)
             if written:
                 got = {name: y.clone() for name, y in got.items()}
@@ -104,7 +105,18 @@ def _judged(
             f"{recorded.tape.untraced}: the reference turns a computed float into a Python number, whose error opvet "
             f"cannot follow; keep it a tensor. With that number taken as exact, {verdict.message}"
         )
+    if not verdict.passed and (line := _line_in_float64(recorded.tape)):
+        advice = f"The reference computes in float64 at {line}, so the kernel must too; opvet needs no such cast."
+        return verdict._replace(message=f"{verdict.message} {advice}")
     return verdict
+
+
+def _line_in_float64(tape: Tape) -> str:
+    """Where a reference with narrower outputs first widens its data so far."""
+    if any(y.dtype == torch.float64 for y in tape.outputs.values()):
+        return ""
+    casts = (node for node in tape.nodes if node.name == "_to_copy" and node.options.get("dtype") == torch.float64)
+    return next((node.line for node in casts if regions_in(node.arguments)[0].dtype.is_floating_point), "")
 
 
 def _matched_outputs(outputs: dict[str, Any], recorded: Recorded, own: Arguments | None) -> dict[str, Any]:

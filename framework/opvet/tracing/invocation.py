@@ -11,7 +11,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from opvet.core.errors import UsageError
-from opvet.tracing.tape import NOT_ORDINARY, is_ordinary, whole_storage
+from opvet.tracing.tape import NOT_ORDINARY, as_real, is_ordinary, whole_storage
 
 Function = Callable[..., Any]
 GRADIENT = "the gradient of "
@@ -33,7 +33,7 @@ class Arguments(NamedTuple):
         for (side, key, *rest), leaf in paths:
             name = key.key if side.idx else names[key.idx] if key.idx < len(names) else f"argument {key.idx}"
             leaves[name + pytree.keystr(rest)] = leaf
-            if torch.is_tensor(leaf) and not is_ordinary(leaf):
+            if torch.is_tensor(leaf) and not is_ordinary(as_real(leaf)):
                 raise UsageError(f"{name + pytree.keystr(rest)}: {NOT_ORDINARY}")
         floats = [name for name, x in leaves.items() if torch.is_tensor(x) and x.is_floating_point() and x.itemsize > 1]
         # As in `gradcheck`, marking some tensors leaves the others out.
@@ -44,11 +44,13 @@ class Arguments(NamedTuple):
     def tensors(self) -> dict[str, Any]:
         return {name: x for name, x in self.leaves.items() if torch.is_tensor(x)}
 
+    @torch.inference_mode(False)  # type: ignore[untyped-decorator]
     def copied(self) -> Self:
         """With the caller's strides, and sharing memory just as the caller's tensors do."""
         storages: dict[Any, Any] = {}
 
         def copy(x: Any) -> Any:
+            x = x.resolve_conj()
             key = x.device, x.untyped_storage().data_ptr()
             storage = storages[key] = storages.get(key) or x.untyped_storage().clone()
             return x.new_empty(0).detach().set_(storage, x.storage_offset(), x.shape, x.stride())
@@ -78,6 +80,7 @@ def _same_memory(a: Any, b: Any) -> bool:
 
 
 def _same_bits(a: Any, b: Any) -> bool:
+    a, b = as_real(a), as_real(b)
     bits = getattr(torch, f"int{8 * a.itemsize}")
     return bool(torch.equal(a.detach().view(bits), b.detach().view(bits)))
 

@@ -12,6 +12,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from opvet.core.errors import UsageError
+from opvet.tracing.complex_numbers import complex_formula
 from opvet.tracing.execution import Executor, Variant
 from opvet.tracing.formulas import formula_for
 from opvet.tracing.operations import ACTIVATIONS, KINDS, Facts, facts_of
@@ -36,7 +37,7 @@ def record(run: Callable[[], Mapping[str, Any]], variant: Variant) -> tuple[Tape
     """The tape, and the outputs by name as PyTorch computed them. Whatever `run` changed in place is put back."""
     recorder = Recorder(variant)
     try:
-        with Substitutes(recorder), recorder:
+        with _uncompiled(), Substitutes(recorder), recorder:
             outputs = dict(run())
         regions = recorder.tape.outputs = {name: recorder.region(y) for name, y in outputs.items()}
         recorder.require_filled(list(regions.values()))
@@ -47,6 +48,11 @@ def record(run: Callable[[], Mapping[str, Any]], variant: Variant) -> tuple[Tape
     finally:
         for storage, original in recorder.originals.items():
             original.copy_(recorder.tape.sources[storage])
+
+
+def _uncompiled() -> Any:
+    """Nothing has been compiled unless the compiler is imported, which takes seconds."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else contextlib.nullcontext()
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
@@ -128,6 +134,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         targets = [arguments[i] if i < len(arguments) else options[key] for i, key in facts.written]
         if facts.is_frozen:
             return self._frozen(op, arguments, options, targets)
+        if not targets and (formula := complex_formula(op, facts.name, arguments)):
+            with self:
+                return formula(*arguments, **options)
         if targets and (KINDS.get(facts.name) != "move" or "out" in options):
             result = self._out_of_place(op, facts, arguments, options)
             if result is not NotImplemented:

@@ -8,7 +8,7 @@ import torch
 from opvet.tracing.execution import Variant
 from opvet.tracing.invocation import Arguments, Function, invoked
 from opvet.tracing.recording import record
-from opvet.tracing.tape import Tape
+from opvet.tracing.tape import Tape, as_real
 
 
 class Recorded(NamedTuple):
@@ -29,7 +29,7 @@ class Reference(NamedTuple):
         def run() -> dict[str, Any]:
             results = invoked(self.function, own, self.differentiable)
             outputs.update(results.outputs)
-            everything = results.outputs | own.tensors | results.gradients
+            everything = results.outputs | {name: as_real(x) for name, x in own.tensors.items()} | results.gradients
             return {name: y for name, y in everything.items() if torch.is_tensor(y)}
 
         tape, tensors = record(run, variant)

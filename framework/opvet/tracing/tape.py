@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-NOT_ORDINARY = "opvet has no rules for complex, sparse, quantised, nested, meta or subclassed tensors"
+NOT_ORDINARY = "opvet has no rules for complex results, or for sparse, quantised, nested, meta or subclassed tensors"
 
 
 class Region(NamedTuple):
@@ -68,6 +68,10 @@ def is_ordinary(tensor: Any) -> bool:
     """Whether it is real numbers in strided memory."""
     is_special = tensor.is_complex() or tensor.is_quantized or tensor.is_nested or tensor.is_meta
     return tensor.layout == torch.strided and not is_special and not tensor._python_dispatch
+
+
+def as_real(tensor: Any) -> Any:
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
 def whole_storage(tensor: Any) -> Any:
