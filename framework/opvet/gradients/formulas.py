@@ -250,17 +250,19 @@ _MOVES = """CenterCropPad Compress Concat DepthToSpace Expand Flatten Gather Gat
     Transpose Trilu Unsqueeze"""
 _SAME_NAME = "Acos Acosh Add Asin Asinh Atan Atanh Cos Cosh Div Erf Exp Log Mul Neg Reciprocal Sigmoid Sin Sinh Sqrt"
 _SAME_NAME += " Sub Tan Tanh Where Greater Less Ceil Floor Round Sign"
-_SMOOTH: dict[str, Formula] = {
+_SHARED: dict[str, Formula] = {
     **dict.fromkeys(_MOVES.split(), _moved),
     **{op: _plainly(getattr(torch, op.lower())) for op in _SAME_NAME.split()},
-    "AveragePool": _average_pool,
     **dict.fromkeys(("Cast", "CastLike"), lambda at, x, *_: x),
     **dict.fromkeys(("Conv", "ConvTranspose"), _conv),
     **dict.fromkeys(("GroupNormalization", "InstanceNormalization"), _group_norm),
     **dict.fromkeys(("LogSoftmax", "Softmax"), _softmax),
     **dict.fromkeys(("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"), _loss),
+}
+_SMOOTH: dict[str, Formula] = {
     "Affine": lambda at, x: x * at["alpha"] + at["beta"],
     "Attention": _attention,
+    "AveragePool": _average_pool,
     "BatchNormalization": _batch_norm,
     "Celu": lambda at, x: _exponential(at, x, at["alpha"]),
     "CumSum": _cumulative_sum,
@@ -309,7 +311,7 @@ _KINKED: dict[str, Formula] = {
     "Selu": lambda at, x: _exponential(at, x) * at["gamma"],
     "ThresholdedRelu": lambda at, x: torch.where(x > at["alpha"], x, 0),
 }
-FORMULAS = _SMOOTH | _KINKED
+FORMULAS = _SHARED | _SMOOTH | _KINKED
 
 
 def formula_of(case: Case) -> Formula | None:

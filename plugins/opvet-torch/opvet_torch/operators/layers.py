@@ -63,9 +63,11 @@ def rms_norm(case: Case, x: Tensor, scale: Tensor) -> Tensor:
 @maps("BatchNormalization")
 def batch_norm(case: Case, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
     needs_one_type(case, x, scale, bias, mean, variance)
-    needs(not case.attrs.get("training_mode"), "batch normalisation that trains as ONNX's does")
-    rows = x[:, None] if x.ndim == 1 else x
-    y = torch.batch_norm(rows, scale, bias, mean, variance, False, 0, case.attrs["epsilon"], True)
+    needs(len(case.outputs) == 1, "biased running variance")
+    rows, trains = x[:, None] if x.ndim == 1 else x, bool(case.attrs.get("training_mode"))
+    needs(not trains or x.numel(), "normalisation of nothing")
+    running = (None, None) if trains else (mean, variance)
+    y = torch.batch_norm(rows, scale, bias, *running, trains, 0, case.attrs["epsilon"], True)
     return y.reshape(x.shape)
 
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from opvet import Case
-from opvet_torch.operators.table import maps, needs, only, output_dtype
+from opvet_torch.operators.table import maps, needs, needs_one_type, only, output_dtype
 
 
 def _product(x: Tensor, axes: list[int]) -> Tensor:
@@ -80,3 +81,11 @@ def softmax(case: Case, x: Tensor) -> Tensor:
         return function(x, axis, dtype=output_dtype(case))
     rows = x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
     return function(rows, 1, dtype=output_dtype(case)).reshape(x.shape)
+
+
+@maps("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
+def loss(case: Case, x: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
+    needs_one_type(case, x, weights)
+    function = functional.nll_loss if case.op == "NegativeLogLikelihoodLoss" else functional.cross_entropy
+    ignored = case.attrs.get("ignore_index", -100)
+    return function(x, labels.long(), weights, ignore_index=ignored, reduction=case.attrs["reduction"])
