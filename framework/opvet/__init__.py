@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from opvet.core.operator import Operator as Operator
     from opvet.core.result import Result as Result
     from opvet.functions import check as check
+    from opvet.kernels.declaration import kernel as kernel
     from opvet.numerics.allowance import exact as exact
     from opvet.numerics.allowance import rounded as rounded
     from opvet.numerics.allowance import ulps as ulps
@@ -54,6 +55,7 @@ _PUBLIC = {
     "api": "assert_correct reference run",
     "core": "data",
     "functions": "check",
+    "kernels.declaration": "kernel",
     "numerics.allowance": "exact rounded ulps",
     "numerics.expected": "either unspecified",
     "core.backend": "Backend",

@@ -18,7 +18,9 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(130)
     finally:
-        gc.freeze()  # spares the interpreter a last collection of everything
+        # Spares the interpreter a last collection of everything. Triton would list all its objects as leaks.
+        if "triton" not in sys.modules:
+            gc.freeze()
 
 
 if __name__ == "__main__":

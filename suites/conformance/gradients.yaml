@@ -118,7 +118,7 @@ tests:
         - {label: Gemm, op: Gemm, in: [[515, 8], [8, 8], [8]]}
         - {label: LayerNormalization, op: LayerNormalization, in: [[515, 8], [8], [8]]}
         - {label: RMSNormalization, op: RMSNormalization, in: [[515, 8], [8]]}
-        - {label: Gather, op: Gather, in: [[3, 8], [515]]}
+        - {label: Tile, op: Tile, in: [[1, 8], {values: [515, 1]}]}
     inputs: $in
 
   - name: grad-attention

@@ -37,7 +37,9 @@ def checked_attributes(
         try:
             if known is not None and name not in known:
                 raise InvalidCase(_explain_unknown(operator, opset, signature, name))
-            if value is not None:
+            if known is not None and known[name].kind == "python":
+                attrs[name] = value
+            elif value is not None:
                 attrs[name] = _checked(name, value, Attribute("any") if known is None else known[name], read_tensor)
                 _check_choice(name, attrs[name], operator.choices.get(name))
         except (InvalidCase, Invalid) as error:

@@ -79,7 +79,7 @@ def input_types(
     main = parameters[main_position(operator, formal)]
     groups: dict[str, DType] = {}
     for parameter, given in zip(parameters, own, strict=True):
-        if isinstance(given, np.dtype):
+        if isinstance(given, np.dtype) and not operator.is_function:
             groups.setdefault(parameter.group, given)
     if dtype is not None:
         groups[main.group] = dtype

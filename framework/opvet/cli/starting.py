@@ -14,6 +14,7 @@ from opvet.core.errors import UsageError
 
 class Language(StrEnum):
     python = "python"
+    torch = "torch"
     c = "c"
 
 
@@ -25,10 +26,11 @@ def init(
     from opvet.report.escaping import printable
     from opvet.runner.plugins import Registry
     from opvet.tools.json_schema import schema_text
-    from opvet.tools.starter import BACKEND, SUITE, write_starter
+    from opvet.tools.starter import BACKEND, KERNELS, SUITE, write_starter
 
     written = write_starter(folder, schema_text(Registry()), language)
-    command = oslex.join(["opvet", "run", str(folder / SUITE), "--plugin", str(folder / BACKEND), "-b", "mine"])
+    plugin, backend = (KERNELS, "kernels") if language == Language.torch else (BACKEND, "mine")
+    command = oslex.join(["opvet", "run", str(folder / SUITE), "--plugin", str(folder / plugin), "-b", backend])
     if language == Language.c:
         command = "make check" if folder == Path() else oslex.join(["make", "-C", str(folder), "check"])
     print(printable(f"wrote {', '.join(map(str, written))}\nnext: {command}"))

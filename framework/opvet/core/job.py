@@ -39,7 +39,7 @@ class Job(NamedTuple):
     rules: tuple[Rule, ...] = ()
     expect: tuple[Array | None, ...] = ()  # one for each output; None leaves it to the reference
     unsupported: str = ""  # why no backend can be asked
-    has_open_shapes: bool = False  # whether the reference backend is to tell its outputs' shapes
+    has_open_shapes: bool = False  # whether only a reference backend or function can tell its outputs' shapes
     cost: int = 0  # roughly, element operations
 
     @property

@@ -53,6 +53,7 @@ class Operator:
     since: int = 1  # the opsets whose meaning the reference knows
     until: int = 1000
     signature: Signature | None = None  # for what ONNX lacks; by default the reference's own parameters
+    is_function: bool = False  # from @opvet.kernel: its outputs are known only once its worker has run it
     jumps: bool = False  # whether a float result jumps with its input, as a rounding does
     products: Callable[[Case], int] | None = None  # how many multiply-adds a case takes, if that dominates
     sample: Callable[[Draw], dict[str, Any]] | None = None  # a random valid test: `inputs`, `attrs` and so on

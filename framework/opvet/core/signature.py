@@ -10,7 +10,7 @@ from opvet.core.case import DEFAULT_OPSET
 from opvet.core.errors import InvalidCase
 from opvet.numerics.formats import DTYPES, DType
 
-AttributeKind = Literal["int", "float", "string", "ints", "floats", "strings", "tensor", "any"]
+AttributeKind = Literal["int", "float", "string", "ints", "floats", "strings", "tensor", "any", "python"]
 
 ONNX_TYPES: dict[DType, int] = {dtype: onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES.values()}
 DTYPE_OF_ONNX_TYPE: dict[int, DType] = {code: dtype for dtype, code in ONNX_TYPES.items()}

@@ -14,9 +14,8 @@ from opvet.core.case import Case
 from opvet.core.operator import Operator
 from opvet.numerics.formats import FLOAT64, Array, is_float
 from opvet.operators.attention import sizes_of
-from opvet.operators.convolution import transposed_axes
 from opvet.operators.reduction import reduced_axes
-from opvet.operators.windows import Axis, window_axes
+from opvet.operators.windows import Axis, transposed_axes, window_axes
 from opvet.tracing.device_array import TORCH_TYPES
 
 Formula = Callable[..., Any]  # takes an `At` and the inputs; gives the first output or a list, in any shape and type
@@ -245,8 +244,8 @@ def _stacked(inputs: Sequence[Any]) -> Any:
     return torch.stack(torch.broadcast_tensors(*inputs), -1)
 
 
-_MOVES = """CenterCropPad Compress Concat DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Pad
-    Reshape Resize ReverseSequence ScatterElements ScatterND Slice SpaceToDepth Split Squeeze TensorScatter Tile
+_MOVES = """CenterCropPad Compress Concat DepthToSpace Flatten Gather GatherElements GatherND Identity Pad
+    Reshape Resize ReverseSequence ScatterElements ScatterND Slice SpaceToDepth Split Squeeze TensorScatter
     Transpose Trilu Unsqueeze"""
 _SAME_NAME = "Acos Acosh Add Asin Asinh Atan Atanh Cos Cosh Div Erf Exp Log Mul Neg Reciprocal Sigmoid Sin Sinh Sqrt"
 _SAME_NAME += " Sub Tan Tanh Where Greater Less Ceil Floor Round Sign"
@@ -267,6 +266,7 @@ _SMOOTH: dict[str, Formula] = {
     "Celu": lambda at, x: _exponential(at, x, at["alpha"]),
     "CumSum": _cumulative_sum,
     "Einsum": lambda at, *operands: torch.einsum(at["equation"], *at.alike(*operands)),
+    "Expand": lambda at, x, _: x.broadcast_to(at.case.outputs[0].shape),
     "Gelu": lambda at, x: functional.gelu(x, approximate=at["approximate"]),
     "Gemm": _gemm,
     "GlobalAveragePool": lambda at, x: x.flatten(2).mean(-1),
@@ -291,26 +291,27 @@ _SMOOTH: dict[str, Formula] = {
     "Softsign": lambda at, x: x / (1 + x.abs()),
     "Sum": lambda at, *inputs: reduce(torch.add, inputs),
     "Swish": lambda at, x: x * (x * at["alpha"]).sigmoid(),
+    "Tile": lambda at, x, repeats: x.tile(repeats.tolist()),
 }
-_KINKED: dict[str, Formula] = {
-    "Abs": lambda at, x: at.kink(x, 0, -x, x),
-    "Clip": _clip,
-    "Elu": _exponential,
-    "GlobalMaxPool": lambda at, x: at.largest(x.flatten(2)),
-    "HardSigmoid": lambda at, x: at.clipped(x * at["alpha"] + at["beta"], 0, 1),
-    "HardSwish": lambda at, x: x * at.clipped(x + 3, 0, 6) / 6,
-    "LeakyRelu": lambda at, x: at.kink(x, 0, x * at["alpha"], x),
-    "Max": lambda at, *inputs: at.largest(_stacked(inputs)),
-    "MaxPool": lambda at, x: at.largest(_windows(at, x, -math.inf)),
-    "Min": lambda at, *inputs: -at.largest(-_stacked(inputs)),
-    "PRelu": lambda at, x, slope: at.kink(x, 0, x * slope, x),
-    "ReduceL1": _reduction(lambda at, x: at.kink(x, 0, -x, x).sum(-1)),
-    "ReduceMax": _reduction(At.largest),
-    "ReduceMin": _reduction(lambda at, x: -at.largest(-x)),
-    "Relu": lambda at, x: at.kink(x, 0, 0, x),
-    "Selu": lambda at, x: _exponential(at, x) * at["gamma"],
-    "ThresholdedRelu": lambda at, x: torch.where(x > at["alpha"], x, 0),
-}
+_KINKED = dict[str, Formula](
+    Abs=lambda at, x: at.kink(x, 0, -x, x),
+    Clip=_clip,
+    Elu=_exponential,
+    GlobalMaxPool=lambda at, x: at.largest(x.flatten(2)),
+    HardSigmoid=lambda at, x: at.clipped(x * at["alpha"] + at["beta"], 0, 1),
+    HardSwish=lambda at, x: x * at.clipped(x + 3, 0, 6) / 6,
+    LeakyRelu=lambda at, x: at.kink(x, 0, x * at["alpha"], x),
+    Max=lambda at, *inputs: at.largest(_stacked(inputs)),
+    MaxPool=lambda at, x: at.largest(_windows(at, x, -math.inf)),
+    Min=lambda at, *inputs: -at.largest(-_stacked(inputs)),
+    PRelu=lambda at, x, slope: at.kink(x, 0, x * slope, x),
+    ReduceL1=_reduction(lambda at, x: at.kink(x, 0, -x, x).sum(-1)),
+    ReduceMax=_reduction(At.largest),
+    ReduceMin=_reduction(lambda at, x: -at.largest(-x)),
+    Relu=lambda at, x: at.kink(x, 0, 0, x),
+    Selu=lambda at, x: _exponential(at, x) * at["gamma"],
+    ThresholdedRelu=lambda at, x: torch.where(x > at["alpha"], x, 0),
+)
 FORMULAS = _SHARED | _SMOOTH | _KINKED
 
 

@@ -15,9 +15,9 @@ from opvet.numerics.products import matmul
 from opvet.numerics.rows import lane_boxes
 from opvet.numerics.sums import Terms, accumulated, total
 from opvet.numerics.tiles import Tiles, boxes, within
-from opvet.operators.convolution import correlate, spread_windows, transposed_axes
+from opvet.operators.convolution import correlate, spread_windows
 from opvet.operators.matrix import gemm, product
-from opvet.operators.windows import Axis, window_axes, windows
+from opvet.operators.windows import Axis, transposed_axes, window_axes, windows
 
 # Takes the forward case, an input's position, the cotangent and the inputs.
 Gradient = Callable[..., Tiles]

@@ -21,7 +21,7 @@ from opvet.tracing.device_array import TORCH_TYPES
 from opvet.tracing.execution import Variant
 from opvet.tracing.recording import record
 from opvet.tracing.replay import IN_NUMPY, Replay
-from opvet.tracing.tensors import to_tensor
+from opvet.tracing.tensors import has_tensors, to_tensor
 
 _MOST_READINGS = 27
 
@@ -31,7 +31,7 @@ def replayed(case: Case, operators: Mapping[str, Operator]) -> Callable[..., Til
         if formula_of(own) is None:
             raise Unsupported(f"opvet has no reference for the gradients of this {own.op}")
         for tensor in (*own.inputs, *own.outputs):
-            if tensor and (tensor.dtype not in TORCH_TYPES or tensor.dtype.name.endswith(("int2", "int4"))):
+            if tensor and not has_tensors(tensor.dtype):
                 raise Unsupported(f"opvet has no reference for gradients with {tensor.dtype} tensors")
     return partial(_tiles, case, operators)
 

@@ -22,6 +22,8 @@ from opvet.core.backend import Backend
 from opvet.core.errors import UsageError, suggest
 from opvet.core.importer import Importer
 from opvet.core.operator import Operator
+from opvet.kernels.backend import Kernels
+from opvet.kernels.declaration import Kernel, kernels_of
 
 _LOOSE_PREFIX = "opvet_plugin_"
 
@@ -63,6 +65,8 @@ class Registry:
         self.importers: dict[str, Importer] = {}
         self.broken: list[BrokenPlugin] = []
         self._owners: dict[tuple[str, str], str] = {}
+        self._kernels: dict[str, Kernel] = {}
+        self._with_kernels: set[str] = set()  # the plugins that share the backend `kernels`
         self._register("opvet", lambda: opvet.operators)
         self._register("opvet", lambda: opvet.native)
         if not is_worker:
@@ -86,11 +90,14 @@ class Registry:
         if name in self.backends:
             return self.backends[name]
         lines = [f"no backend is named '{name}'{suggest(name, self.backends)}"]
+        if name == Kernels.name:
+            lines = [f"the backend {name} needs a function marked @opvet.kernel; name its file with --plugin"]
         lines += [str(plugin) for plugin in self.broken]
         raise UsageError("\n".join(lines))
 
     def backends_of(self, plugin: str) -> list[str]:
-        return [name for (kind, name), owner in self._owners.items() if (kind, owner) == ("backend", plugin)]
+        own = [name for (kind, name), owner in self._owners.items() if (kind, owner) == ("backend", plugin)]
+        return own + [Kernels.name] * (plugin in self._with_kernels)
 
     def _register(self, name: str, load: Callable[[], Any], *, replaces: bool = False) -> None:
         """A loose file may replace what is installed, such as the package that it is the source of."""
@@ -98,8 +105,14 @@ class Registry:
             # What a plugin prints must not end up in `list --json`.
             with contextlib.redirect_stdout(sys.stderr):
                 plugin = load()
-            backends, operators, importers = _offered_by(plugin, name)
+            kernels = kernels_of(plugin)
+            backends, operators, importers = _offered_by(plugin, name, has_kernels=bool(kernels))
+            operators += [kernel.operator for kernel in kernels]
             kinds: dict[str, Sequence[Any]] = {"backend": backends, "operator": operators, "importer": importers}
+            if (kernels or self._kernels) and (
+                ("backend", Kernels.name) in self._owners or any(each.name == Kernels.name for each in backends)
+            ):
+                raise ValueError(f"@opvet.kernel needs the backend '{Kernels.name}', and another has that name")
             for key in [(kind, each.name) for kind, found in kinds.items() for each in found]:
                 may_replace = replaces or (self._owners.get(key) == "opvet" and key[1] in opvet.operators.REPLACEABLE)
                 if key in self._owners and (not may_replace or self._owners[key] == name):
@@ -111,6 +124,10 @@ class Registry:
         self.backends |= {backend.name: backend for backend in backends}
         self.operators |= {operator.name: operator for operator in operators}
         self.importers |= {importer.name: importer for importer in importers}
+        if kernels:
+            self._kernels |= {kernel.operator.name: kernel for kernel in kernels}
+            self._with_kernels.add(name)
+            self.backends[Kernels.name] = type("Kernels", (Kernels,), {"declared": self._kernels})
 
 
 _active: list[Registry] = []
@@ -121,14 +138,16 @@ def active_registry() -> Registry | None:
     return _active[0] if _active else None
 
 
-def _offered_by(plugin: Any, name: str) -> tuple[list[type[Backend]], list[Operator], list[Importer]]:
+def _offered_by(
+    plugin: Any, name: str, *, has_kernels: bool
+) -> tuple[list[type[Backend]], list[Operator], list[Importer]]:
     """Each plugin gets a manager of its own, so that whatever is wrong can be charged to it."""
     manager = pluggy.PluginManager("opvet")
     manager.add_hookspecs(hooks)
     manager.register(plugin, name)
     manager.check_pending()
-    if not manager.get_hookcallers(plugin):
-        raise TypeError("it has no function marked @opvet.hookimpl")
+    if not manager.get_hookcallers(plugin) and not has_kernels:
+        raise TypeError("it has no function marked @opvet.hookimpl or @opvet.kernel")
     backends = [each for found in manager.hook.opvet_backends() for each in found]
     operators = [each for found in manager.hook.opvet_operators() for each in found]
     importers = [each for found in manager.hook.opvet_importers() for each in found]

@@ -27,7 +27,7 @@ def result_of(job: Job, outcome: Outcome, label: str, rerun: str) -> Result:
         inputs=tuple(_inputs(job, outcome)),
         dtype=job.dtype,
         backend=label,
-        tolerance=str(job.rule_for(label, case.outputs[0].name).tolerance) if case.outputs else "",
+        tolerance=str(job.rule_for(label, case.outputs[0].name if case.outputs else "").tolerance),
         status=outcome.status,
         message=outcome.message,
         used=outcome.used,

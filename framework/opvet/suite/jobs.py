@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from opvet.cases.binding import bind_outputs, check_sizes, cost_of
+from opvet.cases.gradients import chosen, differentiable, with_gradients
 from opvet.cases.graphs import GraphBuilder
 from opvet.cases.inputs import NOTHING_ASKED, checked_source, shared_data_for
 from opvet.cases.mistakes import Invalid, at
@@ -48,6 +49,8 @@ class JobBuilder:
         variables, expected = draft.variables, draft.expected
         is_pinned = draft.pinned_opset is not None
         case = Case(case_id, draft.operator.name, draft.opset, draft.attrs, (), (), opset_pinned=is_pinned)
+        if draft.operator.is_function:
+            return self._of_function(draft, case)
         case, sources, positions, cost = self._plain(draft, case) if draft.outline is None else self._fused(draft, case)
         if draft.grad is not None:
             case, cotangents = add_gradients(case, draft.grad, self._folder, variables)
@@ -61,21 +64,43 @@ class JobBuilder:
             for position, tensor in outputs
             if position in draft.outputs and (tolerance := draft.outputs[position].tolerance) is not None
         ]
-        rules = rules_for([*draft.inherited, *per_output, *draft.overrides], case, draft.dtype, variables)
+        job = self._job(draft, case, sources, per_output)._replace(expect=expect, cost=cost)
+        return job if job.unsupported or draft.operator.allowance is not None else self._judgeable(draft, job)
+
+    def _job(self, draft: Draft, case: Case, sources: tuple[Source | None, ...], per_output: list[Override]) -> Job:
+        rules = rules_for([*draft.inherited, *per_output, *draft.overrides], case, draft.dtype, draft.variables)
         if self._settings.tolerance is not None:
             rules = (Rule(self._settings.tolerance),)
-        job = Job(case, self._origin, draft.dtype, sources, rules, expect, cost=cost)
+        job = Job(case, self._origin, draft.dtype, sources, rules)
         if draft.grad is not None and not case.gradients:
             return job._replace(unsupported=f"{case.op} has no gradients here: they need floats of 16 bits or more")
-        return job if draft.operator.allowance is not None else self._judgeable(draft, job)
+        return job
+
+    def _of_function(self, draft: Draft, case: Case) -> Job:
+        """Its only outputs so far are its gradients."""
+        refused = {
+            "outputs": draft.outputs,
+            "expect": draft.expected,
+            "grad": draft.grad and draft.grad.cotangents,
+            "overrides": any(each.rule.output for each in (*draft.inherited, *draft.overrides)),
+        }
+        for key, is_given in refused.items():
+            require(not is_given, f"the reference of {case.op} decides its outputs, so `{key}` cannot name one", key)
+        inputs, sources = _inputs(draft)
+        case = _in_layouts(case._replace(inputs=inputs), sources, [], draft)
+        assert draft.operator.check is not None
+        draft.operator.check(case)
+        _check_sources(draft, case, sources)
+        check_relations(case, sources)
+        if draft.grad is not None:
+            case = with_gradients(case, chosen(differentiable(case)[0], draft.grad.inputs, "input"), ())
+        return self._job(draft, case, sources, [])._replace(has_open_shapes=True, cost=case.nbytes)
 
     def _plain(self, draft: Draft, case: Case) -> _Built:
         operator, (inputs, sources) = draft.operator, _inputs(draft)
         case = case._replace(inputs=inputs)
         case, positions = bind_outputs(operator, case, sources, _wanted_outputs(draft), self._settings.seed)
-        for position, source in enumerate(sources):
-            if isinstance(source, Data) and source is not NOTHING_ASKED:
-                at(checked_source, ("inputs", draft.inputs[position][0]), operator, case, position, source)
+        _check_sources(draft, case, sources)
         return case, sources, positions, cost_of(operator, case)
 
     def _fused(self, draft: Draft, case: Case) -> _Built:
@@ -135,6 +160,12 @@ def _inputs(draft: Draft) -> tuple[tuple[Tensor | None, ...], tuple[Source | Non
         raise Invalid(errors)
     check_sizes(tensors)
     return tuple(tensors), tuple(sources)
+
+
+def _check_sources(draft: Draft, case: Case, sources: tuple[Source | None, ...]) -> None:
+    for position, source in enumerate(sources):
+        if isinstance(source, Data) and source is not NOTHING_ASKED:
+            at(checked_source, ("inputs", draft.inputs[position][0]), draft.operator, case, position, source)
 
 
 def _in_layouts(case: Case, sources: tuple[Source | None, ...], positions: list[int], draft: Draft) -> Case:

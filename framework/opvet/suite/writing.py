@@ -24,7 +24,9 @@ def unusual(attrs: Mapping[str, Any], signature: Signature) -> Test:
     return {
         name: value
         for name, value in attrs.items()
-        if isinstance(value, np.ndarray) or value not in (None, formal[name].default if name in formal else None)
+        if isinstance(value, np.ndarray)
+        or (name in formal and formal[name].kind == "python")
+        or value not in (None, formal[name].default if name in formal else None)
     }
 
 

@@ -25,6 +25,8 @@ from opvet.tracing.reference import Recorded, Reference
 from opvet.tracing.tape import Tape, as_real, regions_in
 from opvet.tracing.triton_bfloat16 import faithful_bfloat16
 
+MISSING_GRADIENT = "If that is meant, set requires_grad on just the inputs whose gradients it computes."
+
 
 class _Wrong(Exception):
     """The kernel is wrong in something other than its values."""
@@ -154,8 +156,7 @@ def _matched_gradients(
     wanted = [name for name in recorded.tensors if name.startswith(GRADIENT)]
     for name in wanted:
         if gradients[name] is None and recorded.tensors[name].any():
-            advice = "If that is meant, set requires_grad on just the inputs whose gradients it computes."
-            raise _Wrong(f"{name} is missing. {advice}")
+            raise _Wrong(f"{name} is missing. {MISSING_GRADIENT}")
     for name in gradients.keys() - set(wanted):
         if (
             gradients[name] is not None

@@ -107,6 +107,7 @@ class _Linked(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(context: Any, anchor: Any, hidden: list[Any]) -> Any:
+        context.set_materialize_grads(False)  # a gradient that is missing must not arrive as zeros
         return hidden[0].detach()
 
     @staticmethod

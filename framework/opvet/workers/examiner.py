@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from opvet.core.backend import Backend
 from opvet.core.job import Job
+from opvet.workers.options import RunOptions
 from opvet.workers.outcome import Outcome
 
 
@@ -28,7 +30,13 @@ class Stopwatch:
             self._on_backend(False)
 
 
+class Run(NamedTuple):
+    label: str  # the backend's, as typed
+    options: RunOptions
+    stopwatch: Stopwatch
+
+
 class Examiner(Backend):
-    def examine(self, job: Job, seed: int, stopwatch: Stopwatch) -> Outcome:
+    def examine(self, job: Job, run: Run) -> Outcome:
         """Lets the kernel's errors through, with the stopwatch still running."""
         raise NotImplementedError

@@ -29,7 +29,7 @@ from opvet.numerics.precision import Precision
 from opvet.operators.lookup import operator_of
 from opvet.runner.plugins import Registry
 from opvet.workers import memory
-from opvet.workers.examiner import Examiner, Stopwatch
+from opvet.workers.examiner import Examiner, Run, Stopwatch
 from opvet.workers.options import BackendSpec, RunOptions
 from opvet.workers.outcome import OUT_OF_MEMORY, BackendInfo, Computed, Outcome
 from opvet.workers.timing import measure
@@ -107,13 +107,13 @@ class Executor:
     def _check(self, job: Job) -> Outcome:
         if job.unsupported:
             return Outcome("unsupported", job.unsupported, tags=(BEYOND_OPVET,))
-        if isinstance(self.backend, Examiner):
-            return self._examined(self.backend, job)
         case, repeat = job.case, self._options.repeat
-        if case.gradients:
-            self._require_gradients(case)
+        if not isinstance(self.backend, Examiner):
+            self._require_support(case)
         if reason := memory.refusal(job):
             return Outcome("error", reason)
+        if isinstance(self.backend, Examiner):
+            return self._examined(self.backend, job)
         operator = operator_of(case.forward, self._operators)
         inputs = make_inputs(operator, case, job.sources, self._options.seed)
         given = zip(case.inputs, inputs, strict=True)
@@ -159,10 +159,8 @@ class Executor:
         if differing:
             tags += ("nondeterministic",)
             notes += (f"{len(differing)} of {turn} repeats differ from the first run; {differing[0]}",)
-        status: Status = "fail" if not worst.passed else "inconclusive" if worst.inconclusive else "pass"
         timing = self._compute(case, inputs, timed=True)[0] if worst.passed and self._options.timing else None
-        outcome = Outcome(status, worst.message, worst.used, notes=notes, tags=tags, mismatch=worst.mismatch)
-        return outcome._replace(timing=timing, located=located)
+        return Outcome.of(worst, notes)._replace(tags=tags, timing=timing, located=located)
 
     def _attempt(self, case: Case, inputs: Sequence[Array | None]) -> tuple[Any, str | None] | None:
         """For a part of a model. Its notes and its time are not the case's."""
@@ -177,11 +175,15 @@ class Executor:
             for note in notes:
                 self.backend.note(note)
 
-    def _require_gradients(self, case: Case) -> None:
-        from opvet.gradients.judging import gradient_operator
-
+    def _require_support(self, case: Case) -> None:
+        if not case.steps and case.op in self._operators and self._operators[case.op].is_function:
+            raise _Stop(Outcome("unsupported", f"{case.op} is a function that only the backend `kernels` runs"))
+        if not case.gradients:
+            return
         if not self.backend.has_gradients:
             raise _Stop(Outcome("unsupported", "the backend computes no gradients"))
+        from opvet.gradients.judging import gradient_operator
+
         try:
             gradient_operator(case, self._operators)
         except Unsupported as error:
@@ -199,10 +201,11 @@ class Executor:
     def _examined(self, examiner: Examiner, job: Job) -> Outcome:
         stopwatch = Stopwatch(self._on_backend)
         try:
-            return examiner.examine(job, self._options.seed, stopwatch)
+            return examiner.examine(job, Run(self._label, self._options, stopwatch))
         except BaseException as error:
             if stopwatch.is_running:
                 return self._outcome_of(error)
+            self.is_spoilt = not examiner.survives(error)
             raise
         finally:
             self._leave_if_forked()

@@ -1,12 +1,15 @@
 """What a worker sends back."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opvet.core.job import Job
 from opvet.core.result import Mismatch, Status
 from opvet.core.timing import Timing
 from opvet.numerics.formats import Array
+
+if TYPE_CHECKING:
+    from opvet.judge.verdict import Verdict
 
 
 class Outcome(NamedTuple):
@@ -25,6 +28,11 @@ class Outcome(NamedTuple):
     small_inputs: Mapping[str, Array] = {}  # by name, if something is wrong
     extra: Any = None  # for the runner itself: a Computed
     located: dict[str, Any] | None = None  # the wrong part of a model, as a test
+
+    @classmethod
+    def of(cls, verdict: "Verdict", notes: Iterable[str]) -> "Outcome":
+        status: Status = "fail" if not verdict.passed else "inconclusive" if verdict.inconclusive else "pass"
+        return cls(status, verdict.message, verdict.used, notes=(*notes,), tags=verdict.tags, mismatch=verdict.mismatch)
 
 
 OUT_OF_MEMORY = "out-of-memory"  # a tag

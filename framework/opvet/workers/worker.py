@@ -110,6 +110,7 @@ def main() -> None:
     from opvet.core.errors import BrokenStart, Unusable
     from opvet.runner.plugins import Registry
     from opvet.workers import memory
+    from opvet.workers.examiner import Examiner
     from opvet.workers.execution import Executor
     from opvet.workers.reference import reference_for
 
@@ -143,6 +144,7 @@ def main() -> None:
 
     leaks, is_too_large = memory.LeakWatch(), False
     is_always_apart = options.repeat > 1 or options.timing > 0 or reference is not None
+    is_always_apart |= isinstance(executor.backend, Examiner)
     while not is_too_large:
         kind, *content = channel.receive()
         if kind == "close":

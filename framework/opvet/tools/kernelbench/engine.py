@@ -90,7 +90,7 @@ class CheckEngine(Engine):
                 self.notices.append(f"{job.case.id} is left out: {outcome.message or 'it would add nothing'}")
             return None
         result = result_of(job, outcome, label, self._rerun(job))
-        return result._replace(tolerance=str(job.rule_for(label, "").tolerance), opset=None, **outcome.extra or {})
+        return result._replace(opset=None, **outcome.extra or {})
 
     def _rerun(self, job: Job) -> str:
         pair = self._pair

@@ -17,6 +17,8 @@ from opvet.core.errors import UsageError
 from opvet.core.job import Job
 from opvet.core.result import BEYOND_OPVET, Input
 from opvet.judge.verdict import Verdict
+from opvet.kernels.device import Watch
+from opvet.kernels.poison import poison_new_memory
 from opvet.tools.kernelbench import data
 from opvet.tools.kernelbench.backend import BAD_REFERENCE, LEFT_OUT
 from opvet.tools.kernelbench.files import Pair, defined, load
@@ -29,7 +31,6 @@ from opvet.tools.kernelbench.models import (
     seed_everything,
     varied,
 )
-from opvet.tools.kernelbench.poison import poison_new_memory
 from opvet.tracing.checking import verdict_on
 from opvet.tracing.invocation import Arguments
 from opvet.workers.examiner import Stopwatch
@@ -74,6 +75,7 @@ class Trials:
 class _Trial:
     def __init__(self, trials: Trials, job: Job, seed: int, stopwatch: Stopwatch) -> None:
         self._trials, self._pair, self._job, self._stopwatch = trials, trials.pair, job, stopwatch
+        self._watch = Watch(stopwatch, trials.device)
         self._seed = xxhash.xxh32_intdigest(f"{seed} {job.case.id}".encode(errors="surrogatepass")) >> 1
         self._placement = Placement(trials.device, getattr(torch, job.dtype) if job.dtype else None)
         with self._in_reference():
@@ -90,9 +92,9 @@ class _Trial:
         inputs = given if kind in ("given", "weights") else self._variant(kind, given)
         if kind == "weights" and not varied(self._reference, list(self._reference.parameters)):
             raise _NoResult(LEFT_OUT)
-        self._start_kernel()
+        self._watch.start()
         kernel = Side(self._built("kernel", "ModelNew"), self._placement, is_training=self._is_training)
-        self._stop_kernel()
+        self._watch.stop()
         pairing = paired(self._reference, kernel)
         if kind == "weights":
             self._vary(list(pairing.names), inputs)
@@ -121,15 +123,7 @@ class _Trial:
             verdict = verdict._replace(inconclusive=True, message=f"{message} at all")
         if not verdict.passed and self._weights:
             notes.append(f"both models were given other values of {_listed(list(self._weights))}")
-        return Outcome(
-            "fail" if not verdict.passed else "inconclusive" if verdict.inconclusive else "pass",
-            verdict.message,
-            verdict.used,
-            notes=tuple(notes),
-            tags=verdict.tags,
-            mismatch=verdict.mismatch,
-            extra=self._facts(inputs),
-        )
+        return Outcome.of(verdict, notes)._replace(extra=self._facts(inputs))
 
     @contextmanager
     def _in_reference(self) -> Iterator[None]:
@@ -249,28 +243,7 @@ class _Trial:
         return self._judged(lambda *_: data.copied(stale), inputs, {}, grad=False).passed
 
     def _run_kernel(self, kernel: Side, inputs: Any, weights: Weights) -> Any:
-        self._start_kernel()
-        outputs = kernel(*inputs, weights=weights)
-        self._stop_kernel()
-        for y in data.floats(outputs):
-            if y.requires_grad:
-                y.register_hook(self._before_backward)
-        return outputs
-
-    def _before_backward(self, _: torch.Tensor) -> None:
-        self._start_kernel()
-        torch.autograd.Variable._execution_engine.queue_callback(self._stop_kernel)
-
-    def _start_kernel(self) -> None:
-        self._stopwatch.start()
-        poison_new_memory(True)
-
-    def _stop_kernel(self) -> None:
-        if self._placement.device.type != "cpu":
-            # Every stream, or work on another would be neither waited for nor timed.
-            torch.accelerator.synchronize(self._placement.device)
-        poison_new_memory(False)
-        self._stopwatch.stop()
+        return self._watch.run(lambda: kernel(*inputs, weights=weights))
 
     def _facts(self, inputs: list[Any]) -> dict[str, Any]:
         """The fields of the result that only the files can tell."""

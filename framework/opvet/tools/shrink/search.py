@@ -9,6 +9,7 @@ from typing import NamedTuple
 import xxhash
 
 from opvet.core.result import Mismatch, Result
+from opvet.numerics.formats import is_float
 from opvet.tools.shrink.sizes import hollowed, in_step, refitted, shorter
 from opvet.tools.shrink.specimen import Specimen, chunks
 from opvet.tools.shrink.structure import flatter, plainer, plainer_in_pairs
@@ -56,7 +57,8 @@ class Shrinker:
             while True:
                 self._cut_down()
                 steps = len(self._history)
-                if self.best.case.specimen.operator.reference is not None:  # which alone can vouch for other values
+                operator = self.best.case.specimen.operator
+                if operator.reference is not None or operator.is_function:  # or nothing can vouch for other values
                     self._simplify_values()
                 # Simpler values may let more go, and an intermittent failure may have hidden from a candidate.
                 if len(self._history) > steps and self._cut_down():
@@ -114,6 +116,8 @@ class Shrinker:
         tags = set(self.best.result.tags) - {"nondeterministic"}
         specimen, case = self.best.case.specimen, self.best.case.job.case.forward
         sizes = {position: values.size for position, values in specimen.arrays.items() if values.size}
+        if specimen.operator.is_function:  # nothing says what its integers must be, as offsets must rise
+            sizes = {position: size for position, size in sizes.items() if is_float(case.input(position).dtype)}
         usual = {position: specimen.usual_data(case, position) for position in sizes}
         parts = [(position, 0, size) for position, size in sizes.items()]
         if specimen.elements <= _READABLE_ELEMENTS:

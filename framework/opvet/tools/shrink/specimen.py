@@ -1,6 +1,7 @@
 """A case with all of its values at hand, which is what shrinking cuts down."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -44,6 +45,8 @@ class Specimen(NamedTuple):
     steps: tuple[tuple[Operator, Step], ...] = ()  # of a fused kernel
     gradients: tuple[tuple[str, Tolerance], ...] = ()  # by input
     cotangents: tuple[tuple[str, Operand], ...] = ()  # by output
+    tolerance: Tolerance = AUTO  # of a function, whose outputs are not known
+    tied: tuple[tuple[tuple[int, int], ...], ...] = ()  # groups of inputs' axes whose lengths stay equal
 
     @property
     def has_fixed_form(self) -> bool:
@@ -157,6 +160,7 @@ class Specimen(NamedTuple):
             steps=[written_step(operator, step) for operator, step in self.steps] or None,
             outputs=None if is_implied else outputs,
             expect=expect or None,
+            tolerance=_written(self.tolerance),
             **self._gradient_keys(inputs),
         )
 
@@ -223,6 +227,10 @@ def specimen_of(job: Job, settings: Settings, backend: str) -> Specimen:
     steps = tuple((find_operator(step.case.op, settings.operators), step) for step in case.steps)
     attrs = unusual(case.attrs, operator.signature_at(case.opset))
     specimen = Specimen(operator, case.opset if case.opset_pinned else None, attrs, inputs, outputs, steps)
+    if operator.is_function:
+        gradients = tuple((name, AUTO) for name in whole.gradients)
+        tolerance = job.rule_for(backend, "").tolerance
+        return specimen._replace(gradients=gradients, tolerance=tolerance, tied=_equal_axes(specimen))
     if not is_opaque:
         # A stated type would not follow a change of attributes or inputs.
         unstated = specimen._replace(outputs=tuple(each._replace(dtype=None) for each in outputs))
@@ -235,6 +243,15 @@ def specimen_of(job: Job, settings: Settings, backend: str) -> Specimen:
         gradients=tuple((name, job.rule_for(backend, name + GRAD).tolerance) for name in whole.gradients),
         cotangents=tuple(zip(whole.cotangents, filter(None, operands[len(inputs) :]), strict=True)),
     )
+
+
+def _equal_axes(specimen: Specimen) -> tuple[tuple[tuple[int, int], ...], ...]:
+    """A function's reference may broadcast an axis of length 1, which its kernel was never meant to take."""
+    by_length = defaultdict(list)
+    for position, values in specimen.arrays.items():
+        for axis, length in enumerate(values.shape):
+            by_length[length].append((position, axis))
+    return tuple(map(tuple, by_length.values()))
 
 
 def chunks(size: int, most: int) -> Iterator[tuple[int, int]]:

@@ -59,6 +59,9 @@ class Validator:
 
     def after(self, previous: Valid, candidate: Specimen) -> Valid | None:
         """The candidate, with its indices mended if need be, or None if it is no fair successor."""
+        arrays = candidate.arrays
+        if any(len({arrays[position].shape[axis] for position, axis in group}) > 1 for group in candidate.tied):
+            return None
         test, dependent = candidate._replace(cotangents=()).test(), _dependent(candidate)
         for position in dependent:
             values = candidate.arrays[position]

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from opvet.core.errors import UsageError
 
-SUITE, BACKEND, SCHEMA = "kernels.opvet.yaml", "my_backend.py", "opvet.schema.json"
+SUITE, BACKEND, KERNELS, SCHEMA = "kernels.opvet.yaml", "my_backend.py", "my_kernels.py", "opvet.schema.json"
 _FILES = {
     "python": {SUITE: f"{SUITE}.txt", BACKEND: f"{BACKEND}.txt"},
+    "torch": {SUITE: f"torch-{SUITE}.txt", KERNELS: f"{KERNELS}.txt"},
     "c": {SUITE: f"c-{SUITE}.txt", "kernels.c": "kernels.c.txt", "opvet.h": "opvet.h", "Makefile": "Makefile.txt"},
 }
 
