@@ -1,6 +1,9 @@
 """`grad` in a suite: the reference's gradients, their verdicts, and backends that have none."""
 
 import importlib.util
+import json
+import os
+import platform
 
 import numpy as np
 import pytest
@@ -13,13 +16,14 @@ from opvet.operators.lookup import operator_of
 from opvet.runner.plugins import Registry
 from opvet.workers.execution import Executor
 from opvet.workers.options import BackendSpec, RunOptions
-from support import OPERATORS, command, executor, job_of, jobs_of, sampled_jobs, write
+from support import OPERATORS, ROOT, cli, command, executor, job_of, jobs_of, sampled_jobs, write
 
 torch = pytest.importorskip("torch")
 from opvet.gradients.formulas import FORMULAS, READINGS, formula_of, has_kinks  # noqa: E402
 from opvet.gradients.replayed import forward_values  # noqa: E402
 
 PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+GAINS = {"float32": 1.0002, "float16": 1.01, "bfloat16": 1.06}
 TESTS = {
     "conv": {"op": "Conv", "inputs": [[4, 6, 9, 9], [8, 3, 3, 3], [8]], "attrs": {"group": 2, "strides": [2, 1]}},
     "transposed": {"op": "ConvTranspose", "inputs": [[3, 4, 7], [4, 5, 3], [5]], "attrs": {"strides": [2]}},
@@ -27,6 +31,7 @@ TESTS = {
     "matmul": {"op": "MatMul", "inputs": [[3, 1, 17, 24], [2, 24, 20]]},
     "norm": {"op": "RMSNormalization", "inputs": [[16, 64], [64]]},
     "attention": {"op": "Attention", "inputs": [[1, 2, 24, 16]] * 3, "attrs": {"is_causal": 1}},
+    "expand": {"op": "Expand", "inputs": [[5, 1], {"values": [3, 5, 67]}]},
     "graph": {
         "inputs": {"x": [24, 32], "w": [32, 40], "b": [40]},
         "steps": [{"op": "MatMul", "inputs": ["x", "w"]}, {"op": "Add", "inputs": ["step1", "b"]}, {"op": "Gelu"}],
@@ -97,16 +102,18 @@ def run_with(job, spoil):
     return Executor(spec, Registry(), RunOptions(in_process=True), threads=1).run(job)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("dtype", GAINS)
 @pytest.mark.parametrize("name", TESTS)
 def test_pytorch_passes_and_a_gain_in_any_gradient_fails_by_name(name, dtype):
     job = job_of(**TESTS[name], dtype=dtype, grad=True)
     if dtype == "float32" or name not in ("conv", "transposed"):
         outcome = executor("torch").run(job)
         assert outcome.status == "pass", outcome.message
-    assert len(job.case.gradients) == len(TESTS[name]["inputs"])
-    for wrong in (f"{each}.grad" for each in job.case.gradients):
-        gain = {"float32": 1.0002, "float16": 1.01, "bfloat16": 1.06}[dtype]
+    assert len(job.case.gradients) == len(TESTS[name]["inputs"]) - (name == "expand")
+    # Explaining a failure is what costs, so each type spoils its share of the gradients.
+    turn = list(GAINS).index(dtype) % len(job.case.gradients)
+    for wrong in (f"{each}.grad" for each in job.case.gradients[turn :: len(GAINS)]):
+        gain = GAINS[dtype]
         outcome = run_with(
             job, lambda y, wrong=wrong, gain=gain: np.multiply(y[wrong], gain, y[wrong], casting="unsafe")
         )
@@ -226,3 +233,14 @@ def test_a_wrong_gradient_shrinks_and_stays_wrong(tmp_path):
     code, text = command(f"run {shrunk} {options} --in-process")
     assert code == 1
     assert "B.grad" in text
+
+
+@pytest.mark.skipif(
+    not torch.__version__.startswith("2.13.") or platform.machine() != "x86_64", reason="the fault is known only there"
+)
+def test_conformance_finds_pytorchs_faulty_weight_gradient():
+    """In a worker, since the fault corrupts the heap. That does not always show, so there are several cases."""
+    suite, variables = ROOT / "suites" / "conformance" / "gradients.yaml", os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    options = "-k", "few-channels", "-b", "torch", "-j", 1, "--timeout", 20, "--maxfail", 1, "--json", "-"
+    results = json.loads(cli("run", suite, *options, env=variables).stdout)["results"]
+    assert results[-1]["status"] in ("fail", "crash", "timeout")

@@ -5,12 +5,11 @@ tests:
   - name: grad-conv
     description: >
       A weight's gradient sums over images and pixels, so its kernels block by batch. Pointwise, strided and
-      depthwise convolutions and those of few channels each have their own.
+      depthwise convolutions each have their own.
     op: Conv
     shapes:
       - {label: pointwise, n: 5, c: 16, k: 24, size: 9, taps: 1, stride: 1, pad: 0, group: 1}
       - {label: shortcut, n: 3, c: 32, k: 16, size: 15, taps: 1, stride: 2, pad: 0, group: 1}
-      - {label: narrow_shortcut, n: 32, c: 4, k: 8, size: 32, taps: 1, stride: 2, pad: 0, group: 1}
       - {label: stem, n: 2, c: 3, k: 16, size: 23, taps: 7, stride: 2, pad: 3, group: 1}
       - {label: block, n: 5, c: 17, k: 33, size: 7, taps: 3, stride: 1, pad: 1, group: 1}
       - {label: grouped, n: 3, c: 12, k: 18, size: 10, taps: 3, stride: 2, pad: 1, group: 3}
@@ -20,6 +19,16 @@ tests:
     layout: $layout
     inputs: {X: [n, c, size, size], W: [k, c // group, taps, taps], B: [k]}
     attrs: {strides: [$stride, $stride], pads: [$pad, $pad, $pad, $pad], group: $group}
+
+  - name: grad-conv-few-channels
+    description: Fewer channels than a vector holds, where a strided kernel that packs its input may overrun its buffer.
+    op: Conv
+    dtype: float32
+    shapes: [{n: 32, c: 4, k: 8, size: 32}, {n: 2, c: [3, 7], k: 16, size: 56}]
+    matrix: {layout: *images}
+    layout: $layout
+    inputs: {X: [n, c, size, size], W: [k, c, 1, 1]}
+    attrs: {strides: [2, 2]}
 
   - name: grad-windows
     op: $op

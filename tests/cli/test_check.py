@@ -245,7 +245,7 @@ def launch(x):
         ("--set rows=two", "a Python literal"),
         ("--set rows=-1", "ref.py:16: RuntimeError"),
         ("--dtype int8", "choose from float32"),
-        ("--device nowhere", "--device nowhere"),
+        ("--device nowhere", "the device nowhere"),
         ("--precision tf23", "did you mean 'tf32'"),
         ("--case ref/given", "did you mean 'ref/given[draw1]'"),
         ("--seeds 0", "at least 1"),

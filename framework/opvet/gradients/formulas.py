@@ -68,7 +68,9 @@ def _moved(at: At, *inputs: Any) -> list[Any]:
     """Any operator that only moves values. Its reference, run on their places, tells where each goes."""
     count = len(inputs) if at.case.op in ("Concat", "ScatterElements", "ScatterND", "TensorScatter") else 1
     moving = {i: x for i, x in enumerate(inputs[:count]) if x is not None and x.is_floating_point()}
-    arrays = [x if x is None else (x.detach().double() if x.is_floating_point() else x).numpy() for x in inputs]
+    # The recording need not follow these into numpy: they are settings, or are replaced by their places.
+    with torch._C.DisableTorchFunction():
+        arrays = [x if x is None else (x.detach().double() if x.is_floating_point() else x).numpy() for x in inputs]
     if not moving:
         return [torch.from_numpy(y) for y in at.reference(arrays)]
     fills = at.reference([np.zeros_like(x) if i in moving else x for i, x in enumerate(arrays)])
@@ -120,7 +122,7 @@ def _windows(at: At, x: Any, fill: float) -> Any:
 def _average_pool(at: At, x: Any) -> Any:
     """What the operator makes of ones tells what it divides by."""
     ones = torch.ones(x.shape, dtype=torch.float64)
-    counts = _windows(at, ones, 0).sum(-1) / torch.from_numpy(at.reference([ones.numpy()])[0])
+    counts = _windows(at, ones, 0).sum(-1) / torch.from_numpy(at.reference([np.ones(x.shape)])[0])
     return (_windows(at, x, 0).sum(-1) / counts.round().to(torch.promote_types(x.dtype, torch.float32))).to(x.dtype)
 
 

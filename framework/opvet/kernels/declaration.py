@@ -22,7 +22,7 @@ class Kernel(NamedTuple):
     reference: Side
     precision: str | None
     decorated: Any
-    scope: dict[str, Any]  # the globals of the module that declared it
+    module: ModuleType | None  # where it was declared
 
 
 _declared: list[Kernel] = []
@@ -65,7 +65,8 @@ def _declare(reference: Any, name: str | None, precision: str | None, frame: Fra
     required = [each for each in names if each in own.required | theirs.required]
     check = partial(_check_arguments, required)
     operator = Operator(name, None, signature=signature, check=check, is_function=True)
-    _declared.append(Kernel(operator, own, theirs, precision, function, frame.f_globals))
+    module = sys.modules.get(frame.f_globals.get("__name__", ""))
+    _declared.append(Kernel(operator, own, theirs, precision, function, module))
     return function
 
 
@@ -82,9 +83,6 @@ def _check_arguments(required: list[str], case: Case, *_: Any) -> None:
 def kernels_of(plugin: Any) -> list[Kernel]:
     """Those that it declares, and those that it imports, by themselves or with their module."""
     held = [plugin, *getattr(plugin, "__dict__", {}).values()]
-    scopes = [vars(each) for each in held if isinstance(each, ModuleType)]
-    return [
-        each
-        for each in _declared
-        if any(each.scope is scope for scope in scopes) or any(each.decorated is value for value in held)
-    ]
+    # A plugin's file may have been run before, as another module of the same name.
+    current = (each for each in _declared if sys.modules.get(getattr(each.module, "__name__", "")) is each.module)
+    return [each for each in current if each.module and any(x is each.module or x is each.decorated for x in held)]

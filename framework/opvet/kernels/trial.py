@@ -1,6 +1,7 @@
 """One case of a kernel, in the worker: its tensors, its verdict and its timing."""
 
 import contextlib
+import sys
 from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
@@ -101,8 +102,10 @@ class Trial:
             worst = max(verdict, worst, key=lambda each: (each.inconclusive, each.used or 0))
         notes = [f"tolerance {self._rule.tolerance}: {self._rule.reason}"] * bool(self._rule.reason)
         notes += [f"judged at the declared precision {self._kernel.precision}"] * bool(self._kernel.precision)
-        outcome = Outcome.of(worst._replace(message=worst.message.replace(MISSING_GRADIENT, _IN_A_SUITE)), notes)
         is_timed = worst.passed and self._options.timing
+        if is_timed and "triton.runtime.interpreter" in sys.modules and side is self._kernel.own:
+            notes.append("Triton's interpreter is on, so the time says nothing of a GPU")
+        outcome = Outcome.of(worst._replace(message=worst.message.replace(MISSING_GRADIENT, _IN_A_SUITE)), notes)
         return outcome._replace(timing=self._timing(side, tensors) if is_timed else None)
 
     def _placed(self, values: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:

@@ -61,7 +61,10 @@ def export(jobs: Iterable[Job], folder: Path, operators: Mapping[str, Operator],
 def _request(job: Job, operators: Mapping[str, Operator], seed: int) -> bytes:
     if job.unsupported:
         raise Unsupported(job.unsupported)
+    operator = operator_of(job.case.forward, operators)
+    if operator.is_function:
+        raise Unsupported(f"{operator.name} is a function that only the backend `kernels` runs")
     if reason := refusal(job):
         raise UsageError(f"{job.case.id}: {reason}")
-    inputs = make_inputs(operator_of(job.case, operators), job.case, job.sources, seed)
+    inputs = make_inputs(operator, job.case, job.sources, seed)
     return Memory(job.case, inputs).request()[1]
