@@ -18,10 +18,12 @@ from opvet.numerics.formats import Array, DType, Kind, convert, is_float
 from opvet.numerics.precision import arithmetic, arithmetic_for, computing_with, widen
 from opvet.numerics.rerun import PLAIN, Rule, evaluation
 from opvet.numerics.sampling import sampled
-from opvet.numerics.tiles import Box, joined, within
+from opvet.numerics.tiles import Box, Widening, joined, within
 from opvet.numerics.traced import Traced, is_lost, opaque, traced
 
 Inputs = Sequence[Array | None]
+Tile = tuple[int, Box, Expected]  # an output's position, a box within it, and what may be there
+Piece = Callable[[], list[Tile]]
 DefaultData = Data | Callable[[Case, Tensor], Data | Array]
 
 
@@ -55,6 +57,7 @@ class Operator:
     signature: Signature | None = None  # for what ONNX lacks; by default the reference's own parameters
     is_function: bool = False  # from @opvet.kernel: its outputs are known only once its worker has run it
     jumps: bool = False  # whether a float result jumps with its input, as a rounding does
+    narrows: bool = False  # whether the reference is itself a sound kernel when it is run in float32
     products: Callable[[Case], int] | None = None  # how many multiply-adds a case takes, if that dominates
     sample: Callable[[Draw], dict[str, Any]] | None = None  # a random valid test: `inputs`, `attrs` and so on
 
@@ -85,13 +88,19 @@ class Operator:
     def _is_tiled(self) -> bool:
         return inspect.isgeneratorfunction(self.reference)
 
-    def tiles(self, case: Case, inputs: Inputs) -> Iterator[tuple[int, Box, Expected]]:
-        """The reference, as an output's position, a box of it and what may be there. Call it under `computing_with`."""
+    def tiles(self, case: Case, inputs: Inputs) -> Iterator[Tile]:
+        """The reference, a box at a time. Call it under `computing_with`."""
+        return (tile for piece in self.pieces(case, inputs) for tile in piece())
+
+    def pieces(self, case: Case, inputs: Inputs) -> Iterator[Piece]:
+        """The same in the calls that make the tiles, of which most cost nothing until they are made."""
         allowance = self.allowance or rounded
-        for places, rule in self.parts(case, inputs):
-            results = sampled(rule) if allowance.is_formula else rule()
-            for (position, box), result in zip(places.items(), results, strict=True):
-                yield position, box, allowance.in_type(result, case.outputs[position].dtype)
+
+        def tiles_of(places: dict[int, Box], rule: Rule) -> list[Tile]:
+            results = zip(places.items(), sampled(rule) if allowance.is_formula else rule(), strict=True)
+            return [(i, box, allowance.in_type(result, case.outputs[i].dtype)) for (i, box), result in results]
+
+        return (partial(tiles_of, *part) for part in self.parts(case, inputs))
 
     def parts(self, case: Case, inputs: Inputs) -> Iterator[tuple[dict[int, Box], Rule]]:
         """For each tile, its box in each output that it has, and a call that computes it."""
@@ -122,6 +131,7 @@ class Operator:
     def _results(self, case: Case, result: Any, *, is_shared: bool) -> list[Expected]:
         allowance = self.allowance or rounded
         if isinstance(result, partial):
+            result = result.widened if isinstance(result, Widening) else result
             arguments = result.args
             if allowance.is_formula and (arithmetic().tracks or evaluation() is not PLAIN):
                 # A user's formula may write to its inputs, and will be run again.

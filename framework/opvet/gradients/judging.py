@@ -16,7 +16,7 @@ from opvet.judge.verdict import Verdict, check_form, judge
 from opvet.numerics.allowance import one_step
 from opvet.numerics.formats import Array
 from opvet.numerics.precision import Precision
-from opvet.numerics.tiles import Tiles
+from opvet.numerics.tiles import Tiles, computed
 
 
 def gradient_operator(case: Case, operators: Mapping[str, Operator]) -> Operator:
@@ -41,7 +41,7 @@ def _of_product(gradient: Gradient, case: Case, _: Case, *inputs: Array | None) 
     forward = case.forward
     for position, tensor in enumerate(forward.inputs):
         if tensor and tensor.size and tensor.name in case.gradients:
-            for box, result in gradient(forward, position, inputs[-1], *inputs[:-1]):
+            for box, result in computed(gradient(forward, position, inputs[-1], *inputs[:-1])):
                 yield {tensor.name + GRAD: box}, [result]
 
 

@@ -28,7 +28,7 @@ class Evidence(NamedTuple):
     allowed: Array
     mismatch: Mismatch
     output: Array
-    leading: list[tuple[Box, Comparison]]  # the first tiles, up to one with errors
+    leading: list[tuple[int, Box, Comparison]]  # the first tiles seen, up to one with errors, by their pieces' numbers
 
     @property
     def wrong_in_box(self) -> Array:
@@ -38,23 +38,23 @@ class Evidence(NamedTuple):
 class Witness:
     """Watches the comparison of one output, tile by tile."""
 
-    def __init__(self, got: Array) -> None:
-        self.got = got
+    def __init__(self, got: Array, *, sees_all: bool) -> None:
+        self.got, self._keeps_all = got, sees_all and got.size <= _WHOLE
         self.wrong = np.zeros(got.shape, bool)
         self.box: Box = ()
-        kept = got.shape if got.size <= _WHOLE else ()
+        kept = got.shape if self._keeps_all else ()
         self.expected, self.allowed = widen(np.zeros(kept, got.dtype)), np.zeros(kept)
-        self.leading: list[tuple[Box, Comparison]] = []
+        self.leading: list[tuple[int, Box, Comparison]] = []
         self._leading_size = 0
         self._has_error_in_leading = False
         self._most_wrong = -1
         self._worst_rank = (-1.0, -1.0)
         self.worst: tuple[tuple[int, ...], Any, float] = ((), 0, 0.0)
 
-    def add(self, box: Box, comparison: Comparison) -> None:
+    def add(self, number: int, box: Box, comparison: Comparison) -> None:
         share, expected, allowed = comparison
         if self._leading_size < (_SAMPLE if self._has_error_in_leading else 16 * _SAMPLE):
-            self.leading.append((box, comparison))
+            self.leading.append((number, box, comparison))
             self._leading_size += share.size
             self._has_error_in_leading |= bool((share > 1).any())
         if not share.size:
@@ -63,7 +63,7 @@ class Witness:
         allowed = np.broadcast_to(allowed, share.shape)
         if (share > 1).any():  # zeros that are never written to take no memory
             self.wrong[place] = share > 1
-        if self.got.size <= _WHOLE:
+        if self._keeps_all:
             self.expected[place], self.allowed[place] = expected, allowed
         elif (count := int(np.count_nonzero(share > 1))) > self._most_wrong:
             self._most_wrong, self.box, self.expected, self.allowed = count, box, widen(expected), allowed
@@ -105,7 +105,8 @@ def _error_map(wrong: Array) -> tuple[tuple[float, ...], ...]:
     grid = wrong.reshape(math.prod(shape[:-1]), shape[-1])
     rows = np.linspace(0, len(grid), min(len(grid), MAP_ROWS) + 1).astype(int)
     columns = np.linspace(0, shape[-1], min(shape[-1], MAP_COLUMNS) + 1).astype(int)
-    bands = np.array([np.count_nonzero(grid[a:b], axis=0) for a, b in itertools.pairwise(rows)])
+    parts = (grid[a:b] for a, b in itertools.pairwise(rows))
+    bands = np.array([np.count_nonzero(part, axis=0) if part.any() else np.zeros(shape[-1], int) for part in parts])
     shares = np.add.reduceat(bands, columns[:-1], axis=1) / np.outer(np.diff(rows), np.diff(columns))
     # Rounded up, so that a lone wrong element still shows.
     return tuple(map(tuple, (np.ceil(shares * 100) / 100).tolist()))

@@ -1,22 +1,24 @@
 """What a kernel's outputs are compared with: the reference, or given values, with the allowance around them."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from opvet.core.case import Case
-from opvet.core.operator import Operator
+from opvet.core.operator import Operator, Piece, Tile
 from opvet.numerics import formats
 from opvet.numerics.allowance import rounded
 from opvet.numerics.expected import Expected, either, unspecified
 from opvet.numerics.formats import FLOAT32, Array, DType, convert, finite_sizes, is_float, round_to, ulp
 from opvet.numerics.precision import Arithmetic, Precision, arithmetic, arithmetic_for, computing_with, widen
 from opvet.numerics.sampling import settled
-from opvet.numerics.tiles import TILE_ELEMENTS, Box, boxes, within
+from opvet.numerics.tiles import TILE_ELEMENTS, boxes, within
 
-Tile = tuple[int, Box, Expected]  # the output's position, the box within it, and what may be there
+T = TypeVar("T")
 _INTEGER_ROUNDINGS = 4  # of integers that pass through float32: the operands, a step and the result
 
 
@@ -32,42 +34,51 @@ class Expectation(NamedTuple):
 
     def tiles(self, *, needs_allowance: bool = True) -> Iterator[Tile]:
         """Call it under `computing_with`."""
+        return (tile for piece in self.pieces(needs_allowance=needs_allowance) for tile in piece())
+
+    def pieces(self, *, needs_allowance: bool = True) -> Iterator[Piece]:
         is_all_given = bool(self.given) and all(values is not None for values in self.given)
         if is_all_given and (self.operator.reference is None or not needs_allowance):
             for position, values in enumerate(self.given):
                 assert values is not None
                 for box in boxes(values.shape, TILE_ELEMENTS):
-                    yield position, box, Expected(widen(within(values, box)))
+                    yield partial(list, [(position, box, Expected(widen(within(values, box))))])
             return
         settings = arithmetic()
-        flushed = narrowed = None
+        flushed: Iterator[Piece | None] = itertools.repeat(None)
+        narrowed = flushed
         if settings.thorough and needs_allowance:
             # What a sound kernel may have made of the inputs before it began.
-            if any(_flushable(within(x, box)).any() for x in self.inputs if x is not None for box in _stretches(x)):
-                flushed = self._values_for(lambda x: np.where(_flushable(x), np.zeros((), x.dtype), x))
+            if any(x is not None and _has_flushable(x) for x in self.inputs):
+                flushed = self._pieces_for(lambda x: np.where(_flushable(x), np.zeros((), x.dtype), x))
             if (through := settings.passed_through) is not None:
-                narrowed = self._values_for(lambda x: passed_through(x, through))
-        for position, box, result in self.operator.tiles(self.case, self.inputs):
-            if flushed is not None:
-                result = _or_result(result, next(flushed))
-            if narrowed is not None:
-                other = next(narrowed)
+                narrowed = self._pieces_for(lambda x: passed_through(x, through))
+        for piece in self.operator.pieces(self.case, self.inputs):
+            yield partial(self._completed, piece, next(flushed), next(narrowed))
+
+    def _completed(self, piece: Piece, flushed: Piece | None, narrowed: Piece | None) -> list[Tile]:
+        tiles, through = piece(), arithmetic().passed_through
+        if_flushed, if_narrowed = (other and _untracked(other) for other in (flushed, narrowed))
+        for index, (position, box, result) in enumerate(tiles):
+            if if_flushed:
+                result = _or_result(result, if_flushed[index][2])
+            if if_narrowed:
+                other = if_narrowed[index][2]
                 # A formula's reruns have rounded the inputs already. A single step may round any of them.
                 if result.value.dtype.kind == "f" and not result.samples:
                     result = result.loosened(finite_sizes(other.value - result.value))
                 result = _or_result(result, other)
-            if settings.passed_through is not None:
-                result = _passed_through(result, self.case.outputs[position].dtype, settings.passed_through)
+            if through is not None:
+                result = _passed_through(result, self.case.outputs[position].dtype, through)
             if self.given and (values := self.given[position]) is not None:
                 result = self._around(within(values, box), result)
-            yield position, box, result
+            tiles[index] = position, box, result
+        return tiles
 
-    def _values_for(self, change: Callable[[Array], Array]) -> Iterator[Expected]:
-        tiles = self.operator.tiles(self.case, [x if x is None else change(x) for x in self.inputs])
+    def _pieces_for(self, change: Callable[[Array], Array]) -> Iterator[Piece]:
+        pieces = self.operator.pieces(self.case, [x if x is None else change(x) for x in self.inputs])
         while True:
-            with computing_with(arithmetic().untracked):
-                _, _, result = next(tiles)
-            yield result
+            yield _untracked(partial(next, pieces))
 
     def _around(self, values: Array, reference: Expected) -> Expected:
         """Given values are exact for integers. For floats they were rounded once more than the reference."""
@@ -100,8 +111,13 @@ class Expectation(NamedTuple):
         return settled(result) if arithmetic().thorough else result
 
 
-def _stretches(x: Array) -> Iterator[Box]:
-    return boxes(x.shape, 32 * TILE_ELEMENTS)
+def _untracked(call: Callable[[], T]) -> T:
+    with computing_with(arithmetic().untracked):
+        return call()
+
+
+def _has_flushable(x: Array) -> bool:
+    return any(_flushable(within(x, box)).any() for box in boxes(x.shape, 4 * TILE_ELEMENTS))
 
 
 def _flushable(x: Array) -> Array:

@@ -9,7 +9,19 @@ import numpy as np
 
 from opvet.core.tolerance import Tolerance
 from opvet.numerics.expected import PEAK_NOISE, Expected
-from opvet.numerics.formats import FLOAT64, Array, DType, as_array, convert, float_format, is_float, round_to, ulp
+from opvet.numerics.formats import (
+    FLOAT32,
+    FLOAT64,
+    Array,
+    DType,
+    as_array,
+    as_type,
+    convert,
+    float_format,
+    is_float,
+    round_to,
+    ulp,
+)
 from opvet.numerics.precision import arithmetic
 from opvet.numerics.sampling import NOISE_RERUNS, REAL_RERUNS, peak_deviations, settled
 from opvet.numerics.statistics import RMS_NOISE, FormulaErrors, PrimitiveErrors, ScreenedErrors
@@ -20,6 +32,9 @@ QUICK_LIMIT = 0.5
 _QUICK_RERUNS, _QUICK_REACH = 8, 4
 # A few elements beyond their limit get this many times the reruns, since a small sample can be small by chance.
 _MORE_EFFORT, _FEW = 4, 0.01
+# Not if one errs by this multiple of the largest allowance among them all.
+_FAR = 4
+_WORTH_PICKING = 4096  # elements
 # A kernel gets room for a leak up to this multiple of what the quietest tenth of its errors show of one.
 _LEAK_SHOWN = 30
 # The reference is rounded too, which could tip a tie. In ulps of the output, and more of a float64 one.
@@ -74,7 +89,8 @@ class Tally:
             want = _with_leak(got, want.but(value=want.value.astype(got.dtype, copy=False)))
         comparison, is_first_reading = self._compared(got, want)
         few = max(_FEW * got.size, 4) if is_float(self.dtype) else got.size
-        if is_sampled and self.peak <= 1 and 0 < np.count_nonzero(comparison.share > 1) <= few:
+        is_near = is_sampled and self.peak <= 1 < comparison.share.max(initial=0) and not _is_far(got, comparison, want)
+        if is_near and np.count_nonzero(comparison.share > 1) <= few:
             want = settled(want, _MORE_EFFORT)
             comparison, is_first_reading = self._compared(got, want)
         self.peak = max(self.peak, float(comparison.share.max(initial=0)))
@@ -103,7 +119,7 @@ class Tally:
 
     def clears(self, got: Array, want: Expected) -> bool:
         """A leaner, stricter `add` for a quick pass under `auto`. False means that the tile needs `add` after all."""
-        value, noise = want.value, want.noise
+        value = want.value
         if want.signed:
             return bool((got.view(f"u{got.itemsize}") == convert(value, self.dtype).view(f"u{got.itemsize}")).all())
         if value.dtype.kind != "f" or not is_float(self.dtype):
@@ -111,53 +127,70 @@ class Tally:
         if not value.size:
             return True
         if got.itemsize < 4:
-            got = got.astype(value.dtype)  # slow from 16 bits, so it is done once
-        elif want.is_exact and (got == value.astype(got.dtype)).all():
+            got = as_type(got, value.dtype)  # slow from 16 bits, so it is done once
+        elif want.is_exact and (got == value.astype(got.dtype, copy=False)).all():
             return True
+        is_sparse = self.dtype.itemsize < 4 and type(value) is np.ndarray and value.size > _WORTH_PICKING
+        if self._clears_alone(*(_misrounded(got, want, self.dtype) if is_sparse else (got, want)), value.size):
+            return True
+        return want.samples is not None and value.dtype != FLOAT32 and self._clears_by_reruns(got, want)
+
+    def _clears_alone(self, got: Array, want: Expected, count: int) -> bool:
+        """With no reruns. Of `count` elements, those that are not given are correctly rounded."""
+        value, noise = want.value, want.noise
         errors = np.subtract(got, value, out=np.empty_like(value), dtype=value.dtype)
         if noise is not None and isinstance(want.bound, float) and self.dtype == arithmetic().registers:
             # The noise of a sum covers its final rounding, so the error is simply measured against it.
             errors /= noise
             peak = max(float(errors.max()), -float(errors.min())) / PEAK_NOISE
-            return peak < QUICK_LIMIT and float(noise.max()) < math.inf and self._take(peak, errors, value)
-        if not errors.any():
-            return noise is None or self._take(0, errors, value)
-        narrow = errors.dtype if errors.itemsize <= 8 else FLOAT64
-        excess = np.abs(errors).astype(narrow, copy=False)
-        excess -= ulp(np.minimum(np.abs(value.astype(narrow, copy=False)), np.abs(got, dtype=narrow)), self.dtype) / 2
-        if (largest := excess.max()) <= 0 and noise is None:
-            return True
-        excess = as_array(excess).clip(0, np.inf)
-        if want.screen is not None and want.samples is not None and self._clears_screen(want, excess, errors):
-            return True
-        # The least number there is keeps 0/0 away, and is never enough to matter.
-        room = as_array(want.room).astype(narrow, copy=False) + np.finfo(narrow).smallest_subnormal
-        if not (largest < math.inf and room.max() < math.inf):
+            return peak < QUICK_LIMIT and float(noise.max()) < math.inf and self._take(peak, errors, value, count)
+        if want.screen is not None and want.samples is not None:
+            # So does a screen.
+            is_covered = self.dtype == arithmetic().registers or not value.size
+            excess = errors if is_covered else np.copysign(self._beyond_rounding(got, value), errors)
+            return self._clears_screen(want, excess, count)
+        excess = self._beyond_rounding(got, value)
+        if not excess.any():
+            return noise is None or self._take(0, excess, value, count)
+        room = _quick_room(want, excess.dtype)
+        if not ((peak := float((excess / room).max())) < QUICK_LIMIT and room.max() < math.inf):
             return False
-        if not (peak := float((excess / room).max())) < QUICK_LIMIT:
-            return want.samples is not None and self._clears_by_reruns(got, want, excess, room)
         if noise is None:
             return self._take(peak)
         if not isinstance(want.bound, float):
-            excess = (excess - want.bound.astype(narrow, copy=False) / 2).clip(0, np.inf)
-        return self._take(peak, np.copysign(excess / noise, errors), value)
+            excess = (excess - want.bound.astype(excess.dtype, copy=False) / 2).clip(0, np.inf)
+        return self._take(peak, np.copysign(excess / noise, errors), value, count)
 
-    def _clears_screen(self, want: Expected, excess: Array, errors: Array) -> bool:
+    def _beyond_rounding(self, got: Array, value: Array) -> Array:
+        narrow = value.dtype if value.itemsize <= 8 else FLOAT64
+        excess = np.abs(got - value).astype(narrow, copy=False)
+        excess -= ulp(np.minimum(np.abs(value.astype(narrow, copy=False)), np.abs(got, dtype=narrow)), self.dtype) / 2
+        return as_array(excess).clip(0, np.inf)
+
+    def _clears_screen(self, want: Expected, excess: Array, count: int) -> bool:
         assert want.screen is not None
-        screen = want.screen() + np.finfo(excess.dtype).smallest_normal
-        shares = excess / screen
-        shares /= arithmetic().unit
-        peak, rms = float(shares.max()) / PEAK_NOISE, math.sqrt(float(np.square(shares).mean())) / RMS_NOISE
-        if not (max(peak, rms) < QUICK_LIMIT and screen.max() < math.inf):
+        if not excess.any():
+            return self._screened.add(excess, want.value, count)
+        scale = 1 / (want.screen() + np.finfo(excess.dtype).smallest_normal)
+        shares = as_array(excess * scale)
+        shares *= 1 / arithmetic().unit
+        peak, flat = max(float(shares.max()), -float(shares.min())) / PEAK_NOISE, shares.ravel()
+        rms = math.sqrt(float(np.dot(flat, flat)) / count) / RMS_NOISE
+        if not (peak < QUICK_LIMIT and rms < QUICK_LIMIT and scale.min() > 0):
             return False
-        shares = np.copysign(shares, errors)
-        self._screened.sizes += float((np.abs(want.value) / screen).sum())
+        self._screened.sizes += float((np.abs(want.value) * scale).mean()) * count
         self._screened.offset += float(shares.sum())
-        return self._screened.add(shares, want.value, shares.size) and self._take(peak)
+        return self._screened.add(shares, want.value, count) and self._take(peak)
 
-    def _clears_by_reruns(self, got: Array, want: Expected, excess: Array, room: Array) -> bool:
+    def _clears_by_reruns(self, got: Array, want: Expected) -> bool:
         """Reruns until each element has erred about as much in one of them as it does in the kernel."""
         assert want.samples is not None
+        excess = self._beyond_rounding(got, want.value)
+        room = _quick_room(want, excess.dtype)
+        if not (excess.max() < math.inf and room.max() < math.inf):
+            return False
+        if (peak := float((excess / room).max())) < QUICK_LIMIT and want.noise is None:
+            return self._take(peak)
         furthest: Any = 0.0
         for count, values in enumerate(want.samples.of("noise", _QUICK_RERUNS), 1):
             furthest = np.maximum(furthest, np.abs(values - want.value))
@@ -166,8 +199,8 @@ class Tally:
                 return float(furthest.max()) < math.inf and self._take(peak)
         return False
 
-    def _take(self, peak: float, errors: Array | None = None, value: Any = None) -> bool:
-        if errors is not None and not self.primitive.add(errors, value, errors.size):
+    def _take(self, peak: float, errors: Array | None = None, value: Any = None, count: int = 0) -> bool:
+        if errors is not None and not self.primitive.add(errors, value, count):
             return False
         self.peak = max(self.peak, peak)
         return True
@@ -280,6 +313,26 @@ class Tally:
             allowed = np.inf
         share = np.where(error == 0, 0, error / allowed)
         return Comparison(np.where(np.isnan(share), np.inf, share), expected, allowed)
+
+
+def _misrounded(got: Array, want: Expected, dtype: DType) -> tuple[Array, Expected]:
+    """The elements that are not the correctly rounded ones. Of a narrow type there are few."""
+    step = ulp(want.value, dtype)
+    places = np.unravel_index(np.flatnonzero(np.rint(want.value / step) * step != got), got.shape)
+    return got[places], want.moved(lambda array: array[places])
+
+
+def _quick_room(want: Expected, dtype: DType) -> Array:
+    """The least number there is keeps 0/0 away, and is never enough to matter."""
+    return as_array(want.room).astype(dtype, copy=False) + np.finfo(dtype).smallest_subnormal
+
+
+def _is_far(got: Array, comparison: Comparison, want: Expected) -> bool:
+    """Whether some error dwarfs every allowance of a tile that has no decision in doubt."""
+    assert want.samples is not None
+    if got.dtype.kind != "f" or want.samples.reruns.findings.doubts or want.others:
+        return False
+    return bool((np.abs(got - want.value)[comparison.share > 1] > _FAR * np.max(comparison.allowed)).any())
 
 
 def _with_leak(got: Array, want: Expected) -> Expected:

@@ -116,6 +116,19 @@ def ulp(values: Array, dtype: DType) -> Array:
     return (binade * (2 * form.unit)).clip(form.smallest_subnormal, np.inf)
 
 
+@cache
+def _every_float16() -> Array:
+    with np.errstate(all="ignore"):
+        return np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(FLOAT32)
+
+
+def as_type(values: Array, dtype: DType) -> Array:
+    """`astype` into a wider type. numpy takes twice as long from float16 to float32 as a table does."""
+    if values.dtype == np.float16 and dtype == FLOAT32 and type(values) is np.ndarray and values.ndim:
+        return _every_float16().take(values.view(np.uint16), mode="wrap")
+    return values.astype(dtype, copy=False)
+
+
 def convert(values: Array, dtype: DType) -> Array:
     """Floats round to nearest, integers wrap, and a float becomes an integer by truncation."""
     values = as_array(values)

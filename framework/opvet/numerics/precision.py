@@ -8,7 +8,18 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from opvet.numerics.formats import FLOAT32, FLOAT64, INT64, Array, DType, coarsest, float_format, is_float, kind_of
+from opvet.numerics.formats import (
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    Array,
+    DType,
+    as_type,
+    coarsest,
+    float_format,
+    is_float,
+    kind_of,
+)
 
 if TYPE_CHECKING:
     from opvet.core.case import Case
@@ -120,5 +131,5 @@ def widen(array: Array) -> Array:
     """An input as references see it: floats in the working type, integers in 64 bits. Never write to it."""
     kind = kind_of(array.dtype)
     if kind == "float":
-        return array.astype(arithmetic().work, copy=False)
+        return as_type(array, arithmetic().work)
     return array if kind == "bool" or array.dtype == np.uint64 else array.astype(INT64, copy=False)

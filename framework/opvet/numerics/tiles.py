@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial, wraps
+from functools import cached_property, partial, wraps
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,19 @@ Box = tuple[slice, ...]  # along an output's leading axes; () is the whole outpu
 Tiles = Iterator[tuple[Any, Any]]
 
 TILE_ELEMENTS = 1 << 15
+
+
+class Widening(partial[Any]):
+    """A call whose arrays are widened only if it is made, since a pass may need few of the tiles."""
+
+    @cached_property
+    def widened(self) -> partial[Any]:
+        return partial(self.func, *(widen(x) if isinstance(x, np.ndarray) else x for x in self.args))
+
+
+def computed(tiles: Tiles) -> Tiles:
+    """With results in place of calls, for a reference that goes on to work with them."""
+    return ((box, tile() if type(tile) is partial else tile) for box, tile in tiles)
 
 
 def boxes(shape: Shape, most: int) -> Iterator[Box]:
@@ -118,8 +131,8 @@ def tiled(
             elements = max(case.outputs[0].size, *(x.size for x in cut.values()), 1)
             for box in boxes(leading, TILE_ELEMENTS * math.prod(leading) // elements):
                 for i, x in cut.items():
-                    arrays[i] = widen(part_of(x, box, rank))
-                yield box, partial(reference, case, *arrays)
+                    arrays[i] = part_of(x, box, rank)
+                yield box, Widening(reference, case, *arrays)
 
         return by_tiles
 

@@ -114,33 +114,50 @@ def attention(case: Case, q: Array, k: Array, v: Array, *optional: Array | None)
         cache = widen(k[batch, shared]), widen(v[batch, shared])
         lengths = None if valid_keys is None else widen(valid_keys[batch]).reshape(-1, 1, 1, 1)
         is_valid = np.arange(keys)[:, None] < (keys if lengths is None else lengths)
+        may_skip = lengths is None and "qk_matmul_output" not in names and all(np.isfinite(x).all() for x in cache)
         for members, queries in boxes((group, sizes.queries), rows):
             heads = slice(shared.start * group + members.start, (shared.stop - 1) * group + members.stop)
             box = batch, heads, queries
             hidden = slice(heads.start * sizes.value_depth, heads.stop * sizes.value_depth)
             places = {"Y": (batch, queries, hidden) if is_flat else box, "qk_matmul_output": box}
-            tile = partial(attend, case, widen(q[box]), *cache, _bias(case, sizes, mask, lengths, box), is_valid)
+            # The keys beyond a causal mask or a window are left out, unless they show in the scores or as NaN.
+            seen = _keys_in_reach(case, sizes, queries) if may_skip else slice(0, keys)
+            bias = _bias(case, sizes, mask, lengths, box, seen)
+            tile = partial(attend, case, widen(q[box]), *(x[:, :, seen] for x in cache), bias, is_valid[..., seen, :])
             yield {name: places[name] for name in names if name in places}, tile
 
 
-def _bias(case: Case, sizes: Sizes, mask: Array | None, lengths: Array | None, box: Box) -> Array | None:
-    """What every kind of mask adds to the scores of a box."""
-    keys, work = np.arange(sizes.keys), arithmetic().work
+def _reach(case: Case) -> tuple[int, int]:
+    """How many keys before and after its own place a query sees; -1 is all."""
+    right = 0 if case.attrs["is_causal"] else case.attrs.get("right_window_size", -1)
+    return case.attrs.get("left_window_size", -1), right
+
+
+def _keys_in_reach(case: Case, sizes: Sizes, queries: slice) -> slice:
+    (left, right), past = _reach(case), sizes.keys - case.input(1).shape[-2]
+    end = sizes.keys if right < 0 else min(queries.stop + past + right, sizes.keys)
+    return slice(0 if left < 0 else max(min(queries.start + past - left, end - 1), 0), end)
+
+
+def _bias(case: Case, sizes: Sizes, mask: Array | None, lengths: Array | None, box: Box, seen: slice) -> Array | None:
+    """What every kind of mask adds to the scores of a box, for the keys that are `seen`."""
+    keys, work = np.arange(seen.start, seen.stop), arithmetic().work
     places: Any = np.arange(box[2].start, box[2].stop)[:, None] + (sizes.keys - case.input(1).shape[-2])
-    bias, rules = None, []
+    bias, rules, (left, right) = None, [], _reach(case)
     if mask is not None:
         mask = part_of(mask, (*box, slice(None)), 4)
         bias = (np.where(mask, 0, -np.inf) if mask.dtype == BOOL else mask).astype(work)
-        if case.opset >= 24 and bias.ndim and bias.shape[-1] < len(keys):
-            missing = np.full((*bias.shape[:-1], len(keys) - bias.shape[-1]), -np.inf, work)
+        if case.opset >= 24 and bias.ndim and bias.shape[-1] < sizes.keys:
+            missing = np.full((*bias.shape[:-1], sizes.keys - bias.shape[-1]), -np.inf, work)
             bias = np.concatenate((bias, missing), -1)
+        bias = part_of(bias, (*[slice(None)] * 3, seen), 4)
     if lengths is not None:
         places = places + (lengths - sizes.queries)
         rules.append(keys < lengths)
-    if (left := case.attrs.get("left_window_size", -1)) >= 0:
-        rules.append(places - keys <= left)
-    if (right := 0 if case.attrs["is_causal"] else case.attrs.get("right_window_size", -1)) >= 0:
-        rules.append(keys - places <= right)
+    if left >= 0:
+        rules.append(keys >= places - left)
+    if right >= 0:
+        rules.append(keys <= places + right)
     if not rules:
         return bias
     hidden = np.where(reduce(np.logical_and, rules), work.type(0), work.type(-np.inf))
@@ -266,6 +283,7 @@ OPERATORS = [
             "qk_matmul_output_mode": (0, 1, 2, 3),
             "softmax_precision": [ONNX_TYPES[DTYPES[name]] for name in ("float32", "float16", "float64", "bfloat16")],
         },
+        narrows=True,
         products=_products,
         sample=_sample,
     ),

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from operator import methodcaller
 from typing import Any
 
@@ -16,11 +16,11 @@ from opvet.numerics.allowance import one_step
 from opvet.numerics.expected import unspecified
 from opvet.numerics.formats import finite_sizes
 from opvet.numerics.integer_kernels import activation_steps, quantises_activations, with_rounded_activations
-from opvet.numerics.precision import arithmetic, widen
+from opvet.numerics.precision import Arithmetic, arithmetic, widen
 from opvet.numerics.products import matmul
 from opvet.numerics.sums import Epilogue, dot, transform_noise
-from opvet.numerics.tiles import TILE_ELEMENTS, Rows, boxes, by_rows, within
-from opvet.operators.base import Array, Case, Data, Draw, Operator, Shape, Tensor, Test, Tiles, require
+from opvet.numerics.tiles import TILE_ELEMENTS, Rows, boxes, by_rows, computed, within
+from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import NUMBERS, products_of, require_one_kind, require_shape, with_headroom
 from opvet.operators.matrix import BYTE_TYPES, require_short_integers, sample_byte_type
 from opvet.operators.windows import Axis, reduce_windows, sample_window, transposed_axes, window_axes, windows
@@ -32,7 +32,7 @@ _TILE_REACH = 5
 def correlate(
     x: Array, w: Array, bias: Array | None, axes: Sequence[Axis], groups: int, x_zero: Array | None = None
 ) -> Tiles:
-    """The tiles of a convolution. `w` and `bias` are already widened; `x` is widened a few images at a time."""
+    """The calls that give a convolution's tiles. `w` and `bias` are already widened, and `x` is not."""
     channels, rank = w.shape[0], len(axes)
     taps = math.prod(axis.kernel for axis in axes)
     length = w.shape[1] * taps
@@ -47,13 +47,13 @@ def correlate(
     width = max(min(max(weights.shape[1], 512), (1 << 23) // max(length * groups, 1)), 1)
     width = max(width, (1 << 18) // max(channels + length * groups // 2, 1))
 
-    images = None
-    for batch, *area in boxes((x.shape[0], *(axis.output for axis in axes)), width):
-        if batch != images:
-            images, source = batch, widen(x[batch])
-            source = source if x_zero is None else source - x_zero
-            view = windows(source, axes, 0)
-            near, overall = _spreads(source, energies, axes)
+    @lru_cache(maxsize=1)
+    def prepared(first: int, end: int, _: Arithmetic) -> tuple[Array, Array, Array | None, Array | None]:
+        source = widen(x[first:end]) if x_zero is None else widen(x[first:end]) - x_zero
+        return source, windows(source, axes, 0), *_spreads(source, energies, axes)
+
+    def tile(batch: slice, *area: slice) -> Expected:
+        source, view, near, overall = prepared(batch.start, batch.stop, arithmetic())
         patches = view[(slice(None), slice(None), *area)]
         count, _, *extent = patches.shape[: 2 + rank]
         pixels = math.prod(extent)
@@ -68,7 +68,10 @@ def correlate(
         if has_odd_weights and any(axis.before or axis.after for axis in axes):
             sums = unspecified(sums, np.isnan(sums.value) & ~np.isfinite(weights).all(-1, keepdims=True))
         by_channel = sums.moved(methodcaller("reshape", (channels, count, *extent)))
-        yield (batch, slice(0, channels), *area), by_channel.moved(methodcaller("swapaxes", 0, 1))
+        return by_channel.moved(methodcaller("swapaxes", 0, 1))
+
+    for batch, *area in boxes((x.shape[0], *(axis.output for axis in axes)), width):
+        yield (batch, slice(0, channels), *area), partial(tile, batch, *area)
 
 
 def _weight_energies(weights: Array, taps: int) -> Array:
@@ -124,7 +127,8 @@ def conv_integer_bias(
     weights = widen(w) if w_zero is None else widen(w) - widen(w_zero).reshape(-1, *[1] * (w.ndim - 1))
     start = None if bias is None else np.broadcast_to(widen(bias), w.shape[:1])
     axes = window_axes(case, x.shape[2:], w.shape[2:])
-    yield from correlate(x, weights, start, axes, case.attrs["group"], None if x_zero is None else widen(x_zero))
+    zero = None if x_zero is None else widen(x_zero)
+    yield from computed(correlate(x, weights, start, axes, case.attrs["group"], zero))
 
 
 def conv_integer(case: Case, x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None) -> Tiles:

@@ -10,7 +10,7 @@ import numpy as np
 from opvet.core.data import log_uniform, normal, uniform
 from opvet.numerics.allowance import one_step, picked, rounded
 from opvet.numerics.expected import either, integer_result, or_where, unless_overflowed, unspecified
-from opvet.numerics.formats import FLOAT64, is_float, round_to
+from opvet.numerics.formats import FLOAT32, FLOAT64, is_float, round_to
 from opvet.numerics.functions import library, natively, with_floor
 from opvet.numerics.precision import arithmetic
 from opvet.numerics.rerun import PLAIN, evaluating
@@ -83,7 +83,7 @@ def _activation(
                 result = or_where(result, np.isnan(result.value), formula(np.clip(x, -1e100, 1e100), **attrs))
         return result
 
-    return unary(name, compute, _LOGITS, samples, allowance=rounded, **details)
+    return unary(name, compute, _LOGITS, samples, allowance=rounded, narrows=True, **details)
 
 
 def _or_at_nan(result: Array | Expected, x: Array, *readings: float) -> Expected:
@@ -100,6 +100,16 @@ def _in_float64(name: str, x: Array) -> Array:
     import scipy.special
 
     return np.asarray(getattr(scipy.special, name)(np.asarray(x, np.float64)), x.dtype)
+
+
+def _erfc(x: Array) -> Array:
+    """In float32, for a quick pass, it is formula 7.1.26 of Abramowitz and Stegun, which errs by 1.5e-7."""
+    if x.dtype != FLOAT32:
+        return _in_float64("erfc", x)
+    t = 1 / (1 + 0.3275911 * np.abs(x))
+    tail = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))))
+    tail *= np.exp(-x * x)
+    return np.abs(tail - 2 * (x < 0).astype(FLOAT32))
 
 
 def sigmoid(x: Array) -> Array:
@@ -124,7 +134,7 @@ def gelu(x: Array, approximate: str, constant: Callable[[float], float] = float)
         inner = math.sqrt(constant(2 / np.pi)) * (x + constant(0.044715) * (x * x * x))
         gate = function(lambda values: 2 * sigmoid(2 * values), inner)
     else:
-        gate = function(partial(_in_float64, "erfc"), x * -math.sqrt(0.5))
+        gate = function(_erfc, x * -math.sqrt(0.5))
     return x * 0.5 * held_beside(gate, -1)
 
 

@@ -12,9 +12,9 @@ from opvet.numerics.formats import is_float
 from opvet.numerics.integer_kernels import as_declared
 from opvet.numerics.precision import widen
 from opvet.numerics.sums import Epilogue, dot
-from opvet.numerics.tiles import Box, Rows, boxes, by_rows, part_of
+from opvet.numerics.tiles import Box, Rows, boxes, by_rows, computed, part_of
 from opvet.operators import common
-from opvet.operators.base import Array, Case, Draw, Operator, Shape, Tensor, Test, Tiles, require
+from opvet.operators.base import Array, Case, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import NUMBERS, broadcast, products_of, with_headroom
 
 BYTE_TYPES = ("int8", "uint8")
@@ -46,17 +46,22 @@ def _operand(array: Array, zero: Array | None, box: Box) -> Array:
 
 def product(a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Tiles:
     """The tiles of numpy's matmul. Zero points broadcast against their operands."""
+    return computed(_product_calls(a, b, a_zero, b_zero))
+
+
+def _product_calls(a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Tiles:
     has_rows, has_columns = a.ndim > 1, b.ndim > 1
     a, b = (a if has_rows else a[None]), (b if has_columns else b[:, None])
-    for *outer, down, across in _blocks(a, b):
+
+    def tile(outer: Box, down: slice, across: slice) -> Expected:
         left = _operand(a, a_zero, (*outer, down, slice(None)))
         right = _operand(b, b_zero, (*outer, slice(None), across))
         sums = as_declared(dot(left, right), left, right)
-        if not has_rows:
-            sums = sums.moved(lambda array: array[..., 0, :])
-        if not has_columns:
-            sums = sums.moved(lambda array: array[..., 0])
-        yield (*outer, *[down] * has_rows, *[across] * has_columns), sums
+        sums = sums if has_rows else sums.moved(lambda array: array[..., 0, :])
+        return sums if has_columns else sums.moved(lambda array: array[..., 0])
+
+    for *outer, down, across in _blocks(a, b):
+        yield (*outer, *[down] * has_rows, *[across] * has_columns), partial(tile, tuple(outer), down, across)
 
 
 def _matmul_rows(case: Case) -> Rows:
@@ -66,7 +71,7 @@ def _matmul_rows(case: Case) -> Rows:
 
 @by_rows(_matmul_rows)
 def matmul(case: Case, a: Array, b: Array) -> Tiles:
-    yield from product(a, b)
+    yield from _product_calls(a, b)
 
 
 def matmul_integer(case: Case, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Tiles:
@@ -79,25 +84,27 @@ def gemm(case: Case, a: Array, b: Array, c: Array | None = None) -> Tiles:
     b = b.T if case.attrs["transB"] else b
     c = None if case.opset >= 29 and case.attrs["beta"] == 0 else c
     if a.ndim > 1:
-        yield from _gemm_tiles(case, a.swapaxes(-1, -2) if case.attrs["transA"] else a, b, c)
+        yield from _gemm_calls(case, a.swapaxes(-1, -2) if case.attrs["transA"] else a, b, c)
         return
-    for box, sums in _gemm_tiles(case, a[None], b, c):
+    for box, sums in computed(_gemm_calls(case, a[None], b, c)):
         yield box[1:], sums.moved(lambda array: array[0])
 
 
-def _gemm_tiles(case: Case, a: Array, b: Array, c: Array | None) -> Tiles:
+def _gemm_calls(case: Case, a: Array, b: Array, c: Array | None) -> Tiles:
     alpha, beta = case.attrs["alpha"], case.attrs["beta"]
-    for box in _blocks(a, b):
+
+    def tile(box: Box) -> Expected:
         left, right = widen(a[box[:-1]]), widen(b[:, box[-1]])
         addend = None if c is None else widen(part_of(c, box, a.ndim))
         if not is_float(a.dtype):
-            yield box, dot(left * int(alpha), right, Epilogue(bias=None if addend is None else addend * int(beta)))
-        elif addend is not None and beta == 0:
+            return dot(left * int(alpha), right, Epilogue(bias=None if addend is None else addend * int(beta)))
+        if addend is not None and beta == 0:
             # BLAS does not read C when beta is 0, while the formula gives NaN for an infinite one.
-            yield box, or_where(dot(left, right, Epilogue(alpha)), ~np.isfinite(addend), np.nan)
-        else:
-            sums = dot(left, right, Epilogue(alpha, addend, 1 if addend is None else beta))
-            yield box, as_declared(sums, left, right, alpha)
+            return or_where(dot(left, right, Epilogue(alpha)), ~np.isfinite(addend), np.nan)
+        sums = dot(left, right, Epilogue(alpha, addend, 1 if addend is None else beta))
+        return as_declared(sums, left, right, alpha)
+
+    return ((box, partial(tile, box)) for box in _blocks(a, b))
 
 
 def matmul_shape(case: Case, a: Tensor, b: Tensor) -> Shape:

@@ -324,7 +324,7 @@ _DATA = {
     **dict.fromkeys(("B", "bias", "mean", "input_mean"), SHIFT_DATA),
     **dict.fromkeys(("var", "input_var"), log_uniform(0.01, 4)),
 }
-_normalization = partial(Operator, data=_DATA, choices={"stash_type": STASH_TYPES, "spatial": (1,)})
+_normalization = partial(Operator, narrows=True, data=_DATA, choices={"stash_type": STASH_TYPES, "spatial": (1,)})
 
 OPERATORS = [
     _normalization("LayerNormalization", layer_normalization, shapes=_layer_shapes, types=_types, sample=_sample_layer),

@@ -173,8 +173,8 @@ _loss = partial(Operator, shapes=_loss_shapes, check=_check_labels, data=_DATA, 
 row_shape = same_shape_after(row_axes)
 
 OPERATORS = [
-    Operator("Softmax", softmax, shapes=row_shape, data={"*": normal(0, 3)}, sample=sample_rows),
-    Operator("LogSoftmax", log_softmax, shapes=row_shape, data={"*": normal(0, 3)}, sample=sample_rows),
+    Operator("Softmax", softmax, shapes=row_shape, narrows=True, data={"*": normal(0, 3)}, sample=sample_rows),
+    Operator("LogSoftmax", log_softmax, shapes=row_shape, narrows=True, data={"*": normal(0, 3)}, sample=sample_rows),
     Operator("Hardmax", hardmax, exact, jumps=True, shapes=row_shape, sample=sample_rows),
     _loss("NegativeLogLikelihoodLoss", _by_samples(negative_log_likelihood), sample=_sample_loss),
     _loss("SoftmaxCrossEntropyLoss", _by_samples(softmax_cross_entropy), sample=_sample_loss),

@@ -49,6 +49,7 @@ class Sample:
     position: int
     output: Array
     boxes: list[Box]
+    pieces: list[int]  # the numbers of the reference's pieces that gave them
     errors: Errors
     replay: Replay | None
 
@@ -62,14 +63,15 @@ class Sample:
             boxes = [replay.box]
             expected, allowed = (within(each, replay.box).ravel() for each in (evidence.expected, evidence.allowed))
         else:
-            boxes = [box for box, _ in evidence.leading]
-            expected = joined([comparison.expected for _, comparison in evidence.leading])
-            allowed = joined([np.broadcast_to(each.allowed, each.share.shape) for _, each in evidence.leading])
+            boxes = [box for _, box, _ in evidence.leading]
+            expected = joined([comparison.expected for *_, comparison in evidence.leading])
+            allowed = joined([np.broadcast_to(each.allowed, each.share.shape) for *_, each in evidence.leading])
         got, is_wrong = (joined([within(array, box) for box in boxes]) for array in (evidence.output, evidence.wrong))
         if evidence.mismatch.wrong and not is_wrong.any():
             return None
         errors = Errors(evidence.output.dtype, got.astype(expected.dtype), expected, allowed, is_wrong)
-        sample = cls(expectation, evidence.position, evidence.output, boxes, errors, replay)
+        pieces = [number for number, *_ in evidence.leading]
+        sample = cls(expectation, evidence.position, evidence.output, boxes, pieces, errors, replay)
         if not expectation.given:
             return sample
         return replace(sample, errors=replace(errors, reference=sample.with_step(sample.last, *sample.last[2:4])))
@@ -117,19 +119,20 @@ class Sample:
         return None if replay is None else _unless_invalid(lambda: replay.run(changes, given).ravel())
 
     def _leading(self, case: Case, inputs: Inputs) -> Array | None:
-        def own_tiles() -> Iterator[tuple[Box, Array]]:
-            tiles = self.expectation.operator.tiles(case, inputs)
+        def own_tiles(chosen: Sequence[int] = ()) -> Iterator[tuple[Box, Array]]:
+            pieces = enumerate(self.expectation.operator.pieces(case, inputs))
+            tiles = (tile for number, piece in pieces if not chosen or number in chosen for tile in piece())
             return ((box, want.value) for position, box, want in tiles if position == self.position)
 
         with computing_with(arithmetic().untracked):
-            tiles = [tile for _, tile in zip(self.boxes, own_tiles(), strict=False)]
+            tiles = [tile for _, tile in zip(self.boxes, own_tiles(self.pieces), strict=False)]
             if any(values.shape != within(self.output, box).shape for box, values in tiles):
                 return None
             if [box for box, _ in tiles] == self.boxes:
                 return joined([values for _, values in tiles])
             if self.output.size > WORTH_WHOLE:
                 return None
-            whole = np.zeros(self.output.shape, tiles[0][1].dtype)
+            whole = np.zeros(self.output.shape, self.errors.expected.dtype)
             for box, values in own_tiles():
                 within(whole, box)[...] = values
             return self.part_of(whole)
