@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,8 +23,12 @@ from opvet.numerics.traced import Traced, is_lost, opaque, traced
 
 Inputs = Sequence[Array | None]
 Tile = tuple[int, Box, Expected]  # an output's position, a box within it, and what may be there
-Piece = Callable[[], list[Tile]]
 DefaultData = Data | Callable[[Case, Tensor], Data | Array]
+
+
+class Piece(NamedTuple):
+    places: dict[int, Box]  # by the output's position
+    tiles: Callable[[], list[Tile]]  # most cost nothing until this is called
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,17 +94,17 @@ class Operator:
 
     def tiles(self, case: Case, inputs: Inputs) -> Iterator[Tile]:
         """The reference, a box at a time. Call it under `computing_with`."""
-        return (tile for piece in self.pieces(case, inputs) for tile in piece())
+        return (tile for piece in self.pieces(case, inputs) for tile in piece.tiles())
 
     def pieces(self, case: Case, inputs: Inputs) -> Iterator[Piece]:
-        """The same in the calls that make the tiles, of which most cost nothing until they are made."""
+        """The same, for a caller that needs only some of the tiles."""
         allowance = self.allowance or rounded
 
         def tiles_of(places: dict[int, Box], rule: Rule) -> list[Tile]:
             results = zip(places.items(), sampled(rule) if allowance.is_formula else rule(), strict=True)
             return [(i, box, allowance.in_type(result, case.outputs[i].dtype)) for (i, box), result in results]
 
-        return (partial(tiles_of, *part) for part in self.parts(case, inputs))
+        return (Piece(places, partial(tiles_of, places, rule)) for places, rule in self.parts(case, inputs))
 
     def parts(self, case: Case, inputs: Inputs) -> Iterator[tuple[dict[int, Box], Rule]]:
         """For each tile, its box in each output that it has, and a call that computes it."""

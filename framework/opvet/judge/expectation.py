@@ -34,7 +34,7 @@ class Expectation(NamedTuple):
 
     def tiles(self, *, needs_allowance: bool = True) -> Iterator[Tile]:
         """Call it under `computing_with`."""
-        return (tile for piece in self.pieces(needs_allowance=needs_allowance) for tile in piece())
+        return (tile for piece in self.pieces(needs_allowance=needs_allowance) for tile in piece.tiles())
 
     def pieces(self, *, needs_allowance: bool = True) -> Iterator[Piece]:
         is_all_given = bool(self.given) and all(values is not None for values in self.given)
@@ -42,7 +42,7 @@ class Expectation(NamedTuple):
             for position, values in enumerate(self.given):
                 assert values is not None
                 for box in boxes(values.shape, TILE_ELEMENTS):
-                    yield partial(list, [(position, box, Expected(widen(within(values, box))))])
+                    yield Piece({position: box}, partial(list, [(position, box, Expected(widen(within(values, box))))]))
             return
         settings = arithmetic()
         flushed: Iterator[Piece | None] = itertools.repeat(None)
@@ -54,11 +54,11 @@ class Expectation(NamedTuple):
             if (through := settings.passed_through) is not None:
                 narrowed = self._pieces_for(lambda x: passed_through(x, through))
         for piece in self.operator.pieces(self.case, self.inputs):
-            yield partial(self._completed, piece, next(flushed), next(narrowed))
+            yield Piece(piece.places, partial(self._completed, piece, next(flushed), next(narrowed)))
 
     def _completed(self, piece: Piece, flushed: Piece | None, narrowed: Piece | None) -> list[Tile]:
-        tiles, through = piece(), arithmetic().passed_through
-        if_flushed, if_narrowed = (other and _untracked(other) for other in (flushed, narrowed))
+        tiles, through = piece.tiles(), arithmetic().passed_through
+        if_flushed, if_narrowed = (other and _untracked(other.tiles) for other in (flushed, narrowed))
         for index, (position, box, result) in enumerate(tiles):
             if if_flushed:
                 result = _or_result(result, if_flushed[index][2])

@@ -1,19 +1,22 @@
 """Passes over a case's tiles. Quick ones can only clear a tile, and leave the rest to the thorough one."""
 
-import itertools
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from opvet.core.operator import check_shape
+import numpy as np
+
+from opvet.core.operator import Piece, check_shape
 from opvet.core.tolerance import Tolerance
 from opvet.judge.evidence import Witness
 from opvet.judge.expectation import Expectation
 from opvet.judge.tally import QUICK_LIMIT, Tally
+from opvet.judge.threads import in_threads
 from opvet.numerics.allowance import one_step
 from opvet.numerics.expected import Expected
 from opvet.numerics.formats import FLOAT32, FLOAT64, Array
-from opvet.numerics.precision import Arithmetic, computing_with
+from opvet.numerics.precision import Arithmetic, arithmetic, computing_with
 from opvet.numerics.tiles import Box, within
 
 # From this many elements or multiplications on, a case is first screened against a reference in the kernel's own
@@ -24,6 +27,8 @@ _LARGE = 16
 _FEW_TILES, _FEW_SHARE = 2, 0.25
 # Tiles that were judged alone settle a pass only if their errors together take less than this share of a limit.
 _ALONE_LIMIT = 0.7
+
+_Masks = list[Array] | None  # for each output, the elements in doubt
 
 
 class Outcome(NamedTuple):
@@ -50,10 +55,10 @@ class Passes:
                 used, doubtful = self._quick(pending, limit)
             if used <= limit:
                 cleared, pending = max(cleared, used), doubtful
-                if not pending:
+                if pending is None:
                     return Outcome(cleared, self._shows_zeros)
         with computing_with(thorough):
-            if pending:
+            if pending is not None:
                 alone = self._thorough(pending, explains)
                 together = (share for tally in alone.tallies for share in (tally.norm_share, *tally.shares.values()))
                 if any(tally.peak > 1 for tally in alone.tallies) or max(together) < _ALONE_LIMIT:
@@ -71,49 +76,65 @@ class Passes:
         narrow = quick._replace(work=FLOAT32 if thorough.work == FLOAT64 else FLOAT64)
         return [(narrow, QUICK_LIMIT), (quick, QUICK_LIMIT)]
 
-    def _quick(self, chosen: Collection[int] | None, limit: float) -> tuple[float, set[int]]:
-        """How much of the allowance the cleared tiles took, and the pieces that are left in doubt."""
-        tallies, doubtful = self._tallies(), set()
-        may_leave = self._size >= _LARGE and self._has_auto
-        for number, position, _, got, want in self._tiles(chosen):
-            tally = tallies[position]
-            if not (self._has_auto and tally.clears(got, want)):
-                if may_leave and not Tally(tally.tolerance, tally.dtype).add(got, want).share.max(initial=0) <= limit:
-                    doubtful.add(number)
-                    if chosen is None and len(doubtful) > _FEW_TILES + _FEW_SHARE * number:
-                        return math.inf, doubtful
+    def _quick(self, pending: _Masks, limit: float) -> tuple[float, _Masks]:
+        """How much of the allowance the cleared tiles took, and what is left in doubt."""
+        totals: dict[int, Tally] = {}
+        doubtful, left = None, 0
+        is_large = self._size >= _LARGE and self._has_auto
+        # Only in float32 are the tiles large enough for threads, which take turns at running Python.
+        each = in_threads if is_large and arithmetic().work == FLOAT32 else map
+        for seen, found in enumerate(each(partial(self._screened, limit), self._pieces(pending))):
+            for position, box, tally in found:
+                if tally.peak <= limit:
+                    if totals.setdefault(position, tally) is not tally:
+                        totals[position].absorb(tally)
                     continue
-                tally.add(got, want)
-                if tally.peak > limit:
-                    return math.inf, doubtful
-            self._shows_zeros = self._shows_zeros or (position == 0 and tally.rules_out_zeros(want))
-        return max(tally.used for tally in tallies), doubtful
+                left += 1
+                if not is_large or (pending is None and left > _FEW_TILES + _FEW_SHARE * seen):
+                    return math.inf, None
+                doubtful = doubtful or [np.zeros(output.shape, bool) for output in self._outputs]
+                within(doubtful[position], box)[...] = True
+        return max((tally.used for tally in totals.values()), default=0.0), doubtful
 
-    def _thorough(self, chosen: Collection[int] | None, explains: bool) -> Outcome:
+    def _screened(self, limit: float, numbered: tuple[int, Piece]) -> list[tuple[int, Box, Tally]]:
+        found = []
+        for position, box, got, want in self._sides(numbered[1]):
+            tally = self._tally(position)
+            if not (self._has_auto and tally.clears(got, want)):
+                tally.add(got, want)
+            if not self._shows_zeros and position == 0 and tally.peak <= limit and tally.rules_out_zeros(want):
+                self._shows_zeros = True
+            found.append((position, box, tally))
+        return found
+
+    def _thorough(self, pending: _Masks, explains: bool) -> Outcome:
         """The full allowance is costly, so one pass both decides and gathers the evidence."""
-        tallies = self._tallies()
-        witnesses = [Witness(output, sees_all=chosen is None) for output in self._outputs] if explains else []
-        for number, position, box, got, want in self._tiles(chosen):
-            comparison = tallies[position].add(got, want)
-            if explains:
-                witnesses[position].add(number, box, comparison)
-            elif tallies[position].peak > 1:
-                break
-            self._shows_zeros = self._shows_zeros or (position == 0 and tallies[0].rules_out_zeros(want))
+        tallies = [self._tally(position) for position in range(len(self._outputs))]
+        witnesses = [Witness(output, sees_all=pending is None) for output in self._outputs] if explains else []
+        for number, piece in self._pieces(pending):
+            for position, box, got, want in self._sides(piece):
+                comparison = tallies[position].add(got, want)
+                if explains:
+                    witnesses[position].add(number, box, comparison)
+                elif tallies[position].peak > 1:
+                    return Outcome(tallies[position].peak, True, tallies)
+                self._shows_zeros = self._shows_zeros or (position == 0 and tallies[0].rules_out_zeros(want))
         return Outcome(max(tally.used for tally in tallies), self._shows_zeros, tallies, witnesses)
 
-    def _tallies(self) -> list[Tally]:
-        return [Tally(tolerance, y.dtype) for tolerance, y in zip(self._tolerances, self._outputs, strict=True)]
+    def _tally(self, position: int) -> Tally:
+        return Tally(self._tolerances[position], self._outputs[position].dtype)
 
-    def _tiles(self, chosen: Collection[int] | None) -> Iterator[tuple[int, int, Box, Array, Expected]]:
-        """Of the `chosen` pieces or all: the piece's number, the output's position, the box, and both sides there."""
-        operator, unchecked = self._expectation.operator, sum(output.size for output in self._outputs)
-        pieces = self._expectation.pieces(needs_allowance=self._has_auto)
-        for number, piece in enumerate(itertools.islice(pieces, None if chosen is None else max(chosen) + 1)):
-            for position, box, want in piece() if chosen is None or number in chosen else ():
-                got = within(self._outputs[position], box)
-                check_shape(operator, got, want)
-                unchecked -= got.size
-                yield number, position, box, got, want
-        if unchecked and chosen is None:
-            raise ValueError(f"the tiles of {operator.name}'s reference do not cover its outputs")
+    def _pieces(self, pending: _Masks) -> Iterator[tuple[int, Piece]]:
+        unchecked = sum(output.size for output in self._outputs)
+        for number, piece in enumerate(self._expectation.pieces(needs_allowance=self._has_auto)):
+            unchecked -= sum(within(self._outputs[position], box).size for position, box in piece.places.items())
+            if pending is None or any(within(pending[position], box).any() for position, box in piece.places.items()):
+                yield number, piece
+        if unchecked:
+            raise ValueError(f"the tiles of {self._expectation.operator.name}'s reference do not cover its outputs")
+
+    def _sides(self, piece: Piece) -> Iterator[tuple[int, Box, Array, Expected]]:
+        for position, box, want in piece.tiles():
+            got = within(self._outputs[position], box)
+            check_shape(self._expectation.operator, got, want)
+            yield position, box, got, want

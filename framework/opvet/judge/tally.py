@@ -107,6 +107,15 @@ class Tally:
                 self.primitive.add(np.where(counted, errors, 0), want.value, int(np.count_nonzero(counted)))
         return comparison
 
+    def absorb(self, other: "Tally") -> None:
+        """Takes in a quick pass over another tile."""
+        self.peak = max(self.peak, other.peak)
+        self.primitive.absorb(other.primitive)
+        self.formula.absorb(other.formula)
+        self._screened.absorb(other._screened)
+        self._error_squares += other._error_squares
+        self._expected_squares += other._expected_squares
+
     def _add_reruns(self, got: Array, want: Expected, deviation: Array, counted: Any, runs: int = NOISE_RERUNS) -> None:
         assert want.samples is not None
         real = list(want.samples.of("real", REAL_RERUNS * arithmetic().thorough))

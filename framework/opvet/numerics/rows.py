@@ -5,6 +5,7 @@ where each of them answers for the whole row. That answer is found once, by runn
 """
 
 import math
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import cache, partial, reduce, wraps
@@ -18,7 +19,7 @@ from opvet.numerics.formats import Array, Shape, finite_sizes, float_format, kin
 from opvet.numerics.precision import arithmetic, computing_with, widen
 from opvet.numerics.rerun import PLAIN, evaluating
 from opvet.numerics.sums import Epilogue, Terms, accumulated, total
-from opvet.numerics.tiles import TILE_ELEMENTS, Box, Rows, Tiles, boxes, by_rows, part_of
+from opvet.numerics.tiles import TILE_ELEMENTS, Box, Rows, Tiles, Widening, boxes, by_rows, part_of, tile_elements
 from opvet.numerics.traced import Traced, plain, primitive, traced
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ Axes = tuple[int, ...]
 LONGEST_WHOLE = 1 << 18
 # Reruns do not reach the terms of a long row's sum, so each that is computed may be off by so many roundings.
 _TERM_ROUNDINGS = 3
+_SAMPLED_STRETCHES = 16  # tell how alike the terms of a very long row are
 
 
 def lane_boxes(shape: Shape, axes: Axes) -> Iterator[Box]:
@@ -37,7 +39,7 @@ def lane_boxes(shape: Shape, axes: Axes) -> Iterator[Box]:
     # Reducing a leading axis streams whole rows, which wants wider tiles.
     least = 1 if len(shape) - 1 in axes else 64 if length > LONGEST_WHOLE else min(64, LONGEST_WHOLE // length)
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
-    for box in boxes(kept, max(TILE_ELEMENTS // length, least)):
+    for box in boxes(kept, max(tile_elements() // length, least)):
         yield tuple(slice(0, shape[axis]) if axis in axes else cut for axis, cut in enumerate(box))
 
 
@@ -64,15 +66,15 @@ def row_tiles(
     x = arrays[0]
 
     def parts(box: Box) -> list[Array | None]:
-        return [None if each is None else widen(part_of(each, box, x.ndim)) for each in arrays]
+        return [None if each is None else part_of(each, box, x.ndim) for each in arrays]
 
     for lane in lane_boxes(x.shape, axes):
         if whole or not is_long(x, axes) or kind_of(x.dtype) != "float":
-            yield lane, partial(formula, *parts(lane))
+            yield lane, Widening(formula, *parts(lane))
             continue
         rows = _LongRows(formula, parts, stretches(lane, axes), axes, math.prod(x.shape[axis] for axis in axes))
         for box in rows.boxes[:1] if reduces else rows.boxes:
-            yield box, partial(rows.run, *parts(box))
+            yield box, Widening(rows.run, *parts(box))
 
 
 def along_rows(axes_of: Callable[["Case"], Sequence[int]]) -> Callable[[Callable[..., Any]], Callable[..., Tiles]]:
@@ -101,16 +103,17 @@ class _LongRows:
     ) -> None:
         self._formula, self._parts, self.boxes, self.axes, self.length = formula, parts, cuts, axes, length
         self._answers: dict[int, Any] = {}
-        self._number, self._stop = 0, -1
+        self._number, self._stop, self._lock = 0, -1, threading.RLock()
 
     def run(self, *arrays: Array | None, stop: int = -1) -> Any:
-        token, outer = _running.set(self), (self._number, self._stop)
-        self._number, self._stop = 0, stop
-        try:
-            return self._formula(*arrays)
-        finally:
-            self._number, self._stop = outer
-            _running.reset(token)
+        with self._lock:
+            token, outer = _running.set(self), (self._number, self._stop)
+            self._number, self._stop = 0, stop
+            try:
+                return self._formula(*arrays)
+            finally:
+                self._number, self._stop = outer
+                _running.reset(token)
 
     def answer(self, operand: Array, find: Callable[[Callable[[], Iterator[Array]]], Any]) -> Any:
         """That of the formula's next reduction. `find` is given a way to go through its operand, stretch by stretch."""
@@ -121,31 +124,32 @@ class _LongRows:
             self._answers[number] = find(partial(self._operands, number))
         return self._answers[number]
 
-    def _operands(self, number: int) -> Iterator[Array]:
-        for box in self.boxes:
+    def _operands(self, number: int, every: int = 1) -> Iterator[Array]:
+        for box in self.boxes[::every]:
             try:
                 with evaluating(PLAIN), computing_with(arithmetic().untracked):
-                    self.run(*map(plain, self._parts(box)), stop=number)
+                    self.run(*(x if x is None else widen(plain(x)) for x in self._parts(box)), stop=number)
             except _Reached as reached:
                 operand = plain(reached.args[0])
             else:
                 raise ValueError("a formula must make the same reductions on every stretch of a row")
             yield operand
 
-    def terms(self, operands: Callable[[], Iterator[Array]]) -> Terms:
+    def terms(self, operands: Callable[..., Iterator[Array]]) -> Terms:
         def sums(term: Callable[[Array], Array]) -> Any:
             return sum(term(x).sum(self.axes, keepdims=True) for x in operands())
 
         def on_average(measure: Callable[[Array, Array], Any]) -> Any:
             """`measure` takes a stretch's rows, and how many times their sizes go into those of the whole rows."""
 
-            def share(x: Array) -> Array:
+            def weighted(x: Array) -> tuple[Array, int]:
                 rows = np.moveaxis(x, self.axes, range(-len(self.axes), 0)).reshape(squares.size, -1)
                 own = finite_sizes(rows).sum(-1, keepdims=True)
                 times = np.where(own > 0, magnitudes().reshape(own.shape) / own, 1)
-                return measure(rows, times).reshape(squares.shape) * (rows.shape[1] / self.length)
+                return measure(rows, times).reshape(squares.shape), rows.shape[1]
 
-            return sum(map(share, operands()))
+            measures, lengths = zip(*map(weighted, operands(len(self.boxes) // _SAMPLED_STRETCHES | 1)), strict=True)
+            return np.average(measures, 0, lengths)
 
         pairs = np.array([[each.sum(self.axes, keepdims=True) for each in (x, x * x)] for x in operands()])
         running, squares, magnitudes = pairs[:, 0].cumsum(0), pairs[:, 1].sum(0), cache(partial(sums, finite_sizes))

@@ -1,7 +1,7 @@
 """What many errors show together that none shows alone: lost precision in their rms, and a gain in their bias."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -50,6 +50,11 @@ class PrimitiveErrors:
             return {}
         rms_limit, mean_limit = self.limits
         return {"rms error": self.rms / rms_limit, "bias": abs(self._signed) / self._count / mean_limit}
+
+    def absorb(self, other: Self) -> None:
+        """Adds up what quick passes over other tiles found."""
+        for name, amount in vars(other).items():
+            vars(self)[name] += amount
 
     def add(self, errors: Array, value: Array, count: int) -> bool:
         """`errors` may be overwritten. False if they are too large to add up."""
@@ -145,6 +150,12 @@ class FormulaErrors:
         self._rows += int(np.count_nonzero(row_squares))
         self._gain_squares += float(row_squares.sum())
         self._noisy, self._unit = len(noisy), arithmetic().unit
+
+    def absorb(self, other: Self) -> None:
+        self._sums, self._worst_row = self._sums + other._sums, np.maximum(self._worst_row, other._worst_row)
+        self._count, self._rows = self._count + other._count, self._rows + other._rows
+        self._gain_squares += other._gain_squares
+        self._noisy, self._unit = max(self._noisy, other._noisy), max(self._unit, other._unit)
 
     @property
     def _rms(self) -> Array:

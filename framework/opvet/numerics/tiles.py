@@ -10,7 +10,7 @@ import numpy as np
 
 from opvet.numerics.expected import Expected
 from opvet.numerics.formats import Array, Shape
-from opvet.numerics.precision import widen
+from opvet.numerics.precision import arithmetic, widen
 
 if TYPE_CHECKING:
     from opvet.core.case import Case
@@ -20,6 +20,11 @@ Box = tuple[slice, ...]  # along an output's leading axes; () is the whole outpu
 Tiles = Iterator[tuple[Any, Any]]
 
 TILE_ELEMENTS = 1 << 15
+
+
+def tile_elements() -> int:
+    """Larger tiles pay in float32, where Python's own time would be most of a small one's."""
+    return TILE_ELEMENTS * (4 if arithmetic().work.itemsize == 4 else 1)
 
 
 class Widening(partial[Any]):
@@ -129,7 +134,7 @@ def tiled(
             rank = max(x.ndim for x in cut.values())
             leading = case.outputs[0].shape[: free_axes(case)]
             elements = max(case.outputs[0].size, *(x.size for x in cut.values()), 1)
-            for box in boxes(leading, TILE_ELEMENTS * math.prod(leading) // elements):
+            for box in boxes(leading, tile_elements() * math.prod(leading) // elements):
                 for i, x in cut.items():
                     arrays[i] = part_of(x, box, rank)
                 yield box, Widening(reference, case, *arrays)

@@ -6,20 +6,20 @@ from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from opvet.core.data import choice, integers, normal, uniform
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE, ONNX_TYPES
 from opvet.numerics.expected import or_where, screened, unspecified
 from opvet.numerics.formats import BOOL, DTYPES, FLOAT32, FLOAT64, coarsest, float_format, is_float
 from opvet.numerics.precision import arithmetic, widen
-from opvet.numerics.tiles import TILE_ELEMENTS, Box, boxes, part_of
+from opvet.numerics.tiles import TILE_ELEMENTS, Box, boxes, part_of, tile_elements
 from opvet.numerics.traced import any_form, function, plain
 from opvet.operators import common
 from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import optional_input, storage_unit, stored_in, within_limit
 from opvet.operators.softmax import probabilities
 
-_SCORES_PER_TILE = 1 << 16
 # Kernels take a cap's tanh from exponentials, and so to a few roundings of 1.
 _TANH_FLOOR = 4
 
@@ -108,8 +108,9 @@ def attention(case: Case, q: Array, k: Array, v: Array, *optional: Array | None)
 
     group, keys = sizes.heads // sizes.kv_heads, sizes.keys
     # Enough rows for BLAS to repay reading the keys, and few enough keys to widen at once.
-    rows = max(_SCORES_PER_TILE // max(keys, 1), 64)
-    together = min(rows // max(group * sizes.queries, 1), 4 * _SCORES_PER_TILE // max(keys * sizes.depth, 1))
+    scores = 2 * tile_elements()
+    rows = max(scores // max(keys, 1), 64)
+    together = min(rows // max(group * sizes.queries, 1), 4 * scores // max(keys * sizes.depth, 1))
     for batch, shared in boxes((sizes.batch, sizes.kv_heads), together):
         cache = widen(k[batch, shared]), widen(v[batch, shared])
         lengths = None if valid_keys is None else widen(valid_keys[batch]).reshape(-1, 1, 1, 1)
@@ -141,27 +142,26 @@ def _keys_in_reach(case: Case, sizes: Sizes, queries: slice) -> slice:
 
 def _bias(case: Case, sizes: Sizes, mask: Array | None, lengths: Array | None, box: Box, seen: slice) -> Array | None:
     """What every kind of mask adds to the scores of a box, for the keys that are `seen`."""
-    keys, work = np.arange(seen.start, seen.stop), arithmetic().work
-    places: Any = np.arange(box[2].start, box[2].stop)[:, None] + (sizes.keys - case.input(1).shape[-2])
-    bias, rules, (left, right) = None, [], _reach(case)
+    keys, work, (left, right) = np.arange(seen.start, seen.stop), arithmetic().work, _reach(case)
+
+    def hiding(is_seen: Array) -> Array:
+        return np.where(is_seen, work.type(0), work.type(-np.inf))
+
+    terms = [] if lengths is None else [hiding(keys < lengths)]
     if mask is not None:
         mask = part_of(mask, (*box, slice(None)), 4)
-        bias = (np.where(mask, 0, -np.inf) if mask.dtype == BOOL else mask).astype(work)
+        bias = hiding(mask) if mask.dtype == BOOL else mask.astype(work)
         if case.opset >= 24 and bias.ndim and bias.shape[-1] < sizes.keys:
             missing = np.full((*bias.shape[:-1], sizes.keys - bias.shape[-1]), -np.inf, work)
             bias = np.concatenate((bias, missing), -1)
-        bias = part_of(bias, (*[slice(None)] * 3, seen), 4)
-    if lengths is not None:
-        places = places + (lengths - sizes.queries)
-        rules.append(keys < lengths)
-    if left >= 0:
-        rules.append(keys >= places - left)
-    if right >= 0:
-        rules.append(keys <= places + right)
-    if not rules:
-        return bias
-    hidden = np.where(reduce(np.logical_and, rules), work.type(0), work.type(-np.inf))
-    return hidden if bias is None else hidden + bias
+        terms.append(part_of(bias, (*[slice(None)] * 3, seen), 4))
+    if max(left, right) >= 0 and len(keys) and box[2].stop > box[2].start:
+        # This goes by how far a key lies ahead of a query, so each row is the one above it, shifted.
+        past = sizes.keys - case.input(1).shape[-2] if lengths is None else lengths[..., 0] - sizes.queries
+        ahead = np.arange(seen.start - box[2].stop + 1, seen.stop - box[2].start) - past
+        row = hiding(((left < 0) | (ahead >= -left)) & ((right < 0) | (ahead <= right)))
+        terms.append(sliding_window_view(row, len(keys), -1)[..., ::-1, :])
+    return reduce(np.add, terms) if terms else None
 
 
 def attend(case: Case, q: Array, k: Array, v: Array, bias: Array | None, is_valid: Array) -> list[Expected]:
@@ -180,7 +180,9 @@ def attend(case: Case, q: Array, k: Array, v: Array, bias: Array | None, is_vali
     )
     capped = function(np.tanh, scores / cap, floor=_TANH_FLOOR) * cap if cap else scores
     is_hidden = np.False_ if bias is None else plain(bias) == -np.inf
-    logits = capped if bias is None else np.where(is_hidden, -np.inf, capped + bias)
+    logits = capped if bias is None else capped + bias
+    if bias is not None and np.isnan(plain(logits).max(initial=0)):
+        logits = np.where(is_hidden, -np.inf, logits)
     precision = DTYPE_OF_ONNX_TYPE.get(case.attrs.get("softmax_precision", 0), FLOAT64)
     with stored_in(coarsest(precision, arithmetic().storage, case.input(2).dtype)):
         shares = probabilities(logits, (-1,))

@@ -47,7 +47,7 @@ def correlate(
     width = max(min(max(weights.shape[1], 512), (1 << 23) // max(length * groups, 1)), 1)
     width = max(width, (1 << 18) // max(channels + length * groups // 2, 1))
 
-    @lru_cache(maxsize=1)
+    @lru_cache(maxsize=2)
     def prepared(first: int, end: int, _: Arithmetic) -> tuple[Array, Array, Array | None, Array | None]:
         source = widen(x[first:end]) if x_zero is None else widen(x[first:end]) - x_zero
         return source, windows(source, axes, 0), *_spreads(source, energies, axes)

@@ -121,7 +121,7 @@ class Sample:
     def _leading(self, case: Case, inputs: Inputs) -> Array | None:
         def own_tiles(chosen: Sequence[int] = ()) -> Iterator[tuple[Box, Array]]:
             pieces = enumerate(self.expectation.operator.pieces(case, inputs))
-            tiles = (tile for number, piece in pieces if not chosen or number in chosen for tile in piece())
+            tiles = (tile for number, piece in pieces if not chosen or number in chosen for tile in piece.tiles())
             return ((box, want.value) for position, box, want in tiles if position == self.position)
 
         with computing_with(arithmetic().untracked):
