@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from opvet.api import assert_correct as assert_correct
     from opvet.api import reference as reference
     from opvet.api import run as run
+    from opvet.assertion import assert_correct as assert_correct
     from opvet.core import data as data
     from opvet.core.backend import Backend as Backend
     from opvet.core.case import Case as Case
@@ -52,7 +52,8 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that `opvet --help` and pytest's start-up import neither numpy nor onnx.
 _PUBLIC = {
-    "api": "assert_correct reference run",
+    "api": "reference run",
+    "assertion": "assert_correct",
     "core": "data",
     "functions": "check",
     "kernels.declaration": "kernel",

@@ -16,12 +16,15 @@ def torch_attention(case, q, k, v, mask=None, past_key=None, past_value=None, va
         k, v = (x.unflatten(2, (attrs["kv_num_heads"], -1)).transpose(1, 2) for x in (k, v))
     if past_key is not None:
         k, v, offset = torch.cat((past_key, k), 2), torch.cat((past_value, v), 2), past_key.shape[2]
+    unmasked = k
     keys, bias = torch.arange(k.shape[2]), torch.zeros(*q.shape[:3], k.shape[2], dtype=q.dtype)
     if mask is not None:
         bias = bias.masked_fill(~mask, -math.inf) if mask.dtype == torch.bool else bias + mask
     if valid is not None:
         bias = bias.masked_fill(keys >= valid.reshape(-1, 1, 1, 1), -math.inf)
         offset = valid.reshape(-1, 1, 1, 1) - q.shape[2]
+        k, v = (x.masked_fill(keys[:, None] >= valid.reshape(-1, 1, 1, 1), 0) for x in (k, v))
+        k = k if attrs["qk_matmul_output_mode"] > 1 or case.outputs[-1].name != "qk_matmul_output" else unmasked
     places = torch.arange(q.shape[2])[:, None] + offset
     if attrs["is_causal"]:
         bias = bias.masked_fill(keys > places, -math.inf)

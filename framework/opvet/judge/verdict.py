@@ -1,6 +1,6 @@
 """Judges a kernel's outputs: their types, then their shapes, then their values."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from opvet.judge.diagnosis.facts import may_hide_a_mistake
 from opvet.judge.expectation import Expectation
 from opvet.judge.passes import Passes
 from opvet.judge.tally import Tally
-from opvet.numerics.formats import BOOL, INT64, NAMES, convert, is_float
+from opvet.numerics.formats import BOOL, FLOAT64, INT64, NAMES, convert, is_float
 from opvet.numerics.precision import FULL_PRECISION, Arithmetic, Precision, computing_with
 
 
@@ -61,6 +61,18 @@ def judge(
                 return Verdict(False, used, finding.sentence, (finding.tag,))
     doubt = "" if shows_zeros else _why_inconclusive(expectation, tolerances, thorough)
     return Verdict(True, used, doubt, inconclusive=bool(doubt))
+
+
+def judge_either_way(expectation: Expectation, typed: Mapping[str, Any], *arguments: Any) -> Verdict:
+    """ONNX holds a float attribute in float32, but a float64 kernel that takes it as `typed` is right too."""
+    case, verdict = expectation.case, judge(expectation, *arguments)
+    if verdict.passed or case.outputs[0].dtype != FLOAT64:
+        return verdict
+    longer = {name: value for name, value in typed.items() if isinstance(value, float) and value != case.attrs[name]}
+    if not longer:
+        return verdict
+    as_typed = expectation._replace(case=case._replace(attrs={**case.attrs, **longer}))
+    return min(verdict, judge(as_typed, *arguments), key=lambda each: each.used or 0)
 
 
 def _fitting(tolerance: Tolerance, expectation: Expectation, position: int) -> Tolerance:

@@ -133,6 +133,12 @@ class Registry:
 _active: list[Registry] = []
 
 
+@cache
+def installed_registry() -> "Registry":
+    """With no plugin files."""
+    return Registry()
+
+
 def active_registry() -> Registry | None:
     """The one that was loaded last: in a worker, that of the run."""
     return _active[0] if _active else None

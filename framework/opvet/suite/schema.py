@@ -222,8 +222,8 @@ def parse_layouts(value: Any) -> tuple[str | None, ...]:
     """A test's `layout`: one for every input, or a list in which the last serves all further inputs."""
     names = value if isinstance(value, list) and value else [value or None]
     for name in names:
-        known = get_args(Layout)
-        require(name is None or name in known, f"unknown layout {brief(name)}{suggest(str(name), known)}")
+        if name is not None and name not in get_args(Layout):
+            raise InvalidCase(f"unknown layout {brief(name)}{suggest(str(name), get_args(Layout))}")
     return tuple(names)
 
 

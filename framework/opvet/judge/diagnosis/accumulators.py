@@ -19,6 +19,7 @@ _MOST_STEPS = 1 << 13
 _LEAST_ODDS = 4
 # Hopper's float8 tensor cores keep this many bits, and truncate after this many terms.
 _FAST_BITS, _FAST_BLOCK = 14, 32
+_STALLED = 0.25  # the share of a sum that is lost
 
 Keep = Callable[[Array], Array]
 
@@ -105,6 +106,10 @@ def find_accumulator(probe: Probe, adviser: Adviser, *, must_be_exact: bool) -> 
     for dtype in _types(probe):
         for kind, values in _emulations(probe, dtype) if errors.may_be_noise and _is_sized_for(probe, dtype) else ():
             if must_be_exact and np.mean(round_to(values, errors.dtype) == errors.got) < 0.98:
+                continue
+            # A sum that stalls looks like one that lost its last terms, but for its digits.
+            is_stalled = np.linalg.norm(errors.got - errors.expected) > _STALLED * np.linalg.norm(errors.expected)
+            if is_stalled and probe.is_direct and np.mean(round_to(values, errors.dtype) == errors.got) < 0.5:
                 continue
             is_whole = errors.is_reproduced_by(errors.fit(values), len(_BLOCKS))
             if is_whole or errors.holds(values):

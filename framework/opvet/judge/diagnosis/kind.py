@@ -9,11 +9,13 @@ from opvet.core.case import Case
 from opvet.judge.diagnosis import facts
 from opvet.judge.diagnosis.finding import Finding
 from opvet.judge.evidence import Evidence
-from opvet.numerics.formats import NAMES, Array, DType, is_float, ulp, value_range
+from opvet.numerics.formats import NAMES, Array, DType, is_float, round_to, ulp, value_range
 
 # A pattern takes at least this many different values.
 _FEWEST = 4
 _MOST_FITTED = 1 << 16
+# The shares of all values that count as about half, and as few enough to be ties.
+_HALF, _TIES = (0.35, 0.7), 0.15
 _INTEGER_LIMITS = [
     limit for bits in (8, 16, 32, 64) for limit in (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1, 2**bits - 1)
 ]
@@ -35,7 +37,7 @@ def find_kind(case: Case, evidence: Evidence) -> Finding | None:
         or _unwritten(evidence, got, expected)
         or _repeated(evidence)
         or _moved(evidence)
-        or (_one_off(got, expected) if rounds else None)
+        or (_one_off(got, expected, got.size / mask.size) if rounds else None)
         or (_truncated(evidence, dtype) if is_float(dtype) else None)
     )
     if finding is not None and evidence.box:
@@ -73,6 +75,7 @@ def _clipped(evidence: Evidence) -> Finding | None:
         return None
     limits = np.unique(got)
     is_round = bool((limits % 1 == 0).all()) and got.dtype.kind == "f" and np.mean(evidence.got % 1 == 0) < 0.9
+    is_round |= got.dtype.kind != "f" and got.size >= 2 * _FEWEST
     # The right values must come close to the limit, or else it is only a stray value.
     is_reached = all(
         np.abs(evidence.expected[~wrong].astype(np.float64) - limit).min(initial=np.inf) <= 0.25 * abs(float(limit))
@@ -102,7 +105,11 @@ def _out_of_range(got: Array, expected: Array, dtype: DType, saturates: bool) ->
 
 def _rectified(evidence: Evidence) -> Finding | None:
     got, wrong = evidence.got, evidence.wrong_in_box
-    if np.count_nonzero(wrong) < 8 or (got < 0).any() or got[wrong].any() or not (evidence.expected[wrong] < 0).all():
+    if np.count_nonzero(wrong) < 8 or (got < 0).any() or not (evidence.expected[wrong] < 0).all():
+        return None
+    if got.dtype.kind == "f" and (got[wrong] == np.finfo(np.float32).smallest_normal).all():
+        return Finding("saturation", "Negative values come out as FLT_MIN, as from a maximum that starts at it.")
+    if got[wrong].any():
         return None
     if not got.any():
         return Finding("zero", "Every value is zero where a negative one is right: clamped at zero, or never written.")
@@ -126,13 +133,17 @@ def _unwritten(evidence: Evidence, got: Array, expected: Array) -> Finding | Non
     return None
 
 
-def _one_off(got: Array, expected: Array) -> Finding | None:
-    is_one_off = (np.maximum(got, expected) - np.minimum(got, expected) == 1).all()
-    return (
-        Finding("rounding", "Every error is 1: the rounding differs.")
-        if is_one_off and got.size > 1 and not (got % 1).any()
-        else None
-    )
+def _one_off(got: Array, expected: Array, share: float) -> Finding | None:
+    """Another rounding moves every tie, or half of all values, and the same way on each side of some level."""
+    if got.size < 2 or not (np.maximum(got, expected) - np.minimum(got, expected) == 1).all() or (got % 1).any():
+        return None
+    raised, lowered = expected[got > expected], expected[got < expected]
+    if not (raised.size and lowered.size):
+        is_rounding = share < _HALF[1]
+    else:
+        is_sided = raised.max() <= lowered.min() or lowered.max() <= raised.min()
+        is_rounding = is_sided and (share < _TIES or _HALF[0] < share < _HALF[1])
+    return Finding("rounding", "Every error is 1: the rounding differs.") if is_rounding else None
 
 
 def _truncated(evidence: Evidence, dtype: DType, exceptions: float = 0.05) -> Finding | None:
@@ -141,6 +152,8 @@ def _truncated(evidence: Evidence, dtype: DType, exceptions: float = 0.05) -> Fi
     got, expected, is_wrong = (each.flat[::step] for each in (evidence.got, evidence.expected, evidence.wrong_in_box))
     steps = (np.abs(expected) - np.abs(got)) / ulp(expected, dtype)
     is_cut, is_not_nearest = (steps > -0.02) & (steps < 1.02), np.abs(steps) > 0.5
+    if (round_to(expected, dtype) == expected).all():
+        return None  # nothing was there to cut
     # A small gain looks much the same, so among few values there may be no exception.
     if is_not_nearest.sum() < _FEWEST or np.count_nonzero(~is_cut) > max(got.size - 50, 0) * exceptions:
         return None

@@ -63,6 +63,9 @@ def _attention(
             k, v, past = np.concatenate((past_key, k), 2), np.concatenate((past_value, v), 2), past_key.shape[2]
         if not 0 < math.prod(q.shape[:3]) * k.shape[2] <= _MOST_SCORES:
             return None
+        if valid is not None:
+            # What lies past the valid length may be NaN, and is not read.
+            k, v = (np.where(np.arange(k.shape[2])[:, None] < valid.reshape(-1, 1, 1, 1), x, 0) for x in (k, v))
         heads = np.arange(q.shape[1])
         shared = heads % k.shape[1] if cycles else heads // (q.shape[1] // k.shape[1])
         bias = _bias(case, q, k.shape[2], 0 if forgets_past else past, mask, valid, ahead)
