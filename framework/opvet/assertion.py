@@ -122,9 +122,8 @@ def _is_same(source: Any, given: Array) -> bool:
 def _job_of(test: Mapping[str, Any], steps: Any, settings: Settings) -> Job:
     if steps is None:
         return build_job(test, settings, "assert_correct")
-    written = [
-        {"op": step} if isinstance(step, str) else step for step in ([steps] if isinstance(steps, str) else steps)
-    ]
+    steps = [steps] if isinstance(steps, str) else steps
+    written = [{"op": step} if isinstance(step, str) else step for step in steps]
     job = build_job({**test, "steps": written}, settings, "assert_correct")
     # By ONNX's types a float8 product would be rounded to float8 before its scales, and next to anything would pass.
     for index, step in enumerate(job.case.steps[:-1]):

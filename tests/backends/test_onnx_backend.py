@@ -66,7 +66,7 @@ def test_every_input_that_decides_a_shape_is_a_parameter():
 
     built_in = {job.case.op for job in jobs_of("smoke")}
     left = {(op, name) for op in built_in for name in OPERATORS[op].static if not _is_parameter(op, name)}
-    assert left == {("NonZero", "X"), ("Unique", "X")}
+    assert left == {("NonZero", "X"), ("Unique", "X"), ("NonMaxSuppression", "boxes"), ("NonMaxSuppression", "scores")}
 
 
 def test_a_node_of_parameters_alone_is_not_passed_by_folding(tmp_path):

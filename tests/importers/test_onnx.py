@@ -122,7 +122,7 @@ def test_a_node_that_cannot_be_checked_is_unsupported_with_its_reason(tmp_path):
     }"""
     jobs = layers_of(save(tmp_path / "m.onnx", graph))
     assert {job.case.op: job.unsupported for job in jobs} == {
-        "Det": "opvet has no reference for Det",
+        "Det": "",
         "Relu": "",
         "acme.Magic": "opvet has no reference for acme.Magic",
         "Neg": "",
@@ -207,15 +207,15 @@ def test_a_right_last_node_is_not_blamed_for_what_the_stored_run_did_before_it(t
 
 
 def test_stored_outputs_judge_an_operator_without_a_reference(tmp_path):
-    save(tmp_path / "model.onnx", "g (float[2, 2] x) => (float y) { y = Det(x) }")
-    store(tmp_path, 0, [[[1, 2], [3, 4]]], [-2])
-    store(tmp_path, 1, [[[1, 2], [3, 4]]], [2])
+    save(tmp_path / "model.onnx", "g (float[2, 2] x) => (float[2, 2] y) { y = com.microsoft.Inverse(x) }")
+    store(tmp_path, 0, [[[2, 0], [0, 4]]], [[[0.5, 0], [0, 0.25]]])
+    store(tmp_path, 1, [[[2, 0], [0, 4]]], [[[0.5, 0], [0, 0.5]]])
     assert statuses(tmp_path) == ["pass", "fail"]
 
 
 def test_a_stored_output_that_cannot_be_compared_is_reported(tmp_path):
-    save(tmp_path / "model.onnx", "g (float[2, 2] x) => (float y) { d = Det(x) y = Neg(d) }")
-    store(tmp_path, 0, [[[1, 2], [3, 4]]], [2])
+    save(tmp_path / "model.onnx", "g (float[2] x) => (float[2] y) { d = acme.Magic(x) y = Neg(d) }")
+    store(tmp_path, 0, [[1, 2]], [[3, 4]])
     assert "the stored output 'y'" in layers_of(tmp_path)[-1].unsupported
 
 

@@ -30,6 +30,8 @@ def torch_attention(case, q, k, v, mask=None, past_key=None, past_value=None, va
         bias = bias.masked_fill(keys > places, -math.inf)
     if attrs.get("left_window_size", -1) >= 0:
         bias = bias.masked_fill(keys < places - attrs["left_window_size"], -math.inf)
+    if attrs.get("right_window_size", -1) >= 0:
+        bias = bias.masked_fill(keys > places + attrs["right_window_size"], -math.inf)
     scale, cap = attrs.get("scale", q.shape[-1] ** -0.5), attrs["softcap"]
     scores = q @ k.repeat_interleave(q.shape[1] // k.shape[1], 1).mT * scale
     capped = cap * torch.tanh(scores / cap) if cap else scores

@@ -21,6 +21,7 @@ Feeds = dict[str, Array]
 _PARAMETER = re.compile(
     r"(\w+_)?(shape|scales?|zero_point)|axes|axis|sizes|roi|pads|constant_value|starts|ends|steps|split|repeats"
     r"|K|k|depth|start|limit|delta|min|max|seqlens_k|total_sequence_length"
+    r"|size|count|(dft|frame)_length|frame_step|num_mel_bins|sample_rate|\w+_(hertz|threshold|per_class)"
 )
 _PARAMETERS_OF = {("ConstantOfShape", "input"), ("Compress", "condition"), ("OneHot", "values")}
 _WEIGHTS = {("Attention", "K")}

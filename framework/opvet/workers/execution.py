@@ -190,10 +190,10 @@ class Executor:
             raise _Stop(Outcome("unsupported", str(error), tags=(BEYOND_OPVET,))) from None
 
     def _verdict(
-        self, expected: Expectation, outputs: Any, tolerances: list[Tolerance], declared: Precision
+        self, expected: Expectation, outputs: Any, tolerances: list[Tolerance], declared: Precision, **how: bool
     ) -> Verdict:
         if not expected.case.gradients:
-            return judge(expected, outputs, tolerances, declared)
+            return judge(expected, outputs, tolerances, declared, **how)
         from opvet.gradients.judging import judge_with_gradients
 
         return judge_with_gradients(expected, outputs, tolerances, declared, self._operators)

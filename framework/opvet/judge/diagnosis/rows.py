@@ -60,6 +60,8 @@ def wrong_rows(expectation: Expectation, evidence: Evidence, sample: Sample | No
     case, inputs, box = expectation.case, expectation.inputs, evidence.box
     compared = [evidence.got, evidence.expected, evidence.allowed, evidence.wrong_in_box]
     if sample is not None and sample.replay is not None:
+        if sample.replay.steps[sample.last.number].output != case.outputs[evidence.position].name:
+            return None
         case, inputs, box = sample.last.case, sample.last.inputs, ()
         compared = [within(each, sample.replay.box) for each in compared]
     elif evidence.position:
