@@ -82,6 +82,7 @@ def test_a_report_on_standard_output_is_all_that_is_there():
 def test_ctrl_c_while_a_result_is_recorded_leaves_the_report_and_its_totals_in_agreement(monkeypatch):
     add = Summary.add
     monkeypatch.setattr(Summary, "add", lambda *arguments: (signal.raise_signal(signal.SIGINT), add(*arguments)))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
     try:
         code, _ = command(f"{shlex.join(RUN)} -b rig:wrong=1 --json r.json")
     finally:

@@ -214,7 +214,7 @@ def test_stored_outputs_judge_an_operator_without_a_reference(tmp_path):
 
 
 def test_a_stored_output_that_cannot_be_compared_is_reported(tmp_path):
-    save(tmp_path / "model.onnx", "g (float[2] x) => (float[2] y) { d = acme.Magic(x) y = Neg(d) }")
+    save(tmp_path / "model.onnx", "g (float[2] x) => (float[2] y) <float[2] d> { d = acme.Magic(x) y = Neg(d) }")
     store(tmp_path, 0, [[1, 2]], [[3, 4]])
     assert "the stored output 'y'" in layers_of(tmp_path)[-1].unsupported
 

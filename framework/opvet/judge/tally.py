@@ -341,7 +341,7 @@ def _is_far(got: Array, comparison: Comparison, want: Expected) -> bool:
     assert want.samples is not None
     if got.dtype.kind != "f" or want.samples.reruns.findings.doubts or want.others:
         return False
-    return bool((np.abs(got - want.value)[comparison.share > 1] > _FAR * np.max(comparison.allowed)).any())
+    return bool(((np.abs(got - want.value) > _FAR * comparison.allowed.max()) & (comparison.share > 1)).any())
 
 
 def _with_leak(got: Array, want: Expected) -> Expected:
