@@ -27,7 +27,8 @@ BATCH, BATCH_OF_A_NORM, GROUPS = 2, 8, 4
 # The most that a size may be, and the side of an image. A problem gets the first pair with which it runs.
 CUTS = [(32, 8), (64, 10), (64, 32), (256, 32), (math.inf, 64), (math.inf, math.inf)]
 # Whole networks halve an image five times, and then normalise over what is left of it.
-NETWORK_CUTS = [(64, 64), (256, 64), *CUTS[-2:]]
+NETWORK_CUTS = [(32, 64), (64, 64), (256, 64), *CUTS[-2:]]
+IMAGENET_SIDE = 224
 SIDES = re.compile(r"[DHW]|.*(height|width|depth|image_size).*")
 
 
@@ -41,6 +42,9 @@ def cut_source(path, most, side):
                 if isinstance(value, ast.Constant) and type(value.value) is int:
                     limit = limits.get(name.id, side if SIDES.fullmatch(name.id) else most)
                     value.value = min(value.value, limit)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and node.value == IMAGENET_SIDE:
+            node.value = min(node.value, side)
     return compile(tree, path, "exec")
 
 

@@ -11,7 +11,7 @@ from opvet.judge.tally import QUICK_LIMIT, Comparison, Tally
 from opvet.judge.verdict import Verdict
 from opvet.numerics.expected import either
 from opvet.numerics.formats import FLOAT32, FLOAT64
-from opvet.numerics.precision import Precision, arithmetic, arithmetic_of, computing_with
+from opvet.numerics.precision import FULL_PRECISION, Precision, arithmetic, arithmetic_of, computing_with
 from opvet.tracing import screen
 from opvet.tracing.device_array import TORCH_TYPES, numpy_type, on_device
 from opvet.tracing.execution import Variant
@@ -24,6 +24,7 @@ from opvet.tracing.tape import Tape
 
 # How often a reference that routes by its data is run again, with near ties broken at random.
 _REROUTINGS = 16
+_FAR_OFF = 30  # times the error of the reference in its own types
 _EXACT = Tolerance("exact")
 
 
@@ -104,11 +105,21 @@ class Judge:
                 others = (on_device(other[piece.name][piece.box]) for other in self._others)
                 yield piece._replace(want=either(piece.want, *others))
 
+    def _is_far_off(self, name: str) -> bool:
+        """Whether a few reruns would most likely be made in vain."""
+        if self._tolerance.kind != "auto" or self._settings.declared != FULL_PRECISION:
+            return False
+        got, sound = (
+            (y[name].double() - self._exact[name].double()).norm() for y in (self._got, self._recorded.tensors)
+        )
+        return bool(got > _FAR_OFF * sound)
+
     def _by_reruns(self) -> Verdict:
-        with computing_with(self._settings._replace(thorough=False)):
-            verdict = self._measured(QUICK_LIMIT if self._tolerance.kind == "auto" else 1)
-        if verdict.passed and not verdict.inconclusive:
-            return verdict
+        if not any(map(self._is_far_off, self._got)):
+            with computing_with(self._settings._replace(thorough=False)):
+                verdict = self._measured(QUICK_LIMIT if self._tolerance.kind == "auto" else 1)
+            if verdict.passed and not verdict.inconclusive:
+                return verdict
         with computing_with(self._settings):
             verdict, tape = self._measured(1), self._recorded.tape
             if verdict.passed or not (tape.is_routed and any(node.name in ROUTERS for node in tape.nodes)):
