@@ -120,6 +120,15 @@ def test_rotation_by_complex_numbers(dtype):
         opvet.check(lambda *inputs: kernel(*inputs, way=1.05), reference, inputs)
 
 
+@pytest.mark.parametrize("activation", [F.relu, F.hardtanh, F.leaky_relu])
+def test_an_activation_in_place_leaves_no_more_room_than_another(activation):
+    def reference(x, w):
+        return activation(x @ w, inplace=True) @ w
+
+    with pytest.raises(AssertionError, match="is wrong"):
+        opvet.check(lambda x, w: reference(x, w) * 1.0001, reference, (torch.randn(8, 16), torch.randn(16, 16)))
+
+
 def optimiser_step(x):
     torch._foreach_addcdiv_([y := x.clone()], [x], [x.abs() + 1], -0.1)
     return y

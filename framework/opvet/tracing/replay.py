@@ -157,6 +157,8 @@ class _Run:
         x = self._read(region)
         if not x.is_floating_point():
             return x, 0.0
+        # The reruns keep it to measure their doubt by, so a later write must not reach it.
+        x = x.clone() if region.storage in self._replay.tape.written else x
         pushed, doubt = self._rerun.decided(self._wrap(x), has_ties=has_ties)
         return self._unwrap(pushed), doubt
 
