@@ -39,7 +39,7 @@ def assert_round_trip(target, suite):
 
 
 def test_a_tree_of_every_format_survives_import(tmp_path):
-    assert assert_round_trip(SAMPLES, tmp_path / "all.yaml") == 65
+    assert assert_round_trip(SAMPLES, tmp_path / "all.yaml") == 86
 
 
 def test_random_batch_files_survive_import(tmp_path):
@@ -57,7 +57,7 @@ def test_random_batch_files_survive_import(tmp_path):
             size, kernel = chance.randint(5, 30), chance.randint(1, 5)
             window = f"ic2ih{size}oh{chance.randint(1, size)}kh{kernel}sh{chance.randint(1, 3)}"
             descriptor = {"conv": f"oc4{window}", "pool": window}.get(driver, f"{size}x{kernel}")
-            options = [*choices[driver].split(), "--reset", "--attr-post-ops=,sum:$1"]
+            options = [*choices[driver].split(), "--reset", "--stag=any,axb", "--attr-post-ops=,sum:2+relu,dw:$1"]
             words += [chance.choice(options), descriptor + chance.choice(names)]
         assert assert_round_trip(write(tmp_path, f"{driver}/set_{turn}", "\n".join(words)), tmp_path / "copy.yaml") >= 6
 

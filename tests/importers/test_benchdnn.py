@@ -4,10 +4,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opvet.core.errors import SuiteError
+from opvet.core.errors import InvalidCase, SuiteError
+from opvet.gradients.lowering import lowered
 from opvet.importers.layers import Window
 from opvet.runner.engine import Engine, Request
-from support import evaluate, executor, jobs_of, shared_data, write
+from support import command, evaluate, executor, job_of, jobs_of, shared_data, write
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -55,17 +56,17 @@ def test_options_persist_multiply_and_reset(tmp_path):
     text = """
         --dt=f32,bf16 --dir=FWD_I,\\
             BWD_D  # a comment
-        --stag=abx,axb
+        --stag=abx,any
         ic1iw4oc1kw1
         --dt= --batch=inner
         ic3iw4oc3kw1
         --reset ic4iw4oc4kw1
     """
-    found = sorted((job.case.inputs[0].shape[:2], job.case.op, job.dtype) for job in cases(tmp_path, text))
-    both = ("Conv", "ConvTranspose")
+    found = sorted((job.case.inputs[0].shape[:2], job.case.gradients, job.dtype) for job in cases(tmp_path, text))
+    both = ((), ("X",))
     assert found == [
         *(((2, 1), op, dtype) for op in both for dtype in ("bfloat16", "float32")),
-        ((2, 4), "Conv", "float32"),
+        ((2, 4), (), "float32"),
         *(((5, channels), op, "float32") for channels in (2, 3) for op in both),
     ]
 
@@ -87,15 +88,14 @@ def test_match_sees_the_regenerated_descriptor(tmp_path):
 @pytest.mark.parametrize(
     ("folder", "text", "reason"),
     [
-        ("conv", "--attr-post-ops=relu ic1iw4oc1kw1", "--attr-post-ops=relu"),
-        ("conv", "--attr-scales=src:common:2 ic1iw4oc1kw1", "--attr-scales"),
-        ("conv", "--dt=u8:s8:u8 ic1iw4oc1kw1", "takes u8 and s8 to u8"),
+        ("conv", "--attr-post-ops=relu+dw:k3s1p1 ic1iw4oc1kw1", "a depthwise convolution"),
+        ("conv", "--attr-dropout=0.5 --attr-post-ops=relu ic1iw4oc1kw1", "--attr-dropout=0.5"),
+        ("conv", "--attr-scales=src1:common:2 ic1iw4oc1kw1", "no src1"),
+        ("conv", "--dir=BWD_W --dt=u8:s8:u8 ic1iw4oc1kw1", "have gradients"),
         ("deconv", "ic1iw2oc1ow20kw3sw2pw0", "a border that no input reaches"),
-        ("pool", "--dir=BWD_D ic1iw4kw2", "gradient of MaxPool"),
-        ("matmul", "--dt=f4_e2m1 2x3:3x4", "no type for f4_e2m1"),
-        ("matmul", "--grouped=0:2:1+1 2x3:2x3x4", "groups of varying size"),
-        ("binary", "--alg=NE 2x3:2x3", "inequality"),
-        ("eltwise", "--alg=soft_relu --alpha=2 2x3", "soft_relu with alpha 2"),
+        ("pool", "--dir=BWD_D --dt=s8 ic1iw4kw2", "have gradients"),
+        ("matmul", "--dt=f4_e3m0 2x3:3x4", "no type for f4_e3m0"),
+        ("eltwise", "--alg=soft_relu --alpha=0 2x3", "soft_relu with alpha 0"),
         ("lnorm", "--flags=G 2x3", "given statistics"),
         ("reduction", "--alg=norm_lp_sum --p=3 2x3:2x1", "p 3"),
     ],
@@ -111,8 +111,9 @@ def test_what_cannot_be_honoured_is_unsupported(tmp_path, folder, text, reason):
     [
         ("--dir=FWD_I --dt=u8:s8:s32", "ConvInteger", ["uint8", "int8", "int32"]),
         ("--cfg=u8s8s32", "ConvIntegerBias", ["uint8", "int8", "int32", "int32"]),
-        ("--dir=BWD_D --dt=f32:bf16:bf16", "ConvTranspose", ["bfloat16", "bfloat16", "float32"]),
-        ("--dir=BWD_W --dt=f16:f32:f16", "Conv", ["float16", "float16", "float32"]),
+        ("--dir=BWD_D --dt=f32:bf16:bf16", "Conv", ["float32", "bfloat16", "bfloat16", "bfloat16", "float32"]),
+        ("--dir=BWD_D --dt=s32:s8:u8", "ConvTranspose", ["uint8", "int8", "int32"]),
+        ("--dir=BWD_W --dt=f16:f32:f16", "Conv", ["float16", "float32", "float16", "float16", "float32"]),
     ],
 )
 def test_types_follow_the_direction(tmp_path, options, op, types):
@@ -187,7 +188,7 @@ def test_batches_that_double_at_every_level_are_refused(tmp_path):
 def test_the_samples_pass_on_onnx_runtime():
     pytest.importorskip("onnxruntime")
     jobs = [job for job in jobs_of(*(SAMPLES / name for name in ("conv", "eltwise", "binary"))) if not job.unsupported]
-    assert len(jobs) == 50
+    assert len(jobs) == 51
     assert {executor("onnxruntime").run(job).status for job in jobs} == {"pass"}
 
 
@@ -205,15 +206,13 @@ def torch_passes(torch, x, w, dy, groups, windows, transposed):
 
 
 def computed(job, *inputs):
-    """The reference, on as much of each input as the case has."""
+    """The reference of a forward case, or of a gradient's lowering, on as much of each input as the case has."""
     cropped = [x[tuple(map(slice, tensor.shape))] for x, tensor in zip(inputs, job.case.inputs, strict=True)]
-    return evaluate(job.case.op, cropped, attrs=job.case.attrs)[0]
-
-
-def exchanged(x, groups):
-    """From [images, groups × channels, ...] to [channels, groups × images, ...]."""
-    split = x.reshape(len(x), groups, -1, *x.shape[2:]).swapaxes(0, 2)
-    return split.reshape(len(split), -1, *x.shape[2:])
+    job = job._replace(sources=tuple(cropped))
+    job = lowered(job)[0] if job.may_lower else job
+    (y,) = evaluate(job.case.op, job.sources, attrs=job.case.attrs)
+    assert y.shape == job.case.outputs[0].shape
+    return y
 
 
 @pytest.mark.parametrize("driver", ["conv", "deconv"])
@@ -238,32 +237,45 @@ def test_all_three_passes_agree_with_pytorch_autograd(tmp_path, driver):
         x, dy = (small, large) if transposed else (large, small)
         y, dx, dw = torch_passes(torch, x, w, dy, groups, windows, transposed)
         np.testing.assert_allclose(computed(forward, x, w), y, atol=1e-12, strict=True)
-        np.testing.assert_allclose(computed(data, dy, w), dx, atol=1e-12, strict=True)
-        found = computed(weights, exchanged(large, groups), small.swapaxes(0, 1))
+        np.testing.assert_allclose(computed(data, x, w, dy), dx, atol=1e-12, strict=True)
+        found = computed(weights, x, w, dy)
         np.testing.assert_allclose(found.swapaxes(0, 1), dw, atol=1e-12, strict=True)
 
 
-def test_the_built_in_backward_suite_agrees_with_pytorch_autograd(tmp_path):
-    torch = pytest.importorskip("torch")
+@pytest.mark.parametrize("flips", [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_a_matrix_products_gradients_are_lowered(flips):
+    a, b, dy = (np.random.default_rng(0).standard_normal(shape) for shape in ((2, 3), (3, 4), (2, 4)))
+    given = [x.T if flip else x for x, flip in zip((a, b), flips, strict=True)]
+    test = {"op": "Gemm", "inputs": [list(x.shape) for x in given], "attrs": {"transA": flips[0], "transB": flips[1]}}
+    for name, flip, gradient in zip("AB", flips, (dy @ b.T, a.T @ dy), strict=True):
+        found = computed(job_of(**test, grad={"inputs": [name], "lower": True}), *given, dy)
+        np.testing.assert_allclose(found, gradient.T if flip else gradient, strict=True)
+    with pytest.raises(InvalidCase, match="one factor"):
+        job_of(**test, grad={"lower": True})
+
+
+def test_backward_passes_reach_backward_kernels_or_say_that_they_are_lowered(tmp_path):
+    pytest.importorskip("torch")
+    pytest.importorskip("onnxruntime")
+    line = "--conv --dir=BWD_WB --stag=axb ic3ih5oc4kh3"
+    (job,) = jobs_of(line)
+    assert [y.name for y in job.case.outputs] == ["Y", "W.grad", "B.grad"]
+    real, stand_in = (executor(backend).run(job) for backend in ("torch", "onnxruntime"))
+    assert (real.status, real.notes, stand_in.status) == ("pass", (), "pass")
+    assert stand_in.notes[0].endswith("lowered to a forward Conv, without the layouts; that of B is not checked")
+    assert command(f"export 'benchdnn {line}' -o {tmp_path / 'out'}")[0] == 0
+    assert shapes(*jobs_of(tmp_path / "out")) == [[3, 2, 5, 5], [4, 2, 3, 3], [3, 4, 3, 3]]
+    for line in ("--pool --alg=avg_p --dir=BWD_D ic2iw6kw3pw1", "--lnorm --dir=BWD_DW --flags=CH 3x8"):
+        assert executor("torch").run(*jobs_of(line)).status == "pass"
+
+
+def test_the_built_in_backward_suite_has_the_gradients_of_the_forward_one():
     forward, backward = jobs_of("deepbench-conv"), jobs_of("deepbench-conv-backward")
-    assert len(backward) == 2 * len(forward) == 188
-    normal, seen = np.random.default_rng(0).standard_normal, set()
-    for job, data, weights in zip(forward, backward[:94], backward[94:], strict=True):
-        x_shape, w_shape, y_shape = shapes(job)
-        assert shapes(data) == [y_shape, w_shape, x_shape]
-        assert shapes(weights)[2] == [w_shape[1], w_shape[0], *w_shape[2:]]
-        stride, pad = job.case.attrs["strides"][0], job.case.attrs["pads"][0]
-        if (geometry := (*x_shape[2:], *w_shape[2:], stride, pad)) in seen:
-            continue
-        seen.add(geometry)
-        # The geometry is the suite's; one image and one channel keep it quick.
-        x, w, dy = (normal((1, 1, *shape[2:])) for shape in (x_shape, w_shape, y_shape))
-        windows = [
-            Window(*sizes, stride, 1, pad, o) for *sizes, o in zip(x_shape[2:], w_shape[2:], y_shape[2:], strict=True)
-        ]
-        _, dx, dw = torch_passes(torch, x, w, dy, 1, windows, False)
-        np.testing.assert_allclose(computed(data, dy, w), dx, atol=1e-9, strict=True)
-        np.testing.assert_allclose(computed(weights, x, dy), dw, atol=1e-9, strict=True)
+    assert [job.case.forward[1:] for job in backward] == [job.case[1:] for job in forward] * 2
+    assert [(job.case.gradients, lowered(job)[0].case.op) for job in backward[::94]] == [
+        (("X",), "ConvTranspose"),
+        (("W",), "Conv"),
+    ]
 
 
 def test_deepbench_has_benchdnns_outputs():

@@ -8,6 +8,7 @@ graph.add(operators["TopK"], [p, "k"], outputs={0: Wanted("best"), 1: Wanted("wh
 job = graph.job(origin, ["best", "where"])
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from opvet.cases.binding import bind_outputs, check_opset, check_sizes, cost_of,
 from opvet.cases.inputs import NOTHING_ASKED, checked_source
 from opvet.cases.mistakes import at
 from opvet.core.case import DEFAULT_OPSET, Case, Step, Tensor
+from opvet.core.data import Data
 from opvet.core.errors import InvalidCase, require, suggest
 from opvet.core.job import Job, Origin, Source
 from opvet.core.operator import Operator
@@ -102,6 +104,14 @@ class GraphBuilder:
         self.cost += cost_of(operator, case)
         return names
 
+    def renamed_last(self, name: str) -> str:
+        """Gives the last step's first result this name, where it was not known to be the last."""
+        self._check_free([name])
+        step = self.steps[-1]
+        self.tensors[name] = self.tensors.pop(step.output)._replace(name=name)
+        self.steps[-1] = step._replace(outputs=(name, *step.outputs[1:]))
+        return name
+
     def case(self, outputs: Sequence[str] | None = None, inputs: Sequence[str] | None = None) -> Case:
         """The graph, named after its steps. By default it gives the last step's results and keeps its inputs' order."""
         require(self.steps, "a graph needs a step")
@@ -135,3 +145,16 @@ class GraphBuilder:
         for index, name in enumerate(names):
             require(name, "a tensor's name cannot be empty")
             require(name not in self.tensors and name not in names[:index], f"the name '{name}' is taken")
+
+
+class Blueprint(ABC):
+    """A graph that an importer builds when its case is selected. It stands as a test's `steps`."""
+
+    @property
+    @abstractmethod
+    def dtype(self) -> DType | None:
+        """That of its first input, or None if it takes the test's."""
+
+    @abstractmethod
+    def build(self, graph: GraphBuilder, operators: Mapping[str, Operator], dtype: DType, data: Data) -> Case:
+        """`data` is what the test asks of the main inputs."""

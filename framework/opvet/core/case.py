@@ -49,6 +49,7 @@ class Case(NamedTuple):
     open_axes: Mapping[str, Mapping[int, str]] = {}  # by input, the names of the sizes that a whole model leaves open
     gradients: tuple[str, ...] = ()  # the inputs whose gradients are the last of `outputs`
     cotangents: tuple[str, ...] = ()  # the outputs whose cotangents are the last of `inputs`
+    precision: str = ""  # a reduced one that the case permits any backend, as a backend would declare it
 
     @property
     def forward(self) -> "Case":

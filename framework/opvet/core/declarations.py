@@ -3,6 +3,7 @@
 from functools import cache
 from typing import Any
 
+from opvet.core.case import Case
 from opvet.core.errors import suggest
 from opvet.numerics.formats import DTYPES
 from opvet.numerics.precision import Precision
@@ -10,6 +11,7 @@ from opvet.numerics.precision import Precision
 _HALVES = ("float16", "bfloat16")
 _DECLARATIONS: dict[str, dict[str, Any]] = {
     "tf32": {"operand_bits": 11},
+    "bfloat16-operands": {"operand_bits": 8},
     "bf16x3": {"operand_bits": 16},
     "3xtf32": {"operand_bits": 21},
     **{name: {"tensors": DTYPES[name]} for name in ("float32", *_HALVES)},
@@ -34,3 +36,8 @@ def parse_precision(declared: str | None) -> Precision:
             raise ValueError(f"unknown precision '{word}'{suggest(word, _DECLARATIONS)}")
         fields |= _DECLARATIONS[word.strip()]
     return Precision(**fields)
+
+
+def with_permitted(case: Case, declared: str | None) -> str | None:
+    """A backend's declaration after the case's own, so that the backend's stands where they differ."""
+    return "+".join(dict.fromkeys(map(str, filter(None, (case.precision, declared))))) or None

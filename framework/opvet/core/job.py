@@ -41,6 +41,7 @@ class Job(NamedTuple):
     unsupported: str = ""  # why no backend can be asked
     has_open_shapes: bool = False  # whether only a reference backend or function can tell its outputs' shapes
     cost: int = 0  # roughly, element operations
+    may_lower: bool = False  # whether a backend without gradients gets a forward operator in its place
 
     @property
     def forward(self) -> "Job":

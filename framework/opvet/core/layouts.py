@@ -33,18 +33,24 @@ def repeated_axis(shape: Shape) -> int | None:
     return next((axis for axis, size in enumerate(shape) if size > 1), None)
 
 
-def placement(tensor: Tensor) -> Placement:
-    """A tensor with too few axes for its layout is row-major."""
-    shape, layout, rank = tensor.shape, tensor.layout, tensor.ndim
-    order = list(range(rank))  # from the slowest axis to the fastest
-    outer = list(shape)  # the shape of what it is cut from
+def axis_order(layout: str | None, rank: int) -> list[int]:
+    """From the slowest axis to the fastest."""
+    order = list(range(rank))
     if layout == "channels_last" and rank > 2:
         order.append(order.pop(1))
     elif layout == "transposed" and rank > 1:
         order[-2], order[-1] = order[-1], order[-2]
     elif layout == "permuted" and rank > 2:
         order[-3], order[-2] = order[-2], order[-3]
-    elif layout == "strided" and rank:
+    return order
+
+
+def placement(tensor: Tensor) -> Placement:
+    """A tensor with too few axes for its layout is row-major."""
+    shape, layout, rank = tensor.shape, tensor.layout, tensor.ndim
+    order = axis_order(layout, rank)
+    outer = list(shape)  # the shape of what it is cut from
+    if layout == "strided" and rank:
         outer[-1] *= 2
     elif layout == "pitched" and rank > 1:
         # Whole vectors, so that a kernel keeps to its fast path.

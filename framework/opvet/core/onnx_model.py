@@ -98,6 +98,10 @@ class _Builder:
             if step.case.id not in taken:  # a model's node keeps its name
                 self.model.graph.node[-1].name = step.case.id
                 taken.add(step.case.id)
+            # A runtime would give a mixed product's result its operands' type, and so run another graph.
+            y, x = step.case.outputs[0], next(filter(None, step.case.inputs), None)
+            if x and x.dtype != y.dtype and step.output not in (each.name for each in case.outputs):
+                self.model.graph.value_info.add(name=step.output).type.tensor_type.elem_type = ONNX_TYPES[y.dtype]
 
     def step(self, case: Case, inputs: list[str], outputs: list[str]) -> None:
         if case.output_places:

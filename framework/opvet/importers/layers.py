@@ -118,15 +118,6 @@ def data_gradient(name: str, batch: int, reads: int, writes: int, groups: int, w
     return layer
 
 
-def weight_gradient(name: str, batch: int, reads: int, writes: int, groups: int, windows: Sequence[Window]) -> Layer:
-    """The gradient of its weights, as [reads / groups, writes, *kernel].
-
-    The input is convolved with the output's gradient. Images and channels trade places, as do strides and dilations.
-    """
-    traded = [Window(w.size, w.output, w.dilation, w.stride, w.before, w.kernel) for w in windows]
-    return convolution(name, reads // groups, groups * batch, writes, groups, traded)
-
-
 def with_bias(layer: Layer, *shape: int) -> Layer:
     bias = "C" if layer.op == "Gemm" else "B"
     return layer._replace(name=f"{layer.name}-bias", inputs={**layer.inputs, bias: shaped(*shape)})

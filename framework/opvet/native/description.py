@@ -45,6 +45,8 @@ def _operation(case: Case) -> Json:
     keys: Json = {"op": case.op, "opset": case.opset, "attrs": attrs}
     if case.output_places:
         keys["output_places"] = list(case.output_places)
+    if case.precision:
+        keys["precision"] = case.precision
     return keys | {"opset_pinned": True} if case.opset_pinned else keys
 
 
@@ -104,7 +106,7 @@ def case_of(keys: Json, case_id: str | None = None) -> Case:
     attrs = {name: _value_of(value) for name, value in keys["attrs"].items()}
     is_pinned = keys.get("opset_pinned", False)
     case = Case(case_id, keys["op"], keys["opset"], attrs, tensors("inputs"), tensors("outputs"), is_pinned, steps)
-    return case._replace(output_places=tuple(keys.get("output_places", ())))
+    return case._replace(output_places=tuple(keys.get("output_places", ())), precision=keys.get("precision", ""))
 
 
 def _tensor_of(keys: Json) -> Tensor:

@@ -28,6 +28,7 @@ class Expected:
     free: Array | None = None  # where the specification leaves the result open
     accepts: Callable[[Array], Array] | None = None  # which of a kernel's integers are right though they differ
     signed: bool = False  # whether the sign of a zero counts
+    is_rounded: bool = False  # whether its integers are rounded numbers, as opposed to indices
     samples: "Samples | None" = None  # the reruns that `noise` and `span` come from
     screen: Callable[[], Array] | None = None  # see `screened`
     width: Any = None  # of the random error that reruns give it, once one has needed that

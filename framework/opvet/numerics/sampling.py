@@ -103,7 +103,7 @@ def peak_deviations(count: int) -> float:
 
 
 def _among(result: Expected, reruns: list[Array]) -> Expected:
-    """An index must be one that some rerun gave. A quantised value may also lie between two."""
+    """An index must be one that some rerun gave. A quantised or rounded value may also lie between two."""
     value = result.value
     answers = [value, *(values for values in reruns if (values != value).any())]
 
@@ -113,7 +113,8 @@ def _among(result: Expected, reruns: list[Array]) -> Expected:
             return is_given
         # A quantised value has 16 bits at most. An index between two candidates is no candidate.
         low, high = (reduce(pick, answers) for pick in (np.minimum, np.maximum))
-        return is_given | (low <= got.astype(low.dtype)) & (got.astype(low.dtype) <= high) & (got.dtype.itemsize < 4)
+        is_between = (low <= got.astype(low.dtype)) & (got.astype(low.dtype) <= high)
+        return is_given | is_between & (result.is_rounded or got.dtype.itemsize < 4)
 
     return result.but(accepts=accepts)
 

@@ -69,7 +69,7 @@ def _to_integer(x: Array, target: DType) -> Expected:
         readings += [np.rint(x), np.trunc(x + np.copysign(0.5, x))]
     fits = [(whole >= float(low)) & (whole < float(high + 1)) for whole in readings]
     held = (widen(convert(np.where(fit, whole, 0), target)) for fit, whole in zip(fits, readings, strict=True))
-    return unspecified(either(*held), ~np.all(fits, axis=0))
+    return unspecified(either(*held), ~np.all(fits, axis=0)).but(is_rounded=True)
 
 
 def _target(case: Case) -> DType:

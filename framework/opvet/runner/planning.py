@@ -1,7 +1,7 @@
 """Turns a request's targets and filters into a plan."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from opvet.cases.mistakes import Invalid
 from opvet.core.dtypes import parse_dtype
 from opvet.core.errors import InvalidCase, UsageError, suggest
+from opvet.core.job import Job
 from opvet.native.vectors import Vectors, is_exported
 from opvet.numerics.formats import NAMES
 from opvet.runner.coverage import Ask
@@ -21,6 +22,7 @@ from opvet.suite.outside import Importing
 from opvet.suite.schema import parse_tolerance
 from opvet.suite.selection import Selection, keyword_matcher
 from opvet.suite.targets import read_targets
+from opvet.suite.writing import without_blueprints
 
 
 class Planner:
@@ -78,14 +80,20 @@ class Planner:
 
     def imported(self, targets: Sequence[str]) -> tuple[list[dict[str, Any]], int]:
         """The tests of outside targets as YAML holds them, all checked, and how many cases they give."""
-        cases = Counter((job.origin.suite, job.origin.test) for job in self.plan(targets, to_run=False))
+        cases, built = Counter[tuple[str, str]](), defaultdict[tuple[str, str], list[Job]](list)
+        for job in self.plan(targets, to_run=False):
+            cases[name := (job.origin.suite, job.origin.test)] += 1
+            built[name] += [job] if job.case.steps else []
         importing = self.importing()
         tests: dict[tuple[str, str], dict[str, Any]] = {}
         for target in targets:
             if not (found := importing.find(target)):
                 raise UsageError(f"{target} is in none of the formats {', '.join(self.registry.importers)}")
             tests |= {(keys["suite"], keys["name"]): keys for each in found for keys, *_ in importing.gather(each)}
-        return [keys for name, keys in tests.items() if cases[name]], cases.total()
+        kept = {name: keys for name, keys in tests.items() if cases[name]}
+        return [
+            without_blueprints(keys, built[name], self.registry.operators) for name, keys in kept.items()
+        ], cases.total()
 
     def importing(self) -> Importing:
         request, importers = self.request, self.registry.importers

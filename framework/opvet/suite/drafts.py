@@ -10,17 +10,19 @@ import onnx
 
 from opvet.cases.attributes import checked_attributes
 from opvet.cases.binding import by_position, check_opset, input_types
+from opvet.cases.graphs import Blueprint
 from opvet.cases.inputs import NOTHING_ASKED
 from opvet.cases.mistakes import Invalid, at, brief
 from opvet.cases.versions import needed_opset
 from opvet.core.case import DEFAULT_OPSET
 from opvet.core.data import Data
+from opvet.core.declarations import parse_precision
 from opvet.core.dtypes import parse_dtype
 from opvet.core.errors import InvalidCase, require
 from opvet.core.operator import Operator
 from opvet.core.signature import Parameter, parameter_at
 from opvet.core.tolerance import Tolerance
-from opvet.numerics.formats import NAMES, DType
+from opvet.numerics.formats import FLOAT32, NAMES, DType
 from opvet.operators.lookup import find_operator
 from opvet.suite.expressions import Variables, holds, template
 from opvet.suite.gradients import Grad, parse_grad
@@ -61,8 +63,9 @@ class Draft(NamedTuple):
     inherited: list[Override]  # the defaults' tolerances, then the test's
     overrides: list[Override]
     asked_dtype: DType | None
-    outline: Outline | None  # for a test with steps
+    outline: Outline | Blueprint | None  # for a test with steps
     grad: Grad | None
+    precision: str
 
     @property
     def opset(self) -> int:
@@ -99,21 +102,26 @@ class Drafter:
             self._raise_errors()
             return unsupported_draft(keys, variables, dtype, self._folder)
         chain = self._outline(variables) if self._test.get("steps") is not None else None
-        operator = chain.operator if chain else self._section("op", variables, self._operator)
+        operator = chain.operator if isinstance(chain, Outline) else self._section("op", variables, self._operator)
         data = self._section("data", variables, _shared_data)
         layouts = self._section("layout", variables, parse_layouts)
         from_defaults = self._section("defaults", variables, inherited_tolerances)
         own = self._section("tolerance", variables, plain_tolerance)
         overrides = self._section("overrides", variables, parse_overrides)
         grad = self._section("grad", variables, parse_grad)
+        precision = self._section("precision", variables, _precision)
         known = len(self._errors)
         pinned = self._section("opset", variables, _checked_opset, operator) if operator else None
         if operator is None or len(self._errors) > known:
             self._raise_errors()
-        pinned = chain.opset if chain else pinned or needed_opset(operator, *self._as_given(variables))
+        if isinstance(chain, Outline):
+            pinned = chain.opset
+        elif chain is None:
+            pinned = pinned or needed_opset(operator, *self._as_given(variables))
         opset = pinned or DEFAULT_OPSET
         inputs = self._section("inputs", variables, self._written_inputs, operator, opset)
-        attrs = self._section("attrs", variables, self._attributes, operator, opset)
+        is_built = isinstance(chain, Blueprint)  # `op` is then only what `--op` picks it by
+        attrs = {} if is_built else self._section("attrs", variables, self._attributes, operator, opset)
         outputs = self._section("outputs", variables, _outputs, operator, opset)
         expected = self._section("expect", variables, self._written_outputs, operator, opset)
         if self._errors and inputs is not None:
@@ -121,7 +129,11 @@ class Drafter:
         self._raise_errors()
 
         stated = tuple([i in inputs and inputs[i][1].dtype for i in range(max(inputs, default=-1) + 1)])
-        types, main, is_bound = input_types(operator, opset, dtype, stated)
+        if isinstance(chain, Blueprint):
+            types: tuple[tuple[str, DType] | None, ...] = ()
+            main, is_bound = chain.dtype or FLOAT32, chain.dtype is None
+        else:
+            types, main, is_bound = input_types(operator, opset, dtype, stated)
         follows = is_bound or self._mentions_dtype
         name = NAMES[dtype if follows and dtype is not None else main]
         return Draft(
@@ -142,6 +154,7 @@ class Drafter:
             asked_dtype=dtype,
             outline=chain,
             grad=grad,
+            precision=precision,
         )
 
     def _section(self, key: str, variables: Variables, parse: Callable[..., T], *context: Any) -> T:
@@ -171,7 +184,10 @@ class Drafter:
             errors, self._errors = self._errors, []
             raise Invalid(errors)
 
-    def _outline(self, variables: Variables) -> Outline:
+    def _outline(self, variables: Variables) -> Outline | Blueprint:
+        if isinstance(built := self._section("steps", variables, _as_written), Blueprint):
+            return built
+        self._raise_errors()
         name, inputs = (self._section(key, variables, _as_written) for key in ("op", "inputs"))
         names = tuple(inputs) if isinstance(inputs, dict) else ()
         opset = self._section("opset", variables, _checked_opset)
@@ -246,6 +262,15 @@ def _checked_opset(opset: Any, operator: Operator | None = None) -> int | None:
     if operator is not None:
         check_opset(operator, opset)
     return opset
+
+
+def _precision(written: Any) -> str:
+    require(isinstance(written, str | None), f"precision is a name such as tf32, not {brief(written)}")
+    try:
+        parse_precision(written)
+    except ValueError as error:
+        raise InvalidCase(str(error)) from None
+    return written or ""
 
 
 def _shared_data(written: Any) -> Data:

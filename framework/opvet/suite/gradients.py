@@ -18,6 +18,7 @@ from opvet.suite.tensors import WrittenTensor
 class Grad(NamedTuple):
     inputs: list[str] | None  # None is all that have gradients
     cotangents: dict[str, Any]  # by output, as written
+    may_lower: bool = False
 
 
 def parse_grad(written: Any) -> Grad | None:
@@ -29,7 +30,7 @@ def parse_grad(written: Any) -> Grad | None:
     require(not isinstance(written, list) or not any(isinstance(each, bool) for each in written), message)
     spec = validated(GradSpec, written if isinstance(written, dict) else {"inputs": written})
     require(spec.inputs != [], "grad names no input; write false for no gradients")
-    return Grad(spec.inputs, spec.cotangents or {})
+    return Grad(spec.inputs, spec.cotangents or {}, spec.lower)
 
 
 def add_gradients(case: Case, grad: Grad, folder: Path, variables: Variables) -> tuple[Case, list[Source]]:
@@ -51,4 +52,10 @@ def add_gradients(case: Case, grad: Grad, folder: Path, variables: Variables) ->
             source = source._replace(distribution=usual.distribution, parameters=usual.parameters)
         tensors.append(tensor)
         sources.append(source)
-    return with_gradients(case, chosen(inputs, grad.inputs, "input"), tensors), sources
+    case = with_gradients(case, chosen(inputs, grad.inputs, "input"), tensors)
+    if grad.may_lower:
+        factors = [x for x in case.inputs[:2] if x and x.name in case.gradients]
+        is_product = case.op in ("Conv", "ConvTranspose") or (case.op == "Gemm" and case.input(0).ndim == 2)
+        message = "`lower` is for the gradient of one factor of a Conv, a ConvTranspose or a Gemm"
+        require(is_product and not case.steps and len(factors) == 1, message, "grad")
+    return case, sources

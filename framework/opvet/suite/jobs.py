@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from opvet.cases.binding import bind_outputs, check_sizes, cost_of
 from opvet.cases.gradients import chosen, differentiable, with_gradients
-from opvet.cases.graphs import GraphBuilder
+from opvet.cases.graphs import Blueprint, GraphBuilder
 from opvet.cases.inputs import NOTHING_ASKED, checked_source, shared_data_for
 from opvet.cases.mistakes import Invalid, at
 from opvet.cases.related import check_relations
@@ -16,7 +16,7 @@ from opvet.core.errors import InvalidCase, require
 from opvet.core.job import Job, Origin, Source
 from opvet.core.operator import Operator
 from opvet.core.tolerance import Rule, Tolerance
-from opvet.numerics.formats import FLOAT64, NAMES, Array, DType, Shape
+from opvet.numerics.formats import DTYPES, FLOAT64, NAMES, Array, DType, Shape
 from opvet.operators.torch_names import torch_suggestion
 from opvet.suite.drafts import Draft, Drafter
 from opvet.suite.expressions import Variables
@@ -71,7 +71,8 @@ class JobBuilder:
         rules = rules_for([*draft.inherited, *per_output, *draft.overrides], case, draft.dtype, draft.variables)
         if self._settings.tolerance is not None:
             rules = (Rule(self._settings.tolerance),)
-        job = Job(case, self._origin, draft.dtype, sources, rules)
+        case = case._replace(precision=draft.precision)
+        job = Job(case, self._origin, draft.dtype, sources, rules, may_lower=bool(draft.grad and draft.grad.may_lower))
         if draft.grad is not None and not case.gradients:
             return job._replace(unsupported=f"{case.op} has no gradients here: they need floats of 16 bits or more")
         return job
@@ -81,7 +82,7 @@ class JobBuilder:
         refused = {
             "outputs": draft.outputs,
             "expect": draft.expected,
-            "grad": draft.grad and draft.grad.cotangents,
+            "grad": draft.grad and (draft.grad.cotangents or draft.grad.may_lower),
             "overrides": any(each.rule.output for each in (*draft.inherited, *draft.overrides)),
         }
         for key, is_given in refused.items():
@@ -107,6 +108,9 @@ class JobBuilder:
         assert draft.outline is not None
         inputs = dict(draft.inputs.values())
         graph = GraphBuilder(case.id, draft.pinned_opset, self._settings.seed)
+        if isinstance(draft.outline, Blueprint):
+            case = draft.outline.build(graph, self._settings.operators, DTYPES[draft.dtype], draft.data)
+            return case, tuple(graph.sources.values()), list(range(len(case.outputs))), graph.cost
         given = Given(inputs, draft.asked_dtype, draft.data, draft.attrs, draft.variables, self._folder)
         add_steps(graph, draft.outline, given)
         formal = draft.operator.signature_at(draft.opset).outputs
@@ -177,7 +181,7 @@ def _in_layouts(case: Case, sources: tuple[Source | None, ...], positions: list[
         for i, (x, source) in enumerate(zip(case.inputs, sources, strict=True))
     )
     stated = {position: output.layout for position, output in draft.outputs.items()}
-    outputs = tuple(y._replace(layout=stated.get(i)) for i, y in zip(positions, case.outputs, strict=True))
+    outputs = tuple(y._replace(layout=stated.get(i, y.layout)) for i, y in zip(positions, case.outputs, strict=True))
     return case._replace(inputs=inputs, outputs=outputs)
 
 

@@ -103,6 +103,7 @@ class StepSpec(Strict):
 class GradSpec(Strict):
     inputs: list[str] | None = None
     cotangents: dict[str, Any] | None = None
+    lower: bool = False
 
 
 class TestSpec(Strict):
@@ -122,6 +123,7 @@ class TestSpec(Strict):
     steps: Any = None
     outputs: Any = None
     grad: Any = None
+    precision: Any = None
     expect: Any = None
     tolerance: Any = None
     overrides: list[Any] | None = None

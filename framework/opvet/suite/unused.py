@@ -9,7 +9,7 @@ from opvet.suite.expressions import VARIABLE_NAME
 from opvet.suite.schema import TestSpec
 from opvet.suite.sweeps import Choice, Sweep, choices_of
 
-_NOT_EXPRESSIONS = ("op", "dtype", "data", "layout", "tolerance", "unsupported")
+_NOT_EXPRESSIONS = ("op", "dtype", "data", "layout", "tolerance", "precision", "unsupported")
 # What PyTorch, numpy and Keras call ONNX's attributes and inputs, where the spelling would not tell.
 _OTHER_NAMES = {
     "axis": "dim dims",

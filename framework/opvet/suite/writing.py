@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from opvet.cases.graphs import default_name
+from opvet.cases.graphs import Blueprint, default_name
 from opvet.core.case import Case, Step, Tensor
+from opvet.core.data import Data
+from opvet.core.job import Job, Source
 from opvet.core.operator import Operator
 from opvet.core.signature import Signature
 from opvet.numerics.formats import NAMES, Array
@@ -75,3 +77,29 @@ def graph_test(
         "outputs": {(y := names[x.name]): stated(tolerance=expected.get(y, {}).get("tolerance")) for x in case.outputs},
         "expect": {name: {"values": keys["values"]} for name, keys in expected.items()} or None,
     }
+
+
+def _drawn(tensor: Tensor, source: Source | None) -> Test:
+    keys = stated(dtype=NAMES[tensor.dtype], constant=tensor.constant or None, layout=tensor.layout)
+    if not isinstance(source, Data):
+        return {"values": source, **keys}
+    own = {key: value for key, value in source._asdict().items() if value != Data._field_defaults[key]}
+    kind, numbers = own.pop("distribution"), list(own.pop("parameters"))
+    return {"shape": list(tensor.shape), **keys, "data": {kind: numbers[0] if kind == "constant" else numbers, **own}}
+
+
+def without_blueprints(test: Test, jobs: Sequence[Job], operators: Mapping[str, Operator]) -> Test:
+    """Where a test's rows hold blueprints, each row's graph is written out. `jobs` then has one for each row."""
+    if not any(isinstance(row.get("graph"), Blueprint) for row in test.get("shapes", ())[:1]):
+        return test
+    rows = []
+    for row, job in zip(test["shapes"], (job.forward for job in jobs), strict=True):
+        case = job.case
+        graph = {
+            "inputs": {x.name: _drawn(x, source) for x, source in zip(case.inputs, job.sources, strict=True) if x},
+            "steps": [written_step(operators[step.case.op], step) for step in case.steps],
+            "outputs": {y.name: stated(layout=y.layout) for y in case.outputs},
+        }
+        rows.append({key: value for key, value in row.items() if key != "dtype"} | {"graph": graph})
+    keys = {key: value for key, value in test.items() if key != "op"}
+    return keys | {"inputs": "$inputs", "steps": "$steps", "outputs": "$outputs", "shapes": rows}

@@ -11,6 +11,7 @@ from opvet.cases.inputs import make_inputs
 from opvet.core.errors import Unsupported, UsageError
 from opvet.core.job import Job
 from opvet.core.operator import Operator
+from opvet.gradients.lowering import lowered
 from opvet.native.protocol import Memory
 from opvet.native.vectors import FORMAT, INDEX, entry_of
 from opvet.operators.lookup import operator_of
@@ -39,6 +40,8 @@ def export(jobs: Iterable[Job], folder: Path, operators: Mapping[str, Operator],
         for job in jobs:
             entries.append(entry := entry_of(job))
             try:
+                if job.may_lower:
+                    entry |= entry_of(job := lowered(job)[0])
                 request = _request(job, operators, seed)
             except Unsupported as reason:
                 entry["unsupported"] = str(reason)

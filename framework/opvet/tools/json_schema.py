@@ -199,6 +199,7 @@ def _test(importers: Mapping[str, Importer]) -> Schema:
         attrs=("By ONNX name. They never sweep.", _or_variable({"type": "object"})),
         outputs=("Asks for optional outputs, or sets their type or tolerance.", _by_name_or_position("output")),
         grad=("Asks for gradients too: true, or the inputs' names.", _grad()),
+        precision=("A reduced precision that any backend may use, such as tf32.", {"type": ["string", "null"]}),
         expect=(
             "Judged against, in place of the reference.",
             _any_of(_by_name_or_position("expected"), _ref("expected")),
@@ -216,6 +217,7 @@ def _grad() -> Schema:
         specs.GradSpec,
         inputs=("Default: all that have gradients.", _or_variable(_list(_TEXT))),
         cotangents=("By output: data, values, a file or a layout.", _or_variable({"type": "object"})),
+        lower=("Gives a backend without gradients a forward operator.", _or_variable({"type": "boolean"})),
     )
     return _or_variable(_any_of({"type": "boolean"}, _list(_TEXT), spec))
 

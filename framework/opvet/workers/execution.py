@@ -15,13 +15,14 @@ import xxhash
 from opvet.cases.inputs import make_inputs
 from opvet.core.backend import Backend, take_notes
 from opvet.core.case import MODEL, Case
-from opvet.core.declarations import parse_precision
+from opvet.core.declarations import parse_precision, with_permitted
 from opvet.core.errors import BrokenStart, Crash, Fault, Unsupported, Unusable, suggest
 from opvet.core.job import Job
 from opvet.core.last_words import condensed
 from opvet.core.layouts import check_gaps
 from opvet.core.result import BAD_STATUSES, BEYOND_OPVET, SHOWN_VALUES, Status
 from opvet.core.tolerance import AUTO, Tolerance
+from opvet.gradients.lowering import lowered
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import Verdict, check_form, judge
 from opvet.numerics.formats import Array
@@ -107,6 +108,8 @@ class Executor:
     def _check(self, job: Job) -> Outcome:
         if job.unsupported:
             return Outcome("unsupported", job.unsupported, tags=(BEYOND_OPVET,))
+        if job.may_lower and not self.backend.has_gradients:
+            job = self._lowered(job)
         case, repeat = job.case, self._options.repeat
         if not isinstance(self.backend, Examiner):
             self._require_support(case)
@@ -174,6 +177,14 @@ class Executor:
             self._backend_seconds = seconds
             for note in notes:
                 self.backend.note(note)
+
+    def _lowered(self, job: Job) -> Job:
+        try:
+            job, note = lowered(job)
+        except Unsupported as error:
+            raise _Stop(Outcome("unsupported", str(error))) from None
+        self.backend.note(note)
+        return job
 
     def _require_support(self, case: Case) -> None:
         if not case.steps and case.op in self._operators and self._operators[case.op].is_function:
@@ -248,7 +259,7 @@ class Executor:
             self.backend.synchronize()
             self._backend_seconds += time.perf_counter() - started
             self._check_layouts(case, outputs)
-            declared = self.backend.precision(own_case)
+            declared = with_permitted(case, self.backend.precision(own_case))
             parse_precision(declared)
         except Unsupported as error:
             raise _Stop(Outcome("unsupported", str(error) or "the backend has no kernel for this case")) from None

@@ -17,6 +17,7 @@ _KEYS = {
 }
 _SHAPE_COUNTS = {"matmul": (2, 3), "binary": (2, 3), "reduction": (2,), "softmax": (1,), "eltwise": (1,), "lnorm": (1,)}
 DRIVER_NAMES = (*_KEYS, *_SHAPE_COUNTS)
+OTHER_DRIVERS = "brgemm concat gnorm graph lrn prelu reorder resampling rnn sdpa shuffle sum zeropad"
 
 _PAIR = re.compile(r"(?:(eps)([0-9]*\.?[0-9]+(?:e[-+]?[0-9]+)?|[0-9]+\.)|([a-mo-z]+)([0-9]{1,15}))_*", re.ASCII)
 _SHAPES = re.compile(r"[0-9]{1,15}(?:[x:][0-9]{1,15})*_*")

@@ -7,7 +7,11 @@ from typing import Any, NamedTuple
 from opvet.core.errors import require
 from opvet.importers import layers
 from opvet.importers.benchdnn import products
+from opvet.importers.benchdnn.attributes import BINARY, COMPARISONS, FUNCTIONS, PostOp, function_name
+from opvet.importers.benchdnn.chain import single_operator
 from opvet.importers.benchdnn.descriptors import spatial_sizes, windows
+from opvet.importers.benchdnn.dtypes import WITH_GRADIENTS
+from opvet.importers.benchdnn.fused import FusedLayer
 from opvet.importers.benchdnn.problem import Problem, Typed
 from opvet.importers.layers import Layer, shaped
 from opvet.operators.common import broadcast
@@ -18,28 +22,24 @@ _SOFTMAXES = {
     **dict.fromkeys(("softmax", "accurate", "inf_as_zero", "accurate_inf_as_zero"), "Softmax"),
     **dict.fromkeys(("logsoftmax", "log"), "LogSoftmax"),
 }
-_COMPARISONS = ("ge", "gt", "le", "lt", "eq")
-_BINARY = {
-    **{name.lower(): name for name in ("Add", "Sub", "Mul", "Div", "Max", "Min")},
-    **{"ge": "GreaterOrEqual", "gt": "Greater", "le": "LessOrEqual", "lt": "Less", "eq": "Equal"},
-    **{"select": "Where", "ne": "NotEqual"},
-}
 _REDUCTIONS = {"sum": "ReduceSum", "mul": "ReduceProd", "max": "ReduceMax", "min": "ReduceMin", "mean": "ReduceMean"}
 _NORMS = ("norm_lp_max", "norm_lp_sum", "norm_lp_power_p_max", "norm_lp_power_p_sum")
-_FUNCTIONS = {
-    **{name.lower(): name for name in ("Abs", "Exp", "Log", "Mish", "Round", "Sqrt", "Tanh", "Relu", "Elu", "Clip")},
-    **{"logistic": "Sigmoid", "gelu_erf": "Gelu", "gelu_tanh": "Gelu", "swish": "Swish", "soft_relu": "Softplus"},
-    **{"linear": "Affine", "hardsigmoid": "HardSigmoid", "hardswish": "HardSwish", "pow": "Pow", "square": "Pow"},
-}
-_ELTWISE = [name + end for name in (*_FUNCTIONS, "clip_v2") for end in ("", "_dst")]
+_ELTWISE = [name + end for name in (*FUNCTIONS, "clip_v2") for end in ("", "_dst")]
 _USUAL_ALPHA = {"relu": 0, "clip": -0.25, "swish": 1, "soft_relu": 1, "pow": 1, "hardswish": 1 / 6}
 
 
-def _forward_only(problem: Problem, layer: Layer) -> Layer:
-    if problem.direction().startswith("FWD"):
-        return layer
-    gradient = layer._replace(name=f"{layer.name}-backward", output=next(iter(layer.inputs.values())))
-    return gradient.refused(f"no ONNX operator is the gradient of {layer.op}")
+def _in_direction(
+    problem: Problem, layer: Layer, types: list[str], *weights: str, takes_integers: bool = False
+) -> Typed:
+    """`weights` are the inputs whose gradients BWD_DW adds."""
+    direction = problem.direction()
+    if direction.startswith("FWD"):
+        return problem.of_one_type(layer, types, takes_integers=takes_integers)
+    layer = layer._replace(name=f"{layer.name}-backward")
+    if not {*types} <= {*WITH_GRADIENTS}:
+        return problem.of_one_type(layer.refused("only floats of 16 bits or more have gradients"), types)
+    gradients = (next(iter(layer.inputs)), *(weights if direction != "BWD_D" else ()))
+    return problem.of_one_type(layer, types)._replace(gradients=gradients)
 
 
 def _pool(problem: Problem) -> Typed:
@@ -49,7 +49,7 @@ def _pool(problem: Problem) -> Typed:
         layer = layers.pool("pool-max", "MaxPool", *geometry)
     else:
         layer = layers.pool("pool-average", "AveragePool", *geometry, count_include_pad=_POOLS[name])
-    return problem.of_one_type(_forward_only(problem, layer), problem.types("dt", 2), takes_integers=True)
+    return _in_direction(problem, layer, problem.types("dt", 2), takes_integers=True)
 
 
 def _softmax(problem: Problem) -> Typed:
@@ -58,38 +58,31 @@ def _softmax(problem: Problem) -> Typed:
     if layer.attrs["axis"] >= len(shape):
         layer = layer.refused(f"the tensor has no axis {layer.attrs['axis']}")
     types = problem.types("dt") * 2 if "dt" in problem.options else problem.types("sdt") + problem.types("ddt")
-    return problem.of_one_type(_forward_only(problem, layer), types)
+    return _in_direction(problem, layer, types)
 
 
 def _eltwise(problem: Problem) -> Typed:
-    name = problem.algorithm(_ELTWISE, "relu", "eltwise_").removesuffix("_dst").removesuffix("_v2")
-    op, x = _FUNCTIONS[name], shaped(*problem.shape)
+    name, x, types = (
+        function_name(problem.algorithm(_ELTWISE, "relu", "eltwise_")),
+        shaped(*problem.shape),
+        problem.types("dt") * 2,
+    )
     alpha = problem.number("alpha", _USUAL_ALPHA.get(name, 0.25))
     beta = problem.number("beta", 0.5 if name == "hardswish" else 0.25)
-    attrs: dict[str, Any] = {}
-    inputs: dict[str, Any] = {"input" if op in ("Exp", "Log", "Tanh", "Clip") else "X": x}
-    fits, types = True, problem.types("dt")
-    if name == "relu" and alpha:
-        op, attrs = "LeakyRelu", {"alpha": alpha}
-    elif op in ("Elu", "Swish"):
-        attrs = {"alpha": alpha}
-    elif op in ("Affine", "HardSigmoid"):
-        attrs = {"alpha": alpha, "beta": beta}
-    elif op == "Gelu":
-        attrs = {"approximate": "tanh" if name == "gelu_tanh" else "none"}
-    elif op == "Clip":
-        low = max(alpha, 0) if types[0] == "u8" else alpha
-        inputs |= {"min": {"values": low}, "max": {"values": beta}}
-        fits = low <= beta and ("f" in types[0] or (low % 1 == beta % 1 == 0 and low >= -128 and beta < 128))
-    elif op == "Pow":
-        inputs["Y"], fits = {"values": 2 if name == "square" else beta}, name == "square" or alpha == 1
-    elif op in ("Softplus", "HardSwish"):
-        fits = alpha == 1 if op == "Softplus" else abs(alpha - 1 / 6) < 1e-7 and beta == 0.5
+    alpha = max(alpha, 0) if (name, types[0]) == ("clip", "u8") else alpha
+    form = single_operator(name, alpha, beta)
+    op, attrs, constants = form or (FUNCTIONS[name], {}, {"Y": beta} if name == "pow" else {})
+    inputs = {"input" if op in ("Exp", "Log", "Tanh", "Clip") else "X": x}
+    inputs |= {key.replace("exponent", "Y"): {"values": value} for key, value in constants.items()}
     layer = Layer(f"eltwise-{op.lower()}", op, inputs, attrs, x)
-    if not fits:
-        layer = layer.refused(f"no ONNX operator is {name} with alpha {alpha:g} and beta {beta:g} in {types[0]}")
-    typed = problem.of_one_type(_forward_only(problem, layer), types, takes_integers=op in ("Relu", "Abs", "Clip"))
-    return typed._replace(layer=typed.layer._replace(inputs={"X": x})) if typed.layer.unsupported else typed
+    if (name == "soft_relu" and not alpha) or (op == "Clip" and alpha > beta):
+        layer = layer._replace(inputs={"X": x}).refused(f"oneDNN has no {name} with alpha {alpha:g} and beta {beta:g}")
+    is_whole = alpha % 1 == beta % 1 == 0 and alpha >= -128 and beta < 128
+    typed = _in_direction(problem, layer, types, takes_integers=op in ("Relu", "Abs") or (op == "Clip" and is_whole))
+    if (form and not typed.graph) or typed.layer.unsupported:
+        return typed
+    function = PostOp(name, (alpha, beta))
+    return typed._replace(graph=FusedLayer(typed.layer, tuple(types), problem.attributes, function=function))
 
 
 def _scale_and_shift(flags: str, size: int) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -112,7 +105,8 @@ def _lnorm(problem: Problem) -> Typed:
         layer = layer._replace(name="lnorm-shift", inputs={**layer.inputs, "B": shift}) if "H" in flags else layer
     if "G" in flags:
         layer = layer.refused(f"{layer.op} takes no given statistics (--flags=G)")
-    return problem.of_one_type(_forward_only(problem, layer), problem.types("dt", 2))
+    weights = (name for name, flag in zip(list(layer.inputs)[1:], "CH", strict=False) if flag in flags)
+    return _in_direction(problem, layer, problem.types("dt", 2), *weights)
 
 
 def _bnorm(problem: Problem) -> Typed:
@@ -127,7 +121,8 @@ def _bnorm(problem: Problem) -> Typed:
         layer = layer._replace(name="bnorm-training", more_outputs=2)
     if set(flags) & set("RA"):
         layer = layer.refused("BatchNormalization has no fused ReLU (--flags=R or A)")
-    return problem.of_one_type(_forward_only(problem, layer), problem.types("dt"))
+    weights = (name for name, flag in (("scale", "C"), ("B", "H")) if flag in flags)
+    return _in_direction(problem, layer, problem.types("dt") * 2, *weights)
 
 
 def _two_shapes(problem: Problem) -> tuple[list[int], list[int]]:
@@ -154,8 +149,8 @@ def _reduction(problem: Problem) -> Typed:
 
 
 def _binary(problem: Problem) -> Typed:
-    name, (first, second) = problem.algorithm(_BINARY, "add", "binary_"), _two_shapes(problem)
-    op, a, b = _BINARY[name], shaped(*first), shaped(*second)
+    name, (first, second) = problem.algorithm(BINARY, "add", "binary_"), _two_shapes(problem)
+    op, a, b = BINARY[name], shaped(*first), shaped(*second)
     require(len(problem.descriptor.shapes) == 2 or op == "Where", "only --alg=select takes a third shape")
     inputs = {"A": a, "B": b}
     if op in ("Max", "Min"):
@@ -164,11 +159,11 @@ def _binary(problem: Problem) -> Typed:
         condition = problem.descriptor.shapes[2 if problem.descriptor.shapes[2:] else 0]
         inputs = {"condition": shaped(*condition, *[1] * (len(first) - len(condition))), "X": a, "Y": b}
     layer = Layer(f"binary-{name}", op, inputs, {}, shaped(*broadcast(tuple(first), tuple(second))))
-    if name == "ne":
-        layer = layer.refused("no ONNX operator tests for inequality")
     sources = problem.types("sdt", 3 if problem.options.get("sdt", "").count(":") == 2 else 2)[:2]
-    result = [each for each in problem.types("ddt") if each != "boolean" or name not in _COMPARISONS]
-    return problem.of_one_type(layer, sources + result, takes_integers=op != "Div")
+    (result,) = problem.types("ddt")
+    types = [*sources, sources[0] if result == "boolean" and name in COMPARISONS else result]
+    typed = problem.of_one_type(layer, types, takes_integers=op != "Div")
+    return typed._replace(graph=FusedLayer(layer, tuple(types), problem.attributes)) if name == "ne" else typed
 
 
 class Driver(NamedTuple):
@@ -188,9 +183,9 @@ DRIVERS = {
     "matmul": Driver(products.matmul, "dt cfg bia-dt bia-mask grouped", {"MatMul": ""}),
     "pool": Driver(_pool, "dir dt cfg alg mb", {"MaxPool": "", "AveragePool": "avg_np"}),
     "softmax": Driver(_softmax, "dir dt sdt ddt alg axis mb", {"Softmax": "", "LogSoftmax": "logsoftmax"}),
-    "eltwise": Driver(_eltwise, "dir dt alg alpha beta mb", _inverse(_FUNCTIONS)),
+    "eltwise": Driver(_eltwise, "dir dt alg alpha beta mb", _inverse(FUNCTIONS)),
     "lnorm": Driver(_lnorm, "dir dt ss-dt flags eps", {"LayerNormalization": ""}),
     "bnorm": Driver(_bnorm, "dir dt flags mb", {"BatchNormalization": ""}),
     "reduction": Driver(_reduction, "sdt ddt alg p eps", _inverse(_REDUCTIONS)),
-    "binary": Driver(_binary, "sdt ddt alg", _inverse(_BINARY)),
+    "binary": Driver(_binary, "sdt ddt alg", _inverse(BINARY)),
 }

@@ -5,22 +5,23 @@ import re
 from typing import Any, NamedTuple
 
 from opvet.core.errors import InvalidCase, require, suggest
+from opvet.importers.benchdnn.attributes import Attributes, attributes
 from opvet.importers.benchdnn.descriptors import Descriptor
+from opvet.importers.benchdnn.dtypes import TYPES, checked_type, is_float_type, lacking
+from opvet.importers.benchdnn.fused import Fused, FusedLayer
+from opvet.importers.benchdnn.fused_product import FusedProduct
 from opvet.importers.layers import Layer
-from opvet.numerics.formats import DTYPES, is_float
 
-_TYPES = {
-    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    **{f"s{bits}": f"int{bits}" for bits in (4, 8, 32, 64)},
-    **{"u4": "uint4", "u8": "uint8", "bf16": "bfloat16", "f8_e4m3": "float8_e4m3fn", "f8_e5m2": "float8_e5m2"},
-    **dict.fromkeys(("f4_e2m1", "f4_e3m0", "e8m0", "boolean"), ""),
-}
 _DIRECTIONS = ("FWD_B", "FWD_D", "FWD_I", "BWD_D", "BWD_W", "BWD_WB", "BWD_DW")
 
 
 class Typed(NamedTuple):
     layer: Layer
     dtype: str | None  # of the tensors that state none; None if the file does not say
+    types: list[str]  # by benchdnn's names
+    graph: Fused | None = None  # the case, where the layer alone is not
+    gradients: tuple[str, ...] = ()  # the inputs whose gradients are asked for
+    is_reversed: bool = False  # whether the layer reads benchdnn's dst and writes its src
 
 
 class Problem(NamedTuple):
@@ -72,40 +73,42 @@ class Problem(NamedTuple):
             names = re.findall(r"[a-z]+\d*", self.options["cfg"].removesuffix("_wino").removesuffix("_full"))
         else:
             names = self.options.get(option, "f32").split(":")
-        for name in names:
-            if name not in _TYPES:
-                raise InvalidCase(f"unknown data type '{name}'{suggest(name, _TYPES)}")
+        names = list(map(checked_type, names))
         require(len(names) in (1, count), f"--{option} takes one type here, or {count} joined by colons")
         return names * (count // len(names))
 
-    def of_one_type(self, layer: Layer, types: list[str], *, takes_integers: bool = False) -> Typed:
-        """For an operation that ONNX defines on tensors of a single type."""
-        if reason := _lacking(types):
-            return Typed(layer.refused(reason), None)
-        if len(set(types)) > 1:
-            layer = layer.refused(f"no ONNX operator also converts between {' and '.join(dict.fromkeys(types))}")
-        elif not takes_integers and not _is_float(types[0]):
-            layer = layer.refused(f"no ONNX operator computes this in floats and rounds to {types[0]}")
-        is_stated = self.options.keys() & {"dt", "cfg", "sdt", "ddt"}
-        return Typed(layer, _TYPES[types[0]] if is_stated else None)
+    @property
+    def attributes(self) -> Attributes:
+        return attributes(self.options)
 
-    def of_products(self, layer: Layer, types: list[str]) -> Typed:
+    def of_one_type(self, layer: Layer, types: list[str], *, takes_integers: bool = False) -> Typed:
+        """For an operation that ONNX defines on tensors of a single type. `types` end in the result's."""
+        if reason := lacking(types):
+            return Typed(layer.refused(reason), None, types)
+        is_plain = len(set(types)) == 1 and (takes_integers or is_float_type(types[0]))
+        dtype = TYPES[types[0]] if self.options.keys() & {"dt", "cfg", "sdt", "ddt"} else None
+        if is_plain and not self.attributes.changes_result:
+            return Typed(layer, dtype, types)
+        return Typed(layer, dtype, types, FusedLayer(layer, tuple(types), self.attributes))
+
+    def of_products(self, layer: Layer, types: list[str], *, is_plain: bool = True, **details: Any) -> Typed:
         """`types` are those of the two factors and of the result. A bias is the third input."""
-        stated = self.options.get("bia-dt", "undef")
-        bias = types[2] if stated == "undef" or len(layer.inputs) < 3 else self.types("bia-dt")[0]
-        if _lacking([*types, bias]) or (len({*types, bias}) == 1 and _is_float(bias)):
-            return self.of_one_type(layer, [*types, bias])
-        floats = [_is_float(name) for name in (*types, bias)]
-        if not any(floats[:2]) and types[2] == "s32" and (bias == "s32" or not floats[3]):
-            bias = "s32"
-        elif not all(floats):
-            reason = f"no ONNX operator takes {types[0]} and {types[1]} to {types[2]}"
-            layer = layer.refused(reason + ("" if bias == types[2] else f" with a bias of {bias}"))
-        named = zip(layer.inputs.items(), (*types[:2], bias), strict=False)
-        inputs = {name: {**keys, "dtype": _TYPES[dtype]} for (name, keys), dtype in named}
-        output = {**layer.output, "dtype": _TYPES[types[2]]}
+        stated = self.types("bia-dt") if "bia-dt" in self.options and len(layer.inputs) > 2 else []
+        bias, every = (stated or types)[-1], [*types[:2], *stated, types[2]]
+        if lacking(every):
+            return self.of_one_type(layer, every)
+        floats = [is_float_type(name) for name in (*types, bias)]
+        is_integer = not any(floats[:2]) and types[2] == "s32" and (bias == "s32" or not floats[3])
+        dtype = TYPES[bias] if len(set(every)) == 1 and self.options.keys() & {"dt", "cfg"} else None
+        if self.attributes.changes_result or not (is_plain and (all(floats) or is_integer)):
+            return Typed(layer, dtype, every, FusedProduct(layer, tuple(every), self.attributes, **details))
+        if len(set(every)) == 1 and floats[0]:
+            return Typed(layer, dtype, every)
+        named = zip(layer.inputs.items(), (*types[:2], "s32" if is_integer else bias), strict=False)
+        inputs = {name: {**keys, "dtype": TYPES[own]} for (name, keys), own in named}
+        output = {**layer.output, "dtype": TYPES[types[2]]}
         layer = layer._replace(name=f"{layer.name}-mixed", inputs=inputs, output=output)
-        return Typed(layer if any(floats) or layer.unsupported else _quantised(layer), None)
+        return Typed(_quantised(layer) if is_integer and not layer.unsupported else layer, None, every)
 
 
 def _quantised(layer: Layer) -> Layer:
@@ -117,13 +120,3 @@ def _quantised(layer: Layer) -> Layer:
     if layer.op == "MatMul":
         return layer._replace(name=layer.name.replace("-mixed", "-integer"), op="MatMulInteger")
     return layer
-
-
-def _lacking(types: list[str]) -> str:
-    if "boolean" in types:
-        return "ONNX takes boolean only as a condition or as a comparison's result"
-    return next((f"opvet has no type for {name}" for name in types if not _TYPES[name]), "")
-
-
-def _is_float(name: str) -> bool:
-    return is_float(DTYPES[_TYPES[name]])

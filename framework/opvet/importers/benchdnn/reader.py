@@ -1,6 +1,5 @@
 """Turns each of a benchdnn file's descriptors into one entry for each combination of options."""
 
-import hashlib
 import itertools
 import os
 import re
@@ -10,15 +9,13 @@ from pathlib import Path
 from opvet.core.errors import InvalidCase, require, suggest
 from opvet.core.importer import Entry, Reading
 from opvet.importers.benchdnn import descriptors
-from opvet.importers.benchdnn.descriptors import Descriptor
+from opvet.importers.benchdnn.descriptors import OTHER_DRIVERS, Descriptor
 from opvet.importers.benchdnn.drivers import DRIVERS
+from opvet.importers.benchdnn.entries import entries
 from opvet.importers.benchdnn.problem import Problem
-from opvet.importers.benchdnn.script import OTHER_DRIVERS, Options, Script, Token
-from opvet.suite.sweeps import id_text
+from opvet.importers.benchdnn.script import MOST_MISTAKES, Options, Script
 
 _DEFAULTS = {"attr-fpmath": "strict", "attr-acc-mode": "strict", "bia-dt": "undef", "mb": "0"}
-_TYPE_OPTIONS = ("dt", "cfg", "sdt", "ddt")
-_MOST_MISTAKES = 200
 
 
 def read(reading: Reading) -> Iterator[Entry]:
@@ -46,19 +43,19 @@ def read(reading: Reading) -> Iterator[Entry]:
         # What reads as a convolution does not rule out that its neighbours are deconvolutions.
         shared &= (possible | {"deconv"} if "conv" in possible else possible) or shared
 
-    unmatched = 0
+    unmatched, has_layouts = 0, any(options.layouts for _, options, _ in parsed)
     for token, options, descriptor in parsed:
         try:
             driver = options.driver or asked or placed or _only_driver(descriptor, shared)
             descriptors.check_form(descriptor, driver)
             for problem in _problems(descriptor, options, driver, algorithm):
                 if options.match is None or options.match.search(_as_printed(problem, driver)):
-                    yield _entry(problem, driver, token, reading)
+                    yield from entries(problem, driver, options.layouts if has_layouts else None, token, reading)
                 else:
                     unmatched += 1
         except InvalidCase as error:
             reading.mistake(token.file, token.line, str(error), token.text)
-            if len(reading.mistakes) >= _MOST_MISTAKES:
+            if len(reading.mistakes) >= MOST_MISTAKES:
                 return
     if unmatched:
         reading.notice(f"{reading.target}: --match leaves out {unmatched:,} case(s)")
@@ -114,29 +111,3 @@ def _problems(descriptor: Descriptor, options: Options, driver: str, algorithm: 
 def _as_printed(problem: Problem, driver: str) -> str:
     options = (f"--{name}={value}" for name, value in problem.options.items())
     return " ".join([f"--{driver}", *options, descriptors.regenerated(problem.descriptor, driver)])
-
-
-def _entry(problem: Problem, driver: str, token: Token, reading: Reading) -> Entry:
-    layer, dtype = DRIVERS[driver].layer(problem)
-    descriptor, options = problem
-    for name, value in options.items():
-        if name.startswith("attr-"):
-            layer = layer.refused(f"opvet cannot honour --{name}={value[:80]}")
-    if "ss-dt" in options and "flags" in options:
-        reading.notice("benchdnn's --ss_dt is ignored: scale and shift take the type of the input, as in ONNX")
-    if options.get("dir", "").upper() == "BWD_WB":
-        reading.notice("of benchdnn's --dir=BWD_WB, the gradient of the weights is checked and that of the bias is not")
-    # Where all tensors have one type, the id ends in it.
-    types = {name for key in _TYPE_OPTIONS for name in options.get(key, "").split(":") if name}
-    has_one_type = dtype is not None and len(types) == 1
-    shown = [_label(name, value) for name, value in options.items() if not (has_one_type and name in _TYPE_OPTIONS)]
-    label = "-".join(filter(None, [descriptor.problem, id_text(descriptor.name).strip("_"), *shown]))
-    return layer.entry(id_text(label), token.file, token.line, dtype)
-
-
-def _label(name: str, value: str) -> str:
-    if len(value) > 40:
-        value = hashlib.sha256(value.encode()).hexdigest()[:8]
-    if name in ("dir", "alg"):
-        return value
-    return f"{name.removeprefix('attr-')}{'' if value[0].isdigit() else '_'}{value}"

@@ -5,28 +5,34 @@ import math
 import os
 import re
 import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from opvet.cases import limits
 from opvet.core.errors import InvalidCase, Mistake, SuiteError, require, suggest
 from opvet.core.importer import Reading
-from opvet.importers.benchdnn.descriptors import DRIVER_NAMES, LOOKS_LIKE_DESCRIPTOR
+from opvet.importers.benchdnn.descriptors import DRIVER_NAMES, LOOKS_LIKE_DESCRIPTOR, OTHER_DRIVERS
+from opvet.importers.benchdnn.pasted import is_pasted, translated
 from opvet.suite.texts import read_text
 
 _MOST_TOKENS = 500_000
 _LONGEST_LINE = 100_000
 _MOST_TITLES = 10
+MOST_MISTAKES = 200
+_TYPED = Path("<command>")
 _HOLDS_ENTRY = re.compile(r"--[a-z_-]{1,40}=|ic\d+_?[a-z]{2}\d|\dx\d+:\d")
-_LAYOUTS = "tag stag wtag dtag stat-tag strides inplace allow-enum-tags-only encoding"
+_LAYOUTS = "tag stag wtag dtag strides"
+_STORAGE = "stat-tag inplace allow-enum-tags-only encoding"
 _HARNESS = """
-    attr-deterministic attr-same-pd-check attr-scratchpad buffer-prefix canonical check-alg check-ref-impl
-    cold-cache cpu-isa-hints ctx-exe ctx-init debug-check-ws engine execution-mode fast-ref fast-ref-gpu
+    attr-deterministic attr-precomputed-reductions attr-same-pd-check attr-scratchpad buffer-prefix canonical
+    check-alg check-ref-impl cold-cache cpu-isa-hints ctx-exe ctx-init debug-check-ws engine execution-mode
+    fast-ref fast-ref-gpu
     fix-times-per-prb global-impl global-skip-impl impl max-ms-per-prb mem-check memory-kind mode mode-modifier
     num-streams perf-template repeats-per-prb runtime-dims-masks skip-impl start stream-kind summary verbose"""
 _LISTS = "alg alpha axis beta bia-dt bia-mask cfg ddt dir dt eps flags grouped mb p sdt ss-dt"
-OTHER_DRIVERS = "brgemm concat gnorm graph lrn prelu reorder resampling rnn sdpa shuffle sum zeropad"
-_KINDS = {name: names for names in (_LAYOUTS, _HARNESS, _LISTS, OTHER_DRIVERS) for name in names.split()}
+_KINDS = {name: names for names in (_LAYOUTS, _STORAGE, _HARNESS, _LISTS, OTHER_DRIVERS) for name in names.split()}
 
 
 class Token(NamedTuple):
@@ -40,6 +46,7 @@ class Options(NamedTuple):
     match: re.Pattern[str] | None = None
     driver: str | None = None  # from a switch such as --conv
     combinations: int = 1
+    layouts: Mapping[str, tuple[str, ...]] = {}
 
 
 class Script:
@@ -52,14 +59,17 @@ class Script:
         self._tokens: dict[Path, list[Token]] = {}
         self._located: dict[tuple[Path, str], tuple[Path, Path]] = {}
         self._steps = self._cases = 0
-        if reading.path.is_file():
+        if os.path.isfile(reading.target):
             self._run(reading.path, (reading.path.resolve(),))
+        elif reading.target.split()[1:] or is_pasted(reading.target):
+            self._tokens[_TYPED] = self._read(_TYPED, reading.target)
+            self._run(_TYPED, ())
         else:
             self.problems.append((Token(reading.target, reading.path, 1), self._options))
 
     def _run(self, file: Path, chain: tuple[Path, ...]) -> None:
         if file not in self._tokens:
-            self._tokens[file] = self._read(file)
+            self._tokens[file] = self._read(file, read_text(file))
         for token in self._tokens[file]:
             self._steps += 1
             try:
@@ -101,7 +111,10 @@ class Script:
         if name == "reset" or name in DRIVER_NAMES:
             self._options = Options({}, driver=name if name in DRIVER_NAMES else options.driver)
         elif kind is _LAYOUTS:
-            self._reading.notice(f"benchdnn's {written} only picks a memory layout, and is ignored")
+            require(equals, f"{written} takes its value after =, with no space")
+            self._options = options._replace(layouts={**options.layouts, name: tuple(dict.fromkeys(value.split(",")))})
+        elif kind is _STORAGE:
+            self._reading.notice(f"benchdnn's {written} only picks how a tensor is stored, and is ignored")
         elif kind is _HARNESS or re.fullmatch(r"-v\d+", name):
             self._reading.notice(f"benchdnn's {written} changes no result, and is ignored")
         elif name == "match":
@@ -120,18 +133,29 @@ class Script:
             require(len(lists) < 50, "too many different options are set")
             self._options = options._replace(lists=lists, combinations=math.prod(map(len, lists.values())))
 
-    def _read(self, file: Path) -> list[Token]:
+    def _read(self, file: Path, text: str) -> list[Token]:
+        """In a log or a script, the lines that hold no problem are passed over, and a repeated one is read once."""
         tokens: list[Token] = []
         titles: list[Token] = []
-        is_continued = False
-        lines = read_text(file).split("\n", _MOST_TOKENS)
+        is_continued, seen, others = False, set[tuple[str, ...]](), Counter[str]()
+        lines = text.split("\n", _MOST_TOKENS)
         if len(lines) > _MOST_TOKENS:
             raise _too_large(file, len(lines))
-        for number, line in enumerate(lines, 1):
+        is_log = any(map(is_pasted, lines))
+        for number, line in _joined(lines) if is_log else enumerate(lines, 1):
             if len(line) > _LONGEST_LINE or len(tokens) > _MOST_TOKENS:
                 raise _too_large(file, number)
+            if is_log and is_pasted(line):
+                found = self._translated(Token(line, file, number))
+                if isinstance(found, str):
+                    others[found] += 1
+                elif tuple(found) not in seen:
+                    seen.add(tuple(found))
+                    tokens += [Token(word, file, number) for word in found]
+                continue
             words = words_of(line)
-            if words and not tokens and not begins_entry(words) and not _HOLDS_ENTRY.search(line.partition("#")[0]):
+            is_entry = words and begins_entry(words) and not (is_log and words[0].isdecimal())
+            if words and (is_log or not tokens) and not is_entry and not _HOLDS_ENTRY.search(line.partition("#")[0]):
                 titles.append(Token(line.strip(), file, number))
                 continue
             for word in words:
@@ -144,11 +168,35 @@ class Script:
                 is_continued = text != word and bool(text or (tokens and tokens[-1].text[-1] in ",=+:"))
             if tokens and len(tokens[-1].text) > _LONGEST_LINE:
                 raise _too_large(file, number)
+        if is_log:
+            kinds = [f"{count:,} of {kind[:40]}" for kind, count in others.most_common(10)]
+            if kinds := kinds + [f"{len(titles):,} with no problem"] * bool(titles):
+                self._reading.notice(f"{file}: lines passed over: {', '.join(kinds)}")
+            return tokens
         if len(titles) > (_MOST_TITLES if tokens else 0):
             self._reading.mistake(file, titles[0].line, "this is neither a descriptor nor an option", titles[0].text)
         for title in titles:
             self._reading.notice(f"{file}:{title.line}: passed over as a title: {title.text[:80]}")
         return tokens
+
+    def _translated(self, line: Token) -> list[str] | str:
+        try:
+            return translated(line.text)
+        except InvalidCase as error:
+            self._reading.mistake(line.file, line.line, str(error), line.text)
+            if len(self._reading.mistakes) >= MOST_MISTAKES:
+                raise SuiteError([]) from None
+            return []
+
+
+def _joined(lines: list[str]) -> Iterator[tuple[int, str]]:
+    """A command that goes on after a backslash is one line, with the number of its first."""
+    parts: list[str] = []
+    for number, line in enumerate([*lines, ""], 1):
+        parts.append(line.rstrip().removesuffix("\\"))
+        if not (line.rstrip().endswith("\\") and (parts[1:] or is_pasted(line))):
+            yield number - len(parts) + 1, "".join(parts) if parts[1:] else line
+            parts = []
 
 
 def _too_large(file: Path, line: int) -> SuiteError:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from opvet.core.backend import Backend, take_notes
 from opvet.core.case import Case
+from opvet.core.declarations import with_permitted
 from opvet.core.errors import Unsupported
 from opvet.core.job import Job
 from opvet.numerics.formats import Array
@@ -40,7 +41,7 @@ def ask_backend(request: Request, label: str, job: Job) -> Answer | None:
             assert plugins is not None
             backend, _ = start_backend(spec, plugins, self.threads)
             try:
-                source, precision = backend.standalone(case, inputs), backend.precision(case)
+                source, precision = backend.standalone(case, inputs), with_permitted(case, backend.precision(case))
             finally:
                 backend.close()
                 take_notes()

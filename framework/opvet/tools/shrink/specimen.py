@@ -47,6 +47,8 @@ class Specimen(NamedTuple):
     cotangents: tuple[tuple[str, Operand], ...] = ()  # by output
     tolerance: Tolerance = AUTO  # of a function, whose outputs are not known
     tied: tuple[tuple[tuple[int, int], ...], ...] = ()  # groups of inputs' axes whose lengths stay equal
+    may_lower: bool = False
+    precision: str = ""
 
     @property
     def has_fixed_form(self) -> bool:
@@ -161,6 +163,7 @@ class Specimen(NamedTuple):
             outputs=None if is_implied else outputs,
             expect=expect or None,
             tolerance=_written(self.tolerance),
+            precision=self.precision or None,
             **self._gradient_keys(inputs),
         )
 
@@ -169,7 +172,8 @@ class Specimen(NamedTuple):
             return {}
         cotangents = {name: stated(values=each.values, layout=each.layout) for name, each in self.cotangents}
         overrides = [{"output": name + GRAD, "tolerance": _written(own)} for name, own in asked.items() if own != AUTO]
-        return {"grad": stated(inputs=list(asked), cotangents=cotangents or None), "overrides": overrides or None}
+        grad = stated(inputs=list(asked), cotangents=cotangents or None, lower=self.may_lower or None)
+        return {"grad": grad, "overrides": overrides or None}
 
     def with_cotangents_for(self, case: Case) -> "Specimen":
         """Cut down, or repeated, to the shapes of that case's outputs."""
@@ -242,6 +246,8 @@ def specimen_of(job: Job, settings: Settings, backend: str) -> Specimen:
         outputs=tuple(y._replace(expected=e) for y, e in zip(outputs, expected, strict=True)),
         gradients=tuple((name, job.rule_for(backend, name + GRAD).tolerance) for name in whole.gradients),
         cotangents=tuple(zip(whole.cotangents, filter(None, operands[len(inputs) :]), strict=True)),
+        may_lower=job.may_lower,
+        precision=case.precision,
     )
 
 

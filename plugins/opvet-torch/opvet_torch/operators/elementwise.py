@@ -105,3 +105,27 @@ def cast(case: Case, x: Tensor, like: Tensor | None = None) -> Tensor:
         if case.attrs.get("saturate", 1):
             x = x.double().clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
     return x.to(dtype)
+
+
+def _spread(case: Case, x: Tensor, parameter: Tensor) -> Tensor:
+    """A scale or a zero point: one in all, one for each place along the axis, or one for each block."""
+    axis, block = case.attrs.get("axis", 1), case.attrs.get("block_size")
+    if block:
+        return parameter.repeat_interleave(block, axis).narrow(axis, 0, x.shape[axis])
+    return parameter.reshape(() if parameter.numel() == 1 else (-1, *[1] * (x.ndim - 1 - axis % x.ndim)))
+
+
+@maps("DequantizeLinear")
+def dequantize(case: Case, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    levels = x.double() if zero is None else x.double() - _spread(case, x, zero.double())
+    return (levels.float() * _spread(case, x, scale.float())).to(output_dtype(case))
+
+
+@maps("QuantizeLinear")
+def quantize(case: Case, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    dtype, levels = output_dtype(case), x.float() / _spread(case, x, scale.float())
+    needs(case.attrs.get("saturate", 1) or not dtype.is_floating_point, f"cast to {dtype} that overflows to NaN")
+    limits = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
+    levels = levels if dtype.is_floating_point else levels.round()
+    levels = levels if zero is None else levels + _spread(case, x, zero.float())
+    return levels.clamp(limits.min, limits.max).to(dtype)
