@@ -26,7 +26,7 @@ class Report(NamedTuple):
     fault: str
     op: str
     strikes: Callable  # (case) -> whether the fault can show
-    kernel: Callable  # (case, inputs, the right outputs) -> the first output
+    kernel: Callable  # (case, inputs, the right outputs) -> the first output, or a list of all
 
 
 def shape(case, position=0):
@@ -228,6 +228,41 @@ def blocks_of_a(case, inputs):
     return wide(inputs[0]).reshape(len(inputs[0]), -1, 32)
 
 
+def heads(case):
+    """Of an attention with four axes in 16 bits: the batch, query heads for each key head, queries and head size."""
+    if len(shape(case)) != 4 or not of(F16, BF16)(case):
+        return 0, 0, 0, 0
+    return shape(case)[0], shape(case)[1] // shape(case, 1)[1], *shape(case)[2:]
+
+
+def packed_rows_mask(case, inputs, right):
+    """The causal limit is taken as if each key head's query heads were folded into the rows."""
+    _, ratio, queries, _ = heads(case)
+    mask = np.arange(shape(case, 1)[2]) <= np.arange(queries)[:, None] // ratio
+    masked = case._replace(inputs=(*case.inputs, opvet.Tensor("attn_mask", mask.dtype, mask.shape)))
+    return opvet.reference(masked._replace(attrs={**case.attrs, "is_causal": 0}), [*inputs, mask])[0]
+
+
+def end_pad_uncounted(case, inputs, right):
+    """The divisor of the last row takes the left padding for the bottom's."""
+    y, (top, left, bottom, _), height = wide(right[0]), case.attrs["pads"], case.attrs["kernel_shape"][0]
+    start = (y.shape[2] - 1) * case.attrs.get("strides", [1])[0] - top
+    counted, due = (min(start + height, shape(case)[2] + pad) - start for pad in (left, bottom))
+    y[:, :, -1] *= due / max(counted, 1)
+    return y
+
+
+def first_for_nan(case, inputs, right):
+    has_nan = np.isnan(wide(inputs[0])).any(case.attrs["axis"], keepdims=True)
+    return [right[0], np.where(has_nan, 0, right[1])]
+
+
+def bias_taken_back(case, inputs, right):
+    """The weight is found by subtracting the bias from the biased score, in float32."""
+    bias = np.abs(inputs[1].astype(F32)).max()
+    return (right[0].astype(F32) + bias) - bias
+
+
 ATTENTION, PYTORCH, LLAMA = "Attention", "pytorch/pytorch#", "ggml-org/llama.cpp#"
 FLASH, INFER, ORT = "Dao-AILab/flash-attention#", "flashinfer-ai/flashinfer#", "microsoft/onnxruntime#"
 dense = as_row_major
@@ -306,5 +341,29 @@ UNSEEN = [
     Report(PYTORCH + "54293", "float32 moments of 2²⁵ values drift", "GroupNormalization", lambda c: c.input(0).size > 2**24, spoilt()),
     Report(PYTORCH + "143486", "a scan past 2³² elements", "CumSum", past(2 * SIGNED_REACH), changed(0, wrapped(2 * SIGNED_REACH))),
 ]
+# These were found later still, and each was imitated and scored once before any case was added for it.
+FRESH = [
+    Report(PYTORCH + "131736", "Softplus of a transposed input gives zeros", "Softplus", laid(0, "transposed"), spoilt()),
+    Report(PYTORCH + "150967", "a transposed condition is read densely", "Where", laid(0, "transposed"), changed(0, dense)),
+    Report(PYTORCH + "146085", "a bitwise operator ignores its output's strides", "BitwiseAnd", lambda c: c.outputs[0].layout, written_densely),
+    Report(PYTORCH + "139006", "SiLU ignores its input's strides", "Swish", lambda c: c.input(0).layout, changed(0, dense)),
+    Report(PYTORCH + "162779", "a linear layer ignores its weights' strides", "Gemm", lambda c: c.attrs["transB"] and c.input(1).layout, changed(1, dense)),
+    Report(FLASH + "2528", "with grouped heads, the causal limit is divided", ATTENTION, lambda c: len(c.inputs) == 3 and c.attrs["is_causal"] and heads(c)[1] > 1, packed_rows_mask),
+    Report(PYTORCH + "186434", "one query with grouped heads strays across the batch", ATTENTION, lambda c: min(heads(c)[:2]) > 1 and heads(c)[2] == 1, spoilt(np.s_[1:])),
+    Report(FLASH + "1214", "a causal head size of 192 is partly unwritten", ATTENTION, lambda c: c.attrs["is_causal"] and heads(c)[3] == 192 == shape(c, 2)[3], spoilt(np.s_[..., :16])),
+    Report(INFER + "1993", "decoding with a head size of 256", ATTENTION, lambda c: heads(c)[2:] == (1, 256), spoilt()),
+    Report(ORT + "23850", "prompts of 17 to 31 tokens", "com.microsoft.GroupQueryAttention", lambda c: 16 < shape(c)[1] < 32, spoilt(np.s_[:, 16:])),
+    Report(ORT + "26215", "a 2×2 kernel padded only at the ends", "Conv", lambda c: shape(c, 1)[2:] == (2, 2) and list(c.attrs.get("pads", ())) == [0, 0, 1, 1], spoilt()),
+    Report(ORT + "27375", "the divisor takes the wrong pad", "AveragePool", lambda c: c.attrs.get("count_include_pad") and len(c.attrs.get("pads", ())) == 4 and max(c.attrs.get("dilations", [1])) == 1, end_pad_uncounted),
+    Report("uxlfoundation/oneDNN#2180", "permuted weights against a broadcast batch", "MatMul", lambda c: laid(1, "permuted")(c) and len(shape(c)) == 4 and shape(c)[0] < shape(c, 1)[0], spoilt(np.s_[1:], np.nan)),
+    Report("vllm-project/vllm-xpu-kernels#464", "a gate whose width is no power of two", "Split+Swish+Mul", lambda c: (width := c.outputs[0].shape[-1]) in range(257, 8192) and width & (width - 1), spoilt(np.s_[..., 257:])),
+    Report("vllm-project/vllm#49087", "scaling rows drops what is past a multiple of 256", "Mul", lambda c: len(shape(c)) == 2 and shape(c, 1) == (shape(c)[0], 1), lambda c, x, y: y[0] * (np.arange(shape(c)[1]) < shape(c)[1] // 256 * 256)),
+    Report("ROCm/vllm#28", "one float16 row, with a K that fills no whole warps", "MatMul", lambda c: of(F16)(c) and len(shape(c)) == 2 and shape(c)[0] == 1 and shape(c)[1] >= 200 and shape(c)[1] % 512, spoilt()),
+    Report("vllm-project/vllm#39391", "NaN scores pick one expert every time", "TopK", lambda c: c.outputs[0].shape[c.attrs["axis"]] > 1, first_for_nan),
+    Report("vllm-project/vllm#47367", "a large routing bias is subtracted back", "Sigmoid+Add+TopK+GatherElements", lambda c: True, bias_taken_back),
+    Report("triton-lang/triton#3013", "the maximum of a single column", "ReduceMax", lambda c: shape(c)[1:] == (1,) and shape(c)[0] > 1 and c.outputs[0].size == 1, lambda c, x, y: x[0][:1].reshape(y[0].shape)),
+    Report("triton-lang/triton-ascend#2291", "a sum over the first of three axes takes another", "ReduceSum", lambda c: len(shape(c)) == 3 and min(shape(c)) > 1 and c.outputs[0].shape[-2:] == shape(c)[1:] and c.outputs[0].size < c.input(0).size, changed(0, lambda x: x.reshape(x.shape[1], len(x), -1).swapaxes(0, 1))),
+]
 # fmt: on
 REPORTS = {"memory": MEMORY, "sizes": SIZES, "past 2³¹": LARGE, "data": DATA, "chains": CHAINS, "unseen": UNSEEN}
+REPORTS["fresh"] = FRESH

@@ -46,7 +46,8 @@ def finder(report, jobs):
         inputs = make_inputs(operator, case, job.sources, 0)
         right = operator.evaluate(case, inputs)
         with np.errstate(all="ignore"):
-            outputs = [convert(report.kernel(case, inputs, right), right[0].dtype), *right[1:]]
+            result = report.kernel(case, inputs, right)
+            outputs = result if isinstance(result, list) else [convert(result, right[0].dtype), *right[1:]]
             assert outputs[0].shape == right[0].shape, (report.source, case.id)
             verdict = judge(Expectation(operator, case, inputs), outputs, [AUTO] * len(outputs), explains=False)
         if not verdict.passed:
