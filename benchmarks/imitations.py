@@ -360,7 +360,7 @@ FRESH = [
     Report("vllm-project/vllm#49087", "scaling rows drops what is past a multiple of 256", "Mul", lambda c: len(shape(c)) == 2 and shape(c, 1) == (shape(c)[0], 1), lambda c, x, y: y[0] * (np.arange(shape(c)[1]) < shape(c)[1] // 256 * 256)),
     Report("ROCm/vllm#28", "one float16 row, with a K that fills no whole warps", "MatMul", lambda c: of(F16)(c) and len(shape(c)) == 2 and shape(c)[0] == 1 and shape(c)[1] >= 200 and shape(c)[1] % 512, spoilt()),
     Report("vllm-project/vllm#39391", "NaN scores pick one expert every time", "TopK", lambda c: c.outputs[0].shape[c.attrs["axis"]] > 1, first_for_nan),
-    Report("vllm-project/vllm#47367", "a large routing bias is subtracted back", "Sigmoid+Add+TopK+GatherElements", lambda c: True, bias_taken_back),
+    Report("vllm-project/vllm#47367", "a large routing bias is subtracted back", "Cast+Sigmoid+Add+TopK+GatherElements", lambda c: True, bias_taken_back),
     Report("triton-lang/triton#3013", "the maximum of a single column", "ReduceMax", lambda c: shape(c)[1:] == (1,) and shape(c)[0] > 1 and c.outputs[0].size == 1, lambda c, x, y: x[0][:1].reshape(y[0].shape)),
     Report("triton-lang/triton-ascend#2291", "a sum over the first of three axes takes another", "ReduceSum", lambda c: len(shape(c)) == 3 and min(shape(c)) > 1 and c.outputs[0].shape[-2:] == shape(c)[1:] and c.outputs[0].size < c.input(0).size, changed(0, lambda x: x.reshape(x.shape[1], len(x), -1).swapaxes(0, 1))),
 ]

@@ -358,6 +358,20 @@ tests:
     inputs: {logits: {shape: [33, experts], data: {normal: [0, 2]}}, count: {values: [$best], constant: true}}
     steps: [{op: TopK, output: [chosen, experts]}, Softmax]
 
+  - name: routing-with-bias
+    description: A bias for each expert decides which are chosen, and is no part of their weights.
+    matrix: {offset: [0, 20]}
+    inputs:
+      logits: {shape: [33, 160], data: {normal: [-6, 3]}}
+      bias: {shape: [160], dtype: float32, data: {normal: [$offset, 0.05]}, constant: true}
+      count: {values: [8], constant: true}
+    steps:
+      - {op: Cast, inputs: [logits], attrs: {to: float32}}
+      - {op: Sigmoid, output: scores}
+      - {op: Add, inputs: [_, bias]}
+      - {op: TopK, inputs: [_, count], output: [biased, experts]}
+      - {op: GatherElements, inputs: [scores, experts], attrs: {axis: 1}}
+
   - name: grouped-products
     description: Each token meets its own expert's weights. Some experts get many tokens, and some none.
     matrix: {tokens: [1, 37]}

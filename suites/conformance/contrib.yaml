@@ -145,6 +145,15 @@ tests:
     attrs: {num_heads: 4, kv_num_heads: $shared, local_window_size: $window, softcap: $softcap}
     outputs: &caches [present_key, present_value]
 
+  - name: ms-group-query-lengths
+    description: Prompts that end inside the second tile of 16, 32 or 64 tokens.
+    op: com.microsoft.GroupQueryAttention
+    dtype: [float32, float16]
+    matrix: {t: [19, 37, 70]}
+    inputs: [[1, t, 32], [1, t, 16], [1, t, 16], null, null, {values: [$t - 1]}, {values: $t}]
+    attrs: {num_heads: 2, kv_num_heads: 1}
+    outputs: *caches
+
   - name: ms-group-query-decode
     description: One token, packed, after a cache that is just full or has room to spare.
     op: com.microsoft.GroupQueryAttention

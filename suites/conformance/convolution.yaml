@@ -35,6 +35,21 @@ tests:
       B: {shape: [m], constant: $constant}
     attrs: {strides: $s, dilations: $d, pads: $p, group: $g}
 
+  - name: conv-kernels
+    description: Libraries pick a kernel by the filter's size and stride. An even one is padded more at one end.
+    op: Conv
+    dtype: [float32, float16]
+    matrix:
+      k: [2, 3, 4, 5]
+      s: [1, 2]
+      padding:
+        - {label: none, before: 0, after: 0}
+        - {label: upper, before: ($k - 1) // 2, after: $k // 2}
+        - {label: before, before: $k - 1, after: 0}
+      g: [1, 8]
+    inputs: {X: [1, 8, 8, 10], W: {shape: [8, 8 // g, k, k], constant: true}}
+    attrs: {pads: [$before, $before, $after, $after], strides: [$s, $s], group: $g}
+
   - name: conv-channels
     description: Channel counts around the blocks of packed layouts.
     op: Conv

@@ -35,6 +35,7 @@ tests:
         - {label: Quantize-float8, op: QuantizeLinear, in: [*beyond, {values: 0.5}], with: {output_dtype: float8_e4m3fn, saturate: 0}}
         # Products
         - {label: MatMul, op: MatMul, in: [[2, 3, 5, 16], [2, 3, 16, 8]], with: {}}
+        - {label: MatMul-broadcast, op: MatMul, in: [[1, 3, 5, 16], [2, 3, 16, 8]], with: {}}
         - {label: MatMul-matrices, op: MatMul, in: [[9, 16], [16, 24]], with: {}}
         - {label: MatMul-vector, op: MatMul, in: [[9, 16], [16]], with: {}}
         - {label: Gemm, op: Gemm, in: [[9, 16], [16, 24], [9, 24]], with: {alpha: 2.5, beta: -0.5}}
@@ -257,7 +258,7 @@ tests:
   - name: options-integers
     op: $op
     matrix:
-      use:
+      use: &integer_uses
         - {label: And, op: And, in: &two [*x, *x], with: {}}
         - {label: Or, op: Or, in: *two, with: {}}
         - {label: Xor, op: Xor, in: *two, with: {}}
@@ -287,3 +288,10 @@ tests:
     layout: $layout
     inputs: $in
     attrs: $with
+
+  - name: options-integer-output-views
+    op: $op
+    matrix: {use: *integer_uses, layout: [transposed, pitched]}
+    inputs: $in
+    attrs: $with
+    outputs: [{layout: $layout}]

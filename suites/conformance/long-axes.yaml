@@ -192,3 +192,13 @@ tests:
     shapes: [{q: 257, kv: 257, d: 64, dv: 64}, {q: 33, kv: 130, d: [80, 96, 256], dv: 80}, {q: 2, kv: 70, d: 576, dv: 512}, {q: 130, kv: 33, d: 192, dv: 128}]
     inputs: {Q: [1, 1, q, d], K: [1, 1, kv, d], V: [1, 1, kv, dv]}
     attrs: {is_causal: 1}
+
+  - name: attention-head-sizes
+    description: Each has kernels of its own in 16 bits, for decoding and with a causal mask.
+    op: Attention
+    dtype: [float16, bfloat16]
+    matrix:
+      d: [32, 40, 64, 72, 80, 96, 112, 120, 128, 160, 192, 224, 256]
+      use: [{q: 1, causal: 0}, {q: 5, causal: 1}]
+    inputs: {Q: [2, 2, q, d], K: [2, 1, 7, d], V: [2, 1, 7, d]}
+    attrs: {is_causal: $causal}

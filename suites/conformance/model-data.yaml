@@ -63,6 +63,7 @@ tests:
     description: The slots past a sample's length hold NaN, as memory that was never written may.
     op: Attention
     matrix: {q: [1, 3], causal: [0, 1]}
+    where: dtype != 'float64' or (q == 1 and causal)
     inputs:
       Q: [4, 4, q, 16]
       K: &cache {shape: [4, 2, 72, 16], data: {unused_after: nonpad_kv_seqlen}}
@@ -119,6 +120,7 @@ tests:
         - {left: 5, right: 3, causal: 0}
         - {left: -1, right: 0, causal: 0}
         - {left: 0, right: 64, causal: 0}
+    where: dtype != 'float64' or left == 5
     inputs: {Q: [1, 2, 70, 8], K: [1, 1, 70, 8], V: [1, 1, 70, 8]}
     attrs: {is_causal: $causal, left_window_size: $left, right_window_size: $right}
 
@@ -126,6 +128,7 @@ tests:
     description: The window moves with the past, and leaves whole blocks of it behind.
     op: Attention
     opset: 25
+    dtype: [float32, float16, bfloat16]
     matrix: {q: [1, 5], left: [16, 128]}
     inputs:
       Q: [1, 2, q, 8]

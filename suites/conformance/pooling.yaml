@@ -44,6 +44,16 @@ tests:
     data: {uniform: [1, 2]}
     attrs: {kernel_shape: $k, strides: $s, dilations: $d, pads: $p, ceil_mode: $ceil, count_include_pad: 1}
 
+  - name: averagepool-each-pad
+    description: One side is padded, so a divisor that reads another side's padding is wrong.
+    op: AveragePool
+    shapes:
+      - {x: [[4, 4]], k: [[2, 2]], pads: [[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]}
+      - {x: [[3, 3, 3]], k: [[2, 2, 2]], pads: [[0, 0, 0, 1, 0, 0], [0, 0, 0, 0, 1, 0], [0, 0, 0, 0, 0, 1]]}
+    matrix: {counts: [0, 1]}
+    inputs: ["[1, 2] + x"]
+    attrs: {kernel_shape: $k, pads: $pads, count_include_pad: $counts}
+
   - name: pool-auto-pad
     description: No stride exceeds its window, since ONNX leaves a negative padding open.
     op: $op

@@ -40,6 +40,7 @@ tests:
       - {label: scalar, shape: [[]], axes: [[]]}
       - {label: ones, shape: [[1, 1, 1]], axes: [[1]]}
       - {label: around-ones, shape: [[1, 9, 1, 5, 1]], axes: [[0, 2, 3]]}
+      - {label: column, shape: [[16, 1]], axes: [[0], [1]]}
       - {label: empty-kept, shape: [[0, 5]], axes: [[1]]}
       - {label: empty-reduced, shape: [[2, 0, 3]], axes: [[1]]}
       - {label: empty-reduced-from-back, shape: [[2, 0]], axes: [[-1]]}

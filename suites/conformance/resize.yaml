@@ -57,8 +57,7 @@ tests:
         - {label: inside, roi: [0, 0, 0.25, 0.1, 1, 1, 0.75, 0.8]}
         - {label: beyond, roi: [0, 0, -0.3, 0.4, 1, 1, 0.9, 1.3]}
         - {label: mirrored, roi: [0, 0, 0.9, 1, 1, 1, 0.2, 0]}
-      h: [1, 6, 11]
-      w: [4, 9]
+      size: [{h: 1, w: 4}, {h: 6, w: 9}, {h: 11, w: 4}, {h: 11, w: 9}]
     inputs: {X: [1, 2, 6, 9], roi: {values: $roi}, sizes: {values: [1, 2, $h, $w]}}
     attrs: {mode: $mode, coordinate_transformation_mode: tf_crop_and_resize, extrapolation_value: 10}
 

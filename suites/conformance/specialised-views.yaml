@@ -12,11 +12,15 @@ tests:
         - {label: SwiGLU, op: SwiGLU, in: [&x [3, 5, 8], *x], with: {}}
         - {label: GeGLU, op: GeGLU, in: [*x, *x], with: {}}
         - {label: GroupedMatMul, op: GroupedMatMul, in: [[5, 8], [3, 8, 6], [5, 2], [3, 6]], with: {}}
-        - {label: CausalConv, op: CausalConvWithState, in: [[3, 5, 7], [5, 1, 4], [5], [3, 5, 3]], with: {}}
+        - {label: CausalConv, op: CausalConvWithState, in: [[3, 5, 7], [5, 1, 4], [5], [3, 5, 3]], with: {activation: silu}}
         - label: LinearAttention
           op: LinearAttention
           in: [[2, 3, 8], [2, 3, 8], [2, 3, 6], [2, 2, 4, 3], [2, 3, 2], [2, 3, 2]]
           with: {q_num_heads: 2, kv_num_heads: 2}
+        - label: LinearAttention-linear
+          op: LinearAttention
+          in: [[1, 3, 4], [1, 3, 4], [1, 3, 4]]
+          with: {q_num_heads: 1, kv_num_heads: 1, update_rule: linear, scale: 2.0}
         - {label: DFT, op: DFT, in: [[3, 8, 2]], with: {}}
         - {label: STFT, op: STFT, in: [[2, 20, 1], {values: 4}, [8]], with: {}}
         - {label: RoiAlign, op: RoiAlign, in: [[3, 2, 6, 7], [3, 4], [3]], with: {output_height: 2, output_width: 2}}

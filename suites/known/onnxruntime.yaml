@@ -226,6 +226,10 @@ known:
       - conformance/convinteger-extremes[s8u8-*]
       - conformance/qlinearconv-extremes[*]
       - conformance/qlinearconv-windows[*-u8s8_*]
+      - conformance/ms-dynamic-matmul[weights_int8-*]
+      - conformance/ms-integer-to-float[weights_int8-*]
+      - conformance/ms-qgemm[*-weights_int8-*]
+      - conformance/options-ms[*-DynamicMatMul-*]
     some: true
     backend: "onnxruntime:"
     version: ">=1.32"

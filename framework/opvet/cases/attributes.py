@@ -28,7 +28,8 @@ def checked_attributes(
     operator: Operator, opset: int, written: Any, read_tensor: Callable[[Any], Array] = _no_tensor
 ) -> dict[str, Any]:
     """`read_tensor` makes an array of a tensor attribute that is not one yet."""
-    require(isinstance(written, Mapping), f"attrs is a mapping of names to values, not {brief(written)}")
+    if not isinstance(written, Mapping):
+        raise InvalidCase(f"attrs is a mapping of names to values, not {brief(written)}")
     signature = operator.signature_at(opset)
     known = signature.attrs
     attrs = {name: formal.default for name, formal in (known or {}).items() if formal.default is not None}

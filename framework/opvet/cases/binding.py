@@ -30,7 +30,8 @@ def by_position(written: Any, parameters: tuple[Parameter, ...], what: str) -> l
     if isinstance(written, list):
         _check_count(len(written), parameters, what)
         return [(position, position, value) for position, value in enumerate(written)]
-    require(isinstance(written, dict), f"expected a mapping by name, or a list in ONNX order, not {brief(written)}")
+    if not isinstance(written, dict):
+        raise InvalidCase(f"expected a mapping by name, or a list in ONNX order, not {brief(written)}")
     names = [parameter_at(parameters, i).name for i in range(len(parameters) + is_variadic * len(written))]
     positions = {name.lower(): i for i, name in enumerate(names)} | {name: i for i, name in enumerate(names)}
     positions.setdefault(parameters[-1].name.lower(), len(parameters) - 1)

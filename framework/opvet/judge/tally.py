@@ -220,9 +220,12 @@ class Tally:
         if kind != "auto" and limit >= 0.5:
             return False
         if not is_float(self.dtype):
-            if want.samples is not None:
-                return False
             zero, least = np.zeros((), self.dtype), 2 * atol + want.worst
+            if want.samples is not None:
+                if self.dtype.itemsize > 2:
+                    return False  # an index may jump anywhere, where a quantised value moves by steps
+                error = np.abs(next(want.samples.of("noise", 1)).astype(FLOAT64) - want.value)
+                least = least + 16 * (1 + error.max(initial=0))
             far = [distance(convert(reading, self.dtype), zero) > least for reading in (want.value, *want.others)]
         else:
             least = 2 * atol + float_format(self.dtype).smallest_normal + (16 * want.worst if kind == "auto" else 0)

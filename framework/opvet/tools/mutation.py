@@ -34,7 +34,7 @@ LEFT_OUT = {
     "the reference has no meaning for it": """
         MatMulNBits.weight_prepacked FusedGemm.activation_gamma EmbedLayerNormalization.mask_index_type
         Attention.do_rotary Attention.rotary_embedding_dim Attention.past_present_share_buffer past_sequence_length
-        cache_indirection RotaryEmbedding.is_packed_batching RotaryEmbedding.scale sliding_window_cache
+        pool_strings cache_indirection RotaryEmbedding.is_packed_batching RotaryEmbedding.scale sliding_window_cache
         qk_norm_epsilon q_norm_epsilon k_norm_epsilon q_norm_weight k_norm_weight qk_output query_seqlens
         kv_cache_bit_width k_quant_type v_quant_type GroupQueryAttention.k_scale GroupQueryAttention.v_scale""",
 }
