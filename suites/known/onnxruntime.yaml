@@ -279,7 +279,7 @@ known:
     id:
       - conformance/matmulinteger-zero-points[*-per_row-*]
       - conformance/convinteger-zero-points[per_channel-*]
-      - conformance/options-integers[*Integer-per_*]
+      - conformance/options-integer*[*Integer-per_*]
     status: error
     backend: "onnxruntime:"
     version: ">=1.32"

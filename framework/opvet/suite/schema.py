@@ -223,7 +223,6 @@ def _quantization(value: Any, *path: str | int) -> Quantization | None:
 def parse_layouts(value: Any) -> tuple[str | None, ...]:
     """A test's `layout`: one for every input, or a list in which the last serves all further inputs."""
     names = value if isinstance(value, list) and value else [value or None]
-    known = get_args(Layout)
     for name in names:
         if name is not None and name not in get_args(Layout):
             raise InvalidCase(f"unknown layout {brief(name)}{suggest(str(name), get_args(Layout))}")

@@ -66,7 +66,8 @@ class Heads(NamedTuple):
         return (by_head.swapaxes(1, 2) if self.is_flat else by_head).ravel()
 
     def mixed(self, shares: Array) -> Array:
-        return self.in_order(shares @ self.v)
+        """A key that has no share may have any value, as a cache's unused slots do."""
+        return self.in_order(shares @ np.where((shares != 0).any(2)[..., None], self.v, 0))
 
     def effect(self, relative: Array) -> Array:
         """Of small relative errors in the exponentials."""
@@ -83,6 +84,9 @@ class Heads(NamedTuple):
     def mistakes(self) -> Iterator[Trial]:
         weights, keys = np.exp(self.gaps), self.gaps.shape[-1]
         is_seen = weights > 0
+        if not np.isfinite(self.v).all():
+            how = "the values of hidden keys were multiplied by zero, not left out"
+            yield self.in_order(self.shares @ self.v), as_if("extra-terms", how)
         if self.node.case.attrs["is_causal"]:
             before = is_seen & (is_seen[..., ::-1].cumsum(-1)[..., ::-1] > 1)
             for alone in (0 * is_seen, is_seen, np.nan):  # the first query then has no key, or keeps its own
