@@ -58,6 +58,7 @@ def planted(op, fault, inputs=PAIR, **keys):
         {"op": "softmax", "inputs": [[4, 9]], "attrs": {"dim": 0}},
         {"op": "accumulate", "inputs": PAIR, "layout": "pitched", "grad": True},
         {"op": "declared", "inputs": [[8, 32], [32, 8]]},
+        {"op": "lossy", "inputs": [[8, 32], [32, 8]], "precision": "bfloat16"},
         planted("product", None, grad=True, layout="transposed"),
         planted("product", "missing", grad=["a"]),
         planted("product", "dense", grad=True),
@@ -189,7 +190,7 @@ def test_it_is_not_exported(tmp_path):
 
 
 def test_a_failure_shrinks_with_its_settings_and_its_equal_axes(tmp_path):
-    text = "tests: [{op: norm, inputs: [[3, 9], [9]], attrs: {block: 2, eps: 0.1}, tolerance: {rtol: 0.01}}]"
+    text = "tests: [{op: norm, inputs: [[3, 9], [9]], attrs: {block: 2, eps: 0.1}, tolerance: ulp=99, precision: tf32}]"
     options = {"plugins": [PLUGIN], "in_process": True}
     (job,) = jobs_of(write(tmp_path, "a.yaml", text), **options)
     with Trials(Request(backends=["kernels"], **options)) as trials:
@@ -202,6 +203,7 @@ def test_a_failure_shrinks_with_its_settings_and_its_equal_axes(tmp_path):
         (result,) = trials.run([small])
     assert [x.shape for x in small.case.inputs] == [(1, 3), (3,)]
     assert (result.status, small.case.attrs, small.rules) == ("fail", job.case.attrs, job.rules)
+    assert small.case.precision == "tf32"
 
 
 def test_a_crash_costs_one_item_in_pytest(pytester):

@@ -18,9 +18,9 @@ SUITES = [path for path in sorted((ROOT / "suites").rglob("*.yaml")) if path.par
 
 def errors(suite):
     # Only the rules of the operators in use, since trying all of them on every test is slow.
-    test, text = SCHEMA["definitions"]["test"], repr(suite)
+    test, text = SCHEMA["definitions"]["TestSpec"], repr(suite)
     rules = [rule for rule in test["allOf"] if rule and repr(rule["if"]["properties"]["op"]["const"]) in text]
-    schema = {**SCHEMA, "definitions": {**SCHEMA["definitions"], "test": {**test, "allOf": rules}}}
+    schema = {**SCHEMA, "definitions": {**SCHEMA["definitions"], "TestSpec": {**test, "allOf": rules}}}
     found = jsonschema.Draft7Validator(schema).iter_errors(suite)
     return [f"{error.json_path}: {jsonschema.exceptions.best_match([error]).message}" for error in found]
 
@@ -31,7 +31,9 @@ def one_test(keys):
 
 def test_the_schema_is_one_and_describes_every_key():
     jsonschema.Draft7Validator.check_schema(SCHEMA)
-    assert all(SCHEMA["definitions"]["test"]["properties"].values())
+    keys = [key for each in (SCHEMA, *SCHEMA["definitions"].values()) for key in each.get("properties", {}).items()]
+    assert len(keys) > 80
+    assert [name for name, key in keys if not key.get("description")] == []
 
 
 @pytest.mark.parametrize("path", SUITES, ids=lambda path: f"{path.parent.name}/{path.name}")
@@ -67,6 +69,9 @@ def test_what_opvet_reads_is_accepted(keys):
         "inputs: {A: {shape: [1], layout: odd}}",
         "from: {benchdn: x}",
         "steps: [{inputs: [A]}]",
+        "data: {sparse: 2}",
+        "overrides: [{backend: mine}]",
+        "grad: {cotangents: {Y: {dat: normal}}}",
     ],
 )
 def test_a_mistake_is_refused(keys):
@@ -75,9 +80,10 @@ def test_a_mistake_is_refused(keys):
 
 def test_an_editor_is_offered_operators_and_their_own_names():
     definitions = SCHEMA["definitions"]
-    assert "Conv" in definitions["op"]["anyOf"][0]["enum"]
-    assert "bfloat16" in definitions["dtype"]["anyOf"][0]["enum"]
-    conv = next(rule for rule in definitions["test"]["allOf"] if rule["if"]["properties"]["op"]["const"] == "Conv")
+    assert "definitions/OpName" in json.dumps(definitions["TestSpec"]["properties"]["op"])
+    assert "Conv" in definitions["OpName"]["anyOf"][0]["enum"]
+    assert "bfloat16" in definitions["DTypeName"]["anyOf"][0]["enum"]
+    conv = next(rule for rule in definitions["TestSpec"]["allOf"] if rule["if"]["properties"]["op"]["const"] == "Conv")
     keys = conv["then"]["properties"]
     assert list(keys["inputs"]["properties"]) == ["X", "W", "B"]
     assert "SAME_UPPER" in keys["attrs"]["properties"]["auto_pad"]["anyOf"][0]["enum"]

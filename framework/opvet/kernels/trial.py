@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from opvet.cases.inputs import make_inputs
 from opvet.core.case import Tensor
-from opvet.core.declarations import parse_precision
+from opvet.core.declarations import parse_precision, with_permitted
 from opvet.core.errors import Unsupported, UsageError
 from opvet.core.job import Job
 from opvet.core.layouts import placement
@@ -58,6 +58,7 @@ class Trial:
         self._stopwatch, self._watch = run.stopwatch, Watch(run.stopwatch, device)
         self._attrs = tree_map(_python_value, dict(job.case.attrs))
         self._rule = job.rule_for(run.label, "")
+        self._precision = with_permitted(job.case, kernel.precision)
 
     def outcome(self, use: str, threads: int) -> Outcome:
         for x in self._job.case.inputs:
@@ -101,7 +102,7 @@ class Trial:
                 break
             worst = max(verdict, worst, key=lambda each: (each.inconclusive, each.used or 0))
         notes = [f"tolerance {self._rule.tolerance}: {self._rule.reason}"] * bool(self._rule.reason)
-        notes += [f"judged at the declared precision {self._kernel.precision}"] * bool(self._kernel.precision)
+        notes += [f"judged at the declared precision {self._precision}"] * bool(self._precision)
         is_timed = worst.passed and self._options.timing
         if is_timed and "triton.runtime.interpreter" in sys.modules and side is self._kernel.own:
             notes.append("Triton's interpreter is on, so the time says nothing of a GPU")
@@ -143,7 +144,7 @@ class Trial:
             (),
             kwargs=tensors,
             grad=bool(case.gradients),
-            precision=parse_precision(self._kernel.precision),
+            precision=parse_precision(self._precision),
             tolerance=self._rule.tolerance,
             seed=self._options.seed % 2**63,
         )

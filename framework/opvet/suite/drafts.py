@@ -26,8 +26,9 @@ from opvet.numerics.formats import FLOAT32, NAMES, DType
 from opvet.operators.lookup import find_operator
 from opvet.suite.expressions import Variables, holds, template
 from opvet.suite.gradients import Grad, parse_grad
+from opvet.suite.keys import InputSpec, OutputSpec, ValuesSpec
 from opvet.suite.rules import Override, inherited_tolerances, parse_overrides, plain_tolerance
-from opvet.suite.schema import InputSpec, OutputSpec, ValuesSpec, parse_data, parse_layouts, parse_tolerance, validated
+from opvet.suite.schema import parse_data, parse_layouts, parse_tolerance, validated
 from opvet.suite.steps import Outline, outline
 from opvet.suite.tensors import WrittenTensor, parse_shape, stated_dtype, tensor_attribute
 from opvet.suite.unsupported import KEYS_AS_WRITTEN, UnsupportedDraft, unsupported_draft

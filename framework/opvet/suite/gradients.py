@@ -11,7 +11,8 @@ from opvet.core.errors import require
 from opvet.core.job import Source
 from opvet.numerics.formats import NAMES
 from opvet.suite.expressions import Variables
-from opvet.suite.schema import GradSpec, validated
+from opvet.suite.keys import GradSpec
+from opvet.suite.schema import validated
 from opvet.suite.tensors import WrittenTensor
 
 

@@ -10,7 +10,8 @@ from opvet.core.errors import InvalidCase, suggest
 from opvet.core.tolerance import Rule
 from opvet.numerics.formats import DTYPES, DType
 from opvet.suite.expressions import Variables, holds
-from opvet.suite.schema import OverrideSpec, parse_tolerance, validated
+from opvet.suite.keys import OverrideSpec
+from opvet.suite.schema import parse_tolerance, validated
 
 
 class Override(NamedTuple):

@@ -1,144 +1,20 @@
-"""The keys of a suite file. Parts that may hold `$variables` are checked once those are filled in."""
+"""Checks values against the types in `keys`, and parses data, layouts and tolerances."""
 
 import math
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from opvet.cases.mistakes import Invalid, brief, unknown_key
-from opvet.core.data import Data, Order, Quantization, SpecialPlace
+from opvet.core.data import Data, Quantization
 from opvet.core.errors import InvalidCase, KeyPath, require, suggest
 from opvet.core.layouts import Layout
 from opvet.core.tolerance import Tolerance
 from opvet.suite.document import scalar
+from opvet.suite.keys import DATA_BY_NAME, DataSpec, QuantizedSpec, ToleranceSpec
 
-FORMAT = 1
-
-T = TypeVar("T")
 Model = TypeVar("Model", bound=BaseModel)
-OneOrMore = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
-Number = int | float
-Pair = Annotated[list[Number], Field(min_length=2, max_length=2)]
-Limit = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Share = Annotated[float, Field(ge=0, le=1)]
-
-
-class Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
-
-
-class QuantizedSpec(Strict):
-    scale: str
-    zero_point: str | None = None
-    tensor_scale: str | None = None
-    block: list[Annotated[int, Field(gt=0)]] | None = None
-
-
-class DataSpec(Strict):
-    uniform: Pair | None = None
-    normal: Pair | None = None
-    log_uniform: Pair | None = None
-    integers: Annotated[list[int], Field(min_length=2, max_length=2)] | None = None
-    constant: Number | bool | None = None
-    choice: Annotated[list[Number], Field(min_length=1)] | None = None
-    scale: Number = 1
-    offset: Number = 0
-    signed: bool = False
-    sparse: Share = 0
-    special: list[Number] | bool = False
-    special_share: Share = 0.25
-    special_at: SpecialPlace = "random"
-    outliers: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1
-    order: Order | None = None
-    patches: bool = False
-    unused_after: str | None = None
-    quantized: Any = None
-
-
-class ToleranceSpec(Strict):
-    ulp: Limit | None = None
-    rtol: Limit | None = None
-    atol: Limit | None = None
-    norm: Limit | None = None
-
-
-class ValuesSpec(Strict):
-    dtype: str | None = None
-    shape: Any = None
-    values: Any = None
-    file: str | None = None
-
-
-class InputSpec(ValuesSpec):
-    data: Any = None
-    constant: bool = False
-    layout: Layout | None = None
-
-
-class OutputSpec(Strict):
-    dtype: str | None = None
-    shape: Any = None
-    layout: Layout | None = None
-    tolerance: Any = None
-
-
-class OverrideSpec(Strict):
-    backend: OneOrMore[str] = []
-    dtype: OneOrMore[str] = []
-    output: str | None = None
-    where: str | bool | None = None
-    tolerance: Any
-    reason: str = ""
-
-
-class StepSpec(Strict):
-    op: str
-    inputs: Any = None
-    attrs: Any = None
-    output: Any = None
-    dtype: Any = None
-
-
-class GradSpec(Strict):
-    inputs: list[str] | None = None
-    cotangents: dict[str, Any] | None = None
-    lower: bool = False
-
-
-class TestSpec(Strict):
-    name: str | None = None
-    suite: str | None = None
-    description: str | None = None
-    op: str | None = None
-    opset: Any = None
-    dtype: Any = None
-    shapes: Any = None
-    matrix: dict[str, Any] | None = None
-    where: OneOrMore[str | bool] = []
-    inputs: Any = None
-    data: Any = None
-    layout: Any = None
-    attrs: Any = None
-    steps: Any = None
-    outputs: Any = None
-    grad: Any = None
-    precision: Any = None
-    expect: Any = None
-    tolerance: Any = None
-    overrides: list[Any] | None = None
-    unsupported: str | None = None
-    from_: Any = Field(default=None, alias="from")
-
-
-class SuiteSpec(Strict):
-    format: int = FORMAT
-    suite: str | None = None
-    description: str | None = None
-    include: OneOrMore[str] = []
-    defaults: dict[str, Any] | None = None
-    shape_sets: dict[str, Any] | None = None
-    tests: list[Any] | None = None
 
 
 def validated(model: type[Model], value: Any, *path: str | int) -> Model:
@@ -177,13 +53,6 @@ def _explain(model: type[BaseModel], details: ErrorDetails) -> str:
     return f"{key}: {wanted.replace('dictionary', 'mapping')}, not {brief(given)}"
 
 
-DATA_BY_NAME: dict[str, dict[str, Any]] = {
-    "uniform": {"uniform": [-1, 1]},
-    "normal": {"normal": [0, 1]},
-    "log_uniform": {"log_uniform": [1e-3, 1e3], "signed": True},
-    "sparse": {"sparse": 0.9},
-    "special": {"special": True},
-}
 _DISTRIBUTIONS = ("uniform", "normal", "log_uniform", "integers", "constant", "choice")
 
 

@@ -21,7 +21,8 @@ from opvet.numerics.allowance import rounded
 from opvet.numerics.formats import DType
 from opvet.operators.lookup import find_operator
 from opvet.suite.expressions import Variables
-from opvet.suite.schema import StepSpec, validated
+from opvet.suite.keys import StepSpec
+from opvet.suite.schema import validated
 from opvet.suite.tensors import WrittenTensor, tensor_attribute
 
 PREVIOUS = "_"

@@ -6,7 +6,7 @@ from typing import Any
 
 from opvet.core.errors import InvalidCase
 from opvet.suite.expressions import VARIABLE_NAME
-from opvet.suite.schema import TestSpec
+from opvet.suite.keys import TestSpec
 from opvet.suite.sweeps import Choice, Sweep, choices_of
 
 _NOT_EXPRESSIONS = ("op", "dtype", "data", "layout", "tolerance", "precision", "unsupported")

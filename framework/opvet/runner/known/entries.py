@@ -22,8 +22,9 @@ from opvet.numerics.formats import NAMES
 from opvet.runner.causes.symptom import symptom_of
 from opvet.suite.document import Document, parse_document, read_document
 from opvet.suite.files import check_writable
+from opvet.suite.keys import OneOrMore, Strict
 from opvet.suite.reader import BUILTIN_FOLDER
-from opvet.suite.schema import OneOrMore, Strict, validated
+from opvet.suite.schema import validated
 
 FORMAT = 1
 NO_REASON = "not explained yet"

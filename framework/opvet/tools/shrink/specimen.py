@@ -231,6 +231,7 @@ def specimen_of(job: Job, settings: Settings, backend: str) -> Specimen:
     steps = tuple((find_operator(step.case.op, settings.operators), step) for step in case.steps)
     attrs = unusual(case.attrs, operator.signature_at(case.opset))
     specimen = Specimen(operator, case.opset if case.opset_pinned else None, attrs, inputs, outputs, steps)
+    specimen = specimen._replace(precision=case.precision)
     if operator.is_function:
         gradients = tuple((name, AUTO) for name in whole.gradients)
         tolerance = job.rule_for(backend, "").tolerance
@@ -247,7 +248,6 @@ def specimen_of(job: Job, settings: Settings, backend: str) -> Specimen:
         gradients=tuple((name, job.rule_for(backend, name + GRAD).tolerance) for name in whole.gradients),
         cotangents=tuple(zip(whole.cotangents, filter(None, operands[len(inputs) :]), strict=True)),
         may_lower=job.may_lower,
-        precision=case.precision,
     )
 
 
