@@ -12,13 +12,26 @@ from collections import Counter
 
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
-from trials import GAINS, by_reruns, floats_in, outcome, shows_gain, with_gain
+from trials import GAINS, by_reruns, floats_in, gained, outcome, shows_gain, with_gain
 
 # An operator counts under the first of these that any of its samples came to.
 WORST_FIRST = {
     "eager": ["crash", "fail", "no rule", "inconclusive", "pass"],
     "gain": ["crash", "pass", "inconclusive", "fail"],
 }
+
+
+def gradient_of(result, x):
+    ends = [y for y in floats_in(result) if y.requires_grad and x.requires_grad]
+    return ends and torch.autograd.grad(ends, x, [torch.randn_like(y) for y in ends], allow_unused=True)
+
+
+def with_gain_in_gradient(function, gain):
+    def kernel(x, *others, **options):
+        (x := x.view_as(x)).register_hook(lambda gradient: gained(gradient, gain))
+        return function(x, *others, **options)
+
+    return kernel
 
 
 def trials(op, dtype, count, grad):
@@ -34,8 +47,9 @@ def trials(op, dtype, count, grad):
         if grad and not any(y.requires_grad for y in floats_in(right)):
             continue
         yield "eager", (eager := by_reruns(op.op, op.op, inputs, **options))
-        if eager[0] == "pass" and not grad and shows_gain(right, GAINS[dtype]):
-            yield "gain", outcome(with_gain(op.op, GAINS[dtype]), op.op, inputs, **options)
+        if eager[0] == "pass" and shows_gain(gradient_of(right, sample.input) if grad else right, GAINS[dtype]):
+            faulty = (with_gain_in_gradient if grad else with_gain)(op.op, GAINS[dtype])
+            yield "gain", outcome(faulty, op.op, inputs, **options)
 
 
 def main():
@@ -44,18 +58,19 @@ def main():
     parser.add_argument("--grad", action="store_true")
     parser.add_argument("--half", choices=["even", "odd"], help="by the operator's place in PyTorch's list")
     parser.add_argument("--only", nargs="+")
+    parser.add_argument("--types", nargs="+", default=["float32", "bfloat16"], choices=["float32", "bfloat16"])
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
 
-    counts = {}
+    counts, types = {}, [getattr(torch, name) for name in options.types]
     for place, op in enumerate(op_db):
         is_left_out = options.half == ("odd", "even")[place % 2] or (options.only and op.name not in options.only)
         # What `empty` and its like give is not meant to be repeatable.
-        if is_left_out or op.has_nondeterministic_output or "empty" in op.name:
+        if is_left_out or op.has_nondeterministic_output or "empty" in op.name or options.grad > op.supports_autograd:
             continue
-        for dtype in (each for each in GAINS if op.supports_dtype(each, "cpu")):
-            found = list(trials(op, dtype, options.samples, options.grad and op.supports_autograd))
+        for dtype in (each for each in types if op.supports_dtype(each, "cpu")):
+            found = list(trials(op, dtype, options.samples, options.grad))
             for trial, order in WORST_FIRST.items():
                 if results := [result for name, result in found if name == trial]:
                     word, message = min(results, key=lambda result: order.index(result[0]))

@@ -129,6 +129,20 @@ def test_an_activation_in_place_leaves_no_more_room_than_another(activation):
         opvet.check(lambda x, w: reference(x, w) * 1.0001, reference, (torch.randn(8, 16), torch.randn(16, 16)))
 
 
+@pytest.mark.usefixtures("unscreened")
+def test_the_gradient_of_an_interpolation_has_the_errors_of_its_weights():
+    def reference(x):
+        return F.interpolate(x, scale_factor=1.7, mode="linear")
+
+    def kernel(x):
+        (x := x.clone()).register_hook(lambda gradient: gradient * 1.0001)
+        return reference(x)
+
+    opvet.check(reference, reference, x := torch.randn(1, 2, 300), grad=True)
+    with pytest.raises(AssertionError, match="the gradient of x"):
+        opvet.check(kernel, reference, x, grad=True)
+
+
 def optimiser_step(x):
     torch._foreach_addcdiv_([y := x.clone()], [x], [x.abs() + 1], -0.1)
     return y

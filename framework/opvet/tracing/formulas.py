@@ -124,6 +124,8 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "addbmm": lambda mark, c, a, b, beta=1, alpha=1: (
         (_wide(a) @ _wide(b)).sum(0).mul(alpha).add(c, alpha=beta).to(c.dtype)
     ),
+    "hardshrink_backward": lambda mark, gradient, x, limit: gradient * (x.abs() > limit),
+    "softshrink_backward": lambda mark, gradient, x, limit: gradient * (x.abs() > limit),
     "masked_select": lambda mark, *operands: operator.getitem(*torch.broadcast_tensors(*operands)),
     "_scaled_mm": scaled_product,
     "native_dropout": dropout,

@@ -42,8 +42,7 @@ _NAMES: dict[Kind, str] = {
     # Weighted sums of a few values.
     "linear": """
         _adaptive_avg_pool2d _adaptive_avg_pool2d_backward _adaptive_avg_pool3d _adaptive_avg_pool3d_backward
-        avg_pool2d avg_pool2d_backward avg_pool3d avg_pool3d_backward upsample_bicubic2d_backward
-        upsample_bilinear2d_backward upsample_linear1d_backward upsample_trilinear3d_backward""",
+        avg_pool2d avg_pool2d_backward avg_pool3d avg_pool3d_backward""",
     # Sums that build up in the result itself, and so in its type.
     "scatter": """
         _index_put_impl adaptive_max_pool2d_backward adaptive_max_pool3d_backward col2im embedding_dense_backward

@@ -14,7 +14,7 @@ from opvet.numerics.functions import library, natively, with_floor
 from opvet.numerics.precision import arithmetic, computing_with
 from opvet.numerics.rerun import evaluation
 
-# How many values a pool's window or an interpolation is taken to add up, at least.
+# How many values a pool's window is taken to add up, at least.
 _FEW_TERMS = 16
 # In the registers, the output that flash attention's backward starts from is off by this many roundings.
 _OUTPUT_ROUNDINGS = 4

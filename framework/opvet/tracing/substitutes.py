@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch.overrides import TorchFunctionMode
 
 from opvet.tracing import formulas
@@ -47,6 +48,10 @@ class Substitutes(TorchFunctionMode):  # type: ignore[misc]
             # It calls attention itself, where this mode no longer sees it.
             plain = torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH)
             with plain, recorder.as_one_step(_type_after_autocast(arguments[0])):
+                return function(*arguments, **options)
+        if function is torch.nn.functional.interpolate and "nearest" not in options["mode"]:
+            # Taken apart before autograd sees it, so that the backward too has the errors of the weights.
+            with enable_python_dispatcher(), recorder.as_one_step(arguments[0].dtype):
                 return function(*arguments, **options)
         return _REWRITTEN.get(function, function)(*arguments, **options)
 
