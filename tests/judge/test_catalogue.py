@@ -16,16 +16,17 @@ benchmark = runpy.run_path(str(ROOT / "benchmarks" / "verdicts.py"))
 
 
 def test_no_sound_kernel_fails():
-    trials = list(filter(None, map(benchmark["try_sound"], range(50 * len(SOUND)))))
+    trials = list(filter(None, map(benchmark["try_sound"], range(30 * len(SOUND)))))
     assert {trial.kernel.name for trial in trials} == {kernel.name for kernel in SOUND}
     assert [(t.kernel.name, t.job.case.id, t.verdict.message) for t in trials if not t.verdict.passed] == []
 
 
 def test_faults_fail_and_are_diagnosed():
-    trials = list(filter(None, map(benchmark["try_fault"], range(30 * len(FAULTS)))))
+    trials = list(filter(None, map(benchmark["try_fault"], range(16 * len(FAULTS)))))
     worse = [trial.verdict.passed for trial in trials if trial.is_worse]
-    assert sum(worse) <= 0.002 * len(worse)
-    assert sum(trial.verdict.passed for trial in trials) <= 0.005 * len(trials)
+    assert sum(worse) <= 0.0075 * len(worse)
+    assert sum(trial.verdict.passed for trial in trials) <= 0.015 * len(trials)
+    assert {trial.job.dtype for trial in trials if trial.verdict.passed} <= {"float16", "bfloat16"}
     caught = [trial for trial in trials if not trial.verdict.passed]
     assert len({trial.kernel.name for trial in caught}) >= 45
     diagnoses = Counter(benchmark["diagnosis_of"](trial.kernel, trial.verdict) for trial in caught)

@@ -9,6 +9,7 @@ from scipy.special import erf, softmax
 import opvet
 from judging import in_torch
 from opvet.core.tolerance import AUTO
+from opvet.judge import passes as passes_module
 from opvet.judge import verdict
 from opvet.judge.expectation import Expectation
 from opvet.numerics.formats import DTYPES, convert, round_to
@@ -341,7 +342,9 @@ def test_a_quick_pass_clears_nothing_that_the_full_one_fails(op, shapes, dtype, 
         return [verdict.judge(expectation, [y], [AUTO], explains=False).passed for y in outputs]
 
     with_quick = verdicts()
-    monkeypatch.setattr(verdict, "_quick_passes", lambda *_: [])
+    monkeypatch.setattr(passes_module, "_MANY_ELEMENTS", 1)  # so that the reference runs in float32 first
+    assert with_quick == verdicts()
+    monkeypatch.setattr(passes_module.Passes, "_quick_settings", lambda *_: [])
     assert with_quick == verdicts()
     assert set(with_quick) == {True, False}
 

@@ -44,7 +44,8 @@ class Heads(NamedTuple):
         scores = Tensor("qk_matmul_output", y.dtype, (sizes.batch, sizes.heads, sizes.queries, sizes.keys))
         case = node.case._replace(outputs=(y, scores), attrs={**node.case.attrs, "qk_matmul_output_mode": 2})
         with computing_with(arithmetic().untracked):
-            places, rule = next(itertools.islice(node.operator.parts(case, node.inputs), sample.pieces[worst], None))
+            parts = node.operator.parts(case, node.inputs)
+            places, rule = next(part for part in parts if part[0][0] == sample.boxes[worst])
             logits = rule()[1].value
         (batch, heads, _), (_, _, v, _, _, past) = places[1], (*node.inputs, None, None, None)[:6]
         if v is None or not 0 < logits.size <= _MOST_SCORES:

@@ -1,0 +1,92 @@
+"""A large output is screened in float32 and in threads, and only the tiles left in doubt are judged in full."""
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+import opvet
+from opvet.core.tolerance import AUTO
+from opvet.judge import passes
+from opvet.judge.expectation import Expectation
+from opvet.judge.tally import Tally
+from opvet.judge.verdict import judge
+from opvet.numerics.formats import DTYPES
+from support import OPERATORS, inputs_of, job_of
+
+LARGE = {
+    "Add": ([[1024, 1024]] * 2, {}),
+    "Softmax": ([[1024, 1024]], {}),
+    "Gelu": ([[1024, 1024]], {}),
+    "LayerNormalization": ([[1024, 1024], [1024], [1024]], {}),
+    "MatMul": ([[1100, 64], [64, 1000]], {}),
+    "Conv": ([[6, 16, 80, 80], [32, 16, 3, 3]], {}),
+    "Attention": ([[1, 4, 600, 32]] * 3, {"is_causal": 1}),
+}
+
+
+def right_output(op, dtype):
+    job = job_of(op=op, dtype=dtype, inputs=LARGE[op][0], attrs=LARGE[op][1])
+    inputs = inputs_of(job)
+    return Expectation(OPERATORS[op], job.case, inputs), OPERATORS[op].evaluate(job.case, inputs)[0]
+
+
+@pytest.fixture
+def judged_in_full(monkeypatch):
+    """The sizes of the tiles."""
+    sizes, add = [], Tally.add
+
+    def counting(self, got, want):
+        sizes.extend([got.size] * passes.arithmetic().thorough)
+        return add(self, got, want)
+
+    monkeypatch.setattr(Tally, "add", counting)
+    return sizes
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("op", LARGE)
+def test_one_wrong_element_costs_one_tile(op, dtype, judged_in_full):
+    expectation, y = right_output(op, dtype)
+    place = np.unravel_index(y.size * 5 // 7, y.shape)
+    with threadpool_limits(2):
+        assert (judge(expectation, [y], [AUTO]).passed, judged_in_full) == (True, [])
+        y[place] += 0.25
+        verdict = judge(expectation, [y], [AUTO])
+    assert (verdict.passed, verdict.mismatch.wrong, verdict.mismatch.worst) == (False, 1, place)
+    assert len(judged_in_full) == 1
+    assert judged_in_full[0] < y.size / 4
+
+
+def test_a_gain_that_no_tile_shows_alone_still_fails():
+    expectation, y = right_output("Softmax", "bfloat16")
+    exact = OPERATORS["Softmax"].evaluate(job_of(op="Softmax", inputs=LARGE["Softmax"][0]).case, expectation.inputs)[0]
+    verdict = judge(expectation, [(exact * 1.0005).astype(y.dtype)], [AUTO], explains=False)
+    assert not verdict.passed
+
+
+def test_a_fault_in_late_tiles_is_diagnosed():
+    expectation, y = right_output("LayerNormalization", "float32")
+    y[-32:] -= expectation.inputs[2]
+    verdict = judge(expectation, [y], [AUTO])
+    assert verdict.tags == ("ignored-input",)
+    assert 0.99 * y[-32:].size < verdict.mismatch.wrong <= y[-32:].size
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("wrong", [np.nan, np.inf, "next"])
+def test_a_narrow_element_that_is_not_correctly_rounded_is_looked_at(dtype, wrong):
+    a, b = np.random.default_rng(0).uniform(1, 2, (2, 300, 300)).astype(DTYPES[dtype])
+    b[7, 7] = a[7, 7]
+    y = a + b
+    opvet.assert_correct("Add", [a, b], y)
+    y[7, 7] = np.nextafter(y[7, 7], y.dtype.type(0)) if wrong == "next" else wrong
+    with pytest.raises(AssertionError, match="1 of 90,000 elements is wrong"):
+        opvet.assert_correct("Add", [a, b], y)
+
+
+def test_a_kept_case_takes_new_values_and_new_attributes():
+    x = np.linspace(-2, 2, 12, dtype=np.float32)
+    opvet.assert_correct("LeakyRelu", [x], np.where(x < 0, x / 2, x), {"alpha": 0.5})
+    for inputs, attrs in (([-x], {"alpha": 0.5}), ([x], {"alpha": 0.25})):
+        with pytest.raises(AssertionError, match="LeakyRelu is wrong"):
+            opvet.assert_correct("LeakyRelu", inputs, np.where(x < 0, x / 2, x), attrs)
