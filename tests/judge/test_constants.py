@@ -213,25 +213,34 @@ needs(
 )
 needs("numerics.rerun.NOISE_DEVIATION", 0, product_and_relu)
 needs(
-    "numerics.rerun.BOUND_DEVIATION",
-    0.125,
-    trial(
-        lambda a, b: rational_tanh(a) @ b,
-        [{"op": "Tanh", "inputs": ["A"]}, {"op": "MatMul", "inputs": ["_", "B"]}],
-        of([512, 2], uniform=[4, 8]),
-        {"values": [[1], [-1]]},
-        seed=1,
-    ),
-)
-needs(
     "numerics.rerun.REGISTER_ROUNDINGS",
     0,
     trial(lambda a, b, c: c + a + b, "Sum", [2048], [2048], [2048], data="normal"),
 )
 needs(
     "numerics.rerun.NEARLY_EXACT",
-    4,
+    0,
     trial("activation step by step", "Swish", of([2048], uniform=[-20, 20]), dtype="float16"),
+)
+needs(
+    "numerics.sampling.REORDERED_ROUNDING",
+    0,
+    trial(
+        lambda a, b, c: a * c * b,
+        [{"op": "Mul", "inputs": ["A", "B"]}, {"op": "Mul", "inputs": ["_", "C"]}],
+        *[[4096]] * 3,
+        dtype="float16",
+    ),
+)
+needs(
+    "numerics.sums.FOLDING_NOISE",
+    0,
+    trial(
+        lambda a, b, c: a.astype(FLOAT32) @ (b * c).astype(FLOAT32),
+        [PRODUCT, {"op": "Mul", "inputs": ["_", "C"]}],
+        *([40, 64], [64, 48], [48]),
+        dtype="float16",
+    ),
 )
 needs("numerics.rerun.DOUBT", 0, winograd_then("Floor", np.floor, [1, 2, 34, 34], data={"normal": [0, 30]}, seed=41))
 needs("numerics.sampling.PEAK_DEVIATIONS", 1.75, winograd_and_relu([1, 2, 18, 18], seed=5))
@@ -307,18 +316,27 @@ needs("operators.resampling._CUBIC_ROUNDINGS", 0, resizing("cubic", of([1, 1, 4,
 # No sound kernel that was tried fails without these.
 UNPROVEN = """
     numerics.drift._LEAST_DRIFT numerics.sums.SCALE_ROUNDINGS numerics.sums.WELFORD_NOISE
-    numerics.statistics.FOLDING_GAIN
+    numerics.statistics.FOLDING_GAIN numerics.rerun.BOUND_DEVIATION
     numerics.statistics.MEAN_SCATTER numerics.statistics.ONE_STEP numerics.statistics.FINAL_ROUNDING
     judge.tally._TIE judge.tally._LONG_TIE operators.creation._OFFSET_ROUNDINGS operators.functions._PLAIN_SOFTPLUS
     operators.qlinear._SCALING_ROUNDINGS operators.resampling._LINEAR_ROUNDINGS operators.resize._LEAST_WEIGHT
+"""
+# No kernel has been paired with these.
+UNPROVEN += """
+    judge.tally._LEAK_LEAN numerics.rows._TERM_ROUNDINGS numerics.traced.OPAQUE_NOISE numerics.traced.OPAQUE_STORES
+    operators.filter_banks._EDGE_ROUNDINGS operators.fourier._PASS_NOISE operators.fourier._TWIDDLE_NOISE
+    operators.scans._PER_SIZE operators.scans._PER_STEP
 """
 # Counts of reruns and samples, sizes of tiles, and what a quick pass may clear.
 FOR_SPEED = """
     numerics.drift._LONG_SUM numerics.products._WORTH_BLAS numerics.sums._CHECKPOINTS numerics.tiles.TILE_ELEMENTS
     numerics.sampling.NOISE_RERUNS numerics.sampling.REAL_RERUNS numerics.sampling.PUSH_RERUNS
     judge.tally.QUICK_LIMIT judge.tally._QUICK_RERUNS judge.tally._QUICK_REACH judge.tally._MORE_EFFORT judge.tally._FEW
-    operators.attention._SCORES_PER_TILE operators.contrib_products._WEIGHTS_PER_TILE operators.einsum._OUTPUT_TILE
+    operators.contrib_products._WEIGHTS_PER_TILE operators.einsum._OUTPUT_TILE
     operators.graphs._PART_ELEMENTS operators.matrix._OPERAND_ELEMENTS operators.recurrent._LEAST_ROWS
+    judge.tally._FAR judge.tally._WORTH_PICKING numerics.rows.LONGEST_WHOLE numerics.rows._SAMPLED_STRETCHES
+    operators.experts._COLUMNS operators.experts._SELECTIONS operators.fourier._CHECKPOINTS
+    operators.regions._MOST_SAMPLES
 """
 # Facts of a format or a specification, and the ranges of default data.
 NO_ALLOWANCE = """
@@ -326,6 +344,7 @@ NO_ALLOWANCE = """
     operators.arithmetic._LARGEST_EXPONENT operators.contrib_attention._MASKED operators.contrib_products._INT8_LEVEL
     operators.contrib_qlinear._STEP operators.grid_sample._CUBIC_COEFFICIENT operators.qlinear._REAL_REACH
     operators.resampling.UNIT operators.tosa._INT32_LOW operators.tosa._INT32_HIGH
+    operators.filter_banks._UNIT operators.packing._DISTINCT_BLOCKS
 """
 
 

@@ -471,3 +471,13 @@ def test_a_generator_may_yield_the_blocks():
     x, w = normal("float32", (16, 64), (64, 16))
     operator = opvet.Operator("Mine", by_rows, opvet.rounded, shapes=lambda case, x, w: (16, 16))
     assert [outcome(operator, [x, w], x @ w * np.float32(gain)) for gain in (1, 1.0001)] == ["pass", "fail"]
+
+
+def test_the_mean_of_whole_numbers_need_not_be_exact():
+    x = np.random.default_rng(0).integers(-8, 9, (256, 768)).astype(np.int8)
+    steps = [
+        {"op": "Cast", "inputs": ["A"], "attrs": {"to": "float32"}},
+        {"op": "LayerNormalization", "inputs": ["_", "S"]},
+    ]
+    y = in_torch(lambda x: F.layer_norm(x, [768]))(x.astype(np.float32))
+    assert graph_passes(steps, {"A": x, "S": np.ones(768, np.float32)}, y)

@@ -5,6 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import opvet
+from opvet.numerics.allowance import one_step
+from opvet.numerics.expected import Expected
 from opvet.numerics.formats import DTYPES, round_to
 from support import evaluate, executor, job_of
 
@@ -250,3 +252,10 @@ def test_rounding_a_large_array_agrees_with_the_cast_at_every_tie(name):
             [every, ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf), [1e308, -1e-320]]
         )
         np.testing.assert_array_equal(round_to(values, dtype), values.astype(dtype).astype(np.float64))
+
+
+def test_a_bound_of_minus_zero_allows_nothing():
+    operator = opvet.Operator("Same", lambda case, x: Expected(x, -0.0 * np.abs(x)), one_step)
+    x = np.ones(4, np.float32)
+    with pytest.raises(AssertionError, match="4 of 4 elements are wrong"):
+        opvet.assert_correct(operator, [x], 2 * x)

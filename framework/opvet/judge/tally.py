@@ -258,7 +258,7 @@ class Tally:
 
     def _excess(self, got: Array, value: Array, want: Expected) -> tuple[Array, Any, Any]:
         """The error beyond the stored steps and the final rounding, the room for it, and what those two took."""
-        room = np.fmax(want.room, 0)
+        room = np.fmax(want.room, 0) + 0.0  # a room of −0 would give every error a share of −∞
         if not arithmetic().thorough:
             # Here an infinite allowance comes of an overflow in working it out.
             room = np.where(room == np.inf, 0, room)
@@ -314,7 +314,7 @@ class Tally:
         error = _integer_errors(got, want, expected)
         allowed: Any = limit
         if kind == "auto":
-            allowed = np.fmax(want.worst, 0)
+            allowed = np.fmax(want.worst, 0) + 0.0
             if want.value.dtype.kind == "f":
                 # A fractional result is measured from where it lies, and may be rounded either way.
                 error = np.where(error == 0, 0, np.abs(got.astype(want.value.dtype) - want.value))

@@ -54,7 +54,7 @@ class Evaluation:
         """One of several ways to the same value. The reference takes the first."""
         return forms[0]
 
-    def stored(self, x: Array, dtype: DType, *, distance: Any = None, nearly: float = NEARLY_EXACT) -> Array:
+    def stored(self, x: Array, dtype: DType, *, distance: Any = None, nearly: float | None = None) -> Array:
         """`x`, written in `dtype` and read again. `distance` replaces its own from a value that `dtype` holds."""
         return x
 
@@ -92,7 +92,7 @@ class Rerun(Evaluation):
         self.findings.errors += self.kind == "exact"
         return forms[choice]
 
-    def stored(self, x: Array, dtype: DType, *, distance: Any = None, nearly: float = NEARLY_EXACT) -> Array:
+    def stored(self, x: Array, dtype: DType, *, distance: Any = None, nearly: float | None = None) -> Array:
         if self.kind == "exact":
             self.findings.errors += 1
         elif self.kind == "real" and self._takes_step():
@@ -103,7 +103,7 @@ class Rerun(Evaluation):
         elif self.kind == "noise":
             width = ulp(x, dtype).clip(0, float_format(dtype).largest)
             distance = x - np.rint(x / width) * width if distance is None else distance
-            width = np.fmin(width, np.abs(distance) * nearly)
+            width = np.fmin(width, np.abs(distance) * (nearly or NEARLY_EXACT))
             return self._shaken(x, width, REGISTER_ROUNDINGS if dtype.itemsize >= 4 else 1)
         return x
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opvet.numerics.expected import PEAK_NOISE, Expected, either, unspecified
-from opvet.numerics.formats import Array, finite_sizes
+from opvet.numerics.formats import Array, finite_sizes, ulp
 from opvet.numerics.precision import arithmetic, computing_with
 from opvet.numerics.rerun import PLAIN, Findings, Kind, Rerun, Rule, evaluating, evaluation
 
@@ -18,6 +18,8 @@ PUSH_RERUNS = 4
 # An element may be off by so many deviations beyond the furthest that a real rerun went: the first figure, plus the
 # second times as many as the largest of that many normal errors has.
 PEAK_DEVIATIONS, PEAK_GROWTH = 3.5, 0.8
+# In ulps, the deviation of one rounding. Each element gets as much of that as the tile's elements have on average.
+REORDERED_ROUNDING = 0.29
 
 
 def sampled(formula: Rule) -> Sequence[Expected]:
@@ -87,6 +89,10 @@ def settled(result: Expected, effort: int = 1) -> Expected:
         return size
 
     deviation = np.sqrt(sum(np.square(size_of_error(values)) for values in noisy) / len(noisy))
+    if value.size:
+        # A step may be exact by chance where the same step in another order is not.
+        step = ulp(finite_sizes(value), arithmetic().storage)
+        deviation = np.maximum(deviation, step * (deviation / step).clip(0, REORDERED_ROUNDING).mean())
     furthest = reduce(np.maximum, [*map(size_of_error, real), *(size_of_error(y, may_mend=True) for y in pushed)])
     # Overflowing or flushing on the way gives a second answer, not room for everything between.
     for values in samples.of("range", 1):

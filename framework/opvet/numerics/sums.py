@@ -118,8 +118,13 @@ def transform_noise(squares: Array, length: int) -> Array:
     return np.sqrt(squares * length) * (TRANSFORM_GAIN * arithmetic().unit)
 
 
-def total(values: Array, axes: tuple[int, ...], *, keepdims: bool = False, scale: float = 1) -> Expected:
-    """`scale` times the sum over `axes`. Integers are exact modulo 2⁶⁴."""
+def total(
+    values: Array, axes: tuple[int, ...], *, keepdims: bool = False, scale: float = 1, is_alone: bool = True
+) -> Expected:
+    """`scale` times the sum over `axes`. Integers are exact modulo 2⁶⁴.
+
+    So are small whole numbers, if the sum `is_alone`. Within a formula a kernel may scale them first, as for a mean.
+    """
 
     def add_up(array: Array) -> Array:
         return as_array(array.sum(axes, keepdims=keepdims))
@@ -128,7 +133,7 @@ def total(values: Array, axes: tuple[int, ...], *, keepdims: bool = False, scale
     if values.dtype.kind != "f":
         reach = length * largest_magnitude(values)
         return _integer_sum(sums, reach, lambda: total(values.astype(FLOAT64), axes, keepdims=keepdims))
-    if not arithmetic().tracks or (scale == 1 and _is_exact(length, values)):
+    if not arithmetic().tracks or (is_alone and scale == 1 and _is_exact(length, values)):
         return Expected(Epilogue(scale).applied(sums))
 
     def partial_sums() -> Iterable[Array]:

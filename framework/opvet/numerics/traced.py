@@ -183,7 +183,7 @@ def _reduced(name: str, method: str, compute: Callable[..., Array], x: Array, op
     if method == "accumulate":
         return sums.running_sums(x, axes[0])
     terms = x if options.get("where", True) is True else np.where(options["where"], x, 0)
-    result = sums.total(terms, axes, keepdims=options.get("keepdims", False))
+    result = sums.total(terms, axes, keepdims=options.get("keepdims", False), is_alone=False)
     return result.but(value=np.asarray(compute(x))) if "initial" in options else result
 
 

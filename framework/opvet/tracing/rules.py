@@ -63,7 +63,7 @@ def function(call: Call) -> Expected:
 def total(call: Call) -> Expected:
     x, dims = call.array(0), call.named("dim")
     axes = tuple(dim % x.ndim for dim in dims or range(x.ndim)) if x.ndim else ()
-    return sums.total(x, axes, keepdims=bool(call.named("keepdim")))
+    return sums.total(x, axes, keepdims=bool(call.named("keepdim")), is_alone=False)
 
 
 def scan(call: Call) -> Expected:

@@ -36,6 +36,8 @@ def find_parameter(sample: Sample) -> Finding | None:
     errors = sample.errors
     if not is_float(errors.dtype) or np.count_nonzero(errors.error) < 8 or not errors.is_telling():
         return None
+    if 0 < errors.is_wrong.sum() < min(8, errors.got.size / 1000):
+        return None  # a parameter reaches more than a few elements
     trials = (
         (values, finding if finding.tag == "gain" else node.blamed(finding))
         for parameters in (_stated, _unstated)
