@@ -334,7 +334,8 @@ FOR_SPEED = """
     judge.tally.QUICK_LIMIT judge.tally._QUICK_RERUNS judge.tally._QUICK_REACH judge.tally._MORE_EFFORT judge.tally._FEW
     operators.contrib_products._WEIGHTS_PER_TILE operators.einsum._OUTPUT_TILE
     operators.graphs._PART_ELEMENTS operators.matrix._OPERAND_ELEMENTS operators.recurrent._LEAST_ROWS
-    judge.tally._FAR judge.tally._WORTH_PICKING numerics.rows.LONGEST_WHOLE numerics.rows._SAMPLED_STRETCHES
+    judge.tally._FAR judge.tally._WORTH_PICKING numerics.rows.LONGEST_WHOLE
+    numerics.products._WORTH_A_DEVICE numerics.rows._SAMPLED_STRETCHES
     operators.experts._COLUMNS operators.experts._SELECTIONS operators.fourier._CHECKPOINTS
     operators.regions._MOST_SAMPLES
 """

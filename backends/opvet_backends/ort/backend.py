@@ -70,7 +70,7 @@ class OnnxRuntime(opvet.OnnxBackend):
             self._partial_sums = [np.dtype(name) for name in ("bfloat16", "float16")[: 1 + is_allowed]]
             ort.preload_dlls()
             options = _CUDA_DEFAULTS | options
-            self.max_workers = _WORKERS_PER_GPU
+            self.max_workers, self.reference_device = _WORKERS_PER_GPU, f"cuda:{options.get('device_id', 0)}"
         self._options = {key: _as_text(value) for key, value in options.items()}
         self._settings: dict[tuple[int, bool], Any] = {}
         self._shared: dict[Any, _Loaded | None] = {}

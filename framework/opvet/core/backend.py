@@ -14,6 +14,7 @@ class Backend:
 
     name: ClassVar[str]
     max_workers: int | None = None  # caps the pool, for one board or one GPU
+    reference_device: str | None = None  # a PyTorch device, such as "cuda:0", for the reference's large products
     needs_options: ClassVar[bool] = False  # whether to leave it out of a run that names no backend
     has_gradients: ClassVar[bool] = False  # whether it is given the cases that have `gradients`
     threads: int = 1  # this worker's share of the cores, set before `__init__` runs

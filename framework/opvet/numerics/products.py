@@ -1,15 +1,26 @@
 """Matrix products through BLAS for the types that numpy would multiply in a plain loop."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
+
 import numpy as np
 
 from opvet.numerics.formats import FLOAT32, FLOAT64, Array
 
 # Below this many multiplications numpy's own loop is the quicker.
 _WORTH_BLAS = 1 << 14
+# From this many on, the copies to a GPU and back are the smaller part.
+_WORTH_A_DEVICE = 1 << 28
+
+# What multiplies large floats elsewhere, in float64. It gives None if it cannot.
+elsewhere: ContextVar[Callable[[Array, Array], Array | None] | None] = ContextVar("elsewhere", default=None)
 
 
 def matmul(a: Array, b: Array, *, rough: bool = False) -> Array:
     """`a @ b`. Integers are exact modulo 2⁶⁴. With `rough`, long doubles get float64 accuracy only."""
+    is_large = a.dtype.char in "fd" and a.size * b.shape[-1] >= _WORTH_A_DEVICE and type(a) is np.ndarray
+    if is_large and (multiply := elsewhere.get()) and (result := multiply(a, b)) is not None:
+        return result
     if a.dtype.char in "fd" or a.size * b.shape[-1] < _WORTH_BLAS or b.size == 0:
         return a @ b
     if a.dtype.kind != "f":

@@ -124,7 +124,8 @@ def attention(case: Case, q: Array, k: Array, v: Array, *optional: Array | None)
             # The keys beyond a causal mask or a window are left out, unless they show in the scores or as NaN.
             seen = _keys_in_reach(case, sizes, queries) if may_skip else slice(0, keys)
             bias = _bias(case, sizes, mask, lengths, box, seen)
-            tile = partial(attend, case, widen(q[box]), *(x[:, :, seen] for x in cache), bias, is_valid[..., seen, :])
+            near_k, near_v = (x[:, :, seen] for x in cache)
+            tile = partial(attend, case, widen(q[box]), near_k, near_v, bias, is_valid[..., seen, :])
             yield {name: places[name] for name in names if name in places}, tile
 
 

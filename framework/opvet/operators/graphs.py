@@ -168,9 +168,9 @@ def _run(
                     values[name] = rerun.decided(_stored(values[name], computed[name], operator))[0]
                     settled.add(name)
             operands = [values.get(name or "") for name in step.inputs]
-            for position, name in enumerate(step.inputs):
-                if name in computed and name not in settled and (allowance.rounds or is_cast):
-                    operands[position] = _stored(values[name], computed[name], operator)
+            for position, x in enumerate(step.inputs):
+                if x in computed and x not in settled and (allowance.rounds or is_cast):
+                    operands[position] = _stored(values[x], computed[x], operator)
             rule = first if first and step is steps[0] else partial(operator.whole_results, step.case, operands)
             if is_cast:
                 outputs: Sequence[Expected] = [Expected(widen(operands[0]))]  # type: ignore[arg-type]

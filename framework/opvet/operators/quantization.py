@@ -206,7 +206,7 @@ def _sample_dequantize(draw: Draw) -> Test:
     return {"inputs": [x, {"shape": scale, "dtype": scale_type}, scale if draw.chance(0.7) else None], "attrs": attrs}
 
 
-_TO_LEVELS = {"y_scale": _scale_data, "y_zero_point": zero_point_data}
+_TO_LEVELS: dict[str, Any] = {"y_scale": _scale_data, "y_zero_point": zero_point_data}
 _FROM_LEVELS: dict[str, Any] = {"x": _levels_data, "x_scale": log_uniform(0.002, 0.5), "x_zero_point": zero_point_data}
 _NATURAL = {"y_zero_point": "uint8", "x_scale": "float32"}
 _linear = partial(Operator, allowance=one_step, shapes=quantised_shape, natural=_NATURAL)

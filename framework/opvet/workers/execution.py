@@ -25,11 +25,13 @@ from opvet.core.tolerance import AUTO, Tolerance
 from opvet.gradients.lowering import lowered
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import Verdict, check_form, judge
+from opvet.numerics import products
 from opvet.numerics.formats import Array
 from opvet.numerics.precision import Precision
 from opvet.operators.lookup import operator_of
 from opvet.runner.plugins import Registry
 from opvet.workers import memory
+from opvet.workers.device_products import product_on
 from opvet.workers.examiner import Examiner, Run, Stopwatch
 from opvet.workers.options import BackendSpec, RunOptions
 from opvet.workers.outcome import OUT_OF_MEMORY, BackendInfo, Computed, Outcome
@@ -90,6 +92,8 @@ class Executor:
     def run(self, job: Job) -> Outcome:
         started = time.perf_counter()
         self._backend_seconds, self._small_inputs = 0.0, {}
+        device = self.backend.reference_device
+        token = products.elsewhere.set(partial(product_on, device) if device else None)
         try:
             outcome = self._check(job)
         except _Stop as stop:
@@ -101,6 +105,8 @@ class Executor:
         except Exception as error:
             message = f"the reference, not the backend, raised {type(error).__name__}: {error}"
             outcome = Outcome("error", message, detail=_trace(error))
+        finally:
+            products.elsewhere.reset(token)
         seconds, notes = time.perf_counter() - started, take_notes() + outcome.notes
         small = self._small_inputs if outcome.status in BAD_STATUSES else {}
         return outcome._replace(seconds=seconds, backend_seconds=self._backend_seconds, notes=notes, small_inputs=small)

@@ -68,7 +68,7 @@ class KernelBackend(opvet.Backend):
         for offer, _ in self._offers:
             if not offer.source.is_file():
                 raise opvet.Unusable(f"the source of its {offer.op} kernel, {offer.source}, does not exist")
-        self.device = self.open_device(device)
+        self.device, self.reference_device = self.open_device(device), f"cuda:{device}"
         self._kernels: dict[Any, Kernel | str] = {}
 
     @classmethod

@@ -24,7 +24,7 @@ class Torch(opvet.Backend):
 
         self._session = Session(str(device), compile, bool(tf32), bool(partial_sums))
         if self._session.device.type != "cpu":
-            self.max_workers = 4
+            self.max_workers, self.reference_device = 4, str(self._session.device)
 
     @classmethod
     def unusable(cls) -> str | None:
