@@ -1,5 +1,7 @@
 """References as people write them: each is either followed, or refused with its line."""
 
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -141,6 +143,13 @@ def test_the_gradient_of_an_interpolation_has_the_errors_of_its_weights():
     opvet.check(reference, reference, x := torch.randn(1, 2, 300), grad=True)
     with pytest.raises(AssertionError, match="the gradient of x"):
         opvet.check(kernel, reference, x, grad=True)
+
+
+def test_a_kernel_gains_no_room_where_pytorch_itself_multiplies_up_in_16_bits():
+    x = (torch.rand(32, 64) + 0.5).bfloat16()
+    opvet.check(lambda x: x.float().prod(0).bfloat16(), lambda x: x.prod(0), x)
+    with pytest.raises(AssertionError, match="is wrong"):
+        opvet.check(math.prod, lambda x: x.prod(0), x)
 
 
 def optimiser_step(x):

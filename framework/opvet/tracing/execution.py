@@ -7,7 +7,7 @@ import torch
 from opvet.numerics.formats import FLOAT32
 from opvet.numerics.rerun import NOISE_DEVIATION
 from opvet.tracing.device_array import numpy_type, on_device, tensor_of
-from opvet.tracing.operations import FUSED, KINDS, ROUTERS, SOFTMAX_BACKWARD
+from opvet.tracing.operations import ACCUMULATING, FUSED, KINDS, ROUTERS, SOFTMAX_BACKWARD
 from opvet.tracing.rules import flash_noise
 from opvet.tracing.tape import replaced
 
@@ -32,16 +32,15 @@ class Executor:
         self._variant, self._random = variant, torch.Generator().manual_seed(variant.tie_seed or 0)
 
     def __call__(self, op: Any, name: str, arguments: Any, options: Any) -> Any:
-        is_product = KINDS.get(name) == "product"
-        if is_product and self._variant.operands not in (None, torch.float32):
+        if KINDS.get(name) == "product" and self._variant.operands not in (None, torch.float32):
             arguments = _floats_changed(arguments, lambda x: x.to(self._variant.operands).to(x.dtype))
         if self._variant.tie_seed is not None and name in ROUTERS:
             arguments = (_floats_changed(arguments[0], self._nudged), *arguments[1:])
-        first = next((x for x in arguments if torch.is_tensor(x) and x.is_floating_point()), None)
+        first = next((x for x in arguments if _is_float(x)), None)
         if first is None or first.itemsize >= 4:
             return op(*arguments, **options)
-        # PyTorch lacks some 16-bit kernels, and others add up in 16 bits, which is not sound.
-        if not (is_product or KINDS.get(name) == "linear" or _is_16_bit_norm(name, arguments)):
+        is_mixed = options.get("dtype") or any(_is_float(x) and x.dtype != first.dtype for x in arguments)
+        if name not in ACCUMULATING or is_mixed:
             try:
                 return op(*arguments, **options)
             except RuntimeError as error:
@@ -62,8 +61,8 @@ class Executor:
         return (x * (1 + max(steps) * shares)).to(x.dtype)
 
 
-def _is_16_bit_norm(name: str, arguments: Any) -> bool:
-    return name.endswith("norm_backward") and all(x.itemsize == 2 for x in arguments if torch.is_tensor(x))
+def _is_float(x: Any) -> bool:
+    return bool(torch.is_tensor(x) and x.is_floating_point())
 
 
 def _floats_changed(value: Any, change: Any) -> Any:

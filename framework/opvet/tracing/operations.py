@@ -63,6 +63,10 @@ BLANKS |= {"empty_strided", "new_empty_strided", "empty_permuted", "eye", "tril_
 ACTIVATIONS = {"sigmoid", "silu", "elu", "celu", "selu", "softplus", "mish", "gelu", "hardswish", "log_sigmoid_forward"}
 # The rankings by which a reference may route its data.
 ROUTERS = {"topk", "sort", "argmax", "argmin", "max", "min"}
+# These combine many values. Some of PyTorch's 16-bit kernels do that in 16 bits, which is not sound.
+ACCUMULATING = {name for name, kind in KINDS.items() if kind in ("sum", "scan", "series", "product", "linear")}
+ACCUMULATING |= {"linalg_vector_norm", "mean", "nll_loss_forward", "var", "var_mean"}
+ACCUMULATING |= {f"native_{name}_norm_backward" for name in ("batch", "group", "layer")}
 SOFTMAX_BACKWARD = "_softmax_backward_data"
 # Composites that the first run leaves whole, for speed. Each can be taken apart, and run in float64.
 _FUSED = """
