@@ -242,6 +242,12 @@ needs(
         dtype="float16",
     ),
 )
+LEVELS = np.random.default_rng(0).uniform(0.5, 1, (24, 1)).repeat(512, 1).astype(FLOAT32)
+needs(
+    "numerics.rerun.SCATTERED_DRIFT",
+    0,
+    trial(lambda a, b: np.maximum(in_sequence(a, b), 0), [PRODUCT, "Relu"], {"values": LEVELS}, {"values": LEVELS.T}),
+)
 needs("numerics.rerun.DOUBT", 0, winograd_then("Floor", np.floor, [1, 2, 34, 34], data={"normal": [0, 30]}, seed=41))
 needs("numerics.sampling.PEAK_DEVIATIONS", 1.75, winograd_and_relu([1, 2, 18, 18], seed=5))
 needs("numerics.sampling.PEAK_GROWTH", 0.4, winograd_and_relu([1, 2, 18, 18], seed=5))

@@ -86,7 +86,7 @@ def test_a_bias_that_no_element_shows_alone(tmp_path):
         ("gain", "bias", {"op": "Softmax", "inputs": [[8, 300]], "dtype": "float64"}),
         ("gain", "bias", {"op": "RMSNormalization", "inputs": [[3, 12000], [12000]], "dtype": "bfloat16"}),
         ("offset", "bias", {"op": "Attention", "inputs": [[1, 2, 48, 32]] * 3}),
-        ("noise", "rms error", {"op": "Softmax", "inputs": [[8, 300]], "dtype": "bfloat16"}),
+        ("noise", "rms error", {"op": "RMSNormalization", "inputs": [[8, 300], [300]], "dtype": "bfloat16"}),
     ],
     ids=["gain", "float64", "several-tiles", "offset", "noise"],
 )

@@ -70,7 +70,8 @@ def raises(case, inputs):
 
 @pytest.mark.parametrize("op", sorted(OPERATORS.keys() - {"Table"}))  # a table has a fixed size
 def test_every_operator_shrinks_to_almost_nothing(trials, op):
-    job = next(job for job in drawn_jobs([OPERATORS[op]], trials.settings) if not isinstance(job, str))
+    jobs = drawn_jobs([OPERATORS[op]], trials.settings)
+    job = next(job for job in jobs if not isinstance(job, str) and not job.case.steps)
     specimen = shrunk(trials, raises, job).best.case.specimen
     assert max(values.size for values in specimen.arrays.values()) <= 12, specimen
 

@@ -24,6 +24,8 @@ Kind = Literal["exact", "noise", "real", "push", "range", "open"]
 # The deviation of a primitive's error, as a share of its noise and of its bound.
 NOISE_DEVIATION = 0.5
 BOUND_DEVIATION = 0.25
+# The share of its bound by which each sum drifts where their directions differ.
+SCATTERED_DRIFT = 0.5
 # In the registers' own type, kernels reorder and refactor freely, and so round more often than the formula.
 REGISTER_ROUNDINGS = 2
 # A value that lies nearer than an ulp over this to a representable one gets that much less noise.
@@ -156,7 +158,10 @@ class Rerun(Evaluation):
         if x.dtype.kind != "f" or allowed.is_exact or self.kind not in ("noise", "real"):
             return x
         if self.kind == "real":
-            way = self._random.choice((1, -1))
+            # Sums that drift different ways cannot all reach their bounds.
+            way = self._random.choice((1, -1)) * (
+                SCATTERED_DRIFT if self.index % 2 and allowed.noise is not None else 1
+            )
             return as_array(x + way * finite_sizes(allowed.bound) * np.sign(self._dither(x) if self.index % 2 else x))
         if allowed.width is None:
             allowed.width = _UNIFORM_WIDTH * finite_sizes(_deviation(allowed))

@@ -15,7 +15,7 @@ _NOISE = re.compile(
     r"|(?<![\w:])\w{1,80}::[\w:<>~]{1,200}\((?=[^()]{0,2000}[,&*])[^()]{0,2000}\)( const)?"  # a C++ signature
 )
 _VARYING = re.compile(r"""(?<!\w)(["'])[^"'\s]{0,80}\1|-?\b[^\W\d]*\d[\w.]*|\b(?i:float|double|half|bool|inf|nan)\b""")
-_REPEATED = re.compile(r"#(?:[\s,;:x×-]*#)+|(?<=[\[({])(?=[\])}])")
+_REPEATED = re.compile(r"#(?:[\s,;:x×-]*#)*(?:,(?=\)))?|(?<=[\[({])(?=[\])}])")
 _ENDING = re.compile(r"(SIG\w+)(?: \([^)]*\))?|(code -?\d+)|(sys\.exit)")
 _HEAD, _TAIL = 80, 160
 
