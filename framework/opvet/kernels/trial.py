@@ -77,6 +77,10 @@ class Trial:
             if self._stopwatch.is_running:
                 raise
             return Outcome("unsupported", str(error), tags=(BEYOND_OPVET,))
+        except RuntimeError as error:
+            if "0 active drivers" in str(error):
+                raise RuntimeError("Triton finds no GPU; set TRITON_INTERPRET=1 to use its interpreter") from error
+            raise
         finally:
             poison_new_memory(False)
 
