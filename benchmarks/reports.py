@@ -38,7 +38,7 @@ def jobs_by_operator(targets):
 
 def finder(report, jobs):
     """The id of the cheapest case that fails the imitation, if any does."""
-    for job in sorted(jobs[report.op], key=lambda job: job.cost):
+    for job in sorted((job.forward for job in jobs[report.op]), key=lambda job: job.cost):
         case = job.case
         if not (report.strikes(case) and case.outputs[0].size):
             continue
