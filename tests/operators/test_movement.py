@@ -157,7 +157,8 @@ def test_a_scattered_mean_counts_the_data_once(dtype):
 
     assert accepts(job, mean(include_self=True))
     assert not accepts(job, mean(include_self=False))
-    assert "needs opset 29" in refusal(**test)
+    assert job_of(**test).case.opset == 29
+    assert "needs opset 29" in refusal(**test, opset=24)
 
 
 def test_a_scattered_mean_of_integers_rounds_down_and_cannot_overflow():

@@ -23,7 +23,7 @@ _limiting = threading.Lock()
 @cache
 def _blas() -> Any:
     # After freeing a block this large, glibc keeps freed tiles instead of mapping fresh pages for each.
-    np.empty(1 << 24, np.uint8)
+    np.empty(1 << 23, np.uint8)
     return ThreadpoolController().select(user_api="blas")
 
 
