@@ -161,14 +161,6 @@ tests:
       - Softmax
       - {op: QuantizeLinear, inputs: [_, y_scale, zero]}
     expect: [{values: [[91]]}]
-  - name: conv-mul-float16
-    dtype: float16
-    inputs:
-      X: {values: [[[[1]], [[1]]]]}
-      W: {values: [[[[1.0009765625]], [[-1]]]], constant: true}
-      C: {values: 1.5, constant: true}
-    steps: [{op: Conv, inputs: [X, W]}, {op: Mul, inputs: [_, C]}]
-    expect: [{values: [[[[0.00146484375]]]]}]
   - name: fastgelu-float64
     op: com.microsoft.FastGelu
     dtype: float64

@@ -205,14 +205,6 @@ known:
     some: true
     backend: "onnxruntime:"
     version: ">=1.32"
-  - reason: constants are folded into a Conv's float16 weights, which rounds them again
-    id:
-      - conformance/conv-then-constant[*-op_Mul-*-float16]
-      - conformance/conv-then-constant[*-op_Add-*-float16]
-      - conformance/fold-batchnorm[*-Conv-float16]
-    some: true
-    backend: "onnxruntime:"
-    version: ">=1.32"
   - reason: float64 FastGelu has constants of six digits
     id: conformance/options-ms[*-FastGelu-float64]
     backend: "onnxruntime:"

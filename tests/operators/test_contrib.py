@@ -14,8 +14,11 @@ NAMES = [name for name in OPERATORS if name.startswith("com.microsoft.")]
 def test_onnx_runtime_passes_their_conformance_cases():
     jobs = jobs_of(*(ROOT / "suites" / "conformance").glob("contrib*.yaml"))
     outcomes = {job.case.id: (job.case.op, executor("onnxruntime").run(job)) for job in jobs}
-    # Where a processor lacks VNNI, products of uint8 and int8 saturate.
     bad = {name: x.message for name, (_, x) in outcomes.items() if x.status != "pass" and "saturation" not in x.tags}
+    # Where a processor lacks VNNI, products of uint8 and int8 saturate.
+    extremes = [{"values": np.full((2, 2), 255, np.uint8)}, {"values": np.full((2, 2), 127, np.int8)}]
+    if executor("onnxruntime").run(job_of(op="MatMulInteger", inputs=extremes)).status == "fail":
+        bad = {name: message for name, message in bad.items() if "weights_int8" not in name}
     assert {name: message for name, message in bad.items() if outcomes[name][1].status != "unsupported"} == {}
     assert set(NAMES) - {op for op, x in outcomes.values() if x.status == "pass"} == {"com.microsoft.QLinearReduceMean"}
 

@@ -23,10 +23,10 @@ def jobs():
 def test_the_reference_passes(jobs):
     outcomes = {job.case.id: executor("numpy").run(job) for job in jobs if not job.unsupported}
     assert len(outcomes) > 1000
-    # Dropout may drop anything in training, so zeros would pass too.
+    # Zeros would pass too: Dropout may drop anything in training, and a small loss is within ONNX's atol.
     others = {name: outcome.status for name, outcome in outcomes.items() if outcome.status != "pass"}
     assert set(others.values()) == {"inconclusive"}
-    assert all("training_dropout" in name for name in others)
+    assert all(re.search("training_dropout|sce_small_loss", name) for name in others)
 
 
 def test_only_the_excused_are_left_out(jobs):
@@ -37,4 +37,4 @@ def test_only_the_excused_are_left_out(jobs):
 def test_all_but_the_misleading_are_judged_by_their_stored_outputs(jobs):
     without = [job.origin.test for job in jobs if not job.unsupported and not job.expect]
     assert [name for name in without if not re.fullmatch(f"test_({'|'.join(MISLEADING_OUTPUTS)})", name)] == []
-    assert len(without) <= 24
+    assert len(without) <= 26

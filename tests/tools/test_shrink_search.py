@@ -73,7 +73,8 @@ def test_every_operator_shrinks_to_almost_nothing(trials, op):
     jobs = drawn_jobs([OPERATORS[op]], trials.settings)
     job = next(job for job in jobs if not isinstance(job, str) and not job.case.steps)
     specimen = shrunk(trials, raises, job).best.case.specimen
-    assert max(values.size for values in specimen.arrays.values()) <= 12, specimen
+    most = 256 if op == "DequantizePacked" else 12  # it cannot have less than one block
+    assert max(values.size for values in specimen.arrays.values()) <= most, specimen
 
 
 def test_groups_shrink_with_their_channels(trials):

@@ -81,7 +81,7 @@ class Specimen(NamedTuple):
     def is_setting(self, position: int) -> bool:
         """Whether the input is an attribute in all but name, such as Reshape's shape."""
         operator, name, _, _ = self._reader(position)
-        return name in operator.static and name != "X"
+        return name in operator.static and name not in ("X", "boxes", "scores")
 
     def is_main(self, position: int) -> bool:
         operator, _, place, _ = self._reader(position)
