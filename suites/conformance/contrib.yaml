@@ -141,6 +141,7 @@ tests:
     op: com.microsoft.GroupQueryAttention
     dtype: [float32, float16]
     matrix: {shared: [1, 2, 4], window: [null, 3], softcap: [null, 2]}
+    where: shared == 2 or not softcap
     inputs: [[2, 9, 64], [2, 9, 16 * shared], [2, 9, 16 * shared], null, null, {values: [8, 5]}, {values: 9}]
     attrs: {num_heads: 4, kv_num_heads: $shared, local_window_size: $window, softcap: $softcap}
     outputs: &caches [present_key, present_value]

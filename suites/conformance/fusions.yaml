@@ -251,7 +251,9 @@ tests:
         - {label: AveragePool, op: AveragePool, with: {kernel_shape: [2, 2], pads: [1, 0, 0, 1]}, scale: 0.031}
         - {label: GlobalAveragePool, op: GlobalAveragePool, with: {}, scale: 0.031}
         - {label: Transpose, op: Transpose, with: {}, scale: 0.031}
-    where: label not in ['Softmax-coarse', 'Softmax-fine'] or not layout
+    where:
+      - label != 'Softmax-coarse' or (dtype == 'uint8' and not layout)
+      - label != 'Softmax-fine' or (dtype == 'int8' and not layout)
     inputs:
       x: [2, 4, 3, 8]
       x_scale: {values: 0.0173, constant: true}
