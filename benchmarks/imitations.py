@@ -252,6 +252,21 @@ def end_pad_uncounted(case, inputs, right):
     return y
 
 
+def with_attribute(name, change):
+    def kernel(case, inputs, right):
+        return opvet.reference(case._replace(attrs={**case.attrs, name: change(case.attrs[name])}), inputs)[0]
+
+    return kernel
+
+
+def whole_windows(case, inputs, right):
+    """Of a sequence. The last window is divided by the kernel's size, however far it overhangs."""
+    y, (size,), (before, after) = wide(right[0]), case.attrs["kernel_shape"], case.attrs.get("pads", (0, 0))
+    start = (y.shape[2] - 1) * case.attrs.get("strides", [1])[0]
+    y[..., -1] *= min(size, before + shape(case)[2] + after - start) / size
+    return y
+
+
 def first_for_nan(case, inputs, right):
     has_nan = np.isnan(wide(inputs[0])).any(case.attrs["axis"], keepdims=True)
     return [right[0], np.where(has_nan, 0, right[1])]
@@ -364,6 +379,22 @@ FRESH = [
     Report("triton-lang/triton#3013", "the maximum of a single column", "ReduceMax", lambda c: shape(c)[1:] == (1,) and shape(c)[0] > 1 and c.outputs[0].size == 1, lambda c, x, y: x[0][:1].reshape(y[0].shape)),
     Report("triton-lang/triton-ascend#2291", "a sum over the first of three axes takes another", "ReduceSum", lambda c: len(shape(c)) == 3 and min(shape(c)) > 1 and c.outputs[0].shape[-2:] == shape(c)[1:] and c.outputs[0].size < c.input(0).size, changed(0, lambda x: x.reshape(x.shape[1], len(x), -1).swapaxes(0, 1))),
 ]
+# Likewise, from other searches, once the misses of FRESH had their cases.
+LAST = [
+    Report(PYTORCH + "184826", "2²³ rows or more, of a length that 4 does not divide", "LayerNormalization", lambda c: math.prod(shape(c)[:-1]) >= SIGNED_REACH >> 8 and shape(c)[-1] % 4 and c.id.startswith("large"), spoilt(np.s_[-1])),
+    Report(PYTORCH + "62594", "float16 and channels last", "BatchNormalization", lambda c: of(F16)(c) and laid(0, "channels_last")(c), changed(0, dense)),
+    Report(LLAMA + "8311", "a quantised K that 64 divides and 128 does not", "DequantizeLinear+Gemm", lambda c: shape(c)[1] % 128 == 64, changed(0, lambda a: a * (np.arange(a.shape[1]) < a.shape[1] - 64))),
+    Report("apache/tvm#20217", "negative indices are not wrapped", "GatherND", lambda c: True, changed(1, lambda at: at.clip(0))),
+    Report(ORT + "24603", "a scalar index keeps its axis", "Gather", lambda c: shape(c, 1) == (), lambda c, x, y: [y[0][None]]),
+    Report(ORT + "9411", "one index into a vector", "ScatterND", lambda c: len(shape(c)) == 1 == len(shape(c, 1)), lambda c, x, y: x[0]),
+    Report("zml/zml#763", "the window is one key too wide", ATTENTION, lambda c: of(F16, BF16)(c) and c.attrs.get("left_window_size", -1) > 0, with_attribute("left_window_size", lambda size: size + 1)),
+    Report("sgl-project/sglang#33915", "a prefill drops the soft cap", ATTENTION, lambda c: of(F16, BF16)(c) and c.attrs["softcap"] and c.attrs["is_causal"], with_attribute("softcap", lambda cap: 0.0)),
+    Report(ORT + "16203", "what ceil_mode adds is counted as padding", "AveragePool", lambda c: c.attrs.get("ceil_mode") and c.attrs.get("count_include_pad") and len(shape(c)) == 3 and c.attrs.get("dilations", [1])[0] == 1, whole_windows),
+    Report("apache/tvm#18641", "ceil_mode keeps a window that starts in the padding", "AveragePool", lambda c: c.attrs.get("ceil_mode") and [list(c.attrs.get(key, ())) for key in ("kernel_shape", "strides", "pads")] == [[2, 2], [2, 2], [1] * 4] and shape(c)[3] % 2, lambda c, x, y: [np.pad(y[0], [(0, 0)] * 3 + [(0, 1)])]),
+    Report(PYTORCH + "13386", "the output's length is worked out in float32", "MaxPool", lambda c: max(shape(c)[2:]) > 2**24, lambda c, x, y: [y[0][..., 1:]]),
+    Report(PYTORCH + "76432", "a dilated pool of channels last", "MaxPool", lambda c: laid(0, "channels_last")(c) and max(c.attrs.get("dilations", [1])) > 1, spoilt()),
+    Report("tenstorrent/tt-metal#14260", "the last row of a 3×3 bfloat16 pool with stride 1", "MaxPool", lambda c: of(BF16)(c) and list(c.attrs["kernel_shape"]) == [3, 3] and max(c.attrs.get("strides", [1])) == 1 and min(c.attrs.get("pads", [0])) == 1, spoilt(np.s_[..., -1, -1], np.inf)),
+]
 # fmt: on
 REPORTS = {"memory": MEMORY, "sizes": SIZES, "past 2³¹": LARGE, "data": DATA, "chains": CHAINS, "unseen": UNSEEN}
-REPORTS["fresh"] = FRESH
+REPORTS |= {"fresh": FRESH, "last": LAST}

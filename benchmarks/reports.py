@@ -48,7 +48,7 @@ def finder(report, jobs):
         with np.errstate(all="ignore"):
             result = report.kernel(case, inputs, right)
             outputs = result if isinstance(result, list) else [convert(result, right[0].dtype), *right[1:]]
-            assert outputs[0].shape == right[0].shape, (report.source, case.id)
+            assert isinstance(result, list) or outputs[0].shape == right[0].shape, (report.source, case.id)
             verdict = judge(Expectation(operator, case, inputs), outputs, [AUTO] * len(outputs), explains=False)
         if not verdict.passed:
             return case.id
