@@ -60,8 +60,10 @@ tests:
     inputs: [[rows // 16, 16, 64, 64]]
 
   - name: cross-entropy
+    description: Not in float32, where the same small error in every row of zeros takes the judge many minutes.
     op: SoftmaxCrossEntropyLoss
     shapes: sizes
+    where: past == 'elements'
     inputs: [[rows // 32, 131072], [rows // 32]]
     attrs: {reduction: none}
 
@@ -76,8 +78,8 @@ tests:
     shapes: sizes
     inputs:
       Q: {shape: [rows // 64, 1, 64, 1], data: normal}
-      K: &keys {shape: [rows // 64, 1, 4096, 1], data: normal}
-      V: *keys
+      K: {shape: [rows // 64, 1, 4096, 1], data: normal}
+      V: {shape: [rows // 64, 1, 4096, 1], data: {normal: [0, 1], patches: true}}
       attn_mask: {shape: [rows // 64, 1, 64, 4096], data: {normal: [0, 3], patches: true}}
 
   # Large outputs

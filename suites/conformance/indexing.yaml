@@ -58,6 +58,11 @@ tests:
     inputs: [[4, 5, 17], {shape: $at, dtype: $type}, $at]
     attrs: {axis: $axis, reduction: $reduction}
 
+  - name: scatternd-vector
+    op: ScatterND
+    shapes: [{label: one, at: [[1]], new: [[]]}, {label: several, at: [[3, 1]], new: [[3]]}]
+    inputs: [[9], $at, $new]
+
   - name: scatternd-depths
     op: ScatterND
     matrix:

@@ -1,4 +1,4 @@
-# What `conformance` finds in ONNX Runtime's CPU provider; docs/onnxruntime-findings.md explains each cause.
+# What `conformance` and `llm-kernels` find in ONNX Runtime's CPU provider; docs/onnxruntime-findings.md explains each cause.
 # An entry has `some` only where the seed or the processor decides. The rest become xpass once they are fixed.
 format: 1
 known:
@@ -192,6 +192,7 @@ known:
   - reason: Attention lets a NaN in the unused slots of a cache into the output
     id:
       - conformance/attention-unused-cache[*]
+      - llm-kernels/decode[*]
     backend: "onnxruntime:"
     version: ">=1.32"
   - reason: a fused quantised Softmax rounds 1 / y_scale down to a whole number
