@@ -74,8 +74,9 @@ tests:
     inputs: {Q: {shape: [rows // 32, 1, 1, 128], data: normal}, K: [rows // 32, 1, 1024, 128], V: {shape: [rows // 32, 1, 1024, 1], data: normal}}
 
   - name: mask
+    description: In float32, since 16 bits would take the judge many minutes.
     op: Attention
-    shapes: sizes
+    shapes: [{past: bytes, rows: 131200}, {past: elements, rows: 524416}]
     inputs:
       Q: {shape: [rows // 64, 1, 64, 1], data: normal}
       K: {shape: [rows // 64, 1, 4096, 1], data: normal}

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+import onnx.defs
 import pytest
 
 from opvet.core.case import DEFAULT_OPSET
@@ -21,6 +22,12 @@ SURVIVORS = {
         "DequantizeLinear+Softmax+QuantizeLinear",
         "ignores the input x_zero_point in step 1, DequantizeLinear",
     ): "a softmax is the same whatever is added to its row",
+}
+WITHOUT_REFERENCE = {
+    "random": "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
+    "of text or files": "ImageDecoder RegexFullMatch StringConcat StringNormalizer StringSplit",
+    "with graphs as attributes": "If Loop Scan",
+    "of optional values, or with no kernel": "Constant OptionalGetElement OptionalHasElement",
 }
 MISSED = {
     "tenstorrent/tt-metal#56517": "Gelu's allowance is absolute in its tails, as shipped kernels need",
@@ -55,6 +62,16 @@ def test_no_fault_of_the_catalogue_slips_through(jobs):
     assert [gap for gap in found.gaps if (gap.fault, gap.op) in central] == []
 
 
+def test_only_these_operators_of_onnx_have_no_reference():
+    latest = [schema for schema in onnx.defs.get_all_schemas() if not schema.domain]
+    on_tensors = {
+        schema.name
+        for schema in latest
+        if all(any(name.startswith("tensor(") for name in each.types) for each in (*schema.inputs, *schema.outputs))
+    }
+    assert on_tensors - OPERATORS.keys() == set(" ".join(WITHOUT_REFERENCE.values()).split())
+
+
 def _types_by_operator(jobs):
     types = defaultdict(set)
     for job in jobs:
@@ -79,6 +96,7 @@ def test_no_mutant_survives_but_those_listed(jobs, monkeypatch):
     """They are run in each operator's coarsest float type, which hides the most. The others need a case for each."""
     types = _types_by_operator(jobs)
     coarsest = {op: next((name for name in FLOATS if name in names), None) for op, names in types.items()}
+    coarsest |= dict.fromkeys(op for op, _ in SURVIVORS)
     found = list(scores((job for job in jobs if coarsest[job.case.op] in (job.dtype, None)), OPERATORS))
     assert sum(len(score.caught) for score in found) > 1000
     monkeypatch.setattr(mutation, "_caught", lambda job, mutants, *_: mutants)

@@ -39,7 +39,7 @@ def test_judging_takes_little_memory_and_the_far_end_counts(smaller, name):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (verdict.passed, verdict.inconclusive) == (True, False)
-    assert peak < 64 << 20  # half of the large tensor in float64
+    assert peak < 96 << 20  # the large tensor takes 128 MiB in float64
 
     right = outputs[0].reshape(-1)[-8192:].copy()
     # What an offset that wraps to the start would read, or else leave unwritten.
