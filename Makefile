@@ -13,8 +13,10 @@ GPU_VENV ?= .venv-gpu
 run: $(VENV)/.run
 	$(BIN)/opvet run $(HEADLINE) -b onnxruntime
 
+# Tests start hundreds of processes, which would each compile the source where PYTHONDONTWRITEBYTECODE is set.
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m compileall -q framework backends plugins
+	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

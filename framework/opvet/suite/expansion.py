@@ -122,7 +122,7 @@ class _Expansion:
             return
         repeats: Counter[int] = Counter()
         replaced: dict[int, Any] = {}
-        self.visited, self.is_all_excluded = 0, self.size > 0
+        self.visited, self.is_all_excluded = 0, self.size > 0 and not selection.dtypes
         for combination in self.test.sweep:
             if self._mistaken_cases >= _MISTAKEN_CASES_PER_TEST:
                 return

@@ -21,8 +21,9 @@ def test_headline_cases_pass_in_float32():
 
 
 def test_inputs_keep_their_order_and_types(tmp_path):
+    # Whole numbers, since OpenVINO truncates bfloat16 on some processors.
     test = "op: Sub, dtype: [float32, float16, bfloat16, int32], inputs: [[3, 5], {shape: [5], constant: $c}]"
-    results = run(tmp_path, f"{test}, matrix: {{c: [false, true]}}")
+    results = run(tmp_path, f"{test}, data: {{integers: [-50, 50]}}, matrix: {{c: [false, true]}}")
     assert [result.status for result in results] == ["pass"] * 8
 
 

@@ -25,6 +25,8 @@ from opvet.operators.softmax import row_axes
 _MOST_NUDGED = 1 << 20
 # An explanation that leaves less than this share of the squared error ends the search.
 _DECISIVE = 1e-3
+# Another value would give another shape, and perhaps a vast one.
+_OF_THE_SHAPE = ("keep_aspect_ratio_policy",)
 _USUAL_VALUES: dict[str, Any] = {"epsilon": (0.0, 1e-12, 1e-6, 1e-5, 1e-3), "beta": (0.0,), "ignore_index": (np.nan,)}
 
 Mistake = tuple[Case, Inputs, Finding]
@@ -109,7 +111,7 @@ def _ignored_attributes(node: Node) -> Iterator[Mistake]:
     case = node.case
     for name, formal in (node.operator.signature_at(case.opset).attrs or {}).items():
         value = case.attrs.get(name)
-        if value is None or isinstance(value, np.ndarray):
+        if value is None or isinstance(value, np.ndarray) or name in _OF_THE_SHAPE:
             continue
         others = [formal.default, *node.operator.choices.get(name, ()), *_USUAL_VALUES.get(name, ())]
         if name == "axis" and case.op in (*facts.SOFTMAXES, *facts.NORMALISATIONS):
