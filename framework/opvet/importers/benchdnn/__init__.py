@@ -26,10 +26,9 @@ def _recognises(path: Path) -> bool:
     )
     if is_so_named and not path.suffix and path.is_file():
         return True
-    text = first_text(path, 1 << 16)
-    if path.suffix.lower() in _LOG_SUFFIXES and any(map(is_pasted, text.split("\n"))):
+    if path.suffix.lower() in _LOG_SUFFIXES and any(map(is_pasted, first_text(path, 1 << 20).split("\n"))):
         return True
-    lines = [words for line in text[: 1 << 14].split("\n") if (words := words_of(line))]
+    lines = [words for line in first_text(path, 1 << 14).split("\n") if (words := words_of(line))]
     entries = sum(begins_entry(words) and not words[0].isdecimal() for words in lines)
     return 0 < len(lines) <= 2 * entries + 2 and entries > 0
 

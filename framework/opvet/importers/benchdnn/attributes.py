@@ -87,10 +87,11 @@ def _attributes(options: tuple[tuple[str, str], ...]) -> Attributes:
 def precision(options: Mapping[str, str], types: list[str]) -> str:
     """What --attr-fpmath and --attr-acc-mode permit, as a declaration. `types` are the tensors'."""
     mode, _, for_integers = options.get("attr-fpmath", "strict").lower().partition(":")
-    require(mode in _FPMATH, f"unknown --attr-fpmath={mode}{suggest(mode, _FPMATH)}")
     require(for_integers in ("", "true", "false", "0", "1"), "--attr-fpmath reads like bf16 or bf16:true")
     sums = options.get("attr-acc-mode", "strict").lower()
-    require(sums in _ACCUMULATORS, f"unknown --attr-acc-mode={sums}{suggest(sums, _ACCUMULATORS)}")
+    for option, value, known in (("fpmath", mode, _FPMATH), ("acc-mode", sums, _ACCUMULATORS)):
+        if value not in known:
+            raise InvalidCase(f"unknown --attr-{option}={value}{suggest(value, known)}")
     half = next((TYPES[name] for name in ("bf16", "f16") if name in types), None)
     declared = {"f16": "float16-accumulate", "any": half and f"{half}-accumulate"}
     declared["relaxed"] = half and f"{half}-partial-sums"

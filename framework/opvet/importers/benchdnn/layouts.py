@@ -99,4 +99,4 @@ def _layouts(option: str, value: str, ranks: Ranks, notice: Callable[[str], None
             if text and rank and (layout := (_of_strides if option == "strides" else of_tag)(text, rank)):
                 yield role, layout
         except Unknown:
-            notice(f"opvet has no layout like benchdnn's {text[:40]} for {rank} axes, so those tensors are row-major")
+            notice("where benchdnn's tag is blocked, or has an order that no layout has, the tensor is row-major")
