@@ -187,3 +187,30 @@ def test_a_model_as_onnx_runtimes_tools_write_it_is_read(tmp_path):
 def test_a_cycle_is_refused(tmp_path):
     with pytest.raises(SuiteError, match="the node 'a' reads 'y', which nothing before it gives"):
         jobs_of(save(tmp_path / "m.onnx", "g (float[2] x) => (y) { y = Add(x, a)  a = Neg(y) }"))
+
+
+def product_between_quantisers(path, reach):
+    weights = {"w": np.random.default_rng(0).integers(-reach, reach + 1, (16, 64), np.int8), "s": np.float32(0.1)}
+    graph = """g (uint8[32, 16] x) => (y) <float sy = {20}, uint8 z = {128}> {
+        a = DequantizeLinear(x, s)  b = DequantizeLinear(w, s)  c = MatMul(a, b)  y = QuantizeLinear(c, sy, z)
+    }"""
+    return save(path, graph, weights)
+
+
+class Saturating(opvet.Backend):
+    """Adds neighbouring products in 16 bits, as x86 does without VNNI."""
+
+    name = "saturating"
+
+    def run(self, case, inputs):
+        if not case.steps:
+            raise opvet.Unsupported
+        x, w = (each.astype(np.int64) for each in inputs if each.ndim == 2)
+        pairs = (x[:, :, None] * w).reshape(32, 8, 2, 64).sum(2).clip(-(2**15), 2**15 - 1)
+        return [(np.rint(pairs.sum(1) * np.float32(0.1) ** 2 / 20) + 128).clip(0, 255).astype(np.uint8)]
+
+
+@pytest.mark.parametrize(("reach", "verdict"), [(64, ("pass", ())), (127, ("fail", ("saturation",)))])
+def test_saturation_fails_only_a_model_whose_weights_can_cause_it(tmp_path, reach, verdict):
+    results, _ = run(product_between_quantisers(tmp_path / "m.onnx", reach), Saturating)
+    assert [(result.status, result.tags) for result in results if result.status != "unsupported"] == [verdict]

@@ -81,4 +81,5 @@ def _levels(step: Step, position: int, dtype: Any, tensors: Tensors) -> _Levels 
         return None
     middle = 0 if zero is None or not zero.size else int(np.median(zero.astype(np.int64)))
     usual = float(np.median(np.abs(scale.astype(np.float64))))
-    return _Levels(usual, middle, *value_range(dtype)) if 0 < usual < math.inf else None
+    drawn = tensors.get(step.inputs[position - 1] or "", {}).get("data", {}) if dtype == np.int8 else {}
+    return _Levels(usual, middle, *drawn.get("integers", value_range(dtype))) if 0 < usual < math.inf else None

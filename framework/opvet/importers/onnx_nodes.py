@@ -1,6 +1,7 @@
 """One ONNX node as a test."""
 
 import contextlib
+import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ Test = dict[str, Any]
 
 # Values are kept up to these sizes: of indices and the like, and of what decides an output's shape.
 _SMALL, _LARGE = 1 << 12, 1 << 20
+_SEVEN_BITS = 64
 # Inputs, by position, that say what the operator does, although they may hold several floats.
 _SETTINGS = frozenset({("Pow", 1), ("Div", 1), ("Mod", 1), ("Resize", 1), ("OneHot", 2)})
 # Up to this opset, the revisions after opvet's default only add types and attributes, bar those listed.
@@ -148,9 +150,20 @@ def tensor_keys(value: Value, operator: Operator, name: str, position: int, keep
             keys["values"] = value.load()
     elif value.dtype == np.int64 and operator.name in ("ReduceSum", "ReduceMean"):
         keys["data"] = {"integers": [0, 1000]}  # a model sums masks and lengths, which are nowhere near 2⁶³
+    elif value.dtype == np.int8 and _has_seven_bits(value):
+        keys["data"] = {"integers": [-_SEVEN_BITS, _SEVEN_BITS]}
     if value.constant:
         keys["constant"] = True
     return keys, keys["values"].tobytes() if is_setting and value.load else b""
+
+
+def _has_seven_bits(weights: Value) -> bool:
+    """A model is quantised so in order that x86's kernels cannot saturate, and larger weights would undo that."""
+    with contextlib.suppress(UnreadableData):
+        if weights.load and weights.constant and not weights.is_computed:
+            values = inspect.unwrap(weights.load)()  # not kept, as a model may hold gigabytes
+            return bool(values.min(initial=0) >= -_SEVEN_BITS and values.max(initial=0) <= _SEVEN_BITS)
+    return False
 
 
 def let_node_dtype_change(test: Test, operator: Operator) -> None:

@@ -27,13 +27,13 @@ class _Group(NamedTuple):
 
 def with_integer_reading(graph: Operator, case: Case, operators: Mapping[str, Operator]) -> Operator:
     """The graph's operator. For such a group it also admits what the fused kernel may do."""
-    group = _group(case)
+    group = integer_group(case)
     if group is None:
         return graph
     return replace(graph, reference=partial(_tiles, [operators[step.case.op] for step in case.steps], graph, group))
 
 
-def _group(case: Case) -> _Group | None:
+def integer_group(case: Case) -> _Group | None:
     given = {None, *(tensor.name for tensor in case.inputs if tensor)}
     firsts = {s.output: s for s in case.steps if s.case.op == "DequantizeLinear" and given.issuperset(s.inputs)}
     later = [step for step in case.steps if step.output not in firsts]

@@ -21,6 +21,7 @@ _ROLES = {
     "ConvIntegerBias": "a b bias a_zero b_zero",
     "QLinearMatMul": "a a_scale a_zero b b_scale b_zero y_scale y_zero",
     "QLinearConv": "a a_scale a_zero b b_scale b_zero y_scale y_zero bias",
+    "com.microsoft.QGemm": "a a_scale a_zero b b_scale b_zero bias y_scale y_zero",
 }
 
 Index = tuple[Array, ...]

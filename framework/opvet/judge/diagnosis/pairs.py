@@ -6,12 +6,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from opvet.core.case import Case
 from opvet.judge.diagnosis import facts
 from opvet.judge.diagnosis.finding import Finding
 from opvet.judge.diagnosis.operands import Index, by_role, finished, operands_at
 from opvet.judge.evidence import Evidence
 from opvet.judge.expectation import Expectation
 from opvet.numerics.formats import Array, is_float
+from opvet.operators.qdq import integer_group
 
 # The mistake is made again on this many wrong outputs, and as many others.
 _PROBES = 32
@@ -23,8 +25,7 @@ _SENTENCE = (
 
 
 def find_saturating_pairs(expectation: Expectation, evidence: Evidence) -> Finding | None:
-    case, output = expectation.case, evidence.output
-    given = by_role(case, expectation.inputs)
+    (case, given), output = _as_integer_kernel(expectation), evidence.output
     if not given or not evidence.mismatch.wrong or is_float(output.dtype) or not output.ndim:
         return None
     a, b = given["a"], given["b"]
@@ -46,6 +47,20 @@ def find_saturating_pairs(expectation: Expectation, evidence: Evidence) -> Findi
             if lost[is_wrong].all() and (np.abs(got - finished(case, sums + lost, parameters)) <= slack).all():
                 return Finding("saturation", _SENTENCE)
     return None
+
+
+def _as_integer_kernel(expectation: Expectation) -> tuple[Case, dict[str, Array]]:
+    """A product between DequantizeLinears and a QuantizeLinear has the roles of the kernel that it is fused into."""
+    case = expectation.case
+    if (group := integer_group(case)) is None:
+        return case, by_role(case, expectation.inputs)
+    known = {x.name: values for x, values in zip(case.inputs, expectation.inputs, strict=True) if x}
+    core = group.core.case._replace(outputs=case.outputs)
+    given = by_role(core, [known[step.inputs[0] or ""] for step in group.operands])
+    for role, step in zip("aby", (*group.operands[:2], group.last), strict=True) if given else ():
+        for kind, name in zip(("scale", "zero"), (*step.inputs[1:], None), strict=False):
+            given[f"{role}_{kind}"] = np.asarray(known.get(name or "", 0))
+    return core, given
 
 
 def _probes(evidence: Evidence, count: int) -> Index:
