@@ -96,6 +96,7 @@ def test_match_sees_the_regenerated_descriptor(tmp_path):
         ("pool", "--dir=BWD_D --dt=s8 ic1iw4kw2", "have gradients"),
         ("matmul", "--dt=f4_e3m0 2x3:3x4", "no type for f4_e3m0"),
         ("eltwise", "--alg=soft_relu --alpha=0 2x3", "soft_relu with alpha 0"),
+        ("eltwise", "--alg=clip --dt=s8 --dir=BWD_D 2x3", "have gradients"),
         ("lnorm", "--flags=G 2x3", "given statistics"),
         ("reduction", "--alg=norm_lp_sum --p=3 2x3:2x1", "p 3"),
     ],

@@ -76,7 +76,7 @@ def _eltwise(problem: Problem) -> Typed:
     inputs |= {key.replace("exponent", "Y"): {"values": value} for key, value in constants.items()}
     layer = Layer(f"eltwise-{op.lower()}", op, inputs, attrs, x)
     if (name == "soft_relu" and not alpha) or (op == "Clip" and alpha > beta):
-        layer = layer._replace(inputs={"X": x}).refused(f"oneDNN has no {name} with alpha {alpha:g} and beta {beta:g}")
+        layer = layer.refused(f"oneDNN has no {name} with alpha {alpha:g} and beta {beta:g}")
     is_whole = alpha % 1 == beta % 1 == 0 and alpha >= -128 and beta < 128
     typed = _in_direction(problem, layer, types, takes_integers=op in ("Relu", "Abs") or (op == "Clip" and is_whole))
     if (form and not typed.graph) or typed.layer.unsupported:

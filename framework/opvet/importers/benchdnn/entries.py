@@ -24,7 +24,8 @@ def entries(
     """`layouts` is None where the whole file states none, so that its tests need no such columns."""
     typed, (descriptor, options) = DRIVERS[driver].layer(problem), problem
     if reason := typed.layer.unsupported or problem.attributes.refusal or (typed.graph and typed.graph.refusal()):
-        typed = Typed(typed.layer.refused(reason), typed.dtype, typed.types)
+        tensors = {name: keys for name, keys in typed.layer.inputs.items() if "shape" in keys}  # literals may not fit
+        typed = Typed(typed.layer.refused(reason)._replace(inputs=tensors), typed.dtype, typed.types)
     if "ss-dt" in options and "flags" in options:
         reading.notice("benchdnn's --ss_dt is ignored: scale and shift take the type of the input, as in ONNX")
     # Where all tensors have one type, the id ends in it.
