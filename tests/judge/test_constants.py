@@ -331,7 +331,7 @@ UNPROVEN = """
 UNPROVEN += """
     judge.tally._LEAK_LEAN numerics.rows._TERM_ROUNDINGS numerics.traced.OPAQUE_NOISE numerics.traced.OPAQUE_STORES
     operators.filter_banks._EDGE_ROUNDINGS operators.fourier._PASS_NOISE operators.fourier._TWIDDLE_NOISE
-    operators.scans._PER_SIZE operators.scans._PER_STEP
+    numerics.traced.OPAQUE_OPERAND_ROUNDINGS operators.scans._PER_SIZE operators.scans._PER_STEP
 """
 # Counts of reruns and samples, sizes of tiles, and what a quick pass may clear.
 FOR_SPEED = """

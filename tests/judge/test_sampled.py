@@ -481,3 +481,11 @@ def test_the_mean_of_whole_numbers_need_not_be_exact():
     ]
     y = in_torch(lambda x: F.layer_norm(x, [768]))(x.astype(np.float32))
     assert graph_passes(steps, {"A": x, "S": np.ones(768, np.float32)}, y)
+
+
+def test_the_sums_of_two_rows_may_drift_opposite_ways():
+    rng = np.random.default_rng(0)
+    for _ in range(12):
+        x = (rng.normal(size=(2, 4454)) * (rng.random((2, 4454)) < 0.1)).astype(np.float32)
+        weights = np.exp(x - x.max(-1, keepdims=True))
+        assert outcome("Softmax", [x], weights / weights.cumsum(-1)[:, -1:]) == "pass"

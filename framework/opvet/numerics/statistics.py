@@ -159,9 +159,8 @@ class FormulaErrors:
 
     @property
     def _rms(self) -> Array:
-        """Apart from a gain, which has its own limit and would otherwise make room for noise."""
-        of_gain = self._sums[3] ** 2 / self._gain_squares if self._gain_squares else 0
-        return np.sqrt(np.maximum(self._sums[0] - of_gain, 0) / self._count)
+        """Apart from each row's gain, which has its own limit and would otherwise make room for noise."""
+        return np.sqrt(np.maximum(self._sums[0] - self._sums[1], 0) / self._count)
 
     @property
     def rms_limit(self) -> float:

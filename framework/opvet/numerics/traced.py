@@ -26,6 +26,8 @@ _MOVES |= {"pad", "tril", "triu", "diag", "select", "broadcast_to", "broadcast_a
 _MOVES |= {"zeros_like", "ones_like", "full_like", "empty_like", "unique", "meshgrid"}
 # The noise of untraced code, in roundings of each result and of their rms; and of its stored steps.
 OPAQUE_NOISE, OPAQUE_STORES = 8, 2
+# It may also scale and shift its operands before a steep function, as a softmax does.
+OPAQUE_OPERAND_ROUNDINGS = 4
 _MULTILINEAR = (np.dot, np.inner, np.vdot, np.tensordot, np.einsum, np.convolve, np.correlate, np.trace, np.outer)
 
 
@@ -235,9 +237,9 @@ def opaque(compute: Callable[..., Any], *arguments: Any) -> Any:
 
     storage = arithmetic().storage
     stores = OPAQUE_STORES * float_format(storage).unit
-    result = compute(
-        *(plain(jittered(jittered(x, storage), storage)) if isinstance(x, Traced) else x for x in arguments)
-    )
+    for _ in range(OPAQUE_OPERAND_ROUNDINGS):
+        arguments = tuple(jittered(x, storage) if isinstance(x, Traced) else x for x in arguments)
+    result = compute(*map(plain, arguments))
     return [*map(noisy, result)] if isinstance(result, list | tuple) else noisy(result)
 
 

@@ -97,7 +97,9 @@ _SPREAD = """\
         along, count = rounded * weights - least, np.count_nonzero(weights)
         gain, offset = np.sum(apart * along), np.sum(apart)
         most_gain, most_offset = (np.interp(np.sqrt(np.sum(apart**2) / count), distances, row) for row in biases)
-        squares = np.sum((apart + least) ** 2) - (gain and gain**2 / np.sum(along**2))
+        last = max((axis for axis, size in enumerate(got.shape) if size > 1), default=None)
+        of_rows = np.sum(apart * along, last) ** 2 / np.fmax(np.sum(along**2, last), 1e-300)
+        squares = np.sum((apart + least) ** 2) - np.sum(of_rows)
         if squares > count * rms**2 or abs(gain) > most_gain or abs(offset) > most_offset:
             return "no element is wrong alone, but the rms or the bias of their errors is too large"
 """
