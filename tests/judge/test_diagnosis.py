@@ -56,3 +56,10 @@ def test_an_output_too_large_to_keep_whole_is_explained_too():
     assert "6,300 of 4,307,100" in text
     assert "all zero" in text
     assert "last 3 columns" in text
+
+
+def test_negative_floats_that_are_ordered_by_their_bits():
+    x = np.random.default_rng(0).normal(-9, 2, (8, 100)).astype(np.float32)
+    indices = np.argsort(-x.view(np.int32))[:, :4]
+    with pytest.raises(AssertionError, match="ordered by their bits"):
+        opvet.assert_correct("TopK", [x, np.array([4])], [np.take_along_axis(x, indices, 1), indices])

@@ -97,7 +97,8 @@ def _out_of_range(got: Array, expected: Array, dtype: DType, saturates: bool) ->
     if values <= set(_INTEGER_LIMITS) and (np.abs(expected.astype(np.float64)) > np.abs(got.astype(np.float64))).all():
         return Finding("saturation", f"The values saturate at {' and '.join(map(str, sorted(values)))}.")
     difference = (got - expected).view(np.uint64)
-    for bits in (32, 16, 8):
+    # Only a part of a sum may wrap in 16 bits, but no part is as narrow as 8.
+    for bits in (32, 16, *[8] * bool(np.abs(got).max() < 256)):
         if got.size * bits >= 16 and not (difference % 2**bits).any():
             return Finding("wrap", f"Every error is a multiple of 2^{bits}: something wrapped in {bits} bits.")
     return None

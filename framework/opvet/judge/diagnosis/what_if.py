@@ -123,6 +123,9 @@ def _ignored_attributes(node: Node) -> Iterator[Mistake]:
         for other in dict.fromkeys(other for other in others if other != value and not isinstance(other, list | None)):
             shown = "not set" if other != other else f"{other:g}" if isinstance(other, float) else other
             finding = as_if("ignored-attribute", f"{name} were {shown}")
+            if name == "largest" and value and is_float(case.input(0).dtype) and np.all(widen(node.inputs[0]) < 0):  # type: ignore[arg-type]
+                # Nobody takes the wrong default, and the bits of negative floats are in the reverse order.
+                finding = as_if("signedness", "the values were ordered by their bits, which reverses negative ones")
             yield *with_inputs(case, node.inputs, **{name: other}), finding
 
 
@@ -162,7 +165,7 @@ def _misreadings(case: Case, position: int, x: Array) -> Iterator[tuple[Array, s
     if not position:
         return  # a first input that is moved or negated shows in the output itself
     if position == 1 and case.op in facts.NORMALISATIONS:
-        yield widen(x) + 1, "ignored-attribute", f"{name} were 1 + {name}"
+        yield widen(x) + 1, "extra-terms", f"{name} were 1 + {name}"
     if facts.BIAS.get(case.op) == position:
         yield x + x, "extra-terms", f"{name} were added twice"
     for step, side in ((1, "+"), (-1, "−")):
