@@ -12,6 +12,7 @@ import argparse
 import ast
 import math
 import multiprocessing
+import os
 import random
 import re
 import resource
@@ -128,6 +129,7 @@ def main():
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # a pool of threads would not survive the fork
 
     found = (path for level in options.levels for path in options.checkout.glob(f"KernelBench/level{level}/*.py"))
     problems = sorted((path.parent.name[-1], int(path.name.split("_")[0]), path) for path in found)

@@ -51,7 +51,7 @@ def check(
         if grad:
             raise UsageError("grad=True needs PyTorch tensors")
         verdict = verdict_on_arrays(kernel, reference, inputs, kwargs or {}, declared, limit)
-    return _concluded(getattr(kernel, "__name__", type(kernel).__name__), verdict)
+    return _concluded(_name_of(kernel), verdict)
 
 
 def check_outputs(
@@ -68,7 +68,14 @@ def check_outputs(
         from opvet.judge.numpy_functions import verdict_on_arrays
 
         verdict = verdict_on_arrays(None, reference, inputs, kwargs or {}, declared, limit, outputs)
-    _concluded(f"The result of {getattr(reference, '__name__', type(reference).__name__)}", verdict)
+    _concluded(f"The result of {_name_of(reference)}", verdict)
+
+
+def _name_of(function: Function) -> str:
+    """An autograd function's `apply`, or a module's `forward`, goes by the name of its class."""
+    if getattr(function, "__name__", "") in ("apply", "forward"):
+        function = getattr(function, "__self__", function)
+    return getattr(function, "__name__", type(function).__name__)
 
 
 def _settings(precision: str | None, tolerance: Any) -> tuple[Precision, Tolerance]:

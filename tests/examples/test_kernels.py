@@ -37,7 +37,7 @@ FAULTS = {
     "swiglu": {
         "rows taken for contiguous": ("y, gate.stride(0), n", "y, n, n", "output"),
         "a term of the derivative lost": ("(1 + gate * (1 - opening))", "(1 + gate * (1 - opening) * opening)", "gate"),
-        "dUp 2% too large": ("dy * gate * opening,", "dy * gate * opening * 1.02,", "up"),
+        "dUp 2% too large": ("dy * gate * opening,", "dy * gate * opening * 1.02,", "SwiGLU is wrong.* of up"),
     },
     "cross_entropy": {
         "padding read as zeros": ('columns < n, -float("inf"))', "columns < n, 0.0)", "output"),
