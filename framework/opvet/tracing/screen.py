@@ -75,10 +75,10 @@ def _measured(got: Any, exact: Any, sound: Any) -> Any:
     half_step = tensor_of(ulp(on_device(size), dtype)).mul_(0.5)
     theirs, ours = (error.abs().sub_(half_step).clamp_min_(0) for error in errors)
 
-    # A row whose terms cancel errs as a larger one does, and counts as that, up to the size of the others.
+    # A row whose terms cancel errs as a larger one does, and counts as that, up to the size of the largest.
     row, row_error = size.mean(-1, keepdim=True).clamp_min_(1e-30), ours.mean(-1, keepdim=True)
     usual = (row_error / row).median().clamp_min(unit / 4)
-    row = row.maximum((row_error / usual).minimum(row.mean()))
+    row = row.maximum((row_error / usual).minimum(row.max()))
     # The sound run's errors, as a part that follows the row's size and a part that follows the value's.
     is_small = size < row / 4
     of_row = ((ours / row).square_().mul_(is_small).sum() / is_small.sum().clamp_min(1)).sqrt()
