@@ -100,6 +100,16 @@ def check_of(path):
     return runpy.run_path(str(path))["check"]
 
 
+def test_the_example_of_the_manual(monkeypatch):
+    pytest.importorskip("triton")
+    monkeypatch.syspath_prepend(FOLDER)
+    page = (ROOT / "docs" / "functions.md").read_text(encoding="utf-8")
+    code = page.partition("```python")[2].partition("```")[0]
+    exec(code, {})
+    with pytest.raises(AssertionError, match="SwiGLU is wrong"):
+        exec(code.replace("* up", "* up * 1.02"), {})
+
+
 def test_every_example_has_faults():
     assert {path.stem for path in FOLDER.glob("*.py")} == FAULTS.keys()
 

@@ -152,6 +152,13 @@ def test_a_kernel_gains_no_room_where_pytorch_itself_multiplies_up_in_16_bits():
         opvet.check(math.prod, lambda x: x.prod(0), x)
 
 
+@pytest.mark.usefixtures("unscreened")
+def test_a_mask_that_is_computed_from_floats():
+    opvet.check(lambda x: x.abs() > 1, lambda x: x * x > 1, x := torch.randn(50))
+    with pytest.raises(AssertionError, match="is wrong"):
+        opvet.check(lambda x: x > 1, lambda x: x * x > 1, x)
+
+
 def optimiser_step(x):
     torch._foreach_addcdiv_([y := x.clone()], [x], [x.abs() + 1], -0.1)
     return y

@@ -90,6 +90,7 @@ def _operator(name: str) -> Callable[..., Any]:
 _UFUNCS: dict[str, Callable[..., Any]] = {
     "rint": torch.round,
     "equal": torch.eq,
+    "subtract": lambda *pair: torch.sub(*(x.byte() if x.dtype == torch.bool else x for x in pair)),
     "power": torch.pow,
     "invert": torch.bitwise_not,
     "right_shift": torch.bitwise_right_shift,

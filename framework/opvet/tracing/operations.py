@@ -22,7 +22,7 @@ _NAMES: dict[Kind, str] = {
         take tril triu upsample_nearest1d upsample_nearest2d upsample_nearest3d where zero""",
     # The result jumps where an operand crosses a threshold.
     "jump": """
-        argmax argmin bucketize ceil floor floor_divide fmod frac frexp ge gt heaviside histc le lt nextafter remainder
+        argmax argmin bucketize ceil floor floor_divide fmod frac frexp ge gt heaviside histc le lt remainder
         round searchsorted sgn sign trunc""",
     # Values that change smoothly, and perhaps their indices, which jump.
     "rank": """
