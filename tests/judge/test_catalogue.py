@@ -21,6 +21,11 @@ def test_no_sound_kernel_fails():
     assert [(t.kernel.name, t.job.case.id, t.verdict.message) for t in trials if not t.verdict.passed] == []
 
 
+def test_an_fft_whose_leak_float16_mostly_rounds_away():
+    trial = benchmark["try_sound"](84115)
+    assert (trial.kernel.name, trial.job.dtype, trial.verdict.passed) == ("FFT", "float16", True)
+
+
 def test_faults_fail_and_are_diagnosed():
     trials = list(filter(None, map(benchmark["try_fault"], range(16 * len(FAULTS)))))
     worse = [trial.verdict.passed for trial in trials if trial.is_worse]

@@ -9,8 +9,8 @@ from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import judge
 from opvet.numerics.formats import float_format
 from opvet.suite.jobs import Settings
-from opvet.tools.repro.scribe import Answer
 from opvet.tools.repro.script import Reproduction, standalone_script
+from opvet.tools.repro.standalone import Answer
 from opvet.tools.shrink.specimen import specimen_of
 from opvet.tools.shrink.validity import Validator
 from support import OPERATORS, executor, inputs_of, job_of

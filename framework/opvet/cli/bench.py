@@ -32,7 +32,7 @@ def bench(
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the timings as CSV.")] = None,
 ) -> None:
     """Time the cases that pass, one at a time."""
-    from opvet.report.following import follow
+    from opvet.report.live import follow
     from opvet.report.outputs import ReportFiles
     from opvet.report.terminal import new_console, print_outcome
     from opvet.runner.engine import Engine

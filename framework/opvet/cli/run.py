@@ -69,7 +69,7 @@ def run_to_the_end(
         files = ReportFiles(*reports, request=request, targets=targets)
         with (engine_for or Engine)(request) as engine:
             engine.start_backends()
-            from opvet.report.following import follow
+            from opvet.report.live import follow
             from opvet.report.terminal import new_console, print_summary
 
             followed = follow(engine, targets, files)

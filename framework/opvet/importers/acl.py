@@ -10,9 +10,9 @@ from opvet.core.errors import InvalidCase, require
 from opvet.core.importer import Entry, Importer, Reading
 from opvet.importers.layers import Layer, Window, convolution, gemm, pool, shaped, with_bias
 from opvet.operators.common import broadcast
+from opvet.suite.decoding import first_text, read_text
 from opvet.suite.expressions import expression
 from opvet.suite.sweeps import id_text
-from opvet.suite.texts import first_text, read_text
 
 _NOT_CODE = re.compile(r'//.*|/\*(?!\.h\b)(?s:.*?)(?:\*/|(\Z))|"(?:[^"\\\n]|\\.)*"|(?m:^[ \t]*(?:\|[ \t]*$|#.*))')
 _LANDMARK = re.compile(

@@ -9,7 +9,7 @@ import onnx.parser
 from google.protobuf.message import DecodeError
 
 from opvet.core.errors import Mistake, SuiteError
-from opvet.suite.texts import read_text
+from opvet.suite.decoding import read_text
 
 TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
 

@@ -12,8 +12,8 @@ from opvet.cases.mistakes import brief, unknown_key
 from opvet.core.errors import InvalidCase, Mistake, SuiteError, require
 from opvet.core.importer import Entry, Importer, Reading
 from opvet.importers.layers import Layer, Window, gemm, pool, with_bias
+from opvet.suite.decoding import first_text, read_text
 from opvet.suite.sweeps import id_text
-from opvet.suite.texts import first_text, read_text
 
 _OPERATORS = {"sscal": "affine", "sclmp": "clip", "sgemm": "gemm", "sdwns": "maxpool"}
 _DEFAULTS: dict[str, dict[str, float]] = {

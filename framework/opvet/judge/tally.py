@@ -86,7 +86,7 @@ class Tally:
         is_sampled = want.samples is not None and arithmetic().thorough and self.tolerance.kind == "auto"
         if is_float(self.dtype):
             got = got.astype(arithmetic().work)
-            want = _with_leak(got, want.but(value=want.value.astype(got.dtype, copy=False)))
+            want = _with_leak(got, want.but(value=want.value.astype(got.dtype, copy=False)), self.dtype)
         comparison, is_first_reading = self._compared(got, want)
         few = max(_FEW * got.size, 4) if is_float(self.dtype) else got.size
         is_near = is_sampled and self.peak <= 1 < comparison.share.max(initial=0) and not _is_far(got, comparison, want)
@@ -347,7 +347,7 @@ def _is_far(got: Array, comparison: Comparison, want: Expected) -> bool:
     return bool(((np.abs(got - want.value) > _FAR * comparison.allowed.max()) & (comparison.share > 1)).any())
 
 
-def _with_leak(got: Array, want: Expected) -> Expected:
+def _with_leak(got: Array, want: Expected, dtype: DType) -> Expected:
     """An FFT leaves no output untouched. So a kernel gets room for one only as far as all of its errors show it."""
     if want.leak is None or not (is_quiet := want.leak > want.noise).any():
         return want
@@ -360,7 +360,9 @@ def _with_leak(got: Array, want: Expected) -> Expected:
         if (np.abs(np.nansum(leaning, axes)) > np.maximum(PEAK_NOISE * np.sqrt(count), _LEAK_LEAN * count)).any():
             return want
     share = _LEAK_SHOWN * np.sort(shown)[shown.size // 10]
-    return want.but(noise=np.fmax(want.noise, want.leak * np.fmin(share, 1)))
+    # A leak below the type's least number shows only here and there.
+    noise = np.fmin(want.leak, np.fmax(want.leak * share, float_format(dtype).smallest_subnormal / 2))
+    return want.but(noise=np.fmax(want.noise, noise))
 
 
 def _integer_errors(got: Array, want: Expected, expected: Array) -> Array:

@@ -17,8 +17,8 @@ from opvet.runner.exported import exported_jobs
 from opvet.runner.plugins import Registry
 from opvet.runner.request import Request
 from opvet.suite.expansion import Plan
+from opvet.suite.importing import Importing
 from opvet.suite.jobs import Settings
-from opvet.suite.outside import Importing
 from opvet.suite.schema import parse_tolerance
 from opvet.suite.selection import Selection, keyword_matcher
 from opvet.suite.targets import read_targets

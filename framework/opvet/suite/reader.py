@@ -10,8 +10,8 @@ from opvet.cases.mistakes import Invalid, brief
 from opvet.core.errors import InvalidCase, KeyPath, Mistake, SuiteError, require, suggest
 from opvet.core.job import Job, Origin
 from opvet.suite.document import Document, read_document
+from opvet.suite.importing import Gathered, Importing, Outside, Place
 from opvet.suite.keys import FORMAT, Strict, SuiteSpec, TestSpec
-from opvet.suite.outside import Gathered, Importing, Outside, Place
 from opvet.suite.schema import validated
 from opvet.suite.sweeps import Choice, Sweep, axis, check_distinct, id_text, row_axes
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from opvet.core.errors import Mistake, SuiteError, UsageError, suggest
 from opvet.suite.document import read_document
-from opvet.suite.outside import Importing, Outside
+from opvet.suite.importing import Importing, Outside
 from opvet.suite.reader import BUILTIN_FOLDER, SuiteReader, Test, suite_name
 from opvet.suite.recognition import SUFFIXES, is_binary, looks_like_suite
 from opvet.suite.sweeps import id_text

@@ -31,10 +31,10 @@ from opvet.numerics.formats import (
     is_numpy_type,
     value_range,
 )
+from opvet.suite.decoding import read_text
 from opvet.suite.expressions import Variables, expression
 from opvet.suite.keys import InputSpec, ValuesSpec
 from opvet.suite.schema import parse_data, validated
-from opvet.suite.texts import read_text
 
 _SIZES_WITH_X = re.compile(r"(?!0x)\d{1,20}(\s*[x×]\s*\d{1,20})+")
 

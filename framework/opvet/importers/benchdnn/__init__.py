@@ -8,7 +8,7 @@ from opvet.core.importer import Entry, Importer, Reading
 from opvet.importers.benchdnn.descriptors import DRIVER_NAMES, LOOKS_LIKE_DESCRIPTOR
 from opvet.importers.benchdnn.pasted import is_pasted
 from opvet.importers.benchdnn.script import begins_entry, words_of
-from opvet.suite.texts import first_text
+from opvet.suite.decoding import first_text
 
 _LOG_SUFFIXES = ("", ".txt", ".log", ".out", ".err", ".csv", ".sh", ".bat", ".cmd")
 

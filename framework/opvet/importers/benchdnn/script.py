@@ -15,7 +15,7 @@ from opvet.core.errors import InvalidCase, Mistake, SuiteError, require, suggest
 from opvet.core.importer import Reading
 from opvet.importers.benchdnn.descriptors import DRIVER_NAMES, LOOKS_LIKE_DESCRIPTOR, OTHER_DRIVERS
 from opvet.importers.benchdnn.pasted import is_pasted, translated
-from opvet.suite.texts import read_text
+from opvet.suite.decoding import read_text
 
 _MOST_TOKENS = 500_000
 _LONGEST_LINE = 100_000

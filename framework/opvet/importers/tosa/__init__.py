@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from opvet.core.importer import Entry, Importer, Reading
-from opvet.suite.texts import first_text
+from opvet.suite.decoding import first_text
 
 _MARKS = {"desc.json": '"tosa_file"', "test.json": '"blocks"'}
 _TENSORS = ("input-0.json", "input-0.npy", "Conformance-result-0.json")

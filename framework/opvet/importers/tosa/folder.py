@@ -11,8 +11,8 @@ import numpy as np
 from opvet.core.errors import InvalidCase, Mistake, SuiteError, Unsupported, require
 from opvet.importers.tosa.node import Node, Operand, constant, dtype_of, unpacked
 from opvet.numerics.formats import DTYPES, Array, DType, Shape, is_float
+from opvet.suite.decoding import read_text
 from opvet.suite.tensors import literal_array, read_tensor
-from opvet.suite.texts import read_text
 
 NAME = re.compile(
     r"(?P<op>[a-z][a-z0-9_]*?)(?:_(?P<kernel>\d+(?:x\d+)+)(?=_\d))?_(?P<shape>\d+(?:x\d+)*)"

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from opvet.tools.repro.scribe import ask_backend
 from opvet.tools.repro.script import WRONG, Reproduction, standalone_script, through_opvet
+from opvet.tools.repro.standalone import ask_backend
 from opvet.tools.shrink.saving import Folder
 from opvet.tools.shrink.validity import Valid
 from opvet.workers.process import STARTING_SECONDS

@@ -16,7 +16,7 @@ from opvet.numerics.formats import NAMES, Array, is_float
 from opvet.runner.request import Request
 from opvet.suite.export import npy_file, short_numbers
 from opvet.tools.repro.accepted import Accepted, accepted
-from opvet.tools.repro.scribe import Answer
+from opvet.tools.repro.standalone import Answer
 from opvet.tools.shrink.saving import INLINE_ELEMENTS, TENSOR_FOLDER, comment
 from opvet.tools.shrink.specimen import Output
 from opvet.tools.shrink.validity import Valid
