@@ -122,7 +122,7 @@ def suite_schema(registry: Registry) -> Schema:
     }
     definitions["TestSpec"]["allOf"] = [_for_operator(each) for each in operators.values()]
     head = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "opvet suite"}
-    return {**schema, **head, "definitions": definitions}
+    return {**head, **schema, **head, "definitions": definitions}  # `$schema` comes first, and marks the file as ours
 
 
 def schema_text(registry: Registry) -> str:

@@ -31,10 +31,10 @@ def ask_backend(request: Request, label: str, job: Job) -> Answer | None:
     if registry.backend(spec.name).standalone is Backend.standalone:
         return None
 
-    class Scribe(Backend):
+    class Asking(Backend):
         """Computes nothing, and sends the answer back as its note."""
 
-        name = "scribe"
+        name = "standalone"
 
         def run(self, case: Case, inputs: list[Array | None]) -> Sequence[Array]:
             plugins = active_registry()
@@ -49,6 +49,6 @@ def ask_backend(request: Request, label: str, job: Job) -> Answer | None:
                 self.note(json.dumps([source, precision]))
             raise Unsupported
 
-    with Engine(dataclasses.replace(request, backends=[Scribe], timeout=_SECONDS, reference=None)) as engine:
+    with Engine(dataclasses.replace(request, backends=[Asking], timeout=_SECONDS, reference=None)) as engine:
         (result,) = engine.results(engine.backends()[0], [job])
     return Answer(*json.loads(result.notes[0])) if result.status == "unsupported" and result.notes else None
