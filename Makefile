@@ -13,10 +13,9 @@ GPU_VENV ?= .venv-gpu
 run: $(VENV)/.run
 	$(BIN)/opvet run $(HEADLINE) -b onnxruntime
 
-# Tests start hundreds of processes, which would each compile the source where PYTHONDONTWRITEBYTECODE is set.
+# Tests start hundreds of processes, which would each compile the source if bytecode were not kept.
 test: $(VENV)/.dev
-	$(BIN)/python -m compileall -q framework backends plugins
-	$(BIN)/python -m pytest -q -n auto --dist worksteal
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -n auto --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
