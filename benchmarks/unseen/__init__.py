@@ -1,9 +1,8 @@
-"""Emulated kernels, sound and faulty, written without sight of the judge."""
+"""Held-out emulations of sound and faulty ML kernels."""
 
-from . import activations, attention, chains, convolutions, norms, products, quantised, reductions, resampling, softmax
-from .family import Kernel
+from . import attention, fused, pointwise, products, quantised, rows
+from .base import Kernel
 
-MODULES = (products, convolutions, resampling, reductions, softmax, norms, activations, attention, quantised, chains)
-KERNELS: list[Kernel] = [kernel for module in MODULES for family in module.FAMILIES for kernel in family.kernels]
+KERNELS: list[Kernel] = [k for m in (products, rows, pointwise, attention, quantised, fused) for k in m.KERNELS]
 
 __all__ = ["KERNELS", "Kernel"]

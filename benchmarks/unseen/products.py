@@ -1,151 +1,159 @@
-"""MatMul, Gemm and Einsum."""
+"""Products, convolutions, pools and resizing."""
 
-import ml_dtypes
 import numpy as np
 
-from .arithmetic import BF16, F16, chop, dot, edits, flush, loads, rounder, skips_tail
-from .family import BRAIN, FINE, HALF, SHORT, SINGLE, Family, drawn, row
+from .base import family, ints, spec
 
 
-def matmul(case, a, b, order="blas", bug=""):
-    depth = a.shape[-1]
-    if bug == "k-tail":
-        a, b = a[..., : depth // 16 * 16], b[..., : depth // 16 * 16, :]
-    if bug == "split-overlap":
-        return dot(a, b, order) + a[..., depth // 2, None] * b[..., depth // 2, None, :]
-    if bug == "batch-stride":
-        b = b[:1]
-    if bug == "stale-accumulator":
-        return np.cumsum(dot(a, b, order), 0)
-    y = dot(a, b, order)
-    if bug == "lost-update":
-        y[..., -1, -1] -= (a[..., -1, : depth // 4] * b[..., : depth // 4, -1]).sum(-1)
+def gemm(k, a, b, c):
+    b = b.T if k.attr("transB") else b
+    alpha, beta = k.attr("alpha", 1.0), 1 if k.has("no-beta") else k.attr("beta", 1.0)
+    if k.has("alpha-on-bias"):
+        beta *= alpha
+    return k.step(alpha * k.dot(a, b)) + k.step(beta * c) * (3 if k.has("bias-per-split") else 1)
+
+
+def windows(k, x, size, fill=0.0):
+    """Gather [batch, channel, row, column, tap]."""
+    s, d, p = k.attr("strides") or (1, 1), k.attr("dilations") or (1, 1), k.attr("pads") or (0,) * 4
+    d = (1, 1) if k.has("no-dilation") else d
+    pads = [(0, 0), (0, 0), (p[0], p[2] + 1), (p[1], p[3] + 1)]
+    x = np.pad(x, pads, "edge") if k.has("clamped") else np.pad(x, pads, constant_values=fill)
+    r, c = np.arange(k.shape[2])[:, None] * s[0], np.arange(k.shape[3]) * s[1] + k.has("off-by-one")
+    return np.stack([x[:, :, r + i * d[0], c + j * d[1]] for i in range(size[0]) for j in range(size[1])], -1)
+
+
+def conv(k, x, w, b=None):
+    w = w[..., ::-1, ::-1] if k.has("flipped") else w.swapaxes(2, 3) if k.has("filter-order") else w
+    g, v = k.attr("group") or 1, windows(k, x, w.shape[2:])
+    v = v.reshape(len(x), g, w.shape[1], -1, v.shape[-1]).swapaxes(2, 3).reshape(len(x), g, -1, w[0].size)
+    v = v[:, [0] * g] if k.has("first-group") else v
+    y = k.dot(v, w.reshape(g, -1, w[0].size).swapaxes(1, 2)).swapaxes(2, 3).reshape(k.shape)
+    return y if b is None or k.has("no-bias") else k.step(y) + b[:, None, None]
+
+
+def deconv(k, x, w):
+    s, (h, n) = k.attr("strides")[0], x.shape[2:]
+    y = np.zeros(k.shape, x.dtype)
+    for i, j in np.ndindex(w.shape[2:]):
+        part = k.dot(x.transpose(0, 2, 3, 1), w[:, :, i, j]).transpose(0, 3, 1, 2)
+        view = y[:, :, i : i + h * s - s + 1 : s, j : j + n * s - s + 1 : s]
+        view[...] = part if k.has("overwrites") else view + part
     return y
 
 
-def gemm(case, a, b, c=None, order="blas", stored=False, preload=False, scale_first=False, bug=""):
-    r, alpha, beta = rounder(case, stored), case.attrs["alpha"], case.attrs["beta"]
-    if case.attrs["transA"]:
-        a = a.T
-    if case.attrs["transB"]:
-        b = b.reshape(b.shape[::-1]) if bug == "transb-ignored" else b.T
-    if bug == "alpha-in-half":
-        alpha = float(F16(alpha))
-    if bug == "beta-ignored":
-        beta = 1.0
-    if bug == "bias-per-split":
-        beta *= 4
-    if bug == "alpha-on-bias":
-        beta *= alpha
-    if bug == "bias-tile-index":
-        c = c[..., np.arange(c.shape[-1]) % 16]
-    bias = 0.0 if c is None else r(beta * c)
-    if scale_first:
-        a, alpha = a * alpha, 1.0
-    if preload and alpha == 1:
-        return dot(a, b, order, bias)
-    return r(alpha * r(dot(a, b, order))) + bias
+def max_pool(k, x):
+    return windows(k, x, k.attr("kernel_shape"), 0 if k.has("zero-pad") else -np.inf).max(-1)
 
 
-def einsum(case, a, b, order="blas"):
-    """Lowers a contraction of one letter to a batched product."""
-    left, right, out = case.attrs["equation"].replace("->", ",").split(",")
-    (inner,) = set(left) - set(out)
-    batch = [c for c in out if c in left and c in right]
-    m, n = (next(c for c in out if c in side and c not in batch) for side in (left, right))
-    a = a.transpose([left.index(c) for c in [*batch, m, inner]])
-    b = b.transpose([right.index(c) for c in [*batch, inner, n]])
-    return dot(a, b, order).transpose([[*batch, m, n].index(c) for c in out])
+def average_pool(k, x):
+    size = k.attr("kernel_shape")
+    count = windows(k, np.ones_like(x), size, k.has("counts-pad")).sum(-1)
+    return k.div(k.sum(windows(k, x, size))[..., 0], count)
 
 
-def sized(*sizes):
-    return [row("MatMul", [*batch, m, k], [*batch, k, n]) for *batch, m, k, n in sizes]
+def global_pool(k, x):
+    n = x[0, 0].size
+    return k.div(k.sum(x.reshape(*x.shape[:2], n)), n + (-n % 8 if k.has("padded-count") else 0))
 
 
-def swap_pairs(y):
-    return y[..., np.arange(y.shape[-1]) ^ 1]
+def resize(k, x, sizes):
+    for axis in (2, 3) if k.has("lerp") else (3, 2):
+        n, m = x.shape[axis], int(sizes[axis])
+        i = np.arange(m, dtype=k.work)
+        at = i * (n - 1) / (m - 1) if k.has("corners") else i * n / m if k.has("no-half") else (i + 0.5) * n / m - 0.5
+        at = at.clip(0, n - 1)
+        low = at.astype(int)
+        t = (at - np.floor(at)).reshape((m, 1) if axis == 2 else m)
+        t = np.round(t * 16) / 16 if k.has("coarse-weights") else t
+        a, b = x.take(low, axis), x.take(np.minimum(low + 1, n - 1), axis)
+        x = a + (b - a) * t if k.has("lerp") else a * (1 - t) + b * t
+    return x
 
 
-ALIGNED = sized((64, 256, 64), (16, 1024, 48), (32, 128, 128))
-RAGGED = sized((33, 257, 47), (7, 1001, 65), (1, 770, 100), (50, 75, 19))
-BATCHED = sized((4, 24, 72, 40), (3, 17, 130, 29), (2, 3, 16, 64, 32))
-DEEP = sized((8, 4096, 16), (5, 3001, 21), (1, 2048, 40), (16, 1536, 16), (32, 1024, 32), (9, 2500, 9))
-PLAIN = ALIGNED + RAGGED + BATCHED
-POSITIVE = drawn(drawn(DEEP[:3], {"uniform": [0, 1]}), {"uniform": [0, 1]}, 1)
-OUTLIERS = drawn(ALIGNED, {"normal": [0, 1], "outliers": 50})
-TINY = drawn(drawn(ALIGNED + RAGGED, {"normal": [0, 0.002]}), {"normal": [0, 0.004]}, 1)
-
-mm = Family("matmul", matmul, PLAIN)
-mm.sound("blas", "OpenBLAS sgemm on widened operands")
-mm.sound("mma", "cuBLAS tensor cores, 16 products a step", order="mma", types=SHORT)
-mm.sound("fma", "CUTLASS SIMT, one FMA chain an output", order="fma")
-mm.sound("serial", "XNNPACK's scalar kernel without FMA", order="serial")
-mm.sound("tiled", "Triton's matmul tutorial", PLAIN + OUTLIERS, order="tiled")
-mm.sound("split-k", "CUTLASS split-K with a float32 workspace", DEEP + POSITIVE, order="split")
-mm.sound("vector-dot", "llama.cpp's vec_dot with 8 lanes", DEEP + RAGGED, order="simd")
-mm.sound("long-chain", "MLAS sgemm, one accumulator", POSITIVE + DEEP[3:5], order="fma")
-mm.sound("small-values", "oneDNN brgemm, subnormals kept", TINY, order="tiled")
-mm.sound("batched", "cublasGemmStridedBatchedEx", BATCHED, order="mma")
-mm.sound("outliers", "Marlin's float32 reduction on outlier channels", OUTLIERS, order="split")
-mm.sound("positive", "BLIS's K blocks on same-signed data", POSITIVE, order="tiled")
-mm.fault("tf32", "tf32 float16", "TF32 left switched on", types=SINGLE, load=loads("tf32"))
-mm.fault("bf16-operands", "bfloat16", "oneDNN's bf16 math mode", types=SINGLE + HALF, load=loads(BF16))
-mm.fault("fp8-operands", "float8", "A silent float8 path", load=loads(ml_dtypes.float8_e4m3fn))
-mm.fault("half-sums", "float16-accumulation float16", "CUBLAS_COMPUTE_16F", DEEP, HALF, order="float16")
-mm.fault("bf16-sums", "bfloat16-accumulation bfloat16", "Sums in the output type", PLAIN, BRAIN, order="bfloat16")
-mm.fault("k-tail", "missing-terms tail", "No remainder loop over K", RAGGED)
-mm.fault("split-overlap", "extra-terms", "An inclusive end of a K split", like="split-k")
-mm.fault(
-    "batch-stride",
-    "stuck-index strides later-batches wrong-group one-batch one-slice",
-    "B's batch stride is 0",
-    BATCHED,
-)
-mm.fault(
-    "stale-accumulator", "extra-terms later-batches one-batch one-slice", "A persistent tile is not cleared", BATCHED
-)
-mm.fault("lost-update", "missing-terms single-element tail border", "A race of splits", ALIGNED + RAGGED, FINE)
-mm.fault(
-    "n-tail", "tail unwritten zero border one-slice one-channel", "The grid rounds down", RAGGED, finish=skips_tail(16)
-)
-mm.fault("chopped", "truncation rounding", "The store drops the low bits", types=SHORT, store=chop)
-mm.fault("flushed", "flushed zero", "The store flushes subnormals", TINY, HALF, store=flush)
-mm.fault("pairs", "swapped shifted strides", "Packed halves in the wrong order", ALIGNED, finish=swap_pairs)
-
-SCALED = [
-    row("Gemm", [32, 192], [192, 48], [48], alpha=0.7, beta=1.3),
-    row("Gemm", [19, 301], [37, 301], [19, 37], alpha=2.6, beta=0.5, transB=1),
-    row("Gemm", [128, 24], [128, 40], [40], alpha=0.3, beta=-1.0, transA=1),
-    row("Gemm", [5, 64], [100, 64], [100], alpha=1.7, beta=0.25, transB=1),
-    row("Gemm", [48, 33], [33, 65], [48, 65], alpha=-0.9, beta=2.0),
-    row("Gemm", [16, 512], [512, 32], [32], alpha=0.15, beta=0.6),
+DOTS = "tiled: CUTLASS; split: cuBLAS split-K; serial: XNNPACK"
+SIZES = [(64, 256, 64), (33, 515, 47), (1, 2048, 40), (17, 100, 129), (8, 1031, 21), (48, 72, 30)]
+CONVS = [
+    spec([2, 16, 14, 14], [16, 16, 3, 3], [16], pads=[1] * 4),
+    spec([1, 3, 33, 31], [8, 3, 7, 7], [8], pads=[3] * 4, strides=[2, 2]),
+    spec([2, 24, 13, 11], [12, 6, 3, 3], [12], pads=[2] * 4, group=4, dilations=[2, 2]),
+    spec([2, 16, 15, 17], [16, 1, 3, 3], [16], pads=[1] * 4, group=16),
+    spec([3, 100, 7, 7], [20, 100, 1, 1], [20]),
+    spec([1, 20, 16, 16], [8, 20, 3, 3], [8], dilations=[2, 2]),
 ]
-LINEAR = [row("Gemm", [m, k], [n, k], [n], transB=1) for m, k, n in [(16, 384, 96), (3, 517, 70), (40, 64, 64)]]
-ge = Family("gemm", gemm, SCALED + LINEAR)
-ge.sound("epilogue", "CUTLASS LinearCombination in float32", order="mma")
-ge.sound("unfused", "PyTorch's mm, mul and add in turn", stored=True)
-ge.sound("bias-first", "XNNPACK starts from the bias", LINEAR, order="fma", preload=True)
-ge.sound("packed-alpha", "Reference BLAS scales an operand", order="serial", scale_first=True)
-ge.sound("split-k", "cuBLASLt split-K and a reduction kernel", order="split")
-ge.sound("gemv", "MLAS's dot-product path", order="simd")
-ge.fault("beta-ignored", "ignored-attribute", "beta is taken for 1", SCALED)
-ge.fault("alpha-on-bias", "ignored-attribute swapped", "alpha scales the bias as well", SCALED)
-ge.fault("alpha-in-half", "float16 ignored-attribute gain", "alpha is passed as a half", SCALED, SINGLE)
-ge.fault("bias-per-split", "extra-terms ignored-attribute offset", "Every split adds the bias", like="split-k")
-ge.fault("bias-tile-index", "stuck-index shifted wrong-group strides", "The bias lacks its tile's offset")
-ge.fault("transb-ignored", "transposed ignored-attribute strides", "B is read row-major", LINEAR)
-ge.fault("no-bias", "ignored-input skipped-step missing-terms offset", "No epilogue", load=edits(2, np.zeros_like))
-
-CONTRACTIONS = [
-    row("Einsum", [2, 4, 20, 64], [2, 4, 33, 64], equation="bhqd,bhkd->bhqk"),
-    row("Einsum", [2, 17, 3, 80], [2, 80, 3, 24], equation="bqhk,bkhd->bqhd"),
-    row("Einsum", [300, 21], [300, 35], equation="ki,kj->ij"),
-    row("Einsum", [4, 12, 256], [4, 256, 48], equation="etd,edf->tef"),
+POOLS = [
+    spec(shape, kernel_shape=[r, r], strides=[s, s], pads=[p] * 4)
+    for shape, r, s, p in [([2, 8, 28, 28], 3, 2, 1), ([1, 5, 17, 19], 3, 1, 1), ([3, 4, 15, 14], 5, 2, 2)]
 ]
-es = Family("einsum", einsum, CONTRACTIONS)
-es.sound("bmm", "PyTorch lowers to bmm")
-es.sound("tensor-cores", "cuTENSOR", order="mma")
-es.sound("loops", "A loop nest, as TVM's default schedule", order="serial")
-es.fault("half-operands", "float16 tf32", "Autocast left on", CONTRACTIONS * 2, SINGLE, load=loads(F16))
-
-FAMILIES = [mm, ge, es]
+KERNELS = [
+    *family(
+        "MatMul",
+        lambda k, a, b: k.dot(a, b),
+        [spec([2, m, n], [n, p]) for m, n, p in SIZES],
+        DOTS,
+        "tf32; bf16-in; f8-in; f16-acc; bf16-acc; sum-tail; chopped; last-tile; batch-stride: one-slice; overlap",
+    ),
+    *family(
+        "Gemm",
+        gemm,
+        [spec([m, n], [p, n], [p], transB=1, alpha=0.75, beta=0.5) for m, n, p in SIZES],
+        DOTS + "; stored: PyTorch addmm in steps",
+        "no-beta: ignored-attribute offset; alpha-on-bias: ignored-attribute offset swapped; "
+        "bias-per-split: extra-terms offset ignored-attribute; f16-in; f16-acc",
+    ),
+    *family(
+        "Einsum",
+        lambda k, a, b: k.dot(a, b.swapaxes(1, 2)),
+        [spec([2, m, n], [2, p, n], equation="bik,bjk->bij") for m, n, p in SIZES[:4]],
+        DOTS,
+        "tf32; sum-tail",
+    ),
+    *family(
+        "Conv",
+        conv,
+        CONVS,
+        "tiled: cuDNN implicit GEMM; split: oneDNN; serial: MLAS; stored: PyTorch with cuDNN",
+        "clamped: border extra-terms; off-by-one: shifted border; flipped: transposed swapped shifted; "
+        "filter-order: transposed swapped strides; first-group: wrong-group stuck-index; tf32; f16-acc; sum-tail; "
+        "no-dilation: ignored-attribute shifted strides; no-bias: ignored-input offset skipped-step missing-terms",
+    ),
+    *family(
+        "ConvTranspose",
+        deconv,
+        [spec([2, c, 9, 8], [c, 6, r, r], strides=[2, 2]) for c, r in [(32, 4), (21, 3), (64, 3)]],
+        DOTS,
+        "overwrites: missing-terms lane; bf16-in; sum-tail",
+    ),
+    *family(
+        "MaxPool",
+        max_pool,
+        POOLS,
+        "direct: cuDNN",
+        "zero-pad: border zero extra-terms; off-by-one: shifted border; f16-in",
+    ),
+    *family(
+        "AveragePool",
+        average_pool,
+        POOLS,
+        "serial: PyTorch; recip: XNNPACK; recip serial: oneDNN",
+        "counts-pad: border ignored-attribute gain; clamped: border extra-terms; chopped",
+    ),
+    *family(
+        "GlobalAveragePool",
+        global_pool,
+        [spec([2, 24, n, n]) for n in (7, 14, 33)],
+        "warp: PyTorch CUDA; serial recip: XNNPACK; pairwise: MLAS",
+        "padded-count: gain row-statistic ignored-attribute; f16-acc; sum-tail",
+    ),
+    *family(
+        "Resize",
+        resize,
+        [
+            spec([1, 3, h, w], None, None, ints(1, 3, m, n), mode="linear")
+            for h, w, m, n in [(16, 16, 32, 32), (13, 17, 30, 23), (31, 28, 14, 19)]
+        ],
+        "lerp: XNNPACK; weights: PyTorch",
+        "corners: shifted ignored-attribute; no-half: shifted ignored-attribute; "
+        "coarse-weights: approximation shifted rounding",
+    ),
+]
