@@ -338,15 +338,17 @@ def test_a_quick_pass_clears_nothing_that_the_full_one_fails(op, shapes, dtype, 
     sizes = opvet.numerics.formats.float_format(inputs[0].dtype).unit * 2.0 ** np.array([-16, -8, *range(-3, 9)])
     outputs = [convert(exact + size * each, inputs[0].dtype) for each in (exact, noise, 8 * one) for size in sizes]
 
-    def verdicts():
-        return [verdict.judge(expectation, [y], [AUTO], explains=False).passed for y in outputs]
+    def passes(y):
+        return verdict.judge(expectation, [y], [AUTO], explains=False).passed
 
-    with_quick = verdicts()
-    monkeypatch.setattr(passes_module, "_MANY_ELEMENTS", 1)  # so that the reference runs in float32 first
-    assert with_quick == verdicts()
-    monkeypatch.setattr(passes_module.Passes, "_quick_settings", lambda *_: [])
-    assert with_quick == verdicts()
-    assert set(with_quick) == {True, False}
+    with monkeypatch.context() as patch:
+        patch.setattr(passes_module.Passes, "_quick_settings", lambda *_: [])
+        wrong = [y for y in {y.tobytes(): y for y in outputs}.values() if not passes(y)]
+    assert wrong
+    monkeypatch.setattr(passes_module.Passes, "_thorough", lambda *_: passes_module.Outcome(np.inf, True))
+    for least in (np.inf, 1):  # with 1, the reference runs in float32 first
+        monkeypatch.setattr(passes_module, "_MANY_ELEMENTS", least)
+        assert (passes(outputs[0]), any(map(passes, wrong))) == (True, False)
 
 
 def interpolation(mode):

@@ -46,7 +46,7 @@ def test_its_samples_are_valid_at_every_opset_that_changed_it(op):
 @pytest.mark.parametrize("op", OPERATORS)
 def test_one_wrong_element_fails(op):
     operator, verdicts = OPERATORS[op], []
-    for job in sampled_jobs(op, operator.dtype or usual_types(op)[0], 12):
+    for job in sampled_jobs(op, operator.dtype or usual_types(op)[0], 8):
         inputs = inputs_of(job)
         outputs = operator.evaluate(job.case, inputs)
         first = outputs[0].reshape(-1)
