@@ -84,7 +84,8 @@ def _scaled(values: Array, length: int, scale: Array, bias: Array | None, *, is_
     scaled = values * scale
     spread = math.sqrt(length) / 2 + 4
     y = scaled if bias is None else scaled + bias
-    return screened(y, lambda: np.abs(plain(scaled)) * spread + is_centred * np.abs(plain(scale)))
+    added = 0 if bias is None else plain(bias)
+    return screened(y, lambda: np.abs(plain(scaled)) * spread + (is_centred * np.abs(plain(scale)) + np.abs(added)))
 
 
 def _trailing_axes(case: Case) -> tuple[int, ...]:
@@ -172,7 +173,8 @@ def _with_given_statistics(
         return x * gain + (bias - mean * gain)
 
     y = any_form(lambda: (x - mean) * inverse * scale + bias, folded)
-    return screened(y, lambda: 2 * (np.abs(plain(x)) + np.abs(plain(mean))) * np.abs(plain(inverse) * plain(scale)))
+    gain, centre, shift = (np.abs(plain(each)) for each in (plain(inverse) * plain(scale), mean, bias))
+    return screened(y, lambda: 2 * gain * (np.abs(plain(x)) + centre) + shift)
 
 
 def _statistics_axes(case: Case) -> tuple[int, ...]:

@@ -102,6 +102,7 @@ class Errors:
         """Lost digits are lost all over, and are no plain gain."""
         squares = np.sort(self.error**2)
         is_local = len(squares) >= 64 and squares[: -len(squares) // 8].sum() < 1e-5 * squares.sum()
+        is_local |= len(squares) >= 4096 and squares[-4:].sum() > 0.99 * squares.sum()
         is_local |= len(squares) >= 256 and np.mean(self.got == round_to(self.expected, self.dtype)) > 0.97
         is_gain = len(squares) >= 256 and self.as_gain.left < 1e-4 * squares.sum()
         return bool(squares.any() and not is_local and not is_gain)
