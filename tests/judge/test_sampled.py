@@ -346,7 +346,7 @@ def test_a_quick_pass_clears_nothing_that_the_full_one_fails(op, shapes, dtype, 
         wrong = [y for y in {y.tobytes(): y for y in outputs}.values() if not passes(y)]
     assert wrong
     monkeypatch.setattr(passes_module.Passes, "_thorough", lambda *_: passes_module.Outcome(np.inf, True))
-    for least in (np.inf, 1):  # with 1, the reference runs in float32 first
+    for least in (np.inf, inputs[0].size):  # with the second, the reference runs in float32 first
         monkeypatch.setattr(passes_module, "_MANY_ELEMENTS", least)
         assert (passes(outputs[0]), any(map(passes, wrong))) == (True, False)
 
