@@ -7,6 +7,9 @@ import pytest
 import opvet
 from opvet_openvino import OpenVino
 
+# pytester unloads what its runs import, and OpenVINO's extension cannot be loaded twice. So load it first.
+OpenVino()
+
 
 def run(tmp_path, test, backend="openvino"):
     (tmp_path / "suite.yaml").write_text(f"tests: [{{name: test, {test}}}]")
