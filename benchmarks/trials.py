@@ -8,7 +8,7 @@ from torch.utils import _pytree as pytree
 
 import opvet
 
-GAINS = {torch.float32: 1e-4, torch.bfloat16: 2e-2}
+GAINS = {torch.float32: 1e-4, torch.float16: 2.5e-3, torch.bfloat16: 2e-2}
 
 
 def outcome(kernel, reference, inputs, **options):
