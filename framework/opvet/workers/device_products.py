@@ -23,10 +23,8 @@ def product_on(device: str, a: Array, b: Array) -> Array | None:
         return None
     import torch
 
-    from opvet.tracing.device_array import on_device, tensor_of
-
     try:
-        left, right = (on_device(torch.from_numpy(np.array(x)).to(device, torch.float64)) for x in (a, b))
-        return np.asarray(tensor_of(left @ right).cpu().numpy(), a.dtype)
+        left, right = (torch.from_numpy(np.array(x)).to(device).double() for x in (a, b))
+        return np.asarray((left @ right).cpu().numpy(), a.dtype)
     except torch.OutOfMemoryError:
         return None  # the kernel under test comes first
