@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import opvet
+from opvet.numerics import rerun, sampling
 from opvet.tracing import pieces
 
 
@@ -181,3 +182,28 @@ def test_less_common_operations(reference):
     opvet.check(reference, reference, x := torch.randn(8, 8))
     with pytest.raises(AssertionError, match="is wrong"):
         opvet.check(lambda x: reference(x) * 1.0001, reference, x)
+
+
+def test_a_gain_is_not_blamed_on_an_epsilon_that_would_act_alike():
+    def reference(x):
+        return (x.float() * torch.rsqrt(x.float().square().mean(-1, True) + 1e-6)).to(x.dtype)
+
+    with pytest.raises(AssertionError, match=r"constant gain of 1\.02"):
+        opvet.check(lambda x: reference(x) * 1.02, reference, torch.rand(8, 4096).bfloat16())
+
+
+@pytest.mark.usefixtures("unscreened")
+def test_a_deep_reference_keeps_only_so_many_allowances_and_is_judged_alike(monkeypatch):
+    def reference(x, w):
+        for _ in range(6):
+            x = (x @ w).tanh()
+        return x
+
+    inputs, findings = (torch.randn(16, 32), torch.randn(32, 32) / 6), []
+    used = opvet.check(reference, reference, inputs).used
+    monkeypatch.setattr(rerun, "_KEPT_ELEMENTS", 3 * 16 * 32)
+    monkeypatch.setattr(sampling, "Findings", lambda *given: findings.append(rerun.Findings(*given)) or findings[-1])
+    assert opvet.check(reference, reference, inputs).used == pytest.approx(used, rel=0.2)
+    with pytest.raises(AssertionError, match="is wrong"):
+        opvet.check(lambda x, w: reference(x, w) * 1.0001, reference, inputs)
+    assert max(len(each.primitives) for each in findings) == 3 + 1  # of twelve steps, and the output

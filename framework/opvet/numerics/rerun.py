@@ -33,6 +33,8 @@ NEARLY_EXACT = 8
 # A decision is in doubt within this multiple of the furthest that its operand strayed in any rerun.
 DOUBT = 3
 
+# The allowances of so many elements are kept between reruns. Those of later steps are worked out again in each.
+_KEPT_ELEMENTS = 1 << 25
 _UNIFORM_WIDTH = 12**0.5  # of a uniform error with deviation 1
 
 
@@ -42,6 +44,7 @@ class Findings:
 
     is_thorough: bool
     primitives: dict[Any, Sequence[Expected]] = field(default_factory=dict)  # with their allowances, by step
+    elements: int = 0  # in the results of all the primitives that were offered for keeping
     doubts: dict[Any, tuple[Array, Array]] = field(default_factory=dict)  # each decision's operand, and its doubt
     errors: int = 0  # how many steps of the exact run could err
     kinds: set[Kind] = field(default_factory=set)  # the optional kinds of rerun that could change the result
@@ -140,7 +143,10 @@ class Rerun(Evaluation):
         fresh = known if known is None or is_constant else rule()
         if fresh is None or known is None or [y.value.shape for y in fresh] != [y.value.shape for y in known]:
             with computing_with(arithmetic()._replace(tracks=True, thorough=self.findings.is_thorough)):
-                fresh = known = self.findings.primitives[key] = rule()
+                fresh = known = rule()
+            self.findings.elements += sum(y.value.size for y in known)
+            if is_last or self.findings.elements <= _KEPT_ELEMENTS:
+                self.findings.primitives[key] = known
         if self.kind == "exact":
             self.findings.errors += 0 if is_last else sum(not y.is_exact for y in known)
             return known

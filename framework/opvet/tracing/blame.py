@@ -15,14 +15,8 @@ _NUDGE, _NEWTON_STEPS = 1e-6, 6
 # An explanation leaves no more than this share of the error's rms, and nothing much beyond the allowance.
 _LEFT_OVER, _MOST_SHARE = 0.6, 1.25
 _AS_GOOD = 1.1
-_CONSTANTS = {
-    "mul": "scale",
-    "div": "divisor",
-    "add": "constant",
-    "sub": "constant",
-    "rsub": "constant",
-    "pow": "exponent",
-}
+_SCALES = {"mul": "scale", "div": "divisor"}
+_CONSTANTS = _SCALES | {"add": "constant", "sub": "constant", "rsub": "constant", "pow": "exponent"}
 
 
 def blamed(piece: Piece, got: Any, allowed: Any) -> tuple[str, str] | None:
@@ -59,13 +53,15 @@ def blamed(piece: Piece, got: Any, allowed: Any) -> tuple[str, str] | None:
         return None
     # Of those that fit about equally well, the first is a constant if any is.
     as_good = _AS_GOOD * min(left for left, _ in fits)
-    trial = next(trial for left, trial in fits if left <= as_good)
-    node = tape.nodes[trial.node]
+    trials, gain = [trial for left, trial in fits if left <= as_good], weighed(exact)
+    amount = float(gain @ error / (gain @ gain))
+    if is_gain := bool((error - gain * amount).norm() <= as_good):
+        # Another constant, such as an epsilon beside rows of one size, only happens to act as a gain on this data.
+        trials = [each for each in trials if each.argument is not None and tape.nodes[each.node].name in _SCALES]
+    if not trials:
+        return "gain", f"The values are off by a constant gain of {_factor(1 + amount)}."
+    trial, node = trials[0], tape.nodes[trials[0].node]
     what = f"the {_CONSTANTS[node.name]}" if trial.argument is not None else f"the result of {node.name.strip('_')}"
-    gain = weighed(exact)
-    is_gain = (error - gain * (gain @ error) / (gain @ gain)).norm() <= as_good
-    if is_gain and trial.argument is None:
-        return "gain", f"The values are off by a constant gain of {_factor(1 + float(gain @ error / (gain @ gain)))}."
     how = "left out" if abs(trial.factor) < 0.01 else f"{_factor(trial.factor)} times as large"
     return "gain" if is_gain else "scaled-step", f"It is as if {what} at {node.line} were {how}."
 
