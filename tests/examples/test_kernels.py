@@ -1,7 +1,6 @@
 """Each kernel of examples/kernels passes as it is, and fails with a fault planted in its source."""
 
 import contextlib
-import itertools
 import os
 import runpy
 
@@ -126,12 +125,8 @@ def test_flash_attention_s_backward_is_sound_on_hard_data(data, dtype):
     assert check_of(FOLDER / "flash_attention.py")(getattr(torch, dtype), **data).used <= 1
 
 
-def in_turn(faults):
-    """Every fault and every type, but not every pair of them."""
-    return itertools.islice(zip(itertools.cycle(faults), itertools.cycle(TYPES)), max(len(faults), len(TYPES)))
-
-
-@pytest.mark.parametrize(("example", "fault", "dtype"), [(x, *pair) for x in FAULTS for pair in in_turn(FAULTS[x])])
+@DTYPES
+@pytest.mark.parametrize(("example", "fault"), [(example, fault) for example in FAULTS for fault in FAULTS[example]])
 def test_faulty(example, fault, dtype, tmp_path):
     right, wrong, named = FAULTS[example][fault]
     source = (FOLDER / f"{example}.py").read_text(encoding="utf-8")
