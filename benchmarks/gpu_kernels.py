@@ -17,7 +17,7 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
-from trials import GAINS, by_reruns, outcome, with_gain
+from trials import GAINS, at_full_precision, by_reruns, outcome, with_gain
 
 TOKENS, WIDTH, WORDS, WINDOW = 1000, 2048, 32000, 256
 
@@ -111,9 +111,7 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_default_device("cuda")
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
-    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+    at_full_precision()
 
     counts, sound = Counter(), by_reruns if options.unscreened else outcome
     print("| Kernel | Type | Trial | Outcome | Seconds | GPU memory, MB |\n" + "|---" * 6 + "|")

@@ -1,6 +1,6 @@
 """`opvet.check` on KernelBench's problems: does eager pass, does `torch.compile`, and does a planted gain fail?
 
-    python benchmarks/kernelbench.py CHECKOUT [--levels 1 2 3] [--half odd|even] [--compile N] [--only 2/14 ...]
+    python benchmarks/kernelbench.py CHECKOUT [--levels 1 2 3] [--half odd|even] [--compile N] [--device cuda]
 
 The problems are read from the checkout, with their sizes cut. Each runs in a process of its own, under a limit on
 processor time. The trials: `eager` is the model as its own kernel, and `mended` a second try of a 16-bit failure, see
@@ -21,7 +21,7 @@ from collections import Counter
 from pathlib import Path
 
 import torch
-from trials import GAINS, by_reruns, floats_in, gained, mended, outcome, shows_gain, with_gain
+from trials import GAINS, at_full_precision, by_reruns, floats_in, gained, mended, outcome, shows_gain, with_gain
 
 # A norm over one or two values would make its result a constant.
 BATCH, BATCH_OF_A_NORM, GROUPS = 2, 8, 4
@@ -72,8 +72,9 @@ def by_allclose(got, right):
     return "pass" if all(torch.allclose(a, b, atol=1e-2, rtol=1e-2) for a, b in pairs) else "fail", ""
 
 
-def trials(path, dtype, wanted):
+def trials(path, dtype, wanted, device):
     """The name and the outcome of each trial, the cheapest first."""
+    torch.set_default_device(None if device == "cpu" else device)
     try:
         model, inputs = loaded(path)
     except Exception as error:
@@ -124,9 +125,11 @@ def main():
     parser.add_argument("--trials", nargs="+", default=["eager", "reruns", "gain"], choices=["eager", "reruns", "gain"])
     parser.add_argument("--compile", type=int, metavar="N", help="check torch.compile, on a sample of N")
     parser.add_argument("--seconds", type=int, default=120, help="of processor time, for a problem in one type")
+    parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
     wanted = ["compiled"] if options.compile else options.trials
     warnings.simplefilter("ignore")
+    at_full_precision()
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # a pool of threads would not survive the fork
@@ -145,7 +148,7 @@ def main():
     counts, usual = {}, dict.fromkeys(("eager", "mended", "reruns", "compiled"), "pass") | {"gain": "fail"}
     for level, number, path in problems:
         for name in options.types:
-            results = apart(options.seconds, path, getattr(torch, name), wanted)
+            results = apart(options.seconds, path, getattr(torch, name), wanted, options.device)
             for trial, (word, message) in results.items():
                 counts.setdefault((level, name, trial), Counter())[word] += 1
                 is_mended = trial == "eager" and results.get("mended", "?")[0] == "pass"

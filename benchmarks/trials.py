@@ -11,6 +11,13 @@ import opvet
 GAINS = {torch.float32: 1e-4, torch.float16: 2.5e-3, torch.bfloat16: 2e-2}
 
 
+def at_full_precision():
+    """On a GPU, PyTorch's defaults allow TF32 in convolutions, and 16-bit partial sums."""
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+
+
 def outcome(kernel, reference, inputs, **options):
     """A word, and the message. "crash" is an exception that opvet did not mean to raise."""
     try:
