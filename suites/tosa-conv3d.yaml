@@ -2,6 +2,7 @@ suite: tosa-conv3d
 description: >
   int16×int8 3-D convolutions into 48 bits, in the manner of TOSA's tests and in ONNX's layout.
   It claims no TOSA conformance.
+optional: true  # ONNX has no such convolution, so its runtimes have no kernel
 include: shapes/tosa.yaml
 defaults: {op: ConvIntegerBias, dtype: int16}
 tests:

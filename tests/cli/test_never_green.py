@@ -33,6 +33,7 @@ LUCKY = """
 def _suites(pytester):
     Path("s.opvet.yaml").write_text(SUITE)
     Path("t.yaml").write_text("tests: [{name: t, op: Abs, matrix: {n: [7, 8, 9]}, inputs: [[3, n]]}]")
+    Path("optional.yaml").write_text("optional: true\n" + Path("t.yaml").read_text())
     Path("beyond.yaml").write_text("tests: [{op: Mystery, unsupported: no reference}]")
 
 
@@ -50,8 +51,11 @@ def _suites(pytester):
             5,
             "the backend lacks 1, opvet cannot check 1; nothing was checked for beyond.yaml",
         ),
-        ("t.yaml -b rig:lacks=789", 0, "the backend lacks 3"),
-        ("t.yaml -b rig:lacks=789 --op Neg,Abs", 5, "nothing was checked for --op abs"),
+        ("t.yaml -b rig:lacks=789", 5, "the backend lacks 3; nothing was checked for t.yaml"),
+        ("t.yaml -b rig:lacks=789 -b numpy", 0, "the backend lacks 3"),
+        ("optional.yaml -b rig:lacks=789", 0, "the backend lacks 3"),
+        ("optional.yaml -b rig:lacks=123456789", 5, "nothing was checked"),
+        ("t.yaml -b rig:lacks=789 --op Neg,Abs", 5, "nothing was checked for t.yaml, --op abs"),
         ("-b rig --op Neg,Conv", 5, "nothing was checked for --op conv"),
         ("-b rig --dtype float16,bool", 5, "nothing was checked for --dtype bool"),
         ("beyond.yaml -b rig -k n1", 0, " s"),
@@ -74,6 +78,10 @@ def test_the_last_line_and_the_exit_code(words, code, ending):
         ("--opvet-backend=rig:lacks=123456 --opvet-backend=numpy", 5),
         ("--opvet-backend=rig:lacks=123456 -k other", 0),
         ("--opvet-backend=rig --opvet-suite=beyond.yaml", 5),
+        ("--opvet-backend=rig:lacks=789 . t.yaml", 5),
+        ("--opvet-backend=rig:lacks=789 s.opvet.yaml t.yaml", 5),
+        ("--opvet-backend=rig:lacks=789 --opvet-suite=t.yaml", 5),
+        ("--opvet-backend=rig:lacks=789 s.opvet.yaml optional.yaml", 0),
         ("--opvet-backend=rig --opvet-op=Conv", 5),
         ("--opvet-backend=rig:lacks=1 --opvet-min-checked=90", 1),
     ],
@@ -81,6 +89,12 @@ def test_the_last_line_and_the_exit_code(words, code, ending):
 def test_in_pytest_other_tests_do_not_cover_for_it(pytester, words, code):
     pytester.makepyfile(test_other="def test_other(): assert 1")
     assert pytester.runpytest(*PYTEST_RIG, *words.split()).ret == code
+
+
+def test_the_headline_suites_pass_on_onnx_runtime_which_lacks_one():
+    words = "-b onnxruntime --in-process -k 'published or m784-k192-n16'"
+    code, text = command(f"run googlenet-gemm tosa-conv3d {words}")
+    assert (code, "the backend lacks 1" in text) == (0, True)
 
 
 def test_a_plugin_file_is_named_to_test_its_backends():

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from opvet.pytest_plugin.options import is_named
 from opvet.pytest_plugin.reports import Reports
 from opvet.suite.recognition import SUFFIXES, looks_like_suite
 
@@ -56,7 +57,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     if file_path.suffix not in SUFFIXES:
         return None
-    if file_path.stem.endswith(".opvet") or (parent.session.isinitpath(file_path) and looks_like_suite(file_path)):
+    if file_path.stem.endswith(".opvet") or (is_named(file_path, parent.session) and looks_like_suite(file_path)):
         return _items(parent.config).collector(file_path, parent)
     return None
 

@@ -14,7 +14,7 @@ import pytest
 from opvet.core.errors import SuiteError, UsageError
 from opvet.core.job import Job
 from opvet.core.result import UNCHECKED_STATUSES, Result
-from opvet.pytest_plugin.options import request_of
+from opvet.pytest_plugin.options import is_named, request_of
 from opvet.pytest_plugin.reports import ENDING
 from opvet.report.escaping import printable
 from opvet.report.failure_text import failure_text
@@ -204,8 +204,8 @@ class Suite(pytest.Collector):
             rounds = engine.replays([self.target]) if engine.request.last_failed else []
         except UsageError as error:
             raise self.CollectError(printable(str(error))) from None
-        is_named = not isinstance(self, SuiteFile) or self.session.isinitpath(self.path)
-        self._items.asks += [ask for ask in engine.asks if is_named or ask.field != "suite"]
+        is_asked = not isinstance(self, SuiteFile) or is_named(self.path, self.session)
+        self._items.asks += [ask for ask in engine.asks if is_asked or ask.field != "suite"]
         cases: dict[tuple[str, str], tuple[Job, Request | None]]
         cases = {(backend, job.case.id): (job, None) for backend in backends for job in jobs}
         for request, plan, only in rounds:

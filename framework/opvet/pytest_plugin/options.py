@@ -1,5 +1,7 @@
 """pytest's options as opvet's request."""
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -21,6 +23,12 @@ def request_of(config: pytest.Config, **others: Any) -> "Request":
     given = {name: getattr(config.option, f"opvet_{name}") for name in _SINGLE}
     given |= {f"{name}s": getattr(config.option, f"opvet_{name}") for name in _REPEATED}
     return Request.of(**given | others)
+
+
+def is_named(path: Path, session: pytest.Session) -> bool:
+    """pytest 9 forgets a file on the command line if its folder is there too."""
+    folder, words = session.config.invocation_params.dir, session.config.args
+    return session.isinitpath(path) or any(os.path.abspath(folder / word) == str(path) for word in words)
 
 
 def filters_of(config: pytest.Config) -> dict[str, Any]:

@@ -141,7 +141,7 @@ def _is_environment(value: Any) -> bool:
 
 @cache
 def _proof_checker() -> TypeAdapter[Any]:
-    return TypeAdapter(tuple[list[tuple[str, Field, list[str]]], dict[str, str]])
+    return TypeAdapter(tuple[list[tuple[str, Field, list[str], bool]], dict[str, str]])
 
 
 def _is_shallow(value: Any, levels: int = NESTING) -> bool:

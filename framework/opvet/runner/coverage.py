@@ -22,6 +22,7 @@ class Ask(NamedTuple):
     name: str
     field: Field
     values: list[str]
+    is_optional: bool = False  # it is enough that the backend says it lacks them
 
 
 class Coverage:
@@ -84,12 +85,13 @@ class Coverage:
     def _unmet(self) -> Iterator[str]:
         found = {(field, key[index], key[-1]) for key in self._reached for index, field in enumerate(_FIELDS)}
         has_filter = self.is_narrowed or any(ask.field in ("op", "dtype") for ask in self.asks)
-        for name, field, values in (ask for ask in self.asks if ask.field == "backend" or not self.is_shard):
+        for name, field, values, is_optional in self.asks:
+            if self.is_shard and field != "backend":
+                continue
             reaches = {r for r in ("checked", "lacking", "beyond") for value in values if (field, value, r) in found}
             may_be_empty = field == "backend" or (has_filter if field == "suite" else self.is_narrowed)
-            # One list of suites serves many backends, so a backend may say that it has no kernel for a whole suite.
-            is_declined = field == "suite" and "lacking" in reaches
-            if "checked" not in reaches and not is_declined and (reaches or not may_be_empty):
+            is_excused = is_optional and "lacking" in reaches
+            if "checked" not in reaches and not is_excused and (reaches or not may_be_empty):
                 yield name
 
 

@@ -56,7 +56,9 @@ class Planner:
         if only is not None:
             selection = selection._replace(ids=set(filter(selection.wants, only)))
         folders = {target: Vectors(target) for target in targets if is_exported(target)}
-        tests, mistakes, suites = read_targets([each for each in targets if each not in folders], importing)
+        tests, mistakes, by_target = read_targets([each for each in targets if each not in folders], importing)
+        suites = {target: {test.origin.suite for test in own} for target, own in by_target.items()}
+        optional = {target for target, own in by_target.items() if all(test.is_optional for test in own)}
         for target, folder in folders.items():
             # Results are kept by id, and these have the ids of the suites that they came from.
             for other in (other for other, names in suites.items() if names & folder.suites):
@@ -70,7 +72,7 @@ class Planner:
             everything = Plan(tests, settings, selection._replace(ids=None), [])
             raise UsageError(f"no case has the id '{case_id}'{suggest(case_id, everything.early_ids())}")
         self.asks = [
-            *(Ask(target, "suite", sorted(names)) for target, names in suites.items()),
+            *(Ask(target, "suite", sorted(names), target in optional) for target, names in suites.items()),
             *(Ask(f"--op {op}", "op", [op]) for op in importing.ops if op not in importing.operations),
             *(Ask(f"--dtype {NAMES[dtype]}", "dtype", [NAMES[dtype]]) for dtype in dtypes),
             *(Ask(case_id, "id", [case_id]) for case_id in request.cases),

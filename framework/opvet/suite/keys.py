@@ -193,6 +193,7 @@ class SuiteSpec(Strict):
     format: Annotated[int, Later(Literal[1])] = key("The version of these keys.", FORMAT)
     suite: str | None = key("The start of each case's id. Default: the file's name.")
     description: str | None = key("For the reader.")
+    optional: bool = key("A run of several targets may pass though the backend lacks this whole suite.", False)
     include: OneOrMore[str] = key("Files whose shape sets to use; opvet:shapes/NAME.yaml is built in.", [])
     defaults: Annotated[dict[str, Any], Later(TestSpec)] | None = key("Keys for every test.")
     shape_sets: dict[str, Annotated[Any, Later(Rows)]] | None = key("Named rows of variables.")

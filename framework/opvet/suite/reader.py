@@ -31,6 +31,7 @@ class Test(NamedTuple):
     origin: Origin
     document: Document
     path: KeyPath  # to the test within its document
+    is_optional: bool = False  # as its suite says
     # Only for a test from an outside file:
     places: Sequence[Place] = ()  # where each row was written there
     own_keys: Collection[str] = ()  # those that a suite adds to it
@@ -101,7 +102,8 @@ class SuiteReader:
             line = document.line_of(path)
             test_name = keys.pop("name", None) or str(keys.get("op", "test")).lstrip("$")
             suite = id_text(keys.pop("suite", None) or spec.suite or name)
-            test = Test(keys, Sweep([], []), Origin(target, suite, test_name, document.name, line), document, path)
+            origin = Origin(target, suite, test_name, document.name, line)
+            test = Test(keys, Sweep([], []), origin, document, path, spec.optional)
             try:
                 first = index_by_name.setdefault((suite, id_text(test_name)), index)
                 if first != index:
@@ -127,7 +129,7 @@ class SuiteReader:
         for each in gathered:
             origin = Origin(reading.target, each.keys["suite"], each.keys["name"], *each.places[0], each.nodes)
             ops = set(reading.ops) - set(importer.operations)
-            test = Test({}, Sweep([], []), origin, document, (), each.places, ops=ops, job=each.job)
+            test = Test({}, Sweep([], []), origin, document, (), places=each.places, ops=ops, job=each.job)
             tests += self._imported(test, each.keys)
         return tests
 

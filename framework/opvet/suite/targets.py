@@ -19,11 +19,13 @@ def builtin_suites() -> dict[str, Path]:
     return {path.stem: path for path in sorted(BUILTIN_FOLDER.iterdir()) if path.name not in ("shapes", "known")}
 
 
-def read_targets(targets: Sequence[str], importing: Importing) -> tuple[list[Test], list[Mistake], dict[str, set[str]]]:
-    """The tests, what is wrong with them, and the names of each target's suites."""
+def read_targets(
+    targets: Sequence[str], importing: Importing
+) -> tuple[list[Test], list[Mistake], dict[str, list[Test]]]:
+    """The tests, what is wrong with them, and those of each target."""
     reader = SuiteReader(importing)
     by_path: dict[str, list[Test]] = {}  # a file that is named twice is read once
-    suites: dict[str, set[str]] = {}
+    by_target: dict[str, list[Test]] = {}
     for target in targets:
         if not target:
             raise UsageError("a target is empty")
@@ -37,11 +39,11 @@ def read_targets(targets: Sequence[str], importing: Importing) -> tuple[list[Tes
         for path, read in readings or [(str(file[0]), partial(_read, reader, *file)) for file in files]:
             if (real := os.path.realpath(path)) not in by_path:
                 by_path[real] = read()
-            suites.setdefault(target, set()).update(test.origin.suite for test in by_path[real])
+            by_target.setdefault(target, []).extend(by_path[real])
         if files and not found and not builtin and os.path.isdir(target):
             importing.notice_unread(target)
     tests = [test for own in by_path.values() for test in own]
-    return tests, reader.mistakes + list(_clashes(tests)), suites
+    return tests, reader.mistakes + list(_clashes(tests)), by_target
 
 
 def _builtin(target: str, importing: Importing) -> Path | None:
