@@ -357,13 +357,50 @@ def test_what_the_reference_computes_in_float32_the_kernel_must_too_unless_it_de
     failure(narrow, rms_norm, inputs, tolerance={"rtol": 1e-4})
 
 
-def test_tf32_must_be_declared():
-    def tf32(a, b):
-        return a.half().float() @ b.half().float()
+def cut(x):
+    return (x.view(torch.int32) & -(1 << 13)).view(torch.float32)
 
-    inputs = randn(40, 64), randn(64, 40)
-    failure(tf32, torch.matmul, inputs)
-    opvet.check(tf32, torch.matmul, inputs, precision="tf32")
+
+def attention_with(short, gain=1.0):
+    def kernel(q, k, v):
+        scores = (short(q) @ short(k).mT * 0.125).masked_fill(torch.ones(40, 40).bool().triu(1), -torch.inf)
+        weights = (scores - scores.amax(-1, True)).exp()
+        return short(weights) @ short(v) / weights.sum(-1, True) * gain
+
+    return kernel
+
+
+@pytest.mark.parametrize(
+    ("short", "declaration"),
+    [(cut, "tf32"), (lambda x: x.half().float(), "tf32"), (lambda x: x.bfloat16().float(), "bfloat16-operands")],
+)
+def test_short_operands_are_named_and_must_be_declared(short, declaration):
+    for kernel, reference, inputs in (
+        (lambda a, b: short(a) @ short(b), torch.matmul, (randn(40, 64), randn(64, 40))),
+        (attention_with(short), attention, [randn(2, 40, 64) for _ in range(3)]),
+    ):
+        assert f'declare the precision "{declaration}"' in failure(kernel, reference, inputs)
+        opvet.check(kernel, reference, inputs, precision=declaration)
+
+
+@pytest.mark.parametrize("short", [cut, torch.clone])
+@pytest.mark.parametrize("gain", [0.99, 1.01])
+def test_tf32_excuses_no_other_fault(short, gain):
+    kernel, inputs = attention_with(short, gain), [randn(2, 40, 64) for _ in range(3)]
+    assert "declare" not in failure(kernel, attention, inputs)
+    failure(kernel, attention, inputs, precision="tf32")
+
+
+def test_the_screen_clears_tf32_but_no_gain_of_that_size(monkeypatch):
+    inputs = randn(64, 512), randn(512, 64)
+    failure(lambda a, b: a.half().float() @ b.half().float() * 1.001, torch.matmul, inputs, precision="tf32")
+    monkeypatch.delattr("opvet.tracing.judging.Judge._by_reruns")
+    opvet.check(lambda a, b: cut(a) @ cut(b), torch.matmul, inputs, precision="tf32")
+
+
+def test_a_small_gain_is_not_taken_for_truncation():
+    message = failure(lambda a, b: a @ b * (1 - 7e-4), torch.matmul, (randn(40, 64), randn(64, 40)))
+    assert "gain of 0.9993" in message
 
 
 def test_a_check_that_cannot_tell_says_so():

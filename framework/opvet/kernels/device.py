@@ -18,8 +18,9 @@ def opened_device(name: str | None) -> tuple[torch.device, dict[str, str]]:
         torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError) as error:
         raise Unusable(f"the device {name}: {str(error).splitlines()[0]}") from None
-    # PyTorch's own convolutions use TF32 by default, which would be blamed on the kernel.
-    torch.backends.cudnn.allow_tf32 = False
+    # PyTorch's own convolutions use TF32 by default, and its products 16-bit partial sums. The kernel would be blamed.
+    torch.backends.cudnn.allow_tf32, matmul = False, torch.backends.cuda.matmul
+    matmul.allow_fp16_reduced_precision_reduction = matmul.allow_bf16_reduced_precision_reduction = False
     shown = torch.cuda.get_device_name(device) if device.type == "cuda" else str(device)
     return device, {"torch": torch.__version__, "device": shown}
 

@@ -7,6 +7,7 @@ import torch
 from opvet.numerics.formats import FLOAT32
 from opvet.numerics.rerun import NOISE_DEVIATION
 from opvet.tracing.device_array import numpy_type, on_device, tensor_of
+from opvet.tracing.factors import Shortening
 from opvet.tracing.operations import ACCUMULATING, FUSED, KINDS, ROUTERS, SOFTMAX_BACKWARD
 from opvet.tracing.rules import flash_noise
 from opvet.tracing.tape import replaced
@@ -22,6 +23,7 @@ class Variant(NamedTuple):
     # A type to round the operands of products to, as tensor cores do, and attention's output before its backward.
     operands: Any = None
     tie_seed: int | None = None  # for breaking near ties at random
+    shortening: Shortening | None = None  # for a declared precision
 
     def leaves_whole(self, name: str) -> bool:
         return name in FUSED and not self.is_decomposed and (self.operands is None or name != SOFTMAX_BACKWARD)
@@ -34,6 +36,8 @@ class Executor:
     def __call__(self, op: Any, name: str, arguments: Any, options: Any) -> Any:
         if KINDS.get(name) == "product" and self._variant.operands not in (None, torch.float32):
             arguments = _floats_changed(arguments, lambda x: x.to(self._variant.operands).to(x.dtype))
+        if self._variant.shortening:
+            arguments = self._variant.shortening.applied(name, arguments)
         if self._variant.tie_seed is not None and name in ROUTERS:
             arguments = (_floats_changed(arguments[0], self._nudged), *arguments[1:])
         first = next((x for x in arguments if _is_float(x)), None)

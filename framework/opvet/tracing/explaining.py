@@ -1,5 +1,6 @@
 """The verdict on an output that has failed: where it is wrong, and which step would explain that."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,9 @@ from opvet.tracing.device_array import tensor_of
 from opvet.tracing.pieces import Piece
 
 
-def explained(piece: Piece, whole: Any, tally: Tally, comparison: Comparison) -> Verdict:
+def explained(
+    piece: Piece, whole: Any, tally: Tally, comparison: Comparison, passes_under: Callable[[str], bool]
+) -> Verdict:
     name, box = piece.name, piece.box
     got, share, expected = whole[box], tensor_of(comparison.share), tensor_of(comparison.expected)
     allowed = torch.as_tensor(tensor_of(comparison.allowed), device=got.device).expand(got.shape)
@@ -34,7 +37,7 @@ def explained(piece: Piece, whole: Any, tally: Tally, comparison: Comparison) ->
     )
     place = f"[{', '.join(f'{cut.start}:{cut.stop}' for cut in box)}]" * bool(box)
     sentences, tags = [what_is_wrong(mismatch._replace(output=name + place), tally, got.numel())], ()
-    if got.is_floating_point() and (found := blamed(piece, got.double(), allowed.double())):
+    if got.is_floating_point() and (found := blamed(piece, got.double(), allowed.double(), passes_under)):
         sentences, tags = [*sentences, found[1]], found[:1]  # type: ignore[assignment]
     return Verdict(False, tally.used, " ".join(sentences), tags, mismatch)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from opvet.core.declarations import parse_precision
 from opvet.core.tolerance import Tolerance
 from opvet.judge.tally import QUICK_LIMIT, Comparison, Tally
 from opvet.judge.verdict import Verdict
@@ -16,6 +17,7 @@ from opvet.tracing import screen
 from opvet.tracing.device_array import TORCH_TYPES, numpy_type, on_device
 from opvet.tracing.execution import Variant
 from opvet.tracing.explaining import explained
+from opvet.tracing.factors import Shortening
 from opvet.tracing.operations import KINDS, ROUTERS, SOFTMAX_BACKWARD
 from opvet.tracing.pieces import Inseparable, Parts, Piece, slabs
 from opvet.tracing.reference import Recorded, Reference
@@ -77,24 +79,27 @@ class Judge:
         used = 0.0
         if self._tolerance.kind != "auto" or self._settings.declared.wide_intermediates:
             return used
-        for sound in self._sound_runs():
+        for sound, bits in self._sound_runs():
             for name, y in list(self._got.items()):
                 if sound.tensors[name].shape != y.shape:  # rounded operands may change what a mask picks
                     continue
-                if (share := screen.cleared(y, self._exact[name], sound.tensors[name])) is not None:
+                if (share := screen.cleared(y, self._exact[name], sound.tensors[name], bits)) is not None:
                     used = max(used, share * QUICK_LIMIT)
                     del self._got[name], self._exact[name]
             if not self._got:
                 break
         return used
 
-    def _sound_runs(self) -> Iterator[Recorded]:
+    def _sound_runs(self) -> Iterator[tuple[Recorded, int | None]]:
         """The reference as it is written, and then with the liberties that kernels take, if it leaves any."""
-        yield self._recorded
+        yield self._recorded, None
         nodes, narrow = self._recorded.tape.nodes, Replay(self._recorded.tape).operands
-        has_products = narrow is not None and any(KINDS.get(node.name) == "product" for node in nodes)
-        if has_products or any(node.name == SOFTMAX_BACKWARD for node in nodes):
-            yield self._reference.recorded(Variant(False, TORCH_TYPES[FLOAT32 if narrow is None else narrow]))
+        has_products = any(KINDS.get(node.name) == "product" for node in nodes)
+        if (has_products and narrow is not None) or any(node.name == SOFTMAX_BACKWARD for node in nodes):
+            yield self._reference.recorded(Variant(False, TORCH_TYPES[FLOAT32 if narrow is None else narrow])), None
+        if has_products and (bits := self._settings.declared.operand_bits):
+            for truncates in (True, False):
+                yield self._reference.recorded(Variant(False, shortening=Shortening(bits, truncates))), bits
 
     def _pieces(self) -> Iterator[Piece]:
         cut = {name: y for name, y in self._got.items() if self._parts and name in self._parts.names}
@@ -161,7 +166,11 @@ class Judge:
         if not is_thorough:
             return Verdict(False, used)
         name = next(name for name, tally in tallies.items() if not tally.used <= 1)
-        return explained(worst[name][1], self._got[name], tallies[name], worst[name][2])
+        return explained(worst[name][1], self._got[name], tallies[name], worst[name][2], self._passes_under)
+
+    def _passes_under(self, declaration: str) -> bool:
+        declared = self._settings.declared._replace(operand_bits=parse_precision(declaration).operand_bits)
+        return Judge(self._reference, self._recorded, self._got, self._tolerance, declared).verdict().passed
 
 
 class _Zeros:

@@ -14,6 +14,7 @@ from opvet.numerics.precision import arithmetic, arithmetic_of, computing_with
 from opvet.numerics.rerun import PLAIN, evaluation
 from opvet.operators.ranking import holds_tied_value
 from opvet.tracing.device_array import DeviceArray, numpy_type
+from opvet.tracing.factors import Shortening
 from opvet.tracing.operations import KINDS
 from opvet.tracing.rules import MARKS, RULES, Call
 from opvet.tracing.tape import Node, Region, Tape, listed, regions_in, replaced, whole_storage
@@ -72,8 +73,8 @@ class Replay:
             self._sources[storage] = values.double() if values.is_floating_point() else values
         return self._sources[storage].clone() if storage in self.tape.written else self._sources[storage]
 
-    def __call__(self, alteration: Alteration | None = None) -> list[Expected]:
-        run = _Run(self)
+    def __call__(self, alteration: Alteration | None = None, shortening: Shortening | None = None) -> list[Expected]:
+        run = _Run(self, shortening)
         with torch.no_grad():
             for index, spent in reversed(self.steps):
                 run.step(self.tape.nodes[index], alteration if alteration and alteration.node == index else None)
@@ -115,9 +116,10 @@ def _with_indices_in_bounds(name: str, arguments: Any, read: Callable[[Region], 
 
 
 class _Run:
-    def __init__(self, replay: Replay) -> None:
+    def __init__(self, replay: Replay, shortening: Shortening | None) -> None:
         self._replay, self._types, self._rerun, self._settings = replay, replay.tape.types, evaluation(), arithmetic()
         self._wrap, self._unwrap = replay.arrays
+        self._shortening = shortening
         self.memory: dict[int, Any] = {}  # each storage, flat
         self._held: dict[int, DType] = {}  # for what was computed, the type in which a kernel may store it
         self._inexact: set[int] = set()  # computed with a constant that no kernel has exactly
@@ -196,6 +198,8 @@ class _Run:
 
     def _plain(self, node: Node, arguments: Any, options: Any) -> list[Any]:
         arguments, options = replaced((arguments, options), Region, self._tensor)
+        if self._shortening:
+            arguments = self._shortening.applied(node.name, arguments)
         return listed(arguments[0] if node.op is None else node.op(*arguments, **options))
 
     def _pass_on(self, node: Node, result: Region, operands: list[Region]) -> None:

@@ -37,8 +37,11 @@ class _Measures(NamedTuple):
     own_lost: Any
 
 
-def cleared(got: Any, exact: Any, sound: Any) -> float | None:
-    """The share of the screen's limits that `got` takes, or None if it needs the full allowance."""
+def cleared(got: Any, exact: Any, sound: Any, operand_bits: int | None = None) -> float | None:
+    """The share of the screen's limits that `got` takes, or None if it needs the full allowance.
+
+    `operand_bits` is what the sound run's products kept of their operands, if they were cut short.
+    """
     if not got.is_floating_point() or got.itemsize == 1:
         return 0.0 if torch.equal(got.to(exact.dtype), exact) else None
     if got.itemsize == 8:
@@ -47,24 +50,28 @@ def cleared(got: Any, exact: Any, sound: Any) -> float | None:
     length = next((n for n in tails if n >= _SHORTEST_ROW), got.numel())
     count = max(got.numel() // max(_CHUNK if got.is_cpu else _GPU_CHUNK, length), 1)
     chunks = zip(*(x.reshape(-1, length).tensor_split(count) for x in (got, exact, sound)), strict=True)
-    table = torch.stack([_measured(*chunk) for chunk in chunks]).double()
+    unit = max(float_format(numpy_type(got.dtype)).unit, 2.0 ** -(operand_bits or math.inf))
+    multiple, cap = (_NARROW_MULTIPLE, _NARROW_MOST) if unit > _UNIT else (_WIDE_MULTIPLE, _WIDE_MOST)
+    table = torch.stack([_measured(a, b, c, unit, multiple) for a, b, c in chunks]).double()
     most, total = _Measures(*table.amax(0).tolist()), _Measures(*table.sum(0).tolist())
     if not most.own_peak:
         # The reference may be a copy or a single addition, which leave a kernel no freedom.
         return None if most.peak else 0.0
 
-    multiple, cap = (_NARROW_MULTIPLE, _NARROW_MOST) if got.itemsize < 4 else (_WIDE_MULTIPLE, _WIDE_MOST)
-    by_chance = (BIAS_DEVIATIONS - 1) * math.sqrt(max(total.squares, total.own_row_squares))
-    bias = abs(total.gain) / (by_chance + abs(total.own_gain) + FOLDING_GAIN * _UNIT * total.size)
+    if operand_bits:
+        # Truncation shrinks the values by a known amount, which is no room to err the other way.
+        bias = abs(total.gain - total.own_gain) / ((BIAS_DEVIATIONS - 1) * math.sqrt(total.squares) + _UNIT)
+    else:
+        by_chance = (BIAS_DEVIATIONS - 1) * math.sqrt(max(total.squares, total.own_row_squares))
+        bias = abs(total.gain) / (by_chance + abs(total.own_gain) + FOLDING_GAIN * _UNIT * total.size)
     shares = most.peak / (multiple * most.own_peak + 2), most.rms_share, most.roundings / cap, bias
     # Small values must keep their digits as often as they do in the sound run.
     keeps_digits = total.lost <= 2 * total.own_lost + 1e-5 * got.numel()
     return max(shares) if keeps_digits and all(share <= 1 for share in shares) else None
 
 
-def _measured(got: Any, exact: Any, sound: Any) -> Any:
-    dtype, is_narrow = numpy_type(got.dtype), got.itemsize < 4
-    unit = float_format(dtype).unit
+def _measured(got: Any, exact: Any, sound: Any, unit: float, multiple: float) -> Any:
+    dtype, is_narrow = numpy_type(got.dtype), unit > _UNIT
     errors = [(y - exact).float() for y in (got, sound)]
     value = exact.float()
     if not math.isfinite(errors[0].sum() + errors[1].sum()):
@@ -89,7 +96,7 @@ def _measured(got: Any, exact: Any, sound: Any) -> Any:
     theirs, ours = theirs.div_(scale), ours.div_(scale)
 
     peak, own_peak, squares = theirs.max(), ours.max(), theirs.square().sum()
-    allowed = (_NARROW_MULTIPLE if is_narrow else _WIDE_MULTIPLE) ** 2 * ours.square().sum() + theirs.numel() / 4
+    allowed = multiple**2 * ours.square().sum() + theirs.numel() / 4
     sign = value.sign()
     own_rows = ours.copysign_(errors[1]).mul_(sign).sum(-1)
     measures = _Measures(
