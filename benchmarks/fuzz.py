@@ -1,8 +1,8 @@
 """Mutates files, and reports any that make opvet raise something other than its own clear error.
 
-    python benchmarks/fuzz.py --seconds 60 [--seed N] [--kind suites|known|results] [FILE or TEST FOLDER ...]
+    python benchmarks/fuzz.py --seconds 60 [--seed N] [--kind KIND] [FILE or TEST FOLDER ...]
 
-Without files it takes samples: of every format and the smoke suite, of known failures, or of JSON results.
+Without files it takes samples of that kind. Those of `suites` are the smoke suite and every outside format in text.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import onnx
 import typer
 
 from opvet.cli import stored
@@ -30,6 +31,7 @@ from opvet.core.result import Result
 from opvet.runner.engine import Engine, Request
 from opvet.runner.known.entries import read_known
 from opvet.runner.known.review import Review
+from opvet.tools.exporting import export
 
 ROOT = Path(__file__).resolve().parents[1]
 SAMPLES = ROOT / "tests" / "importers" / "samples"
@@ -47,6 +49,24 @@ VALUES = [
 ]
 VALUE = re.compile(rb'(?<=: )(?=("[^"\n]*"|\[[^][]*]|{[^{}]*}|[^,}\n]*))')
 CASES_PER_TRY = 300
+MODEL = """<ir_version: 8, opset_import: ["": 21]>
+g (float[3, 2, 4, 4] x) => (float[3, 2] y)
+  <float[2, 2, 1, 1] w = {1, -2, 0.5, 3}, float s = {0.1}, int8 z = {3}, int64[2] shape = {-1, 8}, float[2] b = {1, 2},
+   int8[2, 8] q = {1, 2, 3, 4, 5, 6, 7, 8, -1, -2, -3, -4, -5, -6, -7, -8}> {
+  c = Conv<strides = [1, 1], auto_pad = "SAME_UPPER">(x, w, b)
+  r = Relu(c)
+  p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(r)
+  flat = Reshape(p, shape)
+  small = QuantizeLinear(flat, s, z)
+  back = DequantizeLinear(small, s, z)
+  weights = DequantizeLinear(q, s, z)
+  logits = Gemm<transB = 1, alpha = 0.5>(back, weights, b)
+  y = Softmax<axis = -1>(logits)
+}"""
+EXPORTED = """tests:
+- {op: Gemm, inputs: [[2, 3], [2, 3]], attrs: {transB: 1}, tolerance: ulp=9}
+- {op: Clip, dtype: int8, inputs: [{shape: [2, 3], layout: transposed}, null, []]}
+"""
 
 
 class Finding(NamedTuple):
@@ -56,7 +76,7 @@ class Finding(NamedTuple):
 
 
 class Kind(NamedTuple):
-    samples: list[Path]
+    samples: Callable[[Path], list[Path]]  # it may write them in this folder
     use: Callable[[Path], None]
     refusal: type[Exception]
 
@@ -101,19 +121,48 @@ def use_results(path: Path) -> None:
             command()
 
 
-def suite_samples() -> list[Path]:
+def use_vectors(folder: Path) -> None:
+    request = Request(backends=[f"vectors:folder='{folder}'"], in_process=True)
+    with Engine(request) as judging:
+        for result in judging.run(judging.plan([str(folder)])):
+            assert "not the backend" not in result.message, result.message
+
+
+def model_samples(folder: Path) -> list[Path]:
+    (folder / "model.onnxtxt").write_text(MODEL)
+    onnx.save(onnx.parser.parse_model(MODEL), folder / "model.onnx")
+    return sorted(folder.iterdir())
+
+
+def vector_samples(folder: Path) -> list[Path]:
+    """With the answers of a program that gives each request's memory back as it came."""
+    (suite := folder / "suite.yaml").write_text(EXPORTED)
+    export(engine().plan([str(suite)], to_run=False), folder / "vectors", engine().registry.operators, 0)
+    for request in folder.glob("vectors/*.in"):
+        head, _, memory = request.read_bytes().split(b"\n", 2)
+        request.with_suffix(".out").write_bytes(b"opvet 1\nok %s\n%send %s\n" % (tag := head.split()[1], memory, tag))
+    return [folder / "vectors"]
+
+
+def suite_samples(_: Path) -> list[Path]:
     outside = [path for path in SAMPLES.rglob("*") if path.is_file() and "tosa" not in path.relative_to(SAMPLES).parts]
     return sorted([*outside, *SAMPLES.glob("tosa/*"), *ROOT.glob("suites/smoke/*.yaml")])
 
 
 KINDS = {
-    "suites": Kind(suite_samples(), use_suite, SuiteError),
-    "known": Kind(sorted(STORED.glob("*.yaml")), use_known, UsageError),
-    "results": Kind(sorted(STORED.glob("*.json*")), use_results, UsageError),
+    "suites": Kind(suite_samples, use_suite, SuiteError),
+    "models": Kind(model_samples, use_suite, SuiteError),
+    "vectors": Kind(vector_samples, use_vectors, UsageError),
+    "known": Kind(lambda _: sorted(STORED.glob("*.yaml")), use_known, UsageError),
+    "results": Kind(lambda _: sorted(STORED.glob("*.json*")), use_results, UsageError),
 }
 
 
 def mutated(content: bytes, chance: random.Random) -> bytes:
+    # A binary file states its own lengths, so most of its changes must keep them.
+    if b"\0" in content and chance.random() < 0.8:
+        place, byte = chance.randrange(len(content)), chance.choice((0, 1, 2, 127, 255, chance.randrange(256)))
+        return content[:place] + bytes([byte]) + content[place + 1 :]
     # Another value for a key leaves the syntax sound, and so reaches the code behind the parser.
     if chance.random() < 0.4 and (values := [match.span(1) for match in VALUE.finditer(content)]):
         start, end = chance.choice(values)
@@ -136,8 +185,9 @@ def tries(kind: Kind, seed: int) -> Iterator[Finding | str]:
     """One outcome for each mutation, for ever: "read", "refused", or what went wrong."""
     chance = random.Random(seed)
     with tempfile.TemporaryDirectory() as scratch:
-        copies = []
-        for index, target in enumerate(map(Path.resolve, kind.samples)):
+        copies, originals = [], Path(scratch, "originals")
+        originals.mkdir()
+        for index, target in enumerate(map(Path.resolve, kind.samples(originals))):
             # The folder's name and the files beside it are part of what a file means.
             folder = Path(scratch, str(index), target.parent.name)
             if target.is_dir():
@@ -173,7 +223,9 @@ def main() -> int:
     places: set[str] = set()
     slowest, last = 0.0, time.process_time()
     kind = KINDS[arguments.kind]
-    for outcome in tries(kind._replace(samples=arguments.targets or kind.samples), arguments.seed):
+    for outcome in tries(
+        kind._replace(samples=lambda folder: arguments.targets or kind.samples(folder)), arguments.seed
+    ):
         counts[outcome if isinstance(outcome, str) else "raised"] += 1
         if isinstance(outcome, Finding) and (place := re.findall(r"File .*", outcome.trace)[-1]) not in places:
             places.add(place)

@@ -18,7 +18,9 @@ SAMPLES = Path(__file__).parent / "samples"
 FUZZ = runpy.run_path(str(ROOT / "benchmarks" / "fuzz.py"))
 
 
-@pytest.mark.parametrize(("kind", "count"), [("suites", 400), ("known", 200), ("results", 60)])
+@pytest.mark.parametrize(
+    ("kind", "count"), [("suites", 400), ("models", 100), ("vectors", 60), ("known", 200), ("results", 60)]
+)
 def test_a_mutated_file_is_read_or_refused(kind, count):
     outcomes = list(itertools.islice(FUZZ["tries"](FUZZ["KINDS"][kind], seed=0), count))
     assert set(outcomes) == {"read", "refused"}

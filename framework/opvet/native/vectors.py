@@ -21,7 +21,7 @@ from opvet.numerics.formats import Array
 FORMAT = 1
 INDEX = "opvet-vectors.json"
 _READ_AT_ONCE = 1 << 12  # bytes; a larger input is read by the worker that needs it
-_DAMAGE = (KeyError, TypeError, ValueError, AttributeError, IndexError)
+_DAMAGE = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError, RecursionError, MemoryError)
 
 
 def is_exported(target: str) -> bool:
@@ -44,13 +44,16 @@ class Vectors:
     """Raises SuiteError for a folder that is not whole."""
 
     def __init__(self, folder: str) -> None:
+        from opvet.native.vector_index import validated  # most runs have no such folder, and pydantic is slow to load
+
         self.target, self.path = folder, Path(folder)
         index = self.path / INDEX
         try:
             keys = json.loads(index.read_bytes())
             if keys["format"] != FORMAT:
                 raise _refused(index, f"it has format {keys['format']}, and this opvet reads {FORMAT}; upgrade opvet")
-            self.seed = int(keys["seed"])
+            keys = validated(keys)
+            self.seed: int = keys["seed"]
             self.entries: dict[str, Json] = {entry["id"]: entry for entry in keys["cases"]}
             self.suites: set[str] = {entry["suite"] for entry in keys["cases"]}
         except OSError as error:
@@ -59,7 +62,7 @@ class Vectors:
             raise _refused(f"{index}:{getattr(error, 'lineno', 1)}", f"it is damaged: {error!r}") from None
 
     def file(self, entry: Json, suffix: str) -> Path:
-        return self.path / f"{int(entry['number'])}.{suffix}"
+        return self.path / f"{entry['number']}.{suffix}"
 
     def jobs(self, wants: Callable[[Json], bool]) -> Iterator[Job]:
         for entry in self.entries.values():
@@ -125,6 +128,9 @@ class _Stored:
 
 
 def _source(path: Path, start: int, tensor: Tensor, keys: Mapping[str, Any]) -> Array:
+    reach = sum(abs((size - 1) * stride) for size, stride in zip(tensor.shape, keys["strides"], strict=True))
+    if reach > path.stat().st_size and tensor.nbytes:
+        raise ValueError(f"{tensor.name} reaches past the end of {path.name}")
     stored = _Stored(path, start + keys["offset"], tensor, keys["strides"])
     return stored.__array__() if tensor.nbytes <= _READ_AT_ONCE else cast(Array, stored)
 
