@@ -35,6 +35,7 @@ DOUBT = 3
 
 # The allowances of so many elements are kept between reruns. Those of later steps are worked out again in each.
 _KEPT_ELEMENTS = 1 << 25
+_KEPT_STEPS, _USUAL_STEP = 64, 1 << 15  # fewer if every step is small, as in a formula that goes through its own tiles
 _UNIFORM_WIDTH = 12**0.5  # of a uniform error with deviation 1
 
 
@@ -45,6 +46,7 @@ class Findings:
     is_thorough: bool
     primitives: dict[Any, Sequence[Expected]] = field(default_factory=dict)  # with their allowances, by step
     elements: int = 0  # in the results of all the primitives that were offered for keeping
+    largest: int = _USUAL_STEP  # of those results
     doubts: dict[Any, tuple[Array, Array]] = field(default_factory=dict)  # each decision's operand, and its doubt
     errors: int = 0  # how many steps of the exact run could err
     kinds: set[Kind] = field(default_factory=set)  # the optional kinds of rerun that could change the result
@@ -145,7 +147,8 @@ class Rerun(Evaluation):
             with computing_with(arithmetic()._replace(tracks=True, thorough=self.findings.is_thorough)):
                 fresh = known = rule()
             self.findings.elements += sum(y.value.size for y in known)
-            if is_last or self.findings.elements <= _KEPT_ELEMENTS:
+            self.findings.largest = max(self.findings.largest, *(y.value.size for y in known))
+            if is_last or self.findings.elements <= min(_KEPT_ELEMENTS, _KEPT_STEPS * self.findings.largest):
                 self.findings.primitives[key] = known
         if self.kind == "exact":
             self.findings.errors += 0 if is_last else sum(not y.is_exact for y in known)

@@ -15,10 +15,10 @@ import numpy as np
 
 from opvet.numerics.drift import repetition, unevenness
 from opvet.numerics.expected import Expected
-from opvet.numerics.formats import Array, Shape, finite_sizes, float_format, kind_of
+from opvet.numerics.formats import FLOAT64, Array, Shape, finite_sizes, float_format
 from opvet.numerics.precision import arithmetic, computing_with, widen
 from opvet.numerics.rerun import PLAIN, evaluating
-from opvet.numerics.sums import Epilogue, Terms, accumulated, total
+from opvet.numerics.sums import Epilogue, Terms, accumulated, integer_sum, total
 from opvet.numerics.tiles import TILE_ELEMENTS, Box, Rows, Tiles, Widening, boxes, by_rows, part_of, tile_elements
 from opvet.numerics.traced import Traced, plain, primitive, traced
 
@@ -69,7 +69,7 @@ def row_tiles(
         return [None if each is None else part_of(each, box, x.ndim) for each in arrays]
 
     for lane in lane_boxes(x.shape, axes):
-        if whole or not is_long(x, axes) or kind_of(x.dtype) != "float":
+        if whole or not is_long(x, axes):
             yield lane, Widening(formula, *parts(lane))
             continue
         rows = _LongRows(formula, parts, stretches(lane, axes), axes, math.prod(x.shape[axis] for axis in axes))
@@ -176,7 +176,7 @@ def row_length(x: Array, axes: Axes) -> int:
 
 
 def row_reduced(combine: np.ufunc, x: Array, axes: Axes, **options: Any) -> Any:
-    """For a reduction that makes no error, such as a maximum."""
+    """For a reduction whose error is not tracked, such as a maximum."""
     along = partial(combine.reduce, axis=axes, keepdims=True, **options)
     if (rows := _running.get()) is None:
         return along(x)
@@ -188,6 +188,9 @@ def row_total(x: Array, axes: Axes, scale: float = 1) -> Expected:
     """`scale` times the sum, as one step."""
     if (rows := _running.get()) is None:
         return total(x, axes, keepdims=True, scale=scale)
+    if x.dtype.kind != "f":
+        terms = rows.answer(x.astype(FLOAT64), rows.terms)
+        return integer_sum(row_reduced(np.add, x, axes), terms.magnitudes().max(), lambda: _summed(terms, 1))
     return _summed(rows.answer(x, rows.terms), scale)
 
 

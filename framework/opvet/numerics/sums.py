@@ -92,7 +92,7 @@ def dot(left: Array, right: Array, then: Epilogue = _PLAIN, *, spread: Any = Non
         reach = length * largest_magnitude(left) * largest_magnitude(right)
         reach += 0 if then.bias is None else largest_magnitude(then.bias)
         start = Epilogue(bias=None if then.bias is None else then.bias.astype(FLOAT64))
-        return _integer_sum(then.applied(sums), reach, lambda: dot(left.astype(FLOAT64), right.astype(FLOAT64), start))
+        return integer_sum(then.applied(sums), reach, lambda: dot(left.astype(FLOAT64), right.astype(FLOAT64), start))
 
     settings = arithmetic()
     if not settings.tracks or (then is _PLAIN and spread is None and _is_exact(length, left, right)):
@@ -132,7 +132,7 @@ def total(
     sums, length = add_up(values), math.prod(values.shape[axis] for axis in axes)
     if values.dtype.kind != "f":
         reach = length * largest_magnitude(values)
-        return _integer_sum(sums, reach, lambda: total(values.astype(FLOAT64), axes, keepdims=keepdims))
+        return integer_sum(sums, reach, lambda: total(values.astype(FLOAT64), axes, keepdims=keepdims))
     if not arithmetic().tracks or (is_alone and scale == 1 and _is_exact(length, values)):
         return Expected(Epilogue(scale).applied(sums))
 
@@ -352,7 +352,7 @@ def _running(parts: Iterable[Array]) -> Iterable[Array]:
         yield so_far
 
 
-def _integer_sum(exact: Array, reach: int, in_floats: Callable[[], Expected]) -> Expected:
+def integer_sum(exact: Array, reach: int, in_floats: Callable[[], Expected]) -> Expected:
     """Exact, unless it overflows or the backend has declared that its integers pass through float32."""
     result = Expected(exact) if reach < 2**63 else unless_overflowed(exact, in_floats().value)
     if reach > 2**24 and arithmetic().declared.tensors == FLOAT32:

@@ -182,7 +182,7 @@ def _statistics_axes(case: Case) -> tuple[int, ...]:
     return checked_axes(case.attrs["axes"] or range(rank), rank, "attrs", "axes")
 
 
-@tiled(lambda case: min(_statistics_axes(case), default=0))
+@along_rows(_statistics_axes)
 def mean_variance_normalization(case: Case, x: Array) -> Expected:
     """ONNX defines this variance as E[x²] − E[x]², so here a kernel may suffer that formula's cancellation."""
     axes = _statistics_axes(case)
@@ -190,7 +190,7 @@ def mean_variance_normalization(case: Case, x: Array) -> Expected:
     deviations = x - centre
     variance = any_form(lambda: mean_of(np.square(deviations), axes), lambda: mean_square - np.square(centre))
     # It may then lose the variance altogether.
-    lost = PEAK_NOISE * (storage_unit() + arithmetic().unit * math.sqrt(x.size / max(centre.size, 1)))
+    lost = PEAK_NOISE * (storage_unit() + arithmetic().unit * math.sqrt(row_length(x, axes)))
     result = deviations / (np.sqrt(variance) + case.attrs.get("epsilon", 1e-9))
     return unspecified(result, plain(variance) <= lost * plain(mean_square))
 

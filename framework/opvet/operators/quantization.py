@@ -115,21 +115,23 @@ def dequantize_linear(case: Case, x: Array, scale: Array, zero_point: Array | No
         yield box, result
 
 
-def dynamic_quantize_linear(case: Case, x: Array) -> tuple[Expected, ...]:
-    dtype = case.outputs[0].dtype
-    low, high = x.min(initial=0), x.max(initial=0)
-    scale = quotient(high - low, 255) if high != low else Expected(np.ones((), x.dtype))
+def dynamic_quantize_linear(case: Case, x: Array) -> Tiles:
+    dtype, names = case.outputs[0].dtype, [y.name for y in case.outputs]
+    low, high = widen(np.array([x.min(initial=0), x.max(initial=0)]))
+    scale = quotient(high - low, 255) if high != low else Expected(np.ones((), low.dtype))
     scale = scale.loosened(scale.value * arithmetic().unit * (high != low))
     scale_error = scale.bound / scale.value
     zero_point = quantised(_quotient(np.asarray(-low), scale.value, scale_error), 0, dtype)
-    real = _quotient(x, scale.value, scale_error)
-    y = quantised(real, zero_point.value, dtype)
-    # A zero point within its allowance of a tie may fall either way, and every value moves with it.
-    for other in zero_point.others:
-        if other != zero_point.value:
-            y = either(y, *quantised(real, other, dtype).others)
     is_open = not high - low <= float_format(FLOAT32).largest
-    return tuple(unspecified(each, is_open) for each in (y, scale, zero_point))
+    for box in boxes(x.shape, TILE_ELEMENTS):
+        real = _quotient(widen(within(x, box)), scale.value, scale_error)
+        y = quantised(real, zero_point.value, dtype)
+        # A zero point within its allowance of a tie may fall either way, and every value moves with it.
+        for other in zero_point.others:
+            if other != zero_point.value:
+                y = either(y, *quantised(real, other, dtype).others)
+        yield {names[0]: box}, [unspecified(y, is_open)]
+    yield dict.fromkeys(names[1:], ()), [unspecified(each, is_open) for each in (scale, zero_point)]
 
 
 def _quantised_type(case: Case) -> DType:

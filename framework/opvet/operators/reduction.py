@@ -47,7 +47,7 @@ def _tiles(case: Case, x: Array, axes: Axes, reduce: Reduce) -> Tiles:
         result = reduce(part, axes, case.outputs[0].dtype)
         return result if keeps else result.moved(lambda y: y.squeeze(axes))
 
-    for box, call in row_tiles(reduced, axes, x, reduces=True, whole=reduce is _product):
+    for box, call in row_tiles(reduced, axes, x, reduces=True):
         kept = (slice(0, 1) if axis in axes else cut for axis, cut in enumerate(box) if keeps or axis not in axes)
         yield tuple(kept), call
 
@@ -81,14 +81,14 @@ def _mean(x: Array, axes: Axes, dtype: DType) -> Expected:
     below, rest = np.divmod(sums.value, length)
     above = below + (rest != 0)
     result = either(Expected(np.where(below < 0, above, below), np.ceil(sums.worst / max(length, 1))), below, above)
-    return unspecified(result, overflows(x.sum(axes, FLOAT64, keepdims=True), dtype) | (length == 0))
+    return unspecified(result, overflows(row_reduced(np.add, x, axes, dtype=FLOAT64), dtype) | (length == 0))
 
 
 def _sum_of(term: Callable[[Array], Array]) -> Reduce:
     def reduce(x: Array, axes: Axes, dtype: DType) -> Expected:
         if isinstance(x, Traced):
             return Expected(row_sum(term(x), axes))
-        is_open = x.dtype.kind != "f" and overflows(term(x.astype(FLOAT64)).sum(axes, keepdims=True), dtype)
+        is_open = x.dtype.kind != "f" and overflows(row_reduced(np.add, term(x.astype(FLOAT64)), axes), dtype)
         return unspecified(row_total(term(x), axes), is_open)
 
     return reduce
@@ -102,7 +102,7 @@ def _l2(x: Array, axes: Axes, dtype: DType) -> Expected:
 def _log_sum(x: Array, axes: Axes, dtype: DType) -> Expected:
     result, x = np.log(row_sum(x, axes)), plain(x)
     if not is_float(dtype):
-        return unspecified(result, overflows(x.sum(axes, keepdims=True), dtype))
+        return unspecified(result, overflows(row_reduced(np.add, x, axes), dtype))
     # A sum that is lost in its own error may come out zero or negative.
     sums = row_total(x, axes)
     is_lost = (np.abs(sums.value) <= sums.worst) & np.isfinite(sums.value) & row_reduced(np.logical_or, x != 0, axes)
@@ -132,14 +132,14 @@ def _through_floats(reduce: Reduce) -> Reduce:
 
 
 def _product(x: Array, axes: Axes, dtype: DType) -> Expected:
-    value = np.asarray(x.prod(axes, keepdims=True))
+    value = np.asarray(row_reduced(np.multiply, x, axes))
     if x.dtype.kind != "f":
-        estimate = x.prod(axes, FLOAT64, keepdims=True)
+        estimate = row_reduced(np.multiply, x, axes, dtype=FLOAT64)
         return unspecified(unless_overflowed(value, estimate), overflows(estimate, dtype))
     registers = float_format(arithmetic().registers)
     # The largest and the smallest partial product that some order of the factors would reach.
     sizes = np.where(np.isfinite(x) & (x != 0), np.abs(x), 1)
-    highest, lowest = (limit(sizes, 1).prod(axes, keepdims=True) for limit in (np.maximum, np.minimum))
+    highest, lowest = (row_reduced(np.multiply, limit(sizes, 1), axes) for limit in (np.maximum, np.minimum))
     may_overflow, may_vanish = highest > registers.largest, lowest < registers.smallest_normal
     declared = arithmetic().declared.accumulate
     unit = registers.unit if declared is None else max(registers.unit, float_format(declared).unit)
@@ -147,11 +147,11 @@ def _product(x: Array, axes: Axes, dtype: DType) -> Expected:
     result = Expected(value, bound + np.where(may_vanish, highest * registers.smallest_normal, 0))
     if not (may_overflow | may_vanish).any():
         return result
-    meets_zero, meets_infinity = (mask.any(axes, keepdims=True) for mask in (x == 0, np.isinf(x)))
+    meets_zero, meets_infinity, meets_nan = (row_reduced(np.logical_or, m, axes) for m in (x == 0, np.isinf(x), x != x))
     may_be_nan = (may_overflow | meets_infinity) & (may_vanish | meets_zero)
     result = or_where(or_where(result, may_overflow, value * np.inf), may_be_nan, np.nan)
     # There even the reference's range is too small.
-    return unspecified(result, (np.isinf(highest) | (lowest == 0)) & ~np.isnan(x).any(axes, keepdims=True))
+    return unspecified(result, (np.isinf(highest) | (lowest == 0)) & ~meets_nan)
 
 
 def factors(length: int, x: Tensor) -> Data:

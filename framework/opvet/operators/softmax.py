@@ -1,5 +1,6 @@
 """Softmax, its relatives, and the classification losses, whose classes lie along axis 1."""
 
+import itertools
 import math
 from collections.abc import Callable
 from functools import partial
@@ -12,8 +13,8 @@ from opvet.numerics.allowance import exact
 from opvet.numerics.expected import or_where, screened, unspecified
 from opvet.numerics.formats import value_range
 from opvet.numerics.precision import arithmetic, widen
-from opvet.numerics.rows import along_rows, is_stretch, row_length, row_reduced, row_sum
-from opvet.numerics.tiles import TILE_ELEMENTS, boxes, tiled, within
+from opvet.numerics.rows import along_rows, is_stretch, lane_boxes, row_length, row_reduced, row_sum
+from opvet.numerics.tiles import Box, Rows, Widening, by_rows, elementwise, part_of
 from opvet.numerics.traced import any_form, jittered, plain, traced
 from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import checked_axis, require_shape, same_shape_after
@@ -77,14 +78,15 @@ def log_softmax(case: Case, x: Array) -> Expected:
     return _with_infinite_rows(screened(y, lambda: roundings - y), plain(x), axes, masked=-np.inf)
 
 
-@tiled(lambda case: row_axes(case)[0])
-def hardmax(case: Case, x: Array) -> Expected:
+@by_rows(lambda case: Rows(row_axes(case)[0]))
+def hardmax(case: Case, x: Array) -> Tiles:
     axes = row_axes(case)
     rows = x.reshape(*x.shape[: axes[0]], row_length(x, axes), *x.shape[axes[-1] + 1 :])
-    result = np.zeros_like(rows)
+    is_first = np.zeros(rows.shape, bool)
     if x.size:
-        np.put_along_axis(result, rows.argmax(axes[0], keepdims=True), 1, axes[0])
-    return unspecified(result.reshape(x.shape), np.isnan(x).any(axes, keepdims=True))
+        np.put_along_axis(is_first, rows.argmax(axes[0], keepdims=True), True, axes[0])
+    spelt = elementwise(lambda _, is_one, is_open: unspecified(is_one.astype(arithmetic().work), is_open))
+    yield from spelt(case, is_first.reshape(x.shape), (x != x).any(axes, keepdims=True))
 
 
 def _with_infinite_rows(result: Expected, x: Array, axes: tuple[int, ...], *, masked: float) -> Expected:
@@ -99,40 +101,49 @@ def sample_rows(draw: Draw) -> Test:
     return {"inputs": [shape], "attrs": {"axis": draw.axis(len(shape))}}
 
 
-def negative_log_likelihood(case: Case, x: Array, labels: Array, weights: Array | None = None) -> Expected:
-    counts = labels != case.attrs.get("ignore_index", np.nan)
-    classes = np.clip(labels, 0, x.shape[1] - 1).astype(np.intp)
-    losses = -np.take_along_axis(x, classes[:, None], 1)[:, 0]
-    losses = np.where(counts, losses if weights is None else losses * weights[classes], 0)
-    is_invalid = counts & (classes != labels)
-    if case.attrs["reduction"] == "none":
-        return unspecified(losses, is_invalid)
-    if case.attrs["reduction"] == "sum":
-        return unspecified(losses.sum(), is_invalid.any())
-    weight = np.asarray(counts.sum(), x.dtype) if weights is None else np.where(counts, weights[classes], 0).sum()
-    return unspecified(losses.sum() / weight, is_invalid.any() or weight == 0)
-
-
-def softmax_cross_entropy(case: Case, x: Array, labels: Array, weights: Array | None = None) -> tuple[Expected, ...]:
+def _log_probabilities(x: Array) -> tuple[Array, Array]:
+    """And the rows that have none, for lack of a finite largest score."""
     gaps, largest = gaps_below_largest(x, (1,))
     rest = log_of_sum(gaps, (1,))
-    log_probabilities = any_form(lambda: gaps - rest, lambda: x - (largest + rest))
-    loss = negative_log_likelihood(case, log_probabilities, labels, weights)
-    # A row with no finite largest score has no probabilities.
-    is_open = ~np.isfinite(x.max(1, keepdims=True))
-    is_loss_open = is_open[:, 0] & (labels != case.attrs.get("ignore_index", np.nan))
-    loss = unspecified(loss, is_loss_open if case.attrs["reduction"] == "none" else is_loss_open.any())
-    return loss, unspecified(log_probabilities, is_open)
+    return any_form(lambda: gaps - rest, lambda: x - (largest + rest)), ~np.isfinite(x.max(1, keepdims=True))
 
 
-def _by_samples(reference: Callable[..., Any]) -> Callable[..., Tiles]:
-    """Without a reduction the samples are independent, so a batch of whole vocabularies is judged in parts."""
+def _loss_of(logarithms: Callable[[Array], tuple[Array, Any]]) -> Callable[..., Tiles]:
+    """The scores are widened a few samples at a time, also where one loss sums them all."""
 
     def tiles(case: Case, x: Array, labels: Array, weights: Array | None = None) -> Tiles:
-        samples = x.shape[:1] if case.attrs["reduction"] == "none" else ()
-        for box in boxes(samples, TILE_ELEMENTS * len(x) // max(x.size, 1)):
-            parts = (within(x, box), within(labels, box), weights)
-            yield box, partial(reference, case, *(None if part is None else widen(part) for part in parts))
+        lanes, reduction = list(lane_boxes(x.shape, (1,))), case.attrs["reduction"]
+        counts = labels[:, None] != case.attrs.get("ignore_index", np.nan)
+
+        def samples(lane: Box, weights: Array | None) -> tuple[Array, Array, Array]:
+            """Their losses, their weights, and which are open."""
+            scores, is_open = logarithms(traced(widen(x[lane]), arithmetic().passed_through))
+            given, is_counted = (part_of(each, lane, x.ndim) for each in (labels[:, None], counts))
+            classes = np.clip(widen(given), 0, x.shape[1] - 1).astype(np.intp)
+            losses = -np.take_along_axis(scores, classes, 1)
+            losses, shares = (losses, 1) if weights is None else (losses * weights[classes], weights[classes])
+            is_open = is_counted & (is_open | (classes != given))
+            return np.where(is_counted, losses, 0), np.where(is_counted, shares, 0), is_open
+
+        def each_loss(lane: Box, weights: Array | None) -> Expected:
+            losses, _, is_open = samples(lane, weights)
+            return unspecified(losses[:, 0], is_open[:, 0])
+
+        def one_loss(weights: Array | None) -> Expected:
+            parts = zip(*(samples(lane, weights) for lane in lanes), strict=True)
+            losses, shares, is_open = (np.concatenate([each.ravel() for each in part]) for part in parts)
+            if reduction == "sum":
+                return unspecified(losses.sum(), is_open.any())
+            weight = np.asarray(shares.sum(), losses.dtype) if weights is None else shares.sum()
+            return unspecified(losses.sum() / weight, is_open.any() or weight == 0)
+
+        loss, *others = (y.name for y in case.outputs)
+        for lane in lanes if reduction == "none" else ():
+            yield {loss: (lane[0], *lane[2:])}, Widening(lambda *given: [each_loss(*given)], lane, weights)
+        if reduction != "none":
+            yield {loss: ()}, Widening(lambda given: [one_loss(given)], weights)
+        for name, lane in itertools.product(others, lanes):
+            yield {name: lane}, Widening(lambda part: [unspecified(*logarithms(part))], x[lane])
 
     return tiles
 
@@ -176,6 +187,6 @@ OPERATORS = [
     Operator("Softmax", softmax, shapes=row_shape, narrows=True, data={"*": normal(0, 3)}, sample=sample_rows),
     Operator("LogSoftmax", log_softmax, shapes=row_shape, narrows=True, data={"*": normal(0, 3)}, sample=sample_rows),
     Operator("Hardmax", hardmax, exact, jumps=True, shapes=row_shape, sample=sample_rows),
-    _loss("NegativeLogLikelihoodLoss", _by_samples(negative_log_likelihood), sample=_sample_loss),
-    _loss("SoftmaxCrossEntropyLoss", _by_samples(softmax_cross_entropy), sample=_sample_loss),
+    _loss("NegativeLogLikelihoodLoss", _loss_of(lambda x: (x, False)), sample=_sample_loss),
+    _loss("SoftmaxCrossEntropyLoss", _loss_of(_log_probabilities), sample=_sample_loss),
 ]

@@ -16,7 +16,7 @@ from opvet.core.errors import UsageError
 from opvet.core.result import Result
 from opvet.report.json_report import FORMAT, from_record
 from opvet.report.json_stream import JsonStream
-from opvet.runner.coverage import Field
+from opvet.runner.coverage import Ask
 from opvet.runner.shards import parse_shard
 from opvet.suite.recognition import is_binary
 
@@ -141,7 +141,7 @@ def _is_environment(value: Any) -> bool:
 
 @cache
 def _proof_checker() -> TypeAdapter[Any]:
-    return TypeAdapter(tuple[list[tuple[str, Field, list[str], bool]], dict[str, str]])
+    return TypeAdapter(tuple[list[Ask], dict[str, str]])
 
 
 def _is_shallow(value: Any, levels: int = NESTING) -> bool:

@@ -7,19 +7,31 @@ import platform
 import time
 from functools import cache
 
+from opvet.core.case import Tensor
 from opvet.core.job import Job
 from opvet.workers.launcher import allocator_variables
 from opvet.workers.process import cores
 
 # Smaller jobs always fit, and are not worth asking the system about.
 LARGE = 64 << 20
+_JUDGING = 96 << 20  # the reference's tiles and their reruns
 _MOST_KEPT = 384 << 20
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
+def _tensors(job: Job) -> list[Tensor]:
+    between = (y for step in job.case.steps[:-1] for y in step.case.outputs)
+    return [tensor for tensor in (*job.case.inputs, *job.case.outputs, *between) if tensor]
+
+
 def needed(job: Job) -> int:
-    """Its tensors and intermediates, and as much again for the backend's own copies and the reference's tiles."""
-    return 2 * (job.case.nbytes + sum(y.nbytes for step in job.case.steps[:-1] for y in step.case.outputs))
+    """Its tensors and intermediates, and as much again for the backend's own copies."""
+    return 2 * sum(tensor.nbytes for tensor in _tensors(job))
+
+
+def planned(job: Job) -> int:
+    """What to keep free for it. A backend with no kernel for a narrow type makes its copies in 32 bits."""
+    return _JUDGING + sum(x.nbytes + max(x.nbytes, 4 * x.size) for x in _tensors(job))
 
 
 @cache

@@ -162,8 +162,8 @@ class Pool:
 
     def _has_memory_for(self, job: Job) -> bool:
         """Alone, a job always goes ahead: its worker refuses it if it cannot fit."""
-        in_use = sum(memory.needed(worker.jobs[0]) for worker in self._workers.values() if worker.jobs)
-        return not in_use or in_use + memory.needed(job) <= 0.8 * memory.limit()
+        in_use = sum(memory.planned(worker.jobs[0]) for worker in self._workers.values() if worker.jobs)
+        return not in_use or in_use + memory.planned(job) <= 0.8 * memory.limit()
 
     def _attend(self) -> Iterator[Finished]:
         """Handles what the workers have said, waiting briefly for the first word, and then looks at the clock."""
