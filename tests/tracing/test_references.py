@@ -207,3 +207,24 @@ def test_a_deep_reference_keeps_only_so_many_allowances_and_is_judged_alike(monk
     with pytest.raises(AssertionError, match="is wrong"):
         opvet.check(lambda x, w: reference(x, w) * 1.0001, reference, inputs)
     assert max(len(each.primitives) for each in findings) == 3 + 1  # of twelve steps, and the output
+
+
+@pytest.mark.parametrize("layer", [nn.LSTMCell, nn.GRUCell, nn.LSTM, nn.GRU, nn.RNN])
+@pytest.mark.usefixtures("unscreened")
+def test_recurrent_layers(layer):
+    module, x = layer(6, 8), torch.randn(2, 6)
+    opvet.check(module, module, x, grad=True)
+    with pytest.raises(AssertionError, match="is wrong"):
+        opvet.check(lambda x: module(x * 1.0001), module, x)
+
+
+@pytest.mark.usefixtures("unscreened")
+def test_a_recurrent_layer_on_packed_sequences():
+    module = nn.LSTM(4, 5, 2, bidirectional=True)
+
+    def reference(x):
+        return module(nn.utils.rnn.pack_padded_sequence(x, [3, 2]))[0].data
+
+    opvet.check(reference, reference, x := torch.randn(3, 2, 4))
+    with pytest.raises(AssertionError, match="is wrong"):
+        opvet.check(lambda x: reference(x) * 1.0001, reference, x)

@@ -8,6 +8,7 @@ import torch
 
 from opvet.core.declarations import parse_precision
 from opvet.numerics.precision import arithmetic, computing_with
+from opvet.tracing.device_array import scaled_for
 from opvet.tracing.factors import Shortening
 from opvet.tracing.operations import KINDS
 from opvet.tracing.pieces import Piece
@@ -29,7 +30,7 @@ _CONSTANTS = _SCALES | {"add": "constant", "sub": "constant", "rsub": "constant"
 def blamed(piece: Piece, got: Any, allowed: Any, passes_under: Callable[[str], bool]) -> tuple[str, str] | None:
     """A tag and a sentence, if something explains the kernel's values in this piece."""
     tape, replay = piece.tape, Replay(piece.tape, names=[piece.name])
-    most = min(_MOST_TRIED, max(_MOST_WORK // max(replay.work, 1), 2))
+    most = min(_MOST_TRIED, max(scaled_for(got, _MOST_WORK) // max(replay.work, 1), 2))
 
     def values(alteration: Alteration | None, shortening: Shortening | None = None) -> Any:
         return replay(alteration, shortening)[0].value.tensor[piece.within]

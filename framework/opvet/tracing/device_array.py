@@ -30,6 +30,11 @@ def tensor_of(value: Any) -> Any:
     return type(value)(map(tensor_of, value)) if isinstance(value, list | tuple) else value
 
 
+def scaled_for(tensor: Any, elements: int) -> int:
+    """How many elements to take at once. A GPU is idle below some hundred times what suits a CPU's cache."""
+    return elements if tensor.is_cpu else elements << 7
+
+
 def on_device(value: Any) -> Any:
     """A tensor as an array; anything else as it is."""
     return DeviceArray(value) if isinstance(value, torch.Tensor) else value

@@ -1,5 +1,6 @@
 """Runs one operation of a reference in its own types, as a sound kernel might."""
 
+import random
 from typing import Any, NamedTuple
 
 import torch
@@ -31,7 +32,7 @@ class Variant(NamedTuple):
 
 class Executor:
     def __init__(self, variant: Variant) -> None:
-        self._variant, self._random = variant, torch.Generator().manual_seed(variant.tie_seed or 0)
+        self._variant, self._random = variant, random.Random(variant.tie_seed or 0)
 
     def __call__(self, op: Any, name: str, arguments: Any, options: Any) -> Any:
         if KINDS.get(name) == "product" and self._variant.operands not in (None, torch.float32):
@@ -56,13 +57,16 @@ class Executor:
         if name != "from-output" or self._variant.operands is None or x.dtype != torch.float32:
             return x.clone()
         noise = flash_noise(on_device(x), on_device(others[0]), numpy_type(self._variant.operands), FLOAT32)
-        signs = torch.randint(2, x.shape, generator=self._random).to(x) * 2 - 1
-        return x + signs * NOISE_DEVIATION * tensor_of(noise)
+        return x + self._uniform(x).sign() * NOISE_DEVIATION * tensor_of(noise)
 
     def _nudged(self, x: Any) -> Any:
         steps = _TIE_ROUNDINGS * torch.finfo(x.dtype).eps, _TIE_FLOAT32_ROUNDINGS * torch.finfo(torch.float32).eps
-        shares = (torch.rand(x.shape, generator=self._random) - 0.5).to(x.device)
-        return (x * (1 + max(steps) * shares)).to(x.dtype)
+        return (x * (1 + max(steps) * self._uniform(x))).to(x.dtype)
+
+    def _uniform(self, like: Any) -> Any:
+        """From -0.5 to 0.5, leaving PyTorch's own generator to the reference."""
+        generator = torch.Generator(like.device).manual_seed(self._random.getrandbits(63))
+        return torch.rand(like.shape, generator=generator, device=like.device) - 0.5
 
 
 def _is_float(x: Any) -> bool:

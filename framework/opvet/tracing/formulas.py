@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.nn.functional import linear
 
 # `mark(name, x)` gives `x` again, and has the reruns add the error of that name to it; see `rules.MARKS`.
 Mark = Callable[..., Any]
@@ -190,3 +191,15 @@ def rms_norm(input: Any, normalized_shape: Any, weight: Any = None, eps: float |
 def bilinear(input1: Any, input2: Any, weight: Any, bias: Any = None) -> Any:
     y = torch.einsum("...i,oij,...j->...o", input1, weight, input2)
     return y if bias is None else y + bias
+
+
+def lstm_cell(input: Any, hx: Any, w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh: Any = None) -> Any:
+    entering, kept, new, leaving = (linear(input, w_ih, b_ih) + linear(hx[0], w_hh, b_hh)).chunk(4, -1)
+    cell = kept.sigmoid() * hx[1] + entering.sigmoid() * new.tanh()
+    return leaving.sigmoid() * cell.tanh(), cell
+
+
+def gru_cell(input: Any, hx: Any, w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh: Any = None) -> Any:
+    fresh, old = linear(input, w_ih, b_ih).chunk(3, -1), linear(hx, w_hh, b_hh).chunk(3, -1)
+    new = (fresh[2] + (fresh[0] + old[0]).sigmoid() * old[2]).tanh()
+    return new + (fresh[1] + old[1]).sigmoid() * (hx - new)

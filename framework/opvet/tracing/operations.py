@@ -19,7 +19,7 @@ _NAMES: dict[Kind, str] = {
         logical_xor masked_fill masked_scatter max_unpool2d max_unpool3d nan_to_num ne neg new_full pixel_shuffle
         pixel_unshuffle reflection_pad1d reflection_pad2d reflection_pad3d repeat replication_pad1d replication_pad2d
         replication_pad3d roll scalar_tensor select_backward select_scatter signbit slice_backward slice_scatter stack
-        take tril triu upsample_nearest1d upsample_nearest2d upsample_nearest3d where zero""",
+        take tril triu upsample_nearest1d upsample_nearest2d upsample_nearest3d where zero _pack_padded_sequence""",
     # The result jumps where an operand crosses a threshold.
     "jump": """
         argmax argmin bucketize ceil floor floor_divide fmod frac frexp ge gt heaviside histc le lt remainder

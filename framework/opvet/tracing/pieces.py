@@ -10,6 +10,7 @@ import torch
 from opvet.numerics.expected import Expected
 from opvet.numerics.sampling import sampled
 from opvet.numerics.tiles import Box, boxes
+from opvet.tracing.device_array import scaled_for
 from opvet.tracing.execution import Variant
 from opvet.tracing.reference import Reference
 from opvet.tracing.replay import Replay
@@ -42,12 +43,14 @@ def _worst_first(found: Collection[Box], got: Any, exact: Any) -> list[Box]:
 
 def slabs(tape: Tape, got: Mapping[str, Any], exact: Mapping[str, Any]) -> Iterator[Piece]:
     """For outputs that need the whole reference, such as a weight's gradient. A rerun keeps only the slab."""
-    is_cut = {name: y.is_floating_point() and y.numel() > _SLAB_ELEMENTS for name, y in got.items()}
+    is_cut = {name: y.is_floating_point() and y.numel() > scaled_for(y, _SLAB_ELEMENTS) for name, y in got.items()}
     if small := [name for name in got if not is_cut[name]]:
         for name, want in zip(small, sampled(Replay(tape, names=small)), strict=True):
             yield Piece(name, (), tape, (), want)
     for name in filter(is_cut.get, got):
-        found = list(boxes(got[name].shape, max(_SLAB_ELEMENTS, -(-got[name].numel() // _MOST_SLABS))))
+        found = list(
+            boxes(got[name].shape, max(scaled_for(got[name], _SLAB_ELEMENTS), -(-got[name].numel() // _MOST_SLABS)))
+        )
         for box in _worst_first(found, got[name], exact[name]):
             yield Piece(name, box, tape, box, sampled(partial(_slab, Replay(tape, names=[name]), box))[0])
 
@@ -65,7 +68,7 @@ class Parts:
         self.names: list[str] = []  # the outputs that can be had in parts
         first = next((y for y in exact.values() if y.ndim > 1), next(iter(exact.values())))
         largest = max((math.prod(y.shape) for node in tape.nodes for y in node.results if y), default=0)
-        count = min(max(largest, first.numel()) // _PART_ELEMENTS, _MOST_PARTS)
+        count = min(max(largest, first.numel()) // scaled_for(first, _PART_ELEMENTS), _MOST_PARTS)
         for depth in range(first.ndim - 1, 0, -1) if count > 1 else ():
             self._lead = first.shape[:depth]
             found = list(boxes(self._lead, math.prod(self._lead) // count))

@@ -7,10 +7,10 @@ import torch
 
 from opvet.numerics.formats import FLOAT32, float_format, ulp
 from opvet.numerics.statistics import BIAS_DEVIATIONS, FOLDING_GAIN
-from opvet.tracing.device_array import numpy_type, on_device, tensor_of
+from opvet.tracing.device_array import numpy_type, on_device, scaled_for, tensor_of
 
 # On a CPU, chunks of this many elements stay in cache.
-_CHUNK, _GPU_CHUNK = 1 << 17, 1 << 24
+_CHUNK = 1 << 17
 _SHORTEST_ROW = 64
 # How many times the sound run's errors the kernel's may be. Reruns allow the registers' type more freedom.
 _NARROW_MULTIPLE, _WIDE_MULTIPLE = 1.25, 2.5
@@ -48,7 +48,7 @@ def cleared(got: Any, exact: Any, sound: Any, operand_bits: int | None = None) -
         return None
     tails = (math.prod(got.shape[-axis - 1 :]) for axis in range(got.ndim))
     length = next((n for n in tails if n >= _SHORTEST_ROW), got.numel())
-    count = max(got.numel() // max(_CHUNK if got.is_cpu else _GPU_CHUNK, length), 1)
+    count = max(got.numel() // max(scaled_for(got, _CHUNK), length), 1)
     chunks = zip(*(x.reshape(-1, length).tensor_split(count) for x in (got, exact, sound)), strict=True)
     unit = max(float_format(numpy_type(got.dtype)).unit, 2.0 ** -(operand_bits or math.inf))
     multiple, cap = (_NARROW_MULTIPLE, _NARROW_MOST) if unit > _UNIT else (_WIDE_MULTIPLE, _WIDE_MOST)

@@ -18,6 +18,8 @@ _REWRITTEN = {
     torch.nn.functional.rms_norm: formulas.rms_norm,
     torch.rms_norm: formulas.rms_norm,
     torch.bilinear: formulas.bilinear,
+    torch.lstm_cell: formulas.lstm_cell,
+    torch.gru_cell: formulas.gru_cell,
 }
 
 
@@ -33,7 +35,8 @@ class Substitutes(TorchFunctionMode):  # type: ignore[misc]
         if function in _TO_NUMPY or function is torch.Tensor.tolist:
             recorder.read_out(arguments[0])
         if function in _RECURRENT:
-            with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), torch.backends.cudnn.flags(enabled=False):
+            # PyTorch's own steps in Python, as those in C++ use fused cells on a GPU.
+            with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), enable_python_dispatcher():
                 return function(*arguments, **options)
         if function is torch.nn.functional.scaled_dot_product_attention:
             query = arguments[0] if arguments else options["query"]
