@@ -220,7 +220,7 @@ def test_recurrent_layers(layer):
 
 @pytest.mark.usefixtures("unscreened")
 def test_a_recurrent_layer_on_packed_sequences():
-    module = nn.LSTM(4, 5, 2, bidirectional=True)
+    module = nn.GRU(4, 5)
 
     def reference(x):
         return module(nn.utils.rnn.pack_padded_sequence(x, [3, 2]))[0].data

@@ -54,7 +54,7 @@ class Vectors:
                 raise _refused(index, f"it has format {keys['format']}, and this opvet reads {FORMAT}; upgrade opvet")
             keys = validated(keys)
             self.seed: int = keys["seed"]
-            self.entries: dict[str, Json] = {entry["id"]: entry for entry in keys["cases"]}
+            self.entries: dict[str, Json] = {entry["id"]: dict(entry) for entry in keys["cases"]}
             self.suites: set[str] = {entry["suite"] for entry in keys["cases"]}
         except OSError as error:
             raise _refused(index, f"{error.strerror}; `opvet export` writes this file last") from None

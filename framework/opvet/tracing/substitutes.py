@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _RECURRENT = {torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu}
 _TO_NUMPY = {torch.Tensor.numpy, torch.Tensor.__array__}
-_REWRITTEN = {
+_REWRITTEN: dict[Any, Any] = {
     torch.nn.functional.rms_norm: formulas.rms_norm,
     torch.rms_norm: formulas.rms_norm,
     torch.bilinear: formulas.bilinear,
