@@ -90,3 +90,20 @@ def test_a_kept_case_takes_new_values_and_new_attributes():
     for inputs, attrs in (([-x], {"alpha": 0.5}), ([x], {"alpha": 0.25})):
         with pytest.raises(AssertionError, match="LeakyRelu is wrong"):
             opvet.assert_correct("LeakyRelu", inputs, np.where(x < 0, x / 2, x), attrs)
+
+
+@pytest.mark.parametrize("leading", [1, 0])
+def test_a_long_product_that_is_added_up_in_turn_needs_no_full_allowance(leading, judged_in_full):
+    a, b = np.random.default_rng(0).standard_normal((2, 40, 4096), np.float32)
+    a[:, :1024] *= leading
+    y = (a[:, None] * b).cumsum(-1)[..., -1]
+    opvet.assert_correct("MatMul", [a, b.T], y)
+    assert not judged_in_full
+    with pytest.raises(AssertionError, match="MatMul is wrong"):
+        opvet.assert_correct("MatMul", [a, b.T], y * np.float32(1.0001))
+
+
+def test_a_skimmed_formula_is_inconclusive_where_zeros_would_pass():
+    x = np.random.default_rng(0).uniform(-7, -6, (300, 300)).astype(np.float32)
+    with pytest.raises(opvet.Inconclusive):
+        opvet.assert_correct("Gelu", [x], np.zeros_like(x) - 1e-9)

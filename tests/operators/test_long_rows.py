@@ -29,6 +29,7 @@ def test_stretches_give_what_whole_rows_do(op, monkeypatch):
     monkeypatch.setattr(rows, "LONGEST_WHOLE", 2)
     for (case, inputs), outputs in zip(cases, whole, strict=True):
         monkeypatch.setattr(rows, "TILE_ELEMENTS", max(inputs[0].size // 4, 1))
+        monkeypatch.setattr(rows, "_LONGER", 2)
         monkeypatch.setattr(rows, "tile_elements", lambda: rows.TILE_ELEMENTS)
         for got, wanted in zip(OPERATORS[op].evaluate(case, inputs), outputs, strict=True):
             np.testing.assert_allclose(got.astype(np.float64), wanted.astype(np.float64), 2e-7, 1e-12)

@@ -101,7 +101,8 @@ class Operator:
         allowance = self.allowance or rounded
 
         def tiles_of(places: dict[int, Box], rule: Rule) -> list[Tile]:
-            results = zip(places.items(), sampled(rule) if allowance.is_formula else rule(), strict=True)
+            found = sampled(rule, always_errs=self.narrows) if allowance.is_formula else rule()
+            results = zip(places.items(), found, strict=True)
             return [(i, box, allowance.in_type(result, case.outputs[i].dtype)) for (i, box), result in results]
 
         return (Piece(places, partial(tiles_of, places, rule)) for places, rule in self.parts(case, inputs))

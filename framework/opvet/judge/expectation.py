@@ -16,7 +16,7 @@ from opvet.numerics.expected import Expected, either, unspecified
 from opvet.numerics.formats import FLOAT32, Array, DType, convert, finite_sizes, is_float, round_to, ulp
 from opvet.numerics.precision import Arithmetic, Precision, arithmetic, arithmetic_for, computing_with, widen
 from opvet.numerics.sampling import settled
-from opvet.numerics.tiles import TILE_ELEMENTS, boxes, within
+from opvet.numerics.tiles import SKIMMED_ELEMENTS, TILE_ELEMENTS, Box, boxes, within
 
 T = TypeVar("T")
 _INTEGER_ROUNDINGS = 4  # of integers that pass through float32: the operands, a step and the result
@@ -42,7 +42,7 @@ class Expectation(NamedTuple):
             for position, values in enumerate(self.given):
                 assert values is not None
                 for box in boxes(values.shape, TILE_ELEMENTS):
-                    yield Piece({position: box}, partial(list, [(position, box, Expected(widen(within(values, box))))]))
+                    yield Piece({position: box}, partial(_as_given, position, box, values))
             return
         settings = arithmetic()
         flushed: Iterator[Piece | None] = itertools.repeat(None)
@@ -50,7 +50,7 @@ class Expectation(NamedTuple):
         if settings.thorough and needs_allowance:
             # What a sound kernel may have made of the inputs before it began.
             if any(x is not None and _has_flushable(x) for x in self.inputs):
-                flushed = self._pieces_for(lambda x: np.where(_flushable(x), np.zeros((), x.dtype), x))
+                flushed = self._pieces_for(lambda x: flushed_to_zero(x) if _may_flush(x) else x)
             if (through := settings.passed_through) is not None:
                 narrowed = self._pieces_for(lambda x: passed_through(x, through))
         for piece in self.operator.pieces(self.case, self.inputs):
@@ -111,22 +111,35 @@ class Expectation(NamedTuple):
         return settled(result) if arithmetic().thorough else result
 
 
+def _as_given(position: int, box: Box, values: Array) -> list[Tile]:
+    return [(position, box, Expected(widen(within(values, box))))]
+
+
 def _untracked(call: Callable[[], T]) -> T:
     with computing_with(arithmetic().untracked):
         return call()
 
 
+def _may_flush(x: Array) -> bool:
+    return is_float(x.dtype) and arithmetic().flushes(x.dtype)
+
+
 def _has_flushable(x: Array) -> bool:
-    return any(_flushable(within(x, box)).any() for box in boxes(x.shape, 4 * TILE_ELEMENTS))
+    return _may_flush(x) and any(_is_subnormal(within(x, box)).any() for box in boxes(x.shape, SKIMMED_ELEMENTS))
 
 
-def _flushable(x: Array) -> Array:
-    if not is_float(x.dtype) or not arithmetic().flushes(x.dtype):
-        return np.zeros((), bool)
-    # By their bits, since 16-bit floats are compared one at a time.
+def _is_subnormal(x: Array) -> Array:
+    """By their bits, since 16-bit floats are compared one at a time. Doubling drops the sign, and zero wraps around."""
     bits = np.dtype(f"u{x.itemsize}")
-    sizes = x.view(bits) & bits.type(np.iinfo(bits).max >> 1)
-    return (sizes < np.array(formats.float_format(x.dtype).smallest_normal, x.dtype).view(bits)) & (sizes != 0)
+    least_normal = int(np.array(formats.float_format(x.dtype).smallest_normal, x.dtype).view(bits))
+    return x.view(bits) * 2 - 1 < 2 * least_normal - 1
+
+
+def flushed_to_zero(x: Array) -> Array:
+    result = x.copy("K")
+    for part in (within(result, box) for box in boxes(x.shape, SKIMMED_ELEMENTS)):
+        part[_is_subnormal(part)] = 0
+    return result
 
 
 def passed_through(x: Array, through: DType) -> Array:

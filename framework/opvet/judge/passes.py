@@ -12,12 +12,12 @@ from opvet.core.tolerance import Tolerance
 from opvet.judge.evidence import Witness
 from opvet.judge.expectation import Expectation
 from opvet.judge.tally import QUICK_LIMIT, Tally
-from opvet.judge.threads import in_threads
-from opvet.numerics.allowance import one_step
+from opvet.numerics.allowance import one_step, rounded
 from opvet.numerics.expected import Expected
 from opvet.numerics.formats import FLOAT32, FLOAT64, Array
 from opvet.numerics.precision import Arithmetic, arithmetic, computing_with
-from opvet.numerics.tiles import Box, within
+from opvet.numerics.threads import in_threads, keep_freed_tiles
+from opvet.numerics.tiles import TILE_ELEMENTS, Box, within
 
 # From this many elements or multiplications on, a case is first screened against a reference in the kernel's own
 # precision. That reference errs too, but by less than the share of the allowance that a quick pass leaves.
@@ -27,6 +27,8 @@ _LARGE = 16
 _FEW_TILES, _FEW_SHARE = 2, 0.25
 # Tiles that were judged alone settle a pass only if their errors together take less than this share of a limit.
 _ALONE_LIMIT = 0.7
+# No other quick pass would clear a single step that takes this multiple of its allowance.
+_HOPELESS = 100
 
 _Masks = list[Array] | None  # for each output, the elements in doubt
 
@@ -44,19 +46,26 @@ class Passes:
         self._has_auto = any(tolerance.kind == "auto" for tolerance in tolerances)
         self._shows_zeros = False
         case, products = expectation.case, expectation.operator.products
+        self._is_product = products is not None and expectation.operator.allowance == one_step
+        self._is_formula = (expectation.operator.allowance or rounded).is_formula
+        self._has_smaller_tiles = products is None and outputs[0].size > TILE_ELEMENTS  # than those of a skim
         elements = max(tensor.size for tensor in (*case.inputs, *case.outputs) if tensor)
         self._size = max(elements / _MANY_ELEMENTS, products(case) / _MANY_PRODUCTS if products else 0)
 
     def outcome(self, thorough: Arithmetic, *, explains: bool) -> Outcome:
         """With `explains`, that of a failure has all that a message needs."""
+        if self._size >= 1:
+            keep_freed_tiles()
         cleared, pending = 0.0, None
         for settings, limit in self._quick_settings(thorough):
             with computing_with(settings):
-                used, doubtful = self._quick(pending, limit)
+                used, doubtful, worst = self._quick(pending, limit)
             if used <= limit:
                 cleared, pending = max(cleared, used), doubtful
                 if pending is None:
-                    return Outcome(cleared, self._shows_zeros)
+                    return Outcome(cleared, self._shows_zeros or (settings.skims and self._finds_zeros(thorough)))
+                if worst > _HOPELESS and not self._is_formula and not self._has_smaller_tiles:
+                    break
         with computing_with(thorough):
             if pending is not None:
                 alone = self._thorough(pending, explains)
@@ -70,42 +79,58 @@ class Passes:
         quick, (operator, case, _, given, _) = thorough._replace(thorough=False), self._expectation
         if any(tolerance.kind != "auto" for tolerance in self._tolerances):
             return [] if self._has_auto else [(quick, 1)]
-        is_product = operator.products is not None and operator.allowance == one_step
-        if self._size < 1 or given or not (operator.narrows or is_product) or case.outputs[0].dtype.kind in "iub":
+        if self._size < 1 or given or case.outputs[0].dtype.kind in "iub":
             return [(quick, QUICK_LIMIT)]
+        if not (operator.narrows or self._is_product):
+            return [(quick._replace(skims=self._size >= _LARGE), QUICK_LIMIT)]
         narrow = quick._replace(work=FLOAT32 if thorough.work == FLOAT64 else FLOAT64)
-        return [(narrow, QUICK_LIMIT), (quick, QUICK_LIMIT)]
+        # A skimmed product has less noise, which a kernel that adds its terms in turn may need.
+        ways = [narrow._replace(skims=True), *[narrow] * (self._is_product and narrow.work == FLOAT32), quick]
+        return [(settings, QUICK_LIMIT) for settings in ways]
 
-    def _quick(self, pending: _Masks, limit: float) -> tuple[float, _Masks]:
-        """How much of the allowance the cleared tiles took, and what is left in doubt."""
+    def _quick(self, pending: _Masks, limit: float) -> tuple[float, _Masks, float]:
+        """How much of the allowance the cleared tiles took, what is left in doubt, and how much that took."""
         totals: dict[int, Tally] = {}
-        doubtful, left = None, 0
+        doubtful, left, worst = None, 0, 0.0
         is_large = self._size >= _LARGE and self._has_auto
-        # Only in float32 are the tiles large enough for threads, which take turns at running Python.
-        each = in_threads if is_large and arithmetic().work == FLOAT32 else map
-        for seen, found in enumerate(each(partial(self._screened, limit), self._pieces(pending))):
+        # Small tiles gain nothing from threads, which take turns at running Python.
+        is_threaded = arithmetic().work == FLOAT32 or (
+            arithmetic().skims and hasattr(self._expectation.operator.reference, "rows")
+        )
+        each = in_threads if is_large and is_threaded else map
+        pieces = (piece for _, piece in self._pieces(pending))
+        for seen, found in enumerate(each(partial(self._screened, limit), pieces)):
             for position, box, tally in found:
                 if tally.peak <= limit:
                     if totals.setdefault(position, tally) is not tally:
                         totals[position].absorb(tally)
                     continue
-                left += 1
+                left, worst = left + 1, max(worst, tally.peak)
                 if not is_large or (pending is None and left > _FEW_TILES + _FEW_SHARE * seen):
-                    return math.inf, None
+                    return math.inf, None, worst
                 doubtful = doubtful or [np.zeros(output.shape, bool) for output in self._outputs]
                 within(doubtful[position], box)[...] = True
-        return max((tally.used for tally in totals.values()), default=0.0), doubtful
+        return max((tally.used for tally in totals.values()), default=0.0), doubtful, worst
 
-    def _screened(self, limit: float, numbered: tuple[int, Piece]) -> list[tuple[int, Box, Tally]]:
+    def _screened(self, limit: float, piece: Piece) -> list[tuple[int, Box, Tally]]:
         found = []
-        for position, box, got, want in self._sides(numbered[1]):
+        for position, box, got, want in self._sides(piece):
             tally = self._tally(position)
             if not (self._has_auto and tally.clears(got, want)):
                 tally.add(got, want)
-            if not self._shows_zeros and position == 0 and tally.peak <= limit and tally.rules_out_zeros(want):
+            is_asked = not self._shows_zeros and position == 0 and not (self._is_formula and arithmetic().skims)
+            if is_asked and tally.peak <= limit and tally.rules_out_zeros(want):
                 self._shows_zeros = True
             found.append((position, box, tally))
         return found
+
+    def _finds_zeros(self, thorough: Arithmetic) -> bool:
+        """Of a skimmed formula, small tiles are asked, since the answer takes a rerun."""
+        if not self._is_formula:
+            return False
+        with computing_with(thorough._replace(thorough=False)):
+            tiles = self._expectation.tiles(needs_allowance=self._has_auto)
+            return any(position == 0 and self._tally(0).rules_out_zeros(want) for position, _, want in tiles)
 
     def _thorough(self, pending: _Masks, explains: bool) -> Outcome:
         """The full allowance is costly, so one pass both decides and gathers the evidence."""

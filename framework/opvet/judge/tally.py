@@ -24,7 +24,7 @@ from opvet.numerics.formats import (
 )
 from opvet.numerics.precision import arithmetic
 from opvet.numerics.sampling import NOISE_RERUNS, REAL_RERUNS, peak_deviations, settled
-from opvet.numerics.statistics import RMS_NOISE, FormulaErrors, PrimitiveErrors, ScreenedErrors
+from opvet.numerics.statistics import RMS_NOISE, FormulaErrors, PrimitiveErrors, ScreenedErrors, sum_of_all
 
 # A quick pass clears only what takes under this share of its smaller allowance.
 QUICK_LIMIT = 0.5
@@ -34,6 +34,10 @@ _QUICK_RERUNS, _QUICK_REACH = 8, 4
 _MORE_EFFORT, _FEW = 4, 0.01
 # Not if one errs by this multiple of the largest allowance among them all.
 _FAR = 4
+# A quick pass gives up on an error that is this multiple of the largest in its first reruns.
+_FAR_BEYOND = 30
+# A noisy row must not vanish in a large tile, so that has room for the squared errors of only so many elements.
+_MOST_AVERAGED = 1 << 17
 _WORTH_PICKING = 4096  # elements
 # A kernel gets room for a leak up to this multiple of what the quietest tenth of its errors show of one.
 _LEAK_SHOWN = 30
@@ -137,7 +141,7 @@ class Tally:
             return True
         if got.itemsize < 4:
             got = as_type(got, value.dtype)  # slow from 16 bits, so it is done once
-        elif want.is_exact and (got == value.astype(got.dtype, copy=False)).all():
+        elif want.is_exact and want.screen is None and (got == value.astype(got.dtype, copy=False)).all():
             return True
         is_sparse = self.dtype.itemsize < 4 and type(value) is np.ndarray and value.size > _WORTH_PICKING
         if self._clears_alone(*(_misrounded(got, want, self.dtype) if is_sparse else (got, want)), value.size):
@@ -151,13 +155,19 @@ class Tally:
         if noise is not None and isinstance(want.bound, float) and self.dtype == arithmetic().registers:
             # The noise of a sum covers its final rounding, so the error is simply measured against it.
             errors /= noise
-            peak = max(float(errors.max()), -float(errors.min())) / PEAK_NOISE
+            peak = _largest_size(errors) / PEAK_NOISE
             return peak < QUICK_LIMIT and float(noise.max()) < math.inf and self._take(peak, errors, value, count)
         if want.screen is not None and want.samples is not None:
             # So does a screen.
             is_covered = self.dtype == arithmetic().registers or not value.size
             excess = errors if is_covered else np.copysign(self._beyond_rounding(got, value), errors)
             return self._clears_screen(want, excess, count)
+        if noise is None and value.dtype == self.dtype and not want.is_exact:
+            # A reference in the kernel's own type errs by more than the final rounding.
+            errors /= (room := as_array(want.room))
+            if (peak := _largest_size(errors)) < QUICK_LIMIT and room.max() < math.inf:
+                return self._take(peak)
+            return False
         excess = self._beyond_rounding(got, value)
         if not excess.any():
             return noise is None or self._take(0, excess, value, count)
@@ -180,16 +190,19 @@ class Tally:
         assert want.screen is not None
         if not excess.any():
             return self._screened.add(excess, want.value, count)
-        scale = 1 / (want.screen() + np.finfo(excess.dtype).smallest_normal)
-        shares = as_array(excess * scale)
+        noise = as_array(want.screen() + np.finfo(excess.dtype).smallest_normal)
+        # The roundings' unit comes last, since so small a noise would be subnormal.
+        shares = as_array(excess / noise)
         shares *= 1 / arithmetic().unit
-        peak, flat = max(float(shares.max()), -float(shares.min())) / PEAK_NOISE, shares.ravel()
-        rms = math.sqrt(float(np.dot(flat, flat)) / count) / RMS_NOISE
-        if not (peak < QUICK_LIMIT and rms < QUICK_LIMIT and scale.min() > 0):
+        if not ((peak := _largest_size(shares) / PEAK_NOISE) < QUICK_LIMIT and noise.max() < math.inf):
             return False
-        self._screened.sizes += float((np.abs(want.value) * scale).mean()) * count
-        self._screened.offset += float(shares.sum())
-        return self._screened.add(shares, want.value, count) and self._take(peak)
+        errors = ScreenedErrors()
+        errors.sizes, errors.offset = sum_of_all(np.abs(want.value) / noise) * count / shares.size, sum_of_all(shares)
+        rms_limit = QUICK_LIMIT * RMS_NOISE * math.sqrt(min(_MOST_AVERAGED / count, 1))
+        if not (errors.add(shares, want.value, count) and errors.rms < rms_limit):
+            return False
+        self._screened.absorb(errors)
+        return self._take(peak)
 
     def _clears_by_reruns(self, got: Array, want: Expected) -> bool:
         """Reruns until each element has erred about as much in one of them as it does in the kernel."""
@@ -206,6 +219,8 @@ class Tally:
             if count > 1 and (peak := float((excess / (room + _QUICK_REACH * furthest)).max())) < QUICK_LIMIT:
                 self._add_reruns(got, want, furthest, True, runs=2)
                 return float(furthest.max()) < math.inf and self._take(peak)
+            if count > 1 and float(excess.max()) > _FAR_BEYOND * float((room + furthest).max()):
+                break
         return False
 
     def _take(self, peak: float, errors: Array | None = None, value: Any = None, count: int = 0) -> bool:
@@ -330,8 +345,16 @@ class Tally:
 def _misrounded(got: Array, want: Expected, dtype: DType) -> tuple[Array, Expected]:
     """The elements that are not the correctly rounded ones. Of a narrow type there are few."""
     step = ulp(want.value, dtype)
-    places = np.unravel_index(np.flatnonzero(np.rint(want.value / step) * step != got), got.shape)
+    rounded = want.value / step
+    np.rint(rounded, out=rounded)
+    rounded *= step
+    places = np.unravel_index(np.flatnonzero(rounded != got), got.shape)
     return got[places], want.moved(lambda array: array[places])
+
+
+def _largest_size(values: Array) -> float:
+    """NaN if any is."""
+    return max(float(values.max()), -float(values.min()))
 
 
 def _quick_room(want: Expected, dtype: DType) -> Array:

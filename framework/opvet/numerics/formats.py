@@ -45,7 +45,9 @@ def as_array(values: Any) -> Any:
 
 
 def finite_sizes(values: Any) -> Array:
-    return np.where(np.isfinite(values), np.abs(values), 0)
+    sizes = np.abs(values)
+    is_finite = type(sizes) is np.ndarray and sizes.size > 1000 and sizes.max() < math.inf
+    return sizes if is_finite else np.where(np.isfinite(values), sizes, 0)
 
 
 def coarsest(*dtypes: DType) -> DType:
@@ -113,7 +115,8 @@ def ulp(values: Array, dtype: DType) -> Array:
     else:
         binade = np.ldexp((values != 0).astype(values.dtype), np.frexp(values)[1] - 1)
     form = float_format(dtype)
-    return (binade * (2 * form.unit)).clip(form.smallest_subnormal, np.inf)
+    binade *= 2 * form.unit
+    return binade.clip(form.smallest_subnormal, np.inf)
 
 
 @cache

@@ -56,7 +56,7 @@ def with_floor(result: Expected) -> Expected:
     """For what kernels compute to an absolute accuracy only."""
     if not arithmetic().tracks:
         return result
-    return result.loosened(np.maximum(np.abs(result.value), 1) * (ABSOLUTE_FLOOR * arithmetic().unit))
+    return result.loosened(np.abs(result.value).clip(1, np.inf) * (ABSOLUTE_FLOOR * arithmetic().unit))
 
 
 def _in_ulps(value: Array, count: float) -> Array:

@@ -54,6 +54,7 @@ class Arithmetic(NamedTuple):
     tensor_cores: bool = False  # whether the operands are narrow enough for hardware that truncates its sums
     # A quick pass leaves out the costly terms of an allowance, so it can clear an output but never fail one.
     thorough: bool = True
+    skims: bool = False  # for the first quick pass of a large case, which takes larger tiles
     may_flush: bool = True  # whether subnormal numbers may be taken for zero
     tracks: bool = True  # False where only the values are wanted, so that rules skip their allowances
 
@@ -77,7 +78,7 @@ class Arithmetic(NamedTuple):
 
     @property
     def untracked(self) -> "Arithmetic":
-        return self._replace(thorough=False, tracks=False)
+        return self._replace(thorough=False, tracks=False) if self.tracks or self.thorough else self
 
 
 def arithmetic_for(

@@ -56,6 +56,7 @@ class Evaluation:
     """Evaluates a formula with no errors. Each method is a place where a `Rerun` makes one."""
 
     kind: Kind = "exact"
+    traces = True  # False leaves its arrays plain
 
     def form(self, forms: Sequence[T]) -> T:
         """One of several ways to the same value. The reference takes the first."""

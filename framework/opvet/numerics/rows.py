@@ -4,12 +4,13 @@ A formula reduces with the `row_` functions, always in the same order. It can th
 where each of them answers for the whole row. That answer is found once, by running the formula on every stretch.
 """
 
+import itertools
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import cache, partial, reduce, wraps
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from opvet.numerics.formats import FLOAT64, Array, Shape, finite_sizes, float_fo
 from opvet.numerics.precision import arithmetic, computing_with, widen
 from opvet.numerics.rerun import PLAIN, evaluating
 from opvet.numerics.sums import Epilogue, Terms, accumulated, integer_sum, total
+from opvet.numerics.threads import in_threads
 from opvet.numerics.tiles import TILE_ELEMENTS, Box, Rows, Tiles, Widening, boxes, by_rows, part_of, tile_elements
 from opvet.numerics.traced import Traced, plain, primitive, traced
 
@@ -26,10 +28,12 @@ if TYPE_CHECKING:
     from opvet.core.case import Case
 
 Axes = tuple[int, ...]
+_Over = Callable[..., list[Any]]  # applies a function to a reduction's operand on every stretch, or on given ones
 
 LONGEST_WHOLE = 1 << 18
 # Reruns do not reach the terms of a long row's sum, so each that is computed may be off by so many roundings.
 _TERM_ROUNDINGS = 3
+_LONGER = 8  # times the usual are the stretches that are only reduced
 _SAMPLED_STRETCHES = 16  # tell how alike the terms of a very long row are
 
 
@@ -43,12 +47,12 @@ def lane_boxes(shape: Shape, axes: Axes) -> Iterator[Box]:
         yield tuple(slice(0, shape[axis]) if axis in axes else cut for axis, cut in enumerate(box))
 
 
-def stretches(lane: Box, axes: Axes) -> list[Box]:
+def stretches(lane: Box, axes: Axes, longer: int = 1) -> list[Box]:
     """Parts of a box from `lane_boxes`, cut along `axes` in memory order."""
     sizes = [cut.stop - cut.start for cut in lane]
     rows = math.prod(size for axis, size in enumerate(sizes) if axis not in axes)
     along = tuple(size if axis in axes else 1 for axis, size in enumerate(sizes))
-    parts = boxes(along, TILE_ELEMENTS // max(rows, 1))
+    parts = boxes(along, longer * TILE_ELEMENTS // max(rows, 1))
     return [tuple(box[axis] if axis in axes else cut for axis, cut in enumerate(lane)) for box in parts]
 
 
@@ -72,7 +76,7 @@ def row_tiles(
         if whole or not is_long(x, axes):
             yield lane, Widening(formula, *parts(lane))
             continue
-        rows = _LongRows(formula, parts, stretches(lane, axes), axes, math.prod(x.shape[axis] for axis in axes))
+        rows = _LongRows(formula, parts, lane, axes)
         for box in rows.boxes[:1] if reduces else rows.boxes:
             yield box, Widening(rows.run, *parts(box))
 
@@ -98,65 +102,66 @@ class _Reached(Exception):
 
 
 class _LongRows:
-    def __init__(
-        self, formula: Callable[..., Any], parts: Callable[[Box], list[Any]], cuts: list[Box], axes: Axes, length: int
-    ) -> None:
-        self._formula, self._parts, self.boxes, self.axes, self.length = formula, parts, cuts, axes, length
+    def __init__(self, formula: Callable[..., Any], parts: Callable[[Box], list[Any]], lane: Box, axes: Axes) -> None:
+        self._formula, self._parts, self._lane, self.axes = formula, parts, lane, axes
+        self.boxes, self.length = stretches(lane, axes), math.prod(lane[axis].stop for axis in axes)
         self._answers: dict[int, Any] = {}
-        self._number, self._stop, self._lock = 0, -1, threading.RLock()
+        self._lock = threading.RLock()
 
     def run(self, *arrays: Array | None, stop: int = -1) -> Any:
-        with self._lock:
-            token, outer = _running.set(self), (self._number, self._stop)
-            self._number, self._stop = 0, stop
-            try:
-                return self._formula(*arrays)
-            finally:
-                self._number, self._stop = outer
-                _running.reset(token)
+        token = _running.set(_Run(self, stop, itertools.count()))
+        try:
+            return self._formula(*arrays)
+        finally:
+            _running.reset(token)
 
-    def answer(self, operand: Array, find: Callable[[Callable[[], Iterator[Array]]], Any]) -> Any:
-        """That of the formula's next reduction. `find` is given a way to go through its operand, stretch by stretch."""
-        number, self._number = self._number, self._number + 1
-        if number == self._stop:
-            raise _Reached(operand)
+    def answer(self, number: int, find: Callable[[_Over], Any]) -> Any:
         if number not in self._answers:
-            self._answers[number] = find(partial(self._operands, number))
+            with self._lock:
+                if number not in self._answers:
+                    self._answers[number] = find(partial(self._over, number))
         return self._answers[number]
 
-    def _operands(self, number: int, every: int = 1) -> Iterator[Array]:
-        for box in self.boxes[::every]:
+    def _over(self, number: int, function: Callable[[Array], Any], cuts: list[Box] | None = None) -> list[Any]:
+        def on_stretch(box: Box) -> Any:
             try:
-                with evaluating(PLAIN), computing_with(arithmetic().untracked):
-                    self.run(*(x if x is None else widen(plain(x)) for x in self._parts(box)), stop=number)
+                self.run(*(x if x is None else widen(plain(x)) for x in self._parts(box)), stop=number)
             except _Reached as reached:
-                operand = plain(reached.args[0])
-            else:
-                raise ValueError("a formula must make the same reductions on every stretch of a row")
-            yield operand
+                return function(plain(reached.args[0]))
+            raise ValueError("a formula must make the same reductions on every stretch of a row")
 
-    def terms(self, operands: Callable[..., Iterator[Array]]) -> Terms:
-        def sums(term: Callable[[Array], Array]) -> Any:
-            return sum(term(x).sum(self.axes, keepdims=True) for x in operands())
+        with evaluating(PLAIN), computing_with(arithmetic().untracked):
+            return list(in_threads(on_stretch, cuts or stretches(self._lane, self.axes, _LONGER)))
+
+    def terms(self, over: _Over) -> Terms:
+        def as_rows(x: Array) -> Array:
+            return np.moveaxis(x, self.axes, range(-len(self.axes), 0)).reshape(math.prod(shape), -1)
+
+        def sums(x: Array) -> list[Array]:
+            every = range(x.ndim)
+            return [x.sum(self.axes), np.einsum(x, every, x, every, [axis for axis in every if axis not in self.axes])]
 
         def on_average(measure: Callable[[Array, Array], Any]) -> Any:
             """`measure` takes a stretch's rows, and how many times their sizes go into those of the whole rows."""
+            whole = magnitudes().reshape(-1, 1)
 
             def weighted(x: Array) -> tuple[Array, int]:
-                rows = np.moveaxis(x, self.axes, range(-len(self.axes), 0)).reshape(squares.size, -1)
-                own = finite_sizes(rows).sum(-1, keepdims=True)
-                times = np.where(own > 0, magnitudes().reshape(own.shape) / own, 1)
-                return measure(rows, times).reshape(squares.shape), rows.shape[1]
+                own = finite_sizes(rows := as_rows(x)).sum(-1, keepdims=True)
+                return measure(rows, np.where(own > 0, whole / own, 1)).reshape(shape), rows.shape[1]
 
-            measures, lengths = zip(*map(weighted, operands(len(self.boxes) // _SAMPLED_STRETCHES | 1)), strict=True)
+            some = self.boxes[:: len(self.boxes) // _SAMPLED_STRETCHES | 1]
+            measures, lengths = zip(*over(weighted, some), strict=True)
             return np.average(measures, 0, lengths)
 
-        pairs = np.array([[each.sum(self.axes, keepdims=True) for each in (x, x * x)] for x in operands()])
-        running, squares, magnitudes = pairs[:, 0].cumsum(0), pairs[:, 1].sum(0), cache(partial(sums, finite_sizes))
+        shape = [1 if axis in self.axes else cut.stop - cut.start for axis, cut in enumerate(self._lane)]
+        # Only the full allowance looks at the partial sums.
+        pairs = np.array(over(sums, self.boxes if arithmetic().thorough else None)).reshape(-1, 2, *shape)
+        magnitudes: Any = cache(lambda: sum(over(lambda x: finite_sizes(x).sum(self.axes, keepdims=True))))
+        running = pairs[:, 0].cumsum(0)
         return Terms(
             running[-1],
             self.length,
-            squares,
+            pairs[:, 1].sum(0),
             magnitudes,
             lambda: running,
             cache(lambda: on_average(lambda rows, _: repetition(rows))),
@@ -164,7 +169,21 @@ class _LongRows:
         )
 
 
-_running: ContextVar[_LongRows | None] = ContextVar("rows", default=None)
+class _Run(NamedTuple):
+    """One run of a formula on a stretch, up to the reduction of number `stop`."""
+
+    rows: _LongRows
+    stop: int
+    numbers: Iterator[int]
+
+    def answer(self, operand: Array, find: Callable[[_Over], Any]) -> Any:
+        """That of the formula's next reduction."""
+        if (number := next(self.numbers)) == self.stop:
+            raise _Reached(operand)
+        return self.rows.answer(number, find)
+
+
+_running: ContextVar[_Run | None] = ContextVar("rows", default=None)
 
 
 def is_stretch() -> bool:
@@ -172,33 +191,33 @@ def is_stretch() -> bool:
 
 
 def row_length(x: Array, axes: Axes) -> int:
-    return rows.length if (rows := _running.get()) else math.prod(x.shape[axis] for axis in axes)
+    return run.rows.length if (run := _running.get()) else math.prod(x.shape[axis] for axis in axes)
 
 
 def row_reduced(combine: np.ufunc, x: Array, axes: Axes, **options: Any) -> Any:
     """For a reduction whose error is not tracked, such as a maximum."""
     along = partial(combine.reduce, axis=axes, keepdims=True, **options)
-    if (rows := _running.get()) is None:
+    if (run := _running.get()) is None:
         return along(x)
-    result = rows.answer(x, lambda operands: reduce(combine, map(along, operands())))
+    result = run.answer(x, lambda over: reduce(combine, over(along)))
     return traced(result, x.held) if isinstance(x, Traced) else result
 
 
 def row_total(x: Array, axes: Axes, scale: float = 1) -> Expected:
     """`scale` times the sum, as one step."""
-    if (rows := _running.get()) is None:
+    if (run := _running.get()) is None:
         return total(x, axes, keepdims=True, scale=scale)
     if x.dtype.kind != "f":
-        terms = rows.answer(x.astype(FLOAT64), rows.terms)
+        terms = run.answer(x.astype(FLOAT64), run.rows.terms)
         return integer_sum(row_reduced(np.add, x, axes), terms.magnitudes().max(), lambda: _summed(terms, 1))
-    return _summed(rows.answer(x, rows.terms), scale)
+    return _summed(run.answer(x, run.rows.terms), scale)
 
 
 def row_sum(x: Array, axes: Axes) -> Array:
     """The sum, as a step of a formula."""
-    if (rows := _running.get()) is None:
+    if (run := _running.get()) is None:
         return x.sum(axes, keepdims=True)
-    terms = rows.answer(x, rows.terms)
+    terms = run.answer(x, run.rows.terms)
     if not isinstance(x, Traced):
         return terms.total
     roundings = 0 if x.held is None else _TERM_ROUNDINGS * float_format(x.held).unit

@@ -22,11 +22,14 @@ PEAK_DEVIATIONS, PEAK_GROWTH = 3.5, 0.8
 REORDERED_ROUNDING = 0.29
 
 
-def sampled(formula: Rule) -> Sequence[Expected]:
-    """The formula's results with their allowance. A quick pass leaves the reruns to whoever needs them."""
+def sampled(formula: Rule, *, always_errs: bool = False) -> Sequence[Expected]:
+    """The formula's results with their allowance. A quick pass leaves the reruns to whoever needs them.
+
+    It traces the formula only to learn whether any step can err, unless that is known.
+    """
     if evaluation() is not PLAIN or not arithmetic().tracks:
         return formula()
-    reruns = _Reruns(formula)
+    reruns = _Reruns(formula, always_errs)
     if not reruns.findings.errors and not reruns.findings.kinds:
         return reruns.exact
     results = [result.but(samples=Samples(reruns, position)) for position, result in enumerate(reruns.exact)]
@@ -34,11 +37,13 @@ def sampled(formula: Rule) -> Sequence[Expected]:
 
 
 class _Reruns:
-    def __init__(self, formula: Rule) -> None:
+    def __init__(self, formula: Rule, always_errs: bool) -> None:
         self._formula, self._settings = formula, arithmetic().untracked
-        self.findings = Findings(arithmetic().thorough)
+        # Only traced arrays multiply long doubles through BLAS.
+        is_plain = always_errs and not arithmetic().thorough and arithmetic().work.itemsize <= 8
+        self.findings = Findings(arithmetic().thorough, errors=is_plain)
         self._values: dict[tuple[Kind, int], list[Array]] = {}
-        self.exact = self._run("exact", 0)
+        self.exact = self._run("exact", 0, traces=not is_plain)
 
     def values(self, kind: Kind, index: int) -> list[Array]:
         if (kind, index) not in self._values:
@@ -46,8 +51,9 @@ class _Reruns:
                 self._values[kind, index] = [result.value for result in self._run(kind, index)]
         return self._values[kind, index]
 
-    def _run(self, kind: Kind, index: int) -> Sequence[Expected]:
+    def _run(self, kind: Kind, index: int, *, traces: bool = True) -> Sequence[Expected]:
         rerun = Rerun(kind, index, self.findings)
+        rerun.traces = traces
         with evaluating(rerun):
             return rerun.primitive(self._formula, is_last=True)
 

@@ -23,6 +23,11 @@ FOLDING_GAIN = 4
 ONE_STEP, FINAL_ROUNDING = 12, 0.25
 
 
+def sum_of_all(values: Array) -> float:
+    """Twice as fast as `sum`, which adds in pairs."""
+    return float(np.einsum("i->", values.ravel(order="K")))
+
+
 class PrimitiveErrors:
     """The errors of one sum or function, beyond its final rounding and in units of its noise."""
 
@@ -69,7 +74,7 @@ class PrimitiveErrors:
             bits ^= value.view(bits.dtype) & bits.dtype.type(1 << (8 * value.itemsize - 1))
         else:
             errors = np.where(value < 0, -errors, errors)
-        self._signed += float(np.einsum("i->", errors.ravel(order="K")))
+        self._signed += sum_of_all(errors)
         if arithmetic().thorough:
             # Equal sums, as of constant data, err alike and so count as one.
             fractions = np.frexp(value.ravel()[:: max(value.size >> 14, 1)])[0].astype(FLOAT32)

@@ -43,6 +43,7 @@ EVEN_DRIFT = 0.4
 BY_CHANCE = 4
 # How many points along a sum are sampled for its largest partial sum.
 _CHECKPOINTS = 8
+_SKIMMED_TERMS = 512
 
 
 class Terms(NamedTuple):
@@ -100,7 +101,9 @@ def dot(left: Array, right: Array, then: Epilogue = _PLAIN, *, spread: Any = Non
     if spread is not None and not settings.thorough:
         squares = spread
     else:
-        squares = matmul(left * left, right * right, rough=True)
+        # Some of the terms give less noise than all, and enough of it for a kernel that adds up in blocks.
+        count = max(length // 8, _SKIMMED_TERMS) if settings.skims and settings.work == FLOAT32 else length
+        squares = matmul(np.square(left[..., :count]), np.square(right[..., :count, :]), rough=True)
         squares = squares if spread is None else np.maximum(squares, spread)
     terms = Terms(
         sums,

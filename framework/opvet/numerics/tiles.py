@@ -20,11 +20,12 @@ Box = tuple[slice, ...]  # along an output's leading axes; () is the whole outpu
 Tiles = Iterator[tuple[Any, Any]]
 
 TILE_ELEMENTS = 1 << 15
+SKIMMED_ELEMENTS = 1 << 18
 
 
 def tile_elements() -> int:
-    """Larger tiles pay in float32, where Python's own time would be most of a small one's."""
-    return TILE_ELEMENTS * (4 if arithmetic().work.itemsize == 4 else 1)
+    """A skim does so little that Python's own time, which threads cannot share, would be most of a small tile's."""
+    return SKIMMED_ELEMENTS if arithmetic().skims else TILE_ELEMENTS
 
 
 class Widening(partial[Any]):
@@ -33,6 +34,14 @@ class Widening(partial[Any]):
     @cached_property
     def widened(self) -> partial[Any]:
         return partial(self.func, *(widen(x) if isinstance(x, np.ndarray) else x for x in self.args))
+
+
+class Preparing(Widening):
+    """For arguments that are costly to find. It returns the call that has them."""
+
+    @cached_property
+    def widened(self) -> partial[Any]:
+        return self()
 
 
 def computed(tiles: Tiles) -> Tiles:

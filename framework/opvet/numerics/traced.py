@@ -94,7 +94,7 @@ for _name in ("argmax", "argmin", "argsort", "argpartition"):
 
 
 def traced(values: Any, held: DType | None) -> Any:
-    if not _is_float(values := np.asarray(values)):
+    if (values := np.asarray(values)).dtype.kind != "f" or not evaluation().traces:
         return values
     result = values.view(Traced)
     result.held = held

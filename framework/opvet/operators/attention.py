@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from opvet.core.signature import DTYPE_OF_ONNX_TYPE, ONNX_TYPES
 from opvet.numerics.expected import or_where, screened, unspecified
 from opvet.numerics.formats import BOOL, DTYPES, FLOAT32, FLOAT64, coarsest, float_format, is_float
 from opvet.numerics.precision import arithmetic, widen
-from opvet.numerics.tiles import TILE_ELEMENTS, Box, boxes, part_of, tile_elements
+from opvet.numerics.tiles import TILE_ELEMENTS, Box, Preparing, boxes, part_of, tile_elements
 from opvet.numerics.traced import any_form, function, plain
 from opvet.operators import common
 from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
@@ -108,25 +108,33 @@ def attention(case: Case, q: Array, k: Array, v: Array, *optional: Array | None)
 
     group, keys = sizes.heads // sizes.kv_heads, sizes.keys
     # Enough rows for BLAS to repay reading the keys, and few enough keys to widen at once.
-    scores = 2 * tile_elements()
+    scores = max(tile_elements(), 2 * TILE_ELEMENTS)
     rows = max(scores // max(keys, 1), 64)
     together = min(rows // max(group * sizes.queries, 1), 4 * scores // max(keys * sizes.depth, 1))
-    for batch, shared in boxes((sizes.batch, sizes.kv_heads), together):
-        cache = widen(k[batch, shared]), widen(v[batch, shared])
-        lengths = None if valid_keys is None else widen(valid_keys[batch]).reshape(-1, 1, 1, 1)
+
+    @lru_cache(maxsize=2)
+    def cached(*cuts: int) -> tuple[list[Array], bool]:
+        pair = [widen(x[slice(*cuts[:2]), slice(*cuts[2:])]) for x in (k, v)]
+        return pair, all(np.isfinite(x).all() for x in pair)
+
+    def tile(box: Box, shared: slice) -> partial[list[Expected]]:
+        cache, is_finite = cached(box[0].start, box[0].stop, shared.start, shared.stop)
+        lengths = None if valid_keys is None else widen(valid_keys[box[0]]).reshape(-1, 1, 1, 1)
         is_valid = np.arange(keys)[:, None] < (keys if lengths is None else lengths)
-        may_skip = lengths is None and "qk_matmul_output" not in names and all(np.isfinite(x).all() for x in cache)
+        # The keys beyond a causal mask or a window are left out, unless they show in the scores or as NaN.
+        may_skip = lengths is None and "qk_matmul_output" not in names and is_finite
+        seen = _keys_in_reach(case, sizes, box[2]) if may_skip else slice(0, keys)
+        bias = _bias(case, sizes, mask, lengths, box, seen)
+        near_k, near_v = (x[:, :, seen] for x in cache)
+        return partial(attend, case, widen(q[box]), near_k, near_v, bias, is_valid[..., seen, :])
+
+    for batch, shared in boxes((sizes.batch, sizes.kv_heads), together):
         for members, queries in boxes((group, sizes.queries), rows):
             heads = slice(shared.start * group + members.start, (shared.stop - 1) * group + members.stop)
             box = batch, heads, queries
             hidden = slice(heads.start * sizes.value_depth, heads.stop * sizes.value_depth)
             places = {"Y": (batch, queries, hidden) if is_flat else box, "qk_matmul_output": box}
-            # The keys beyond a causal mask or a window are left out, unless they show in the scores or as NaN.
-            seen = _keys_in_reach(case, sizes, queries) if may_skip else slice(0, keys)
-            bias = _bias(case, sizes, mask, lengths, box, seen)
-            near_k, near_v = (x[:, :, seen] for x in cache)
-            tile = partial(attend, case, widen(q[box]), near_k, near_v, bias, is_valid[..., seen, :])
-            yield {name: places[name] for name in names if name in places}, tile
+            yield {name: places[name] for name in names if name in places}, Preparing(tile, box, shared)
 
 
 def _reach(case: Case) -> tuple[int, int]:

@@ -72,8 +72,7 @@ def _activation(
         result, x, settings = with_floor(Expected(formula(x, **attrs))), plain(x), arithmetic()
         if is_gated and settings.tracks:
             slope = attrs.get("alpha", 1.0) or 1.0
-            magnified = np.clip(-slope * x, 0, _GATE_CLOSED) / abs(slope)
-            result = result.loosened(magnified * _GATE_ROUNDINGS * settings.unit)
+            result.bound += np.clip(-slope * x, 0, _GATE_CLOSED) * (_GATE_ROUNDINGS * settings.unit / abs(slope))
         with evaluating(PLAIN):
             if has_constants and settings.registers == FLOAT64:
                 # ONNX's own definition holds them in float32.
@@ -106,10 +105,14 @@ def _erfc(x: Array) -> Array:
     """In float32, for a quick pass, it is formula 7.1.26 of Abramowitz and Stegun, which errs by 1.5e-7."""
     if x.dtype != FLOAT32:
         return _in_float64("erfc", x)
-    t = 1 / (1 + 0.3275911 * np.abs(x))
-    tail = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))))
-    tail *= np.exp(-x * x)
-    return np.abs(tail - 2 * (x < 0).astype(FLOAT32))
+    t, tail = (1 / 0.3275911) / (np.abs(x) + 1 / 0.3275911), np.exp(-(x * x))
+    series = t * 1.061405429
+    for coefficient in (-1.453152027, 1.421413741, -0.284496736, 0.254829592):
+        series += coefficient
+        series *= t
+    tail *= series
+    tail -= (x < 0) * np.float32(2)
+    return np.abs(tail)
 
 
 def sigmoid(x: Array) -> Array:

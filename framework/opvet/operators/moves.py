@@ -9,7 +9,7 @@ import numpy as np
 from opvet.core.signature import onnx_signature
 from opvet.numerics.allowance import exact
 from opvet.numerics.expected import Operand, expected
-from opvet.numerics.tiles import TILE_ELEMENTS, boxes, within
+from opvet.numerics.tiles import TILE_ELEMENTS, Box, boxes, within
 from opvet.operators.base import Array, Case, Draw, Operator, Tensor, Test, Tiles, require
 from opvet.operators.common import NUMBERS
 
@@ -22,9 +22,16 @@ def movement(name: str, move: Callable[..., Operand], shapes: Any, sample: Any, 
     def reference(case: Case, *inputs: Array | None) -> Tiles:
         result = expected(move(case, *inputs))
         for box in boxes(result.value.shape, 4 * TILE_ELEMENTS):
-            yield box, result.moved(partial(within, box=box))
+            yield box, partial(result.moved, partial(_gathered, box))
 
-    return Operator(name, reference, exact, shapes=shapes, sample=sample, **{"kinds": (*NUMBERS, "bool"), **details})
+    details = {"kinds": (*NUMBERS, "bool"), "narrows": True, **details}
+    return Operator(name, reference, exact, shapes=shapes, sample=sample, **details)
+
+
+def _gathered(box: Box, values: Array) -> Array:
+    """Read in their own order, since stepping across the rows of a large tensor misses every cache."""
+    part = within(values, box)
+    return part if part.flags.c_contiguous else part.copy("K")
 
 
 def listed(case: Case, name: str, given: Array | None) -> list[Any] | None:

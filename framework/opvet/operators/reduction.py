@@ -193,8 +193,8 @@ _TERMS = {"*": with_headroom(reduced_length)}
 _SQUARED_TERMS = {"*": with_headroom(reduced_length, factors=2)}
 
 OPERATORS = [
-    reduction("ReduceSum", lambda x, axes, dtype: row_total(x, axes), data=_TERMS),
-    reduction("ReduceMean", _mean, data=_TERMS),
+    reduction("ReduceSum", lambda x, axes, dtype: row_total(x, axes), narrows=True, data=_TERMS),
+    reduction("ReduceMean", _mean, narrows=True, data=_TERMS),
     reduction("ReduceL1", _sum_of(np.abs), data=_TERMS),
     reduction("ReduceSumSquare", _sum_of(np.square), rounded, data=_SQUARED_TERMS),
     reduction("ReduceL2", _through_floats(_l2), rounded, data=_SQUARED_TERMS),

@@ -15,6 +15,7 @@ from opvet.judge.diagnosis.fit import Errors
 from opvet.judge.diagnosis.heads import Heads, normalised
 from opvet.judge.diagnosis.sample import Altered, Node, Sample
 from opvet.judge.diagnosis.winograd import stored_tiles
+from opvet.judge.expectation import flushed_to_zero
 from opvet.numerics.formats import (
     DTYPES,
     FLOAT32,
@@ -106,10 +107,12 @@ def _places(sample: Sample, *, of_products: bool) -> list[tuple[Place, ...]]:
     return list(filter(None, dict.fromkeys([factors, () if of_products else tuple(every), *each, *alone])))
 
 
-def _rounded_at(sample: Sample, places: tuple[Place, ...], rounding: Callable[[Array], Array]) -> Array | None:
+def _rounded_at(
+    sample: Sample, places: tuple[Place, ...], rounding: Callable[[Array], Array], read: Any = widen
+) -> Array | None:
     def altered(node: Node, inputs: Inputs) -> Altered:
         chosen = (x is not None and (node.number, position) in places for position, x in enumerate(inputs))
-        return node.case, [rounding(widen(x)) if is_chosen else x for x, is_chosen in zip(inputs, chosen, strict=True)]  # type: ignore[arg-type]
+        return node.case, [rounding(read(x)) if is_chosen else x for x, is_chosen in zip(inputs, chosen, strict=True)]
 
     return sample.with_steps({number: partial(altered, sample.nodes[number]) for number, _ in places})
 
@@ -250,12 +253,15 @@ def find_flush(sample: Sample, adviser: Adviser) -> Finding | None:
     def flushed(x: Array) -> Array:
         return np.where(np.abs(x) < float_format(dtype).smallest_normal, 0, x)
 
+    def flushed_operand(x: Array) -> Array:
+        return flushed_to_zero(x) if x.dtype == dtype else flushed(widen(x))
+
     is_lost = (flushed(errors.expected) == 0) & (round_to(errors.expected, dtype) != 0)
     is_flushed = is_lost.any() and (errors.got[is_lost] == 0).mean() > 0.95 and (errors.got != 0).any()
     if is_flushed and errors.is_wrong.any() and (is_lost & (errors.got == 0))[errors.is_wrong].mean() > 0.95:
         finding = Finding("flushed", "Subnormal results are flushed to zero.")
     elif dtype == _FLOAT16 and any(
-        errors.is_reproduced_by(errors.fit(_rounded_at(sample, places, flushed)))
+        errors.is_reproduced_by(errors.fit(_rounded_at(sample, places, flushed_operand, read=np.asarray)))
         for places in _places(sample, of_products=False)[:2]
     ):
         finding = as_if("flushed", "subnormal operands were flushed to zero")

@@ -14,12 +14,13 @@ from opvet.judge.diagnosis.fit import Errors
 from opvet.judge.diagnosis.replay import Change, Replay, results_of
 from opvet.judge.evidence import Evidence
 from opvet.judge.expectation import Expectation
-from opvet.numerics.formats import Array
+from opvet.numerics.formats import Array, is_float
 from opvet.numerics.precision import arithmetic, computing_with
 from opvet.numerics.tiles import Box, within
 
 # A mistake that tiles the reference differently is tried on the whole output, if that is no larger than this.
 WORTH_WHOLE = 1 << 17
+_STRAY_SHARE, _STRAY_ALLOWANCES = 1 / 4096, 4
 
 Altered = tuple[Case, Inputs]
 
@@ -70,6 +71,8 @@ class Sample:
         if evidence.mismatch.wrong and not is_wrong.any():
             return None
         errors = Errors(evidence.output.dtype, got.astype(expected.dtype), expected, allowed, is_wrong)
+        if expectation.operator.products and _are_strays(errors, evidence.mismatch.wrong):
+            return None
         pieces = [number for number, *_ in evidence.leading]
         sample = cls(expectation, evidence.position, evidence.output, boxes, pieces, errors, replay)
         if not expectation.given:
@@ -148,6 +151,13 @@ class Sample:
         shape = self.output.shape if self.replay is None else self.replay.output.shape
         axes: Sequence[Array] = np.indices(shape, sparse=True)
         return tuple(self.part_of(axis)[chosen] for axis in axes)
+
+
+def _are_strays(errors: Errors, wrong: int) -> bool:
+    """A few elements that are far out. A mistake in a product reaches whole rows, and its trials are costly."""
+    got, expected, allowed = (x[errors.is_wrong] for x in (errors.got, errors.expected, errors.allowed))
+    is_few = is_float(errors.dtype) and 0 < wrong <= _STRAY_SHARE * errors.got.size
+    return is_few and bool((np.abs(got - expected) > _STRAY_ALLOWANCES * allowed).all())
 
 
 def _unless_invalid(compute: Callable[[], Array | None]) -> Array | None:

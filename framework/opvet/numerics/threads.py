@@ -1,5 +1,6 @@
 """Spreads the tiles of one large case over the cores that BLAS may use, which in a worker are its share."""
 
+import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -9,7 +10,6 @@ from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -22,15 +22,24 @@ _limiting = threading.Lock()
 
 @cache
 def _blas() -> Any:
-    # After freeing a block this large, glibc keeps freed tiles instead of mapping fresh pages for each.
-    np.empty(1 << 23, np.uint8)
+    from threadpoolctl import ThreadpoolController
+
     return ThreadpoolController().select(user_api="blas")
 
 
+@cache
+def keep_freed_tiles() -> None:
+    """glibc maps fresh pages for every block that is larger than any it has freed, so this frees a large one."""
+    np.empty(24 << 20, np.uint8)
+
+
 def in_threads(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map`, which takes only a few items ahead."""
+    """`map`, which takes only a few items ahead. A lone item gets the cores for itself."""
+    items = iter(items)
+    first = list(itertools.islice(items, 2))
+    items = itertools.chain(first, items)
     threads = min(_MOST_THREADS, min((library["num_threads"] for library in _blas().info()), default=1))
-    if threads == 1 or not _limiting.acquire(blocking=False):
+    if threads == 1 or len(first) < 2 or not _limiting.acquire(blocking=False):
         yield from map(function, items)
         return
     running: deque[Future[R]] = deque()
