@@ -1,11 +1,21 @@
-"""What the tests of the package and of the plugins share: the `gpu` marker."""
+"""What the tests of the package and of the plugins share: the `gpu` marker, and the process that forks workers."""
 
 import os
 from functools import cache
 
 import pytest
 
+from opvet.workers import launcher
+
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # for tests that import ONNX Runtime themselves
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _one_server_for_all_workers(request):
+    """Otherwise each run in this process would start its own, which takes a second."""
+    launcher.hold(request.session)
+    yield
+    launcher.release(request.session)
 
 
 def pytest_addoption(parser):

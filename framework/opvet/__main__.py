@@ -5,11 +5,13 @@ import sys
 
 from opvet.workers.process import start_ahead
 
+_WITH_WORKERS = {"run", "backends", "check", "explore", "shrink"}
+
 
 def main() -> None:
     # A worker takes as long to import its libraries as this process does, so it starts before anything else.
-    if sys.argv[1:2] == ["run"] and not {"--in-process", "--scheduler", "--help", "-h"} & set(sys.argv):
-        start_ahead(threads=1)
+    if _WITH_WORKERS & set(sys.argv[1:2]) and not {"--in-process", "--scheduler", "--help", "-h"} & set(sys.argv):
+        start_ahead()
     gc.set_threshold(50_000)  # importing, and expanding suites, make many objects and little garbage
     from opvet import cli
 

@@ -22,6 +22,13 @@ def _log_here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def _own_server(monkeypatch):
+    """As in a user's script, where nothing else keeps the process that forks workers."""
+    monkeypatch.setattr(launcher, "_servers", {})
+    monkeypatch.setattr(launcher, "_users", set())
+
+
 def run(tmp_path, acts, backend="unruly", **options):
     return opvet.run(write(tmp_path, "s.yaml", unruly.suite(acts)), backend, plugins=UNRULY, **options)
 
@@ -147,6 +154,7 @@ def test_losing_the_process_that_forks_workers_costs_one_result(tmp_path):
 
 
 @pytest.mark.parametrize("platform", ["linux", "darwin"] if sys.platform == "linux" else [sys.platform])
+@pytest.mark.usefixtures("_own_server")
 def test_workers_draw_their_own_numbers_and_leave_nothing_open(tmp_path, monkeypatch, platform):
     monkeypatch.setattr(launcher, "sys", SimpleNamespace(platform=platform, path=sys.path, executable=sys.executable))
     here = psutil.Process()
@@ -156,6 +164,15 @@ def test_workers_draw_their_own_numbers_and_leave_nothing_open(tmp_path, monkeyp
     assert len(set((tmp_path / "drawn").read_text().split())) == 3
     assert set(here.children(recursive=True)) <= children
     assert wait_until(lambda: here.num_fds() <= files, 10)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked on Linux only")
+@pytest.mark.usefixtures("_own_server")
+def test_a_run_s_backends_share_one_import_of_numpy(tmp_path, monkeypatch):
+    started, start = [], launcher._python
+    monkeypatch.setattr(launcher, "_python", lambda *arguments: started.append(start(*arguments)) or started[-1])
+    results = run(tmp_path, ["right", "abort", "right"], ["unruly", "single", "numpy"], jobs=1)
+    assert (len(results), len(started), started[0].poll()) == (9, 1, -signal.SIGKILL)
 
 
 def test_a_lone_worker_gets_every_core(tmp_path, monkeypatch):
@@ -173,6 +190,7 @@ def test_a_run_ends_where_the_caller_blocks_signals_of_children(tmp_path):
     assert subprocess.run([sys.executable, "-c", script], check=False, timeout=60).returncode == 0
 
 
+@pytest.mark.usefixtures("_own_server")
 def test_a_library_that_crashes_on_import_is_shown(tmp_path, monkeypatch):
     write(tmp_path, "broken/threadpoolctl.py", "import os; print('no such instruction'); os.abort()")
     monkeypatch.syspath_prepend(tmp_path / "broken")

@@ -141,7 +141,7 @@ def test_a_container_s_limits_are_honoured(monkeypatch):
 def test_on_windows_ctrl_c_misses_the_workers(monkeypatch):
     monkeypatch.setattr(launcher, "sys", SimpleNamespace(platform="win32", path=[], executable="python"))
     monkeypatch.setattr(subprocess, "Popen", lambda command, **options: options)
-    assert launcher.Launcher(1).start()["creationflags"] == 0x200
+    assert launcher.launch({})["creationflags"] == 0x200
 
 
 def test_on_windows_a_rerun_command_is_quoted_for_its_shell(monkeypatch):

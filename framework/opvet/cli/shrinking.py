@@ -10,7 +10,6 @@ import typer
 
 from opvet.cli import options as shared
 from opvet.cli.searching import HANG_SECONDS, OneBackend, OutputFolder, check_folder, checked_seconds, progress, say
-from opvet.workers.process import cores, start_ahead
 
 if TYPE_CHECKING:
     from opvet.core.job import Job
@@ -45,7 +44,6 @@ def shrink(
 ) -> None:
     """Cut a failing case down, and write it as DIR/case.yaml and DIR/repro.py."""
     deadline = time.monotonic() + checked_seconds(seconds)
-    start_ahead(cores())
     from opvet.runner.engine import Engine
     from opvet.tools.shrink.trials import Trials
 

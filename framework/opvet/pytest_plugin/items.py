@@ -24,6 +24,7 @@ from opvet.runner.engine import Engine, Request
 from opvet.runner.last_failed import NONE_FAILED
 from opvet.runner.planning import Planner
 from opvet.runner.shards import Shard
+from opvet.workers import launcher
 from opvet.workers.outcome import OUT_OF_MEMORY
 from opvet.workers.process import cores
 
@@ -51,6 +52,7 @@ class Items:
             return Engine(request_of(self._config))
         from opvet.pytest_plugin.sharing import SharingEngine
 
+        launcher.hold(self)  # the engine closes whenever another process needs the device
         # xdist has shared the cores out already, and has given its local workers folders side by side.
         request = request_of(self._config, jobs=1, cores=max(1, cores() // self._xdist["workercount"]))
         shared = Path(option.basetemp).parent if option.basetemp else Path(tempfile.gettempdir())
@@ -178,6 +180,7 @@ class Items:
         if "engine" in vars(self):
             engine, backends = self.engine, vars(self).get("backends", ())
             engine.close()
+            launcher.release(self)
             own_reference = ["without `expect`, a pass on numpy only exercises the reference"] * ("numpy" in backends)
             ending = {
                 "notices": [*engine.notices, *own_reference],

@@ -25,6 +25,7 @@ from opvet.runner.request import Replay, Request
 from opvet.runner.results import result_of, result_outside_cases
 from opvet.runner.shards import parse_shard, weight
 from opvet.suite.expansion import Plan
+from opvet.workers import launcher
 from opvet.workers.options import BackendSpec, RunOptions, parse_backend
 from opvet.workers.outcome import Outcome
 from opvet.workers.process import discard_spares
@@ -57,10 +58,15 @@ class Engine:
         self._least_checked = parse_percent(request.min_checked)
         self._nodes = NodeCounts()
         self._replays: list[Round] = []
-        self.registry = Registry(request.plugins) if request.in_process else safe_registry(request.plugins)
+        launcher.hold(self)
+        try:
+            self.registry = Registry(request.plugins) if request.in_process else safe_registry(request.plugins)
+            self._options = self._run_options(request)
+        except BaseException:
+            launcher.release(self)
+            raise
         self.notices = [str(plugin) for plugin in self.registry.broken]
         self.facts: dict[str, dict[str, str]] = {}  # what each backend that was started says of itself
-        self._options = self._run_options(request)
         self._specs: dict[str, BackendSpec] = {}  # by label, those that are to run
         self._caps: dict[str, int | None] = {}  # by label, the `max_workers` of those that were started
         self._pools: dict[str, Workers] = {}
@@ -98,6 +104,7 @@ class Engine:
         while self._pools:
             self._pools.popitem()[1].kill()
         discard_spares()
+        launcher.release(self)
 
     def plan(self, targets: Sequence[str], *, to_run: bool = True, is_whole_run: bool = True) -> Plan:
         """Raises SuiteError with every mistake in the targets."""

@@ -5,12 +5,14 @@ That process forks each worker. It never loads a plugin or a backend, so no devi
 
 import contextlib
 import os
+import re
 import select
 import signal
 import socket
 import subprocess
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Collection
 from typing import IO, Any, Protocol
 
@@ -20,9 +22,16 @@ _MALLOC = ("hugetlb=1", "mmap_threshold=0x2000000", "trim_threshold=0x6000000")
 # Its caches of small blocks would break up what it keeps. Timed kernels have them, as they would in use.
 _NO_SMALL_CACHES = ("tcache_count=0", "mxfast=0")
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; from opvet.workers import worker; worker.{}()"
-_FORKING_SECONDS = 2
+# A server's workers may differ in other variables, but these are read as Python and numpy load.
+_READ_AT_START = re.compile("LD_|GLIBC_|MALLOC_|[A-Z]+SAN_OPTIONS|LANG|LC_|PYTHON|NPY_|NUMPY_|OPENBLAS_|OMP_|MKL_")
 _NEW_GROUP = 0x200  # Windows' CREATE_NEW_PROCESS_GROUP, which Ctrl-C does not reach
 _SET_CHILD_SUBREAPER = 36  # from linux/prctl.h
+
+Environment = dict[str, str]
+_Server = tuple[subprocess.Popen[bytes], socket.socket]
+_servers: dict[frozenset[tuple[str, str]], _Server] = {}
+_users: weakref.WeakSet[object] = weakref.WeakSet()
+_lock = threading.Lock()
 
 
 def thread_variables(threads: int) -> dict[str, str]:
@@ -51,55 +60,62 @@ class Process(Protocol):
     def kill(self) -> None: ...
 
 
-class Launcher:
-    """Each worker leads a session of its own, so that Ctrl-C misses it and one signal ends all that it started."""
+def hold(user: object) -> None:
+    """The servers last while anything holds them, so the backends of a run and the steps of a search share one."""
+    with _lock:
+        _users.add(user)
 
-    def __init__(self, threads: int, *, is_timed: bool = False) -> None:
-        self.threads, self._allocator = threads, allocator_variables(is_timed=is_timed)
-        self._servers: list[tuple[subprocess.Popen[bytes], socket.socket]] = []  # one at most
 
-    def start(self) -> Process:
-        """Returns at once, while the imports may still be under way."""
-        if sys.platform != "linux":
-            return self._python("main", subprocess.PIPE, subprocess.PIPE)
-        (their_input, to_input), *outputs = (os.pipe() for _ in range(4))
-        theirs = [their_input, *(writing for _, writing in outputs)]
-        try:
-            server, control = self._running_server(errors=theirs[2])
+def release(user: object) -> None:
+    """After the last, any workers that are left end too."""
+    with _lock:
+        _users.discard(user)
+        while _servers and not _users:
+            _stop(*_servers.popitem()[1])
+
+
+def launch(environment: Environment) -> Process:
+    """Returns at once, while the imports may still be under way.
+
+    Each worker leads a session of its own, so that Ctrl-C misses it and one signal ends all that it started.
+    """
+    if sys.platform != "linux":
+        return _python("main", subprocess.PIPE, subprocess.PIPE, environment)
+    (their_input, to_input), *outputs = (os.pipe() for _ in range(4))
+    theirs = [their_input, *(writing for _, writing in outputs)]
+    try:
+        with _lock:
+            server, control = _running_server(environment, errors=theirs[2])
             with contextlib.suppress(OSError):  # if the server has died, the pipes close and so tell of it
                 socket.send_fds(control, [b"fork"], theirs)
-        finally:
-            for descriptor in theirs:
-                os.close(descriptor)
-        return _Forked(server, to_input, *(reading for reading, _ in outputs))
+    finally:
+        for descriptor in theirs:
+            os.close(descriptor)
+    return _Forked(server, to_input, *(reading for reading, _ in outputs))
 
-    def close(self) -> None:
-        """Any workers that are left end too. It can start others afterwards, and any thread may call it."""
-        with contextlib.suppress(IndexError):
-            server, control = self._servers.pop()
-            control.close()
-            server.kill()
-            server.wait()
 
-    def _running_server(self, errors: int) -> tuple[subprocess.Popen[bytes], socket.socket]:
-        """A new one writes to its first worker's `errors` until it is ready, in case an import crashes."""
-        for server, control in self._servers:
-            if server.poll() is None:
-                return server, control
-        self.close()
+def _running_server(environment: Environment, errors: int) -> _Server:
+    """A new one writes to its first worker's `errors` until it is ready, in case an import crashes."""
+    key = frozenset(item for item in environment.items() if _READ_AT_START.match(item[0]))
+    if key in _servers and _servers[key][0].poll() is not None:
+        _stop(*_servers.pop(key))
+    if key not in _servers:
         control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
-            started = self._python("main_forking", theirs.fileno(), errors), control
-        self._servers.append(started)
-        return started
+            _servers[key] = _python("main_forking", theirs.fileno(), errors, environment), control
+    return _servers[key]
 
-    def _python(self, entry: str, source: int, sink: int) -> subprocess.Popen[bytes]:
-        environment = {**thread_variables(self.threads), **self._allocator, **os.environ}
-        command = [sys.executable, "-P", "-u", "-c", _BOOTSTRAP.format(entry), *sys.path]
-        apart: dict[str, Any] = (
-            {"creationflags": _NEW_GROUP} if sys.platform == "win32" else {"start_new_session": True}
-        )
-        return subprocess.Popen(command, stdin=source, stdout=sink, stderr=sink, env=environment, **apart)
+
+def _stop(server: subprocess.Popen[bytes], control: socket.socket) -> None:
+    control.close()
+    server.kill()
+    server.wait()
+
+
+def _python(entry: str, source: int, sink: int, environment: Environment) -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-P", "-u", "-c", _BOOTSTRAP.format(entry), *sys.path]
+    apart: dict[str, Any] = {"creationflags": _NEW_GROUP} if sys.platform == "win32" else {"start_new_session": True}
+    return subprocess.Popen(command, stdin=source, stdout=sink, stderr=sink, env=environment, **apart)
 
 
 class _Forked:
@@ -112,13 +128,17 @@ class _Forked:
         self.stderr: IO[bytes] | None = os.fdopen(errors, "rb")
         self.pid, self._server = 0, server
         self.returncode: int | None = None
-        self._has_started, self._has_ended = threading.Event(), threading.Event()
+        self._has_ended, self._starting = threading.Event(), threading.Lock()
         threading.Thread(target=self._follow, args=(reports,), daemon=True).start()
 
     def _follow(self, descriptor: int) -> None:
         with os.fdopen(descriptor, "rb") as lines:
-            self.pid = int(lines.readline() or 0)
-            self._has_started.set()
+            pid = int(lines.readline() or 0)
+            with self._starting:
+                self.pid = pid
+            if pid and self._has_ended.is_set():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
             self.returncode = int(lines.readline() or self._server.wait())
         self._has_ended.set()
 
@@ -131,11 +151,13 @@ class _Forked:
         return self.returncode
 
     def kill(self) -> None:
-        if not self._has_started.wait(_FORKING_SECONDS):
-            self._server.kill()  # it is still importing, so it has no other workers
-            self._has_started.wait()
-        if self.pid and self.returncode is None:
-            os.kill(self.pid, signal.SIGKILL)
+        """One that is yet to be forked counts as dead at once, and is killed as it starts."""
+        with self._starting:
+            if not self.pid:
+                self.returncode = self.returncode or -signal.SIGKILL
+                self._has_ended.set()
+            elif self.returncode is None:
+                os.kill(self.pid, signal.SIGKILL)
 
 
 def adopt_orphans() -> None:

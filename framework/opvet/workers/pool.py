@@ -12,11 +12,10 @@ from typing import Any
 from opvet.core.errors import BrokenStart, Unusable
 from opvet.core.job import Job
 from opvet.runner.plugins import Plugins
-from opvet.workers import memory
-from opvet.workers.launcher import thread_variables
+from opvet.workers import launcher, memory
 from opvet.workers.options import BackendSpec, RunOptions
 from opvet.workers.outcome import OUT_OF_MEMORY, BackendInfo, Finished, Outcome
-from opvet.workers.process import DEFAULT_TIMEOUT, STARTING_SECONDS, TICK, Events, WorkerProcess, cores, first_worker
+from opvet.workers.process import DEFAULT_TIMEOUT, STARTING_SECONDS, TICK, Events, WorkerProcess, cores, next_worker
 
 # Small jobs travel in batches. Results still come back one by one, so a crash is charged to the right job.
 _BATCH_JOBS = 64
@@ -51,9 +50,7 @@ class Pool:
         self._threads = max(1, self.cores // self._size)
         self._is_aborted = False
         self._mishap: Outcome | None = None  # the first that belongs to no case
-        first = first_worker(self._threads, is_timed=options.timing > 0)
-        self._launcher = first.launcher
-        self._add_worker(first)
+        self._add_worker()
 
     def info(self) -> BackendInfo:
         """Waits for the first worker. Raises Unusable, with the reason, if it does not start."""
@@ -91,7 +88,7 @@ class Pool:
                 yield from ((job, outcome) for job in itertools.chain(_drained(self._waiting), source))
                 return
             while self._waiting and len(self._workers) < self._size and len(self._start_failures) < _FAILED_STARTS:
-                self._add_worker(WorkerProcess(self._launcher))
+                self._add_worker()
             for worker in self._workers.values():
                 self._feed(worker)
             self._waiting.extend(itertools.islice(source, max(2 * self._size * _BATCH_JOBS - len(self._waiting), 0)))
@@ -102,7 +99,7 @@ class Pool:
         self._is_aborted = True
         for process in list(self._workers):
             process.kill()
-        self._launcher.close()
+        launcher.release(self)
 
     def close(self) -> Outcome | None:
         """Lets idle workers close their backends, and ends the rest. Returns what has gone wrong outside any case."""
@@ -122,7 +119,7 @@ class Pool:
     def kill(self) -> None:
         while self._workers:
             self._workers.popitem()[0].kill()
-        self._launcher.close()
+        launcher.release(self)
 
     def _share_cores(self) -> None:
         """Where the backend or the work allows few workers, each gets more threads."""
@@ -132,11 +129,14 @@ class Pool:
             for process in self._workers:
                 process.send("threads", threads)
 
-    def _add_worker(self, process: WorkerProcess) -> None:
+    def _add_worker(self) -> None:
+        launcher.hold(self)
+        process = next_worker(self._threads if self._options.timing else None)
         self._workers[process] = _Worker(process)
         process.listen(self._events)
-        process.send("start", self.spec, self._plugins, self._options, self._threads, thread_variables(self._threads))
-        if self._launcher.threads != self._threads:
+        variables = launcher.thread_variables(self._threads)
+        process.send("start", self.spec, self._plugins, self._options, self._threads, variables)
+        if self._threads > 1 and not self._options.timing:
             process.send("threads", self._threads)
 
     def _feed(self, worker: _Worker) -> None:

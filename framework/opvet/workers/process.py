@@ -6,6 +6,7 @@ import os
 import pickle
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -13,7 +14,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from opvet.core.last_words import condensed, how_it_ended
-from opvet.workers.launcher import Launcher
+from opvet.workers import launcher
 
 _KEPT_BYTES = 1 << 20  # of what a worker prints, stack traces included
 _SHOWN_CHARACTERS = 8000
@@ -45,16 +46,20 @@ def next_event(events: Events, seconds: float) -> tuple["WorkerProcess", Any]:
 class WorkerProcess:
     """Exchanges pickles over the worker's standard input and output, and keeps the end of what it prints."""
 
-    def __init__(self, launcher: Launcher) -> None:
-        self.launcher = launcher
+    def __init__(self, timed_threads: int | None = None) -> None:
+        """One whose kernels are timed loads its libraries with their threads. Any other is told of them later."""
         self.last_heard = time.monotonic()
-        self._process = launcher.start()
+        allocator = launcher.allocator_variables(is_timed=timed_threads is not None)
+        environment = {**launcher.thread_variables(timed_threads or 1), **allocator, **os.environ}
+        launcher.hold(self)
+        self._process = launcher.launch(environment)
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
         self._output = bytearray()
         self._is_killed = False
         self._events: Events | None = None
         self._output_reader = _background(self._read_output)
         _background(self._write)
+        self.send(os.getcwd(), sys.path, environment)
 
     def listen(self, events: Events) -> None:
         """Puts each message into `events`, and ENDED last."""
@@ -90,6 +95,7 @@ class WorkerProcess:
                 os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
         self._outbox.put(None)
+        launcher.release(self)
 
     def how_it_ended(self) -> str:
         return how_it_ended(self._process.returncode, self._condensed_output())
@@ -146,35 +152,29 @@ def descendants_of(pid: int) -> list[Any]:
 _spares: list[WorkerProcess] = []
 
 
-def start_ahead(threads: int) -> None:
+def start_ahead() -> None:
     """Has a worker import its libraries while the parent imports its own and reads the suites."""
     if not _spares:
-        _spares.append(WorkerProcess(Launcher(threads)))
+        _spares.append(WorkerProcess())
 
 
-def first_worker(threads: int, *, is_timed: bool = False) -> WorkerProcess:
-    """Its launcher, which starts the others, is the caller's to close."""
-    return _spares.pop() if _spares and not is_timed else WorkerProcess(Launcher(threads, is_timed=is_timed))
+def next_worker(timed_threads: int | None = None) -> WorkerProcess:
+    return _spares.pop() if _spares and timed_threads is None else WorkerProcess(timed_threads)
 
 
 @contextlib.contextmanager
 def borrowed_worker() -> Iterator[WorkerProcess]:
     """It goes back to be some pool's first, if it is still alive."""
-    was_spare, process = bool(_spares), first_worker(1)
+    was_spare, process = bool(_spares), next_worker()
     try:
         yield process
     finally:
         if was_spare and not process.has_exited:
             _spares.append(process)
         else:
-            _discard(process)
+            process.kill()
 
 
 def discard_spares() -> None:
     while _spares:
-        _discard(_spares.pop())
-
-
-def _discard(process: WorkerProcess) -> None:
-    process.launcher.close()  # first, or a worker that is yet to be forked would be waited for
-    process.kill()
+        _spares.pop().kill()

@@ -70,6 +70,16 @@ def _die_with_parent() -> None:
         libc.prctl(set_parent_death_signal, signal.SIGINT)
 
 
+def _move_to(folder: str, path: list[str], environment: dict[str, str]) -> None:
+    """The parent's surroundings may have changed since it started the process that forked this one."""
+    os.chdir(folder)
+    sys.path[:] = path
+    importlib.invalidate_caches()
+    for name in os.environ.keys() - environment.keys():
+        del os.environ[name]
+    os.environ.update(environment.items() - os.environ.items())
+
+
 def main_forking() -> None:
     """Imports what every worker needs, and then forks them."""
     parent = os.getppid()
@@ -104,6 +114,7 @@ def main() -> None:
     gc.disable()  # importing makes many objects and no garbage
     _die_with_parent()
     adopt_orphans()
+    _move_to(*channel.receive())
     # Imported here, after the streams are safe and while the parent is still busy with its own imports.
     from threadpoolctl import threadpool_limits
 
