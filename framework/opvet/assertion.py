@@ -15,7 +15,7 @@ from opvet.core.operator import Operator
 from opvet.functions import Function, check_outputs
 from opvet.judge.expectation import Expectation
 from opvet.judge.verdict import judge_either_way
-from opvet.numerics.formats import DTYPES, NAMES, Array, is_float
+from opvet.numerics.formats import DTYPES, NAMES, Array, is_float, is_numpy_type
 from opvet.operators.lookup import operator_of
 from opvet.operators.torch_names import counterpart
 from opvet.report.error_map import error_map_lines
@@ -104,8 +104,12 @@ def _case_for(
     test = {"op": op, "inputs": _each(given, lambda x: {"values": x}), "outputs": _each(produced, lambda _: {}), **keys}
     job = _job_of(test, steps, Settings(operators))
     operator = operator_of(job.case, operators)
-    goes_by_values = operator.shapes is None or operator.static or operator.check
-    if key and not goes_by_values and all(map(_is_same, job.sources, given)) and len(_built) < _MOST_BUILT:
+    goes_by_values = (
+        operator.shapes is None or operator.check or any(x and x.name in operator.static for x in job.case.inputs)
+    )
+    if key and not goes_by_values and all(map(_is_same, job.sources, given)):
+        if len(_built) >= _MOST_BUILT:
+            _built.clear()
         _built[key] = job._replace(sources=()), operator
     return job, operator
 
@@ -159,9 +163,10 @@ def _array(tensor: Any) -> Any:
         if isinstance(array, np.ndarray) and array.dtype not in NAMES:
             raise UsageError(f"opvet has no type for {array.dtype}")
         return array
-    tensor = tensor.detach().cpu()
     name = str(tensor.dtype).removeprefix("torch.")
     if name not in DTYPES:
         raise UsageError(f"opvet has no type for {tensor.dtype}")
+    if is_numpy_type(DTYPES[name]):
+        return tensor.numpy(force=True)
     # numpy lacks bfloat16 and float8, so those cross as integers of their width.
-    return tensor.view(getattr(torch, f"int{8 * tensor.element_size()}")).numpy().view(DTYPES[name])
+    return tensor.view(getattr(torch, f"int{8 * tensor.element_size()}")).numpy(force=True).view(DTYPES[name])

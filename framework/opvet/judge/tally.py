@@ -71,8 +71,7 @@ class Tally:
     @property
     def shares(self) -> dict[str, float]:
         """Of the limits on all errors together, by the statistic's name."""
-        with np.errstate(all="ignore"):
-            every = [*self.primitive.shares.items(), *self.formula.shares.items(), *self._screened.shares.items()]
+        every = [*self.primitive.shares.items(), *self.formula.shares.items(), *self._screened.shares.items()]
         return dict(sorted(every, key=lambda pair: pair[1]))
 
     @property

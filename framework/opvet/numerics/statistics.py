@@ -188,8 +188,10 @@ class FormulaErrors:
 
     @property
     def shares(self) -> dict[str, float]:
-        if not self._count:
-            return {}
+        return self._shares() if self._count else {}
+
+    @np.errstate(all="ignore")
+    def _shares(self) -> dict[str, float]:
         least, rms = self._rms[:2]
         gain, offset = np.abs(self._sums[3:, 1]) / np.maximum(self.bias_limits, 1e-300)
         rows = max(self._rows, 1)
