@@ -1,11 +1,13 @@
 """Ways into opvet for any test: files, the command line, jobs made in memory, and a backend in this process."""
 
+import io
 import json
 import shlex
 import signal
 import subprocess
 import sys
 import textwrap
+from contextlib import redirect_stderr, redirect_stdout
 from functools import cache
 from pathlib import Path
 
@@ -39,14 +41,36 @@ def write(folder, name, text):
     return path
 
 
-def cli(*arguments, **options):
+def cli(*arguments, cwd="."):
+    """Runs `opvet` in this process, which spares two seconds of imports. Its workers are processes as ever."""
+    from opvet import cli as front
+
+    words, out, err, code = ["opvet", *map(str, arguments)], io.StringIO(), io.StringIO(), 0
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    with pytest.MonkeyPatch.context() as patch, redirect_stdout(out), redirect_stderr(err):
+        patch.chdir(cwd)
+        patch.setattr(sys, "argv", words)
+        patch.setattr(sys, "path", [*sys.path])
+        patch.setattr(front.app, "registered_commands", front.app.registered_commands)
+        try:
+            front.main()
+        except SystemExit as ending:
+            code = ending.code
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+    return subprocess.CompletedProcess(words, code, out.getvalue(), err.getvalue())
+
+
+def cli_process(*arguments, **options):
+    """For a test of the process itself: its environment, its limits or its death."""
     command = [sys.executable, "-m", "opvet", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, check=False, timeout=300, **options)
 
 
-def cli_json(folder, *arguments):
+def cli_json(folder, *arguments, through=cli):
     """Runs `opvet run`, and returns the finished process and its JSON report."""
-    done = cli("run", *arguments, "--json", folder / "report.json", cwd=folder)
+    done = through("run", *arguments, "--json", folder / "report.json", cwd=folder)
     assert (folder / "report.json").exists(), done.stderr
     return done, json.loads((folder / "report.json").read_text())
 
@@ -86,17 +110,6 @@ def executor(backend):
 
 
 def command(line):
-    """Runs a command line in this process, which is quick. Returns the exit code and all that it printed."""
-    from typer.testing import CliRunner
-
-    from opvet.cli import app
-    from opvet.core.errors import UsageError
-
-    handler = signal.getsignal(signal.SIGTERM)
-    try:
-        done = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
-    except UsageError as error:
-        return 2, str(error)
-    finally:
-        signal.signal(signal.SIGTERM, handler)
-    return done.exit_code, done.output
+    """The exit code of a command line, and all that it printed."""
+    done = cli(*shlex.split(line))
+    return done.returncode, done.stdout + done.stderr

@@ -16,7 +16,7 @@ from opvet.operators.lookup import operator_of
 from opvet.runner.plugins import Registry
 from opvet.workers.execution import Executor
 from opvet.workers.options import BackendSpec, RunOptions
-from support import OPERATORS, ROOT, cli, command, executor, job_of, jobs_of, sampled_jobs, write
+from support import OPERATORS, ROOT, cli_process, command, executor, job_of, jobs_of, sampled_jobs, write
 
 torch = pytest.importorskip("torch")
 from opvet.gradients.formulas import FORMULAS, READINGS, formula_of, has_kinks  # noqa: E402
@@ -242,5 +242,5 @@ def test_conformance_finds_pytorchs_faulty_weight_gradient():
     """In a worker, since the fault corrupts the heap. That does not always show, so there are several cases."""
     suite, variables = ROOT / "suites" / "conformance" / "gradients.yaml", os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
     options = "-k", "few-channels", "-b", "torch", "-j", 1, "--timeout", 20, "--maxfail", 1, "--json", "-"
-    results = json.loads(cli("run", suite, *options, env=variables).stdout)["results"]
+    results = json.loads(cli_process("run", suite, *options, env=variables).stdout)["results"]
     assert results[-1]["status"] in ("fail", "crash", "timeout")

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from programs import installed_apart, program
-from support import cli, write
+from support import cli_process, write
 
 LIBRARIES = "cudart.so.13 cublas.so.13 cublasLt.so.13 curand.so.10 cuda.so.1 cudnn.so.9 cudnn.so"
 PLUGIN = """
@@ -53,7 +53,7 @@ def stubbed(tmp_path_factory):
 
     def run(*arguments):
         more = ["--plugin", "stubbed.py", "--in-process", "--json", "report.json"]
-        done = cli("run", *arguments, *more, cwd=folder, env=os.environ | variables)
+        done = cli_process("run", *arguments, *more, cwd=folder, env=os.environ | variables)
         assert done.returncode != 2, done.stderr
         return json.loads((folder / "report.json").read_text())["results"], done.stdout
 

@@ -11,7 +11,7 @@ import opvet
 from opvet.core.opsets import older_opsets
 from opvet_backends.ort import OnnxRuntime, cuda
 from opvet_backends.ort.values import is_native
-from support import cli, executor, inputs_of, job_of, write
+from support import cli_process, executor, inputs_of, job_of, write
 
 POOL = {"op": "MaxPool", "inputs": [[1, 2, 5, 5]], "attrs": {"kernel_shape": [2, 2]}}
 
@@ -109,7 +109,7 @@ def test_a_cpu_build_over_a_gpu_build_is_recognised(tmp_path):
     assert "has no CUDA provider" in cuda.why_not_in_build()
     # What remains of onnxruntime-gpu after `pip install onnxruntime`.
     write(tmp_path, "onnxruntime_gpu-1.30.0.dist-info/METADATA", "Name: onnxruntime-gpu\nVersion: 1.30.0\n")
-    done = cli("run", "weblas-sscal", "-b", "onnxruntime-cuda", env={**os.environ, "PYTHONPATH": str(tmp_path)})
+    done = cli_process("run", "weblas-sscal", "-b", "onnxruntime-cuda", env={**os.environ, "PYTHONPATH": str(tmp_path)})
     said = " ".join((done.stdout + done.stderr).split())
     assert done.returncode == 2
     assert "onnxruntime is installed over onnxruntime-gpu" in said

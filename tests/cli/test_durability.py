@@ -12,7 +12,7 @@ from opvet.core.errors import UsageError
 from opvet.report.stored import read_report
 from opvet.report.summary import Summary
 from report_rig import PLUGIN, SUITE, case_id, result, write_reports
-from support import cli, command
+from support import cli, cli_process, command
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and file size limits")
 RUN = ("run", "s.yaml", "--plugin", PLUGIN, "--in-process")
@@ -39,7 +39,7 @@ def ids(name):
 def test_a_killed_run_leaves_a_journal_that_later_runs_keep():
     earlier = write_reports([result()], json=Path("r.json")).read_bytes()
     Path("k.yaml").write_text(KNOWN)
-    done = cli(*RUN, "-b", "rig:dies=4,wrong=1", "--json", "r.json", "--known", "k.yaml", "--update-known")
+    done = cli_process(*RUN, "-b", "rig:dies=4,wrong=1", "--json", "r.json", "--known", "k.yaml", "--update-known")
     assert (done.returncode, Path("r.json").read_bytes()) == (-signal.SIGKILL, earlier)
     assert Path("k.yaml").read_text() == KNOWN
 
@@ -60,7 +60,7 @@ def test_a_killed_run_leaves_a_journal_that_later_runs_keep():
 @pytest.mark.parametrize(("room", "option", "kept"), [(2_500, "--json", range(1, 6)), (8_000, "--html", [6])])
 def test_a_full_disk_keeps_the_earlier_report_and_the_results_so_far(room, option, kept):
     Path("r").write_text("earlier")
-    done = cli(*RUN, "-b", "rig", option, "r", **with_room(room))
+    done = cli_process(*RUN, "-b", "rig", option, "r", **with_room(room))
     assert (done.returncode, Path("r").read_text(), "Traceback" in done.stderr) == (2, "earlier", False)
     assert "cannot write r" in done.stderr
     assert "`opvet merge r.partial.jsonl`" in done.stderr
@@ -70,13 +70,13 @@ def test_a_full_disk_keeps_the_earlier_report_and_the_results_so_far(room, optio
 
 def test_a_full_disk_keeps_the_known_failures():
     Path("k.yaml").write_text(KNOWN)
-    done = cli(*RUN, "-b", "rig:wrong=123", "--known", "k.yaml", "--update-known", **with_room(len(KNOWN) + 10))
+    done = cli_process(*RUN, "-b", "rig:wrong=123", "--known", "k.yaml", "--update-known", **with_room(len(KNOWN) + 10))
     assert (done.returncode, Path("k.yaml").read_text()) == (2, KNOWN)
     assert "k.yaml: File too large" in done.stderr
 
 
 def test_a_report_on_standard_output_is_all_that_is_there():
-    assert json.loads(cli(*RUN, "-b", "rig", "--json", "/dev/stdout").stdout)["summary"]["pass"] == 6
+    assert json.loads(cli_process(*RUN, "-b", "rig", "--json", "/dev/stdout").stdout)["summary"]["pass"] == 6
 
 
 def test_ctrl_c_while_a_result_is_recorded_leaves_the_report_and_its_totals_in_agreement(monkeypatch):

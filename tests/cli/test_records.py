@@ -43,7 +43,7 @@ def test_the_life_of_a_known_failure_on_the_command_line(folder, wrong):
 
 def test_pytest_updates_the_file_under_xdist_and_honours_it(pytester, wrong):
     wrong("25")
-    updating = pytester.runpytest_subprocess(*PYTEST_RIG, "-n2", "--opvet-known=k.yaml", "--opvet-update-known")
+    updating = pytester.runpytest(*PYTEST_RIG, "-n2", "--opvet-known=k.yaml", "--opvet-update-known")
     updating.assert_outcomes(passed=4, xfailed=2)
     assert statuses(known="k.yaml") == {1: "pass", 2: "xfail", 3: "pass", 4: "pass", 5: "xfail", 6: "pass"}
     wrong("2")

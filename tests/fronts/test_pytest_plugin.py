@@ -31,17 +31,17 @@ def test_a_wrong_backend_fails_and_a_crashing_one_is_survived(project):
 
 def test_selection_last_failed_and_stopping_early(project):
     pytester = project(MIXED)
-    listed = pytester.runpytest_subprocess(*OPTIONS, "--collect-only", "-q")
+    listed = pytester.runpytest(*OPTIONS, "--collect-only", "-q")
     assert listed.outlines[0] == "k.opvet.yaml::k/t[i0-act_right-float32][unruly]"
-    pytester.runpytest_subprocess(*OPTIONS, listed.outlines[0]).assert_outcomes(passed=1)
-    pytester.runpytest_subprocess(*OPTIONS, "-k", "act_right and not i0").assert_outcomes(passed=1, deselected=4)
-    pytester.runpytest_subprocess(*OPTIONS, "-x").assert_outcomes(passed=1, failed=1)
-    pytester.runpytest_subprocess(*OPTIONS, "--lf").assert_outcomes(failed=1)
+    pytester.runpytest(*OPTIONS, listed.outlines[0]).assert_outcomes(passed=1)
+    pytester.runpytest(*OPTIONS, "-k", "act_right and not i0").assert_outcomes(passed=1, deselected=4)
+    pytester.runpytest(*OPTIONS, "-x").assert_outcomes(passed=1, failed=1)
+    pytester.runpytest(*OPTIONS, "--lf").assert_outcomes(failed=1)
 
 
 def test_xdist_gives_the_same_results_in_one_report(project):
     pytester = project(MIXED * 2)
-    pytester.runpytest_subprocess(*OPTIONS, "-n2", "--opvet-json=r.json").assert_outcomes(passed=4, failed=4, skipped=2)
+    pytester.runpytest(*OPTIONS, "-n2", "--opvet-json=r.json").assert_outcomes(passed=4, failed=4, skipped=2)
     results = json.loads((pytester.path / "r.json").read_text())["results"]
     assert sorted(result["status"] for result in results) == sorted(unruly.STATUS_OF[act] for act in MIXED * 2)
 
@@ -91,12 +91,12 @@ def test_a_process_that_stops_early_gives_up_its_turn(project):
 
 def test_other_yaml_is_collected_only_when_named(project):
     pytester = project(["right"], "other.yaml")
-    assert pytester.runpytest_subprocess(*OPTIONS).ret == 5
-    pytester.runpytest_subprocess(*OPTIONS, "other.yaml").assert_outcomes(passed=1)
+    assert pytester.runpytest(*OPTIONS).ret == 5
+    pytester.runpytest(*OPTIONS, "other.yaml").assert_outcomes(passed=1)
 
 
 def test_built_in_suites_can_be_added(pytester):
-    done = pytester.runpytest_subprocess("--opvet-suite=weblas-sscal", "--opvet-backend=onnxruntime")
+    done = pytester.runpytest("--opvet-suite=weblas-sscal", "--opvet-backend=onnxruntime")
     done.assert_outcomes(passed=48)
 
 
@@ -104,18 +104,18 @@ def test_last_failed_keeps_the_failures_of_a_built_in_suite(pytester):
     pytester.makepyfile(test_other="def test_other(): assert False")
     options = ("--opvet-suite=googlenet-gemm", "--opvet-backend=onnxruntime", "--opvet-tolerance=exact")
     chosen = ("-k", "m784-k192-n16 or test_other")
-    failed = pytester.runpytest_subprocess(*options, *chosen).parseoutcomes()["failed"]
+    failed = pytester.runpytest(*options, *chosen).parseoutcomes()["failed"]
     assert failed > 1
-    pytester.runpytest_subprocess(*options, "--lf").assert_outcomes(failed=failed)
+    pytester.runpytest(*options, "--lf").assert_outcomes(failed=failed)
 
 
 def test_a_run_that_checked_nothing_fails(project):
-    assert project(["refuse"]).runpytest_subprocess(*OPTIONS).ret == 5
+    assert project(["refuse"]).runpytest(*OPTIONS).ret == 5
 
 
 def test_a_mistake_is_a_collection_error_without_a_traceback(pytester):
     (pytester.path / "k.opvet.yaml").write_text("tests:\n  - {op: Matmull, inputs: []}\n")
-    done = pytester.runpytest_subprocess("--opvet-backend=numpy")
+    done = pytester.runpytest("--opvet-backend=numpy")
     assert done.ret == 2
     done.stdout.fnmatch_lines(["k.opvet.yaml:2: unknown operator 'Matmull'; did you mean 'MatMul'?"])
     assert "Traceback" not in done.stdout.str()
@@ -128,14 +128,12 @@ def test_a_project_without_suites_imports_nothing_heavy(pytester):
 
 def test_another_tool_s_yaml_on_the_command_line_is_not_a_suite(pytester):
     (pytester.path / "compose.yml").write_text("services: {db: {image: postgres}}")
-    assert "unknown key" not in pytester.runpytest_subprocess("compose.yml").stdout.str()
+    assert "unknown key" not in pytester.runpytest("compose.yml").stdout.str()
 
 
 def test_a_mistyped_case_and_two_files_with_one_id_are_refused(project):
     pytester = project(["right"])
     pytester.makepyfile("def test(): assert 1")
-    pytester.runpytest_subprocess(*OPTIONS, "--opvet-case=k/typo[float32]").stderr.fnmatch_lines(
-        ["*no case has the id*"]
-    )
+    pytester.runpytest(*OPTIONS, "--opvet-case=k/typo[float32]").stderr.fnmatch_lines(["*no case has the id*"])
     pytester.mkdir("other")
-    project(["right"], "other/k.opvet.yaml").runpytest_subprocess(*OPTIONS).stdout.fnmatch_lines(["*its own `suite:`"])
+    project(["right"], "other/k.opvet.yaml").runpytest(*OPTIONS).stdout.fnmatch_lines(["*its own `suite:`"])

@@ -154,7 +154,7 @@ def test_pytest_collects_an_outside_file(pytester):
     write(pytester.path, "sizes.py", PLUGIN)
     write(pytester.path, "my.sizes", "batch odd")
     options = ["--opvet-plugin=sizes.py", "--opvet-backend=numpy", "--opvet-dim=batch=2", "--opvet-in-process"]
-    pytester.runpytest_subprocess("--opvet-suite=my.sizes", *options).assert_outcomes(passed=1, skipped=1)
+    pytester.runpytest("--opvet-suite=my.sizes", *options).assert_outcomes(passed=1, skipped=1)
 
 
 def test_a_json_tensor_takes_the_stated_type(tmp_path):

@@ -13,7 +13,7 @@ import unruly
 from opvet.workers import launcher
 from opvet.workers.process import cores
 from processes import UNRULY, survivors, wait_until
-from support import cli, cli_json, write
+from support import cli, cli_json, cli_process, write
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +40,9 @@ def test_every_case_among_misbehaving_ones_gets_its_own_result_and_no_process_is
     acts += ["right"] * (5000 - len(acts))
     random.Random(0).shuffle(acts)
     suite = write(tmp_path, "s.yaml", unruly.suite(acts))
-    done, report = cli_json(tmp_path, suite, "-b", "unruly", "--plugin", UNRULY, "--timeout", 3, "-j", 2)
+    done, report = cli_json(
+        tmp_path, suite, "-b", "unruly", "--plugin", UNRULY, "--timeout", 3, "-j", 2, through=cli_process
+    )
 
     assert done.returncode == 1
     assert len({result["id"] for result in report["results"]}) == len(report["results"]) == 5000
@@ -137,7 +139,7 @@ def test_data_depends_on_the_seed_and_the_id_alone(tmp_path):
 
 def test_a_plugin_that_crashes_on_import_stops_nothing_else(tmp_path):
     plugin = write(tmp_path, "bad.py", "import ctypes\nprint('loading the driver')\nctypes.string_at(0)\n")
-    listing = cli("backends", "--plugin", plugin)
+    listing = cli_process("backends", "--plugin", plugin)
     assert listing.returncode == 0
     assert "SIGSEGV" in listing.stdout
     assert cli("run", "weblas-sscal", "-k", "m64", "-b", "numpy", "--plugin", plugin).returncode == 0

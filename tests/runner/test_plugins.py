@@ -7,7 +7,7 @@ import pytest
 import opvet
 import unruly
 from processes import UNRULY
-from support import ROOT, cli, cli_json, write
+from support import ROOT, cli, cli_json, cli_process, write
 
 EXAMPLE = ROOT / "plugins" / "opvet-example" / "opvet_example.py"
 
@@ -123,7 +123,7 @@ def test_one_board_serves_two_sets_of_options_with_the_kernel_beside_the_plugin(
     write(tmp_path, "installed/kern.py", "def product(a, b): return -a @ b")
     arguments = write(tmp_path, "s.yaml", unruly.suite(["right"])), "--plugin", write(tmp_path, "checkout/b.py", BOARD)
     environment = {**os.environ, "PYTHONPATH": str(tmp_path / "installed")}
-    done = cli("run", *arguments, "-b", "board:tile=1", "-b", "board:tile=2", env=environment)
+    done = cli_process("run", *arguments, "-b", "board:tile=1", "-b", "board:tile=2", env=environment)
     assert (done.returncode, "2 pass" in done.stdout) == (0, True), done.stderr
 
 

@@ -18,7 +18,7 @@ from opvet.report.failure_text import failure_text
 from opvet.workers import launcher, memory
 from opvet.workers.process import cores
 from processes import UNRULY, survivors
-from support import cli_json, command
+from support import cli_json, cli_process, command
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, and a parent that adopts orphans")
 OPTIONS = ("--opvet-backend=unruly:end=abort", f"--opvet-plugin={UNRULY}")
@@ -42,7 +42,9 @@ def run(acts, backend="unruly", **options):
 @pytest.mark.parametrize("where", ["-j1", "--in-process"])
 def test_a_child_that_the_backend_forks_gives_no_results(where):
     acts = ["fork", "right", "helper", "right", "wrong"]
-    done, report = cli_json(Path(), suite(acts), "--plugin", UNRULY, "-b", "unruly:start=fork", where)
+    done, report = cli_json(
+        Path(), suite(acts), "--plugin", UNRULY, "-b", "unruly:start=fork", where, through=cli_process
+    )
     assert [result["status"] for result in report["results"]] == ["pass"] * 4 + ["fail"]
     assert done.stdout.count("4 pass, 1 fail") == 1
 
@@ -69,7 +71,7 @@ def test_what_goes_wrong_as_a_backend_closes_is_a_bad_result(end, where, status,
 
 @pytest.mark.parametrize("processes", ["-n0", "-n2"])
 def test_and_a_failure_in_pytest(pytester, processes):
-    done = pytester.runpytest_subprocess(suite(["right"] * 2), *OPTIONS, processes, "--opvet-json=r.json")
+    done = pytester.runpytest(suite(["right"] * 2), *OPTIONS, processes, "--opvet-json=r.json")
     done.assert_outcomes(passed=2, failed=1)
     assert (done.ret, json.loads(Path("r.json").read_text())["summary"]["crash"]) == (1, 1)
 
@@ -127,7 +129,7 @@ def test_a_backend_in_this_process_that_moves_misplaces_no_report():
 
 def test_under_xdist_a_case_that_lacks_memory_runs_again_alone(pytester):
     acts = ["slow", "slow", "alone", "alone"] * 3
-    done = pytester.runpytest_subprocess(suite(acts), "--opvet-backend=unruly", OPTIONS[1], "-n2", timeout=120)
+    done = pytester.runpytest(suite(acts), "--opvet-backend=unruly", OPTIONS[1], "-n2")
     done.assert_outcomes(passed=12)
     assert Path("crowded").exists()
 

@@ -1,3 +1,5 @@
+import pytest
+
 import opvet
 from opvet.suite.jobs import Settings, build_job
 from opvet.tools.audit import audit as audit_jobs
@@ -13,8 +15,13 @@ SUITE = """
 """
 
 
+@pytest.fixture(autouse=True)
+def _wide(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "250")
+
+
 def audit(tmp_path, tolerance):
-    done = cli("audit", write(tmp_path, "s.yaml", SUITE % tolerance).name, cwd=tmp_path, env={"COLUMNS": "250"})
+    done = cli("audit", write(tmp_path, "s.yaml", SUITE % tolerance).name, cwd=tmp_path)
     return done.returncode, done.stdout
 
 
