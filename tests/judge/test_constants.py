@@ -342,6 +342,7 @@ FOR_SPEED = """
     operators.graphs._PART_ELEMENTS operators.matrix._OPERAND_ELEMENTS operators.recurrent._LEAST_ROWS
     judge.tally._FAR judge.tally._WORTH_PICKING numerics.rows.LONGEST_WHOLE
     numerics.products._WORTH_A_DEVICE numerics.rows._SAMPLED_STRETCHES
+    numerics.rerun._KEPT_ELEMENTS numerics.rerun._KEPT_STEPS numerics.rerun._USUAL_STEP
     operators.experts._COLUMNS operators.experts._SELECTIONS operators.fourier._CHECKPOINTS
     operators.regions._MOST_SAMPLES
 """
