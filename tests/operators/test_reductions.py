@@ -249,6 +249,15 @@ def test_top_k_may_return_any_of_tied_values_but_none_twice(largest):
     assert not accepts_values("TopK", [[5, 5, 9 - 8 * largest], [2]], [5, 5], [0, 2], **test)
 
 
+def test_a_row_with_nan_may_be_ranked_anyhow_but_only_by_its_own_positions():
+    x = [[nan, 1, 2], [3, 1, 2]]
+    tried = [[0, 2], [1, 0], [0, 0], [2, 2], [0, 3], [-1, 0]]
+    verdicts = [accepts_values("TopK", [x, [2]], [[nan, 2], [3, 2]], [first, [0, 2]]) for first in tried]
+    assert verdicts == [True, True, False, False, False, False]
+    verdicts = [accepts_values("ArgMax", [x], [[first], [0]], attrs={"axis": 1}) for first in (0, 2, 3, -1)]
+    assert verdicts == [True, True, False, False]
+
+
 @pytest.mark.parametrize(
     ("values", "indices", "passes"),
     [

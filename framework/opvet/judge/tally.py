@@ -390,7 +390,7 @@ def _with_leak(got: Array, want: Expected, dtype: DType) -> Expected:
 def _integer_errors(got: Array, want: Expected, expected: Array) -> Array:
     excused = itertools.chain(
         (got == convert(other, got.dtype) for other in want.others),
-        () if want.free is None else [want.free],
+        () if want.free is None else [want.free & want.possible(got) if want.possible else want.free],
         () if want.accepts is None else [want.accepts(got)],
     )
     return functools.reduce(lambda errors, is_right: np.where(is_right, 0, errors), excused, distance(got, expected))

@@ -26,6 +26,7 @@ class Expected:
     leak: Any = None  # the noise of a kernel that spreads its errors over everything, as an FFT does
     others: tuple[Array, ...] = ()  # equally right answers
     free: Array | None = None  # where the specification leaves the result open
+    possible: Callable[[Array], Array] | None = None  # which of a kernel's integers could be right even there
     accepts: Callable[[Array], Array] | None = None  # which of a kernel's integers are right though they differ
     signed: bool = False  # whether the sign of a zero counts
     is_rounded: bool = False  # whether its integers are rounded numbers, as opposed to indices

@@ -36,6 +36,7 @@ def _arg_extreme(name: str, find: Callable[..., Any]) -> Operator:
             is_last = case.attrs.get("select_last_index")
             found = find(np.flip(part, axis) if is_last else part, axis, keepdims=True)
             result = _unless_nan(x.shape[axis] - 1 - found if is_last else found, part, axis)
+            result = result.but(possible=lambda got: (got >= 0) & (got < x.shape[axis]))
             return result if keeps else result.moved(lambda y: y.squeeze(axis))
 
         for box, part in _lanes(x, axis):
@@ -101,7 +102,8 @@ def _top_k(case: Case, x: Array) -> list[Expected]:
     ranks = _ranks(case, widen(np.take_along_axis(keys, shortlist, axis))).take(np.arange(count), axis)
     indices = np.take_along_axis(shortlist, ranks, axis)
     values, places = (_unless_nan(y, keys, axis) for y in (widen(np.take_along_axis(x, indices, axis)), indices))
-    return [values, places.but(accepts=partial(holds_tied_value, keys, doubt, indices, axis))]
+    accepts = partial(holds_tied_value, keys, doubt, indices, axis)
+    return [values, places.but(accepts=accepts, possible=partial(_is_unique_position, x.shape[axis], axis))]
 
 
 def holds_tied_value(keys: Array, doubt: Any, indices: Array, axis: int, got: Array) -> Array:
@@ -111,11 +113,15 @@ def holds_tied_value(keys: Array, doubt: Any, indices: Array, axis: int, got: Ar
     is_tied = theirs == ours
     if np.any(doubt):
         is_tied |= np.abs(theirs - ours) <= sum(np.take_along_axis(doubt, each, axis) for each in (places, indices))
+    return is_tied & _is_unique_position(keys.shape[axis], axis, got)
+
+
+def _is_unique_position(length: int, axis: int, got: Array) -> Array:
     order = np.argsort(got, axis)
     in_order = np.take_along_axis(got, order, axis)
     is_again = (in_order == np.roll(in_order, 1, axis)) | (in_order == np.roll(in_order, -1, axis))
     is_again &= got.shape[axis] > 1
-    return is_tied & (places == got) & ~np.take_along_axis(is_again, np.argsort(order, axis), axis)
+    return (got >= 0) & (got < length) & ~np.take_along_axis(is_again, np.argsort(order, axis), axis)
 
 
 def _in_sorted_order(case: Case, outputs: list[Array]) -> list[Array]:
