@@ -84,7 +84,8 @@ def _checked(name: str, value: Any, formal: Attribute, read_tensor: Callable[[An
                 f"{name} takes one value; attrs never sweep, so put {brief(value)} in `matrix` and use $name"
             )
         return one(name, value)
-    require(not isinstance(value, str), f"{name} takes a list such as [2, 2], not {brief(value)}")
+    if isinstance(value, str):
+        raise InvalidCase(f"{name} takes a list such as [2, 2], not {brief(value)}")
     if not isinstance(value, list):
         example = [value] * (4 if name == "pads" else 2)
         form = " (the axes' starts, then their ends)" if name == "pads" else ""
@@ -98,7 +99,8 @@ def _checked(name: str, value: Any, formal: Attribute, read_tensor: Callable[[An
 def _integer(name: str, value: Any) -> int:
     if name in TYPE_CODES and isinstance(value, str):
         return ONNX_TYPES[parse_dtype(value)]
-    require(isinstance(value, int) and -(2**63) <= value < 2**63, f"{name} takes 64-bit integers, not {_shown(value)}")
+    if not (isinstance(value, int) and -(2**63) <= value < 2**63):
+        raise InvalidCase(f"{name} takes 64-bit integers, not {_shown(value)}")
     return int(value)
 
 

@@ -93,7 +93,9 @@ def _fitting(tolerance: Tolerance, expectation: Expectation, position: int) -> T
 def _why_inconclusive(expectation: Expectation, tolerances: Sequence[Tolerance], settings: Arithmetic) -> str:
     """What is plainly wrong and would pass as the first output. Where its negation would, zeros do too."""
     output, tally = expectation.case.outputs[0], Tally(tolerances[0], expectation.case.outputs[0].dtype)
-    is_open, is_zero = bool(output.size), True
+    if not output.size:
+        return ""
+    is_open = is_zero = True
     with computing_with(settings):
         for position, _, want in expectation.tiles(needs_allowance=tolerances[0].kind == "auto"):
             if position == 0:

@@ -147,9 +147,10 @@ def literal_array(values: Any, dtype: DType) -> Array:
         require(values.ndim <= limits.RANK, f"a tensor may have {limits.RANK} axes at most", "values")
         for value in values.flat:
             require(not isinstance(value, list), "values must be flat or evenly nested", "values")
-            is_fit = isinstance(value, int | float) and (dtype == BOOL or not isinstance(value, bool))
-            require(is_fit, f"{brief(value)} is not a {NAMES[dtype]} value", "values")
-            require(isinstance(value, float) or value.bit_length() < 1024, f"{brief(value)} is too large", "values")
+            if not isinstance(value, int | float) or (dtype != BOOL and isinstance(value, bool)):
+                raise InvalidCase(f"{brief(value)} is not a {NAMES[dtype]} value", "values")
+            if isinstance(value, int) and value.bit_length() >= 1024:
+                raise InvalidCase(f"{brief(value)} is too large", "values")
     elif values.dtype == dtype:
         return values.view()
     if is_float(dtype):
