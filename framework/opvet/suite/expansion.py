@@ -123,7 +123,7 @@ class _Expansion:
         repeats: Counter[int] = Counter()
         replaced: dict[int, Any] = {}
         self.visited, self.is_all_excluded = 0, self.size > 0 and not selection.dtypes
-        for combination in self.test.sweep:
+        for combination in self._combinations():
             if self._mistaken_cases >= _MISTAKEN_CASES_PER_TEST:
                 return
             try:
@@ -156,6 +156,12 @@ class _Expansion:
                         self.left_out += 1
                     else:
                         self._record(error, combination)
+
+    def _combinations(self) -> Iterator[Combination]:
+        try:
+            yield from self.test.sweep
+        except (InvalidCase, Invalid) as error:
+            self.mistakes.update((mistake, mistake) for mistake in self.test.mistakes(error))
 
     def _ready(self, job: Job) -> Iterator[Job]:
         case_id, selection = f"{self._prefix}{job.dtype}]", self._selection

@@ -161,6 +161,7 @@ class TestSpec(Strict):
     dtype: Annotated[Any, Later(OneOrMore[DTypeName | None])] = key("The operator's main type. A list sweeps.")
     shapes: Annotated[Any, Later(Rows)] = key("A shape set's name, or rows of variables.")
     matrix: dict[str, Any] | None = key("Variables; every combination is a case.")
+    pairwise: bool = key("Takes only enough of the matrix and dtypes for any two values to meet.", False)
     where: OneOrMore[str | bool] = key("Keeps the combinations for which this holds.", [])
     inputs: Annotated[Any, Later(ByNameOrPosition[Input])] = key(
         "By ONNX name, or a list in ONNX order. A bare list is a shape."

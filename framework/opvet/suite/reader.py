@@ -13,7 +13,17 @@ from opvet.suite.document import Document, read_document
 from opvet.suite.importing import Gathered, Importing, Outside, Place
 from opvet.suite.keys import FORMAT, Strict, SuiteSpec, TestSpec
 from opvet.suite.schema import validated
-from opvet.suite.sweeps import Choice, Sweep, axis, check_distinct, id_text, row_axes
+from opvet.suite.sweeps import (
+    Choice,
+    PairwiseSweep,
+    Sweep,
+    axis,
+    check_distinct,
+    dtype_axis,
+    id_text,
+    names_in,
+    row_axes,
+)
 
 Spec = TypeVar("Spec", bound=Strict)
 Rows = list[list[Sequence[Choice]]]
@@ -290,4 +300,8 @@ def _sweep(keys: dict[str, Any], sets: dict[str, Rows]) -> Sweep:
     for row in rows if matrix else ():
         check_distinct([*row, *matrix], ("matrix",))
     has_own_rows = isinstance(shapes, list) and not any(isinstance(row, str) for row in shapes)
-    return Sweep(rows, matrix, has_own_rows)
+    if not keys.pop("pairwise", False):
+        return Sweep(rows, matrix, has_own_rows)
+    if "dtype" in keys and not any("dtype" in names_in(each) for each in (*matrix, *rows[0])):
+        matrix.append(dtype_axis(keys.pop("dtype")))
+    return PairwiseSweep(Sweep(rows, matrix, has_own_rows), keys.get("where", ()))

@@ -4,13 +4,16 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from opvet.cases import limits
-from opvet.cases.mistakes import brief, unknown_key
+from opvet.cases.mistakes import at, brief, unknown_key
+from opvet.core.dtypes import parse_dtype
 from opvet.core.errors import InvalidCase, KeyPath, require
 from opvet.numerics.formats import NAMES, DType
-from opvet.suite.expressions import VARIABLE_NAME, Variables, template
+from opvet.suite.expressions import VARIABLE_NAME, Variables, holds, template
+from opvet.suite.pairwise import covering, pair_count
 
 _OPERATOR_WORDS = str.maketrans({"$": "", " ": "", "*": "x", "/": "_over_", "%": "_mod_"})
 _NOT_FOR_IDS = re.compile(r"[^\w.+-]+")
@@ -92,6 +95,17 @@ def axis(name: str, written: Any, *path: str | int) -> Sequence[Choice]:
     return choices
 
 
+def dtype_axis(written: Any) -> Sequence[Choice]:
+    """A test's `dtype` as an entry of its matrix."""
+    require(not template(written), "with `pairwise`, a dtype that varies with a row belongs in that row", "dtype")
+    names = written if isinstance(written, list) else [written]
+    require(names, "dtype sweeps over nothing", "dtype")
+    for index, name in enumerate(names):
+        if name is not None:
+            at(parse_dtype, ("dtype", index), name)
+    return axis("dtype", names)
+
+
 def row_axes(row: Any, *path: str | int) -> list[Sequence[Choice]]:
     require(isinstance(row, dict), f"a row is a mapping such as {{m: 2, k: 3}}, not {brief(row)}", *path)
     if "label" not in row:
@@ -141,12 +155,52 @@ class Sweep:
     def __iter__(self) -> Iterator[Combination]:
         for row, grid in enumerate(self._grids):
             derived = any(template(c.variables) for each in grid if isinstance(each, list) for c in each)
-            for combination in _product(grid):
+            for combination in self._combinations(row):
                 variables: dict[str, Any] = {}
                 for choice in combination:
                     variables |= choice.variables
                 label = "-".join([choice.label for choice in combination if choice.label])
                 yield Combination(variables, label, derived, row)
+
+    def _combinations(self, row: int) -> Iterator[tuple[Choice, ...]]:
+        return _product(self._grids[row])
+
+
+class PairwiseSweep(Sweep):
+    """Every row with enough of the matrix for any two values to meet. Each row gets other combinations."""
+
+    def __init__(self, whole: Sweep, conditions: Sequence[str | bool]) -> None:
+        super().__init__(whole.rows, whole.matrix, whole.has_own_rows)
+        self._conditions, self._tries = conditions, 0
+        self._sizes = list(map(len, self.matrix))
+        require(len(self._sizes) > 1, "`pairwise` needs a matrix of several entries", "pairwise")
+        pairs, full = pair_count(self._sizes), math.prod(self._sizes)
+        require(pairs <= limits.PAIRS, f"the matrix has {pairs:,} pairs; the limit is {limits.PAIRS:,}", "pairwise")
+        self.size = self.size // full * min(full, pairs)
+        self._axis_of = {name: axis for axis, each in enumerate(self.matrix) for name in names_in(each)}
+
+    def _combinations(self, row: int) -> Iterator[tuple[Choice, ...]]:
+        for own in _product(self.rows[row]):
+            self._tries, seed = 0, repr([choice.variables.get("dtype", choice.label) for choice in own])
+            for numbers in covering(self._sizes, partial(self._allows, own), seed):
+                yield (*own, *(each[number] for each, number in zip(self.matrix, numbers, strict=True)))
+
+    def _allows(self, own: tuple[Choice, ...], chosen: dict[int, int]) -> bool | int:
+        if not self._conditions:
+            return True
+        self._tries += 1
+        require(self._tries <= limits.PAIR_TRIES, "`where` allows too few combinations for `pairwise` to find", "where")
+        choices = (*own, *(self.matrix[axis][number] for axis, number in chosen.items()))
+        variables = _Partial({name: value for choice in choices for name, value in choice.variables.items()})
+        variables.open = {name: axis for name, axis in self._axis_of.items() if axis not in chosen}
+        answer: bool | int = True
+        for index, condition in enumerate(self._conditions):
+            try:
+                if not at(holds, ("where", index), condition, variables):
+                    return False
+            except _UndecidedError as error:
+                answer = error.args[0]
+        return answer
 
 
 def _product(grid: list[Sequence[Choice]]) -> Iterator[tuple[Choice, ...]]:
@@ -180,6 +234,21 @@ class _Derived(dict[str, Any]):
                 self._working.remove(name)
             del self._pending[name]
         return super().__getitem__(name)
+
+
+class _UndecidedError(Exception):
+    """Holds the axis that must be chosen first."""
+
+
+class _Partial(_Derived):
+    """Variables of which some have no value yet."""
+
+    open: dict[str, int]
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self.open:
+            raise _UndecidedError(self.open[name])
+        return NAMES[parse_dtype(self.get(name) or "float32")] if name == "dtype" else super().__getitem__(name)
 
 
 def choices_of(axis_: Sequence[Choice]) -> Sequence[Choice]:
