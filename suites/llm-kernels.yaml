@@ -170,6 +170,24 @@ tests:
       - {op: DequantizeLinear, inputs: [W, W_scale, W_zero], attrs: {block_size: 32}, output: right}
       - *product
 
+  - name: product-sizes
+    description: Each range of tokens has a kernel of its own, and each has its own tails.
+    shapes:
+      format:
+        - {label: int4, type: int4, block: 32, scale: $dtype}
+        - {label: int8, type: int8, block: 64, scale: $dtype}
+        - {label: fp8, type: e4m3fn, block: 128, scale: float32}
+        - {label: mxfp4, type: e2m1, block: 32, scale: e8m0}
+    pairwise: true
+    matrix: {m: [1, 2, 3, 8, 16, 24, 48, 72], k: [64, 192, 256, 416], n: [8, 32, 72, 192]}
+    inputs:
+      A: *activations
+      W: {shape: [n, k], dtype: $type, data: *weights, constant: true}
+      W_scale: {shape: [n, (k + block - 1) // block], dtype: $scale, constant: true}
+    steps:
+      - {op: DequantizeLinear, inputs: [W, W_scale], attrs: {block_size: $block, output_dtype: $dtype}, output: right}
+      - *product
+
   # Attention
   - name: prefill
     description: Heads lie inside tokens, as they leave the projection.
@@ -269,6 +287,15 @@ tests:
       - {op: $op, inputs: [_, weight], attrs: {epsilon: 1e-6}}
     outputs: [sum]
 
+  - name: add-norm-sizes
+    pairwise: true
+    matrix: {hidden: [64, 100, 896, 1024, 3584, 5120, 16384], tokens: [1, 3], layout: [null, pitched], op: [RMSNormalization, LayerNormalization]}
+    inputs: {X: {shape: [tokens, hidden], layout: $layout}, residual: [tokens, hidden], weight: *gains}
+    steps:
+      - {op: Add, inputs: [X, residual], output: sum}
+      - {op: $op, inputs: [_, weight], attrs: {epsilon: 1e-6}}
+    outputs: [sum]
+
   - name: norm-offset-weight
     description: Gemma multiplies by 1 + weight.
     shapes: rows
@@ -329,6 +356,15 @@ tests:
       - {op: $op, inputs: [gate], attrs: $with}
       - {op: Mul, inputs: [_, up]}
 
+  - name: gate-sizes
+    pairwise: true
+    matrix: {gate: *gates, width: [8, 100, 512, 768, 2880], tokens: [1, 2, 9], layout: [null, pitched]}
+    inputs: {X: {shape: [tokens, 2 * width], data: {normal: [0, 2]}, layout: $layout}}
+    steps:
+      - {op: Split, attrs: {axis: 1, num_outputs: 2}, output: [gate, up]}
+      - {op: $op, inputs: [gate], attrs: $with}
+      - {op: Mul, inputs: [_, up]}
+
   - name: gated-projection
     matrix: {gate: *gates, tokens: [1, 33]}
     inputs:
@@ -354,8 +390,10 @@ tests:
   # Mixtures of experts
   - name: routing
     description: The softmax of the best experts' logits.
-    shapes: [{experts: 8, best: 2}, {experts: 384, best: 8}]
-    inputs: {logits: {shape: [33, experts], data: {normal: [0, 2]}}, count: {values: [$best], constant: true}}
+    pairwise: true
+    matrix: {experts: [8, 60, 128, 384, 512], best: [1, 2, 6, 8, 10], tokens: [1, 33]}
+    where: best < experts
+    inputs: {logits: {shape: [tokens, experts], data: {normal: [0, 2]}}, count: {values: [$best], constant: true}}
     steps: [{op: TopK, output: [chosen, experts]}, Softmax]
 
   - name: routing-with-bias

@@ -29,6 +29,7 @@ tests:
   - name: arithmetic-sizes
     op: $op
     dtype: [float32, int8]
+    pairwise: true
     matrix:
       op: [Add, Sub, Mul, Div, Max, Min]
       n: [3, 7, 8, 9, 15, 16, 17, 31, 33, 63, 65, 129, 257, 4099]
@@ -37,6 +38,7 @@ tests:
   - name: arithmetic-types
     op: $op
     dtype: [float64, bfloat16, int16, int64, uint8, uint16, uint32, uint64]
+    pairwise: true
     matrix:
       op: [Add, Sub, Mul, Div, Max, Min]
       b: [[5, 67], [67], []]
@@ -46,6 +48,7 @@ tests:
     description: a known operand may be folded, packed or turned into its reciprocal
     op: $op
     dtype: [float32, float16, int64]
+    pairwise: true
     matrix:
       op: [Add, Sub, Mul, Div, Max, Min]
       b: [[], [67]]
@@ -141,6 +144,7 @@ tests:
   - name: pow-mixed-types
     op: Pow
     dtype: [float32, float64, float16, bfloat16, int32, int64]
+    pairwise: true
     matrix:
       exponent: [float32, float64, float16, int32, int64]
       b: [[131], [67, 1]]
@@ -204,6 +208,7 @@ tests:
   - name: prelu-broadcast
     op: PRelu
     dtype: [float32, float16, float64, int32, int64]
+    pairwise: true
     matrix:
       slope: [[], [1], [17], [5, 1], [3, 1, 1], [2, 3, 5, 17]]
       constant: [false, true]

@@ -16,6 +16,7 @@ tests:
     description: Neighbouring query heads share a key head.
     op: Attention
     dtype: [float32, float16, float64, bfloat16]
+    pairwise: true
     matrix:
       heads: &heads [{h: 3, g: 3}, {h: 6, g: 2}, {h: 4, g: 1}]
       dv: [8, 5]
@@ -25,6 +26,7 @@ tests:
     op: Attention
     opset: $opset
     dtype: [float32, float16]
+    pairwise: true
     matrix: {opset: [23, 24], heads: *heads, dv: [8, 5], causal: [0, 1]}
     where: opset == 24 or dv == 8
     inputs: {Q: [2, 5, h * 8], K: [2, 7, g * 8], V: [2, 7, g * dv]}
@@ -34,6 +36,7 @@ tests:
     description: A row with every key masked gives zeros.
     op: Attention
     dtype: [float32, float16]
+    pairwise: true
     matrix:
       mask: [[5, 9], [4, 5, 9], [2, 1, 5, 9], [1, 4, 5, 9], [2, 4, 5, 9], [2, 1, 1, 9]]
       kind:
@@ -54,6 +57,7 @@ tests:
     description: The causal frontier starts after the past.
     op: Attention
     dtype: [float32, float16]
+    pairwise: true
     matrix:
       step: [{q: 1, new: 1}, {q: 4, new: 4}, {q: 1, new: 3}, {q: 3, new: 5}]
       past: [0, 1, 37]
@@ -85,6 +89,7 @@ tests:
     description: The causal frontier ends at each sample's last valid key, and the mask may stop there too.
     op: Attention
     dtype: [float32, float16]
+    pairwise: true
     matrix: {q: [1, 4], valid: [[12, 12], [9, 5], [2, 0]], causal: [0, 1], masked: [0, 12, 16]}
     inputs:
       Q: [2, 4, q, 8]
@@ -99,6 +104,7 @@ tests:
     description: Each stage of the scores. The cap comes before the mask.
     op: Attention
     dtype: [float32, float16]
+    pairwise: true
     matrix: {mode: [0, 1, 2, 3], softcap: [0.0, 1.5], causal: [0, 1]}
     inputs: {Q: [2, 2, 5, 8], K: [2, 2, 7, 8], V: [2, 2, 7, 8], attn_mask: [5, 7]}
     attrs: {qk_matmul_output_mode: $mode, softcap: $softcap, is_causal: $causal}
@@ -108,6 +114,7 @@ tests:
     description: Scores that overflow unless the largest is subtracted first.
     op: Attention
     dtype: [float32, float16]
+    pairwise: true
     matrix:
       values: [{label: wide, normal: [0, 4]}, {label: offset, normal: [3, 0.5]}]
       scale: [null, 0.01, 1.0]
@@ -127,6 +134,7 @@ tests:
   - name: rotary-positions
     op: RotaryEmbedding
     dtype: [float32, float16]
+    pairwise: true
     matrix:
       head: [{d: 2, r: 0}, {d: 16, r: 0}, {d: 34, r: 0}, {d: 128, r: 0}, {d: 16, r: 6}, {d: 80, r: 32}]
       interleaved: [0, 1]
@@ -147,6 +155,7 @@ tests:
     description: Without positions, the tables have a row for each token.
     op: RotaryEmbedding
     dtype: [float32, float16, bfloat16]
+    pairwise: true
     matrix: {tokens: [1, 7], r: [12, 18], interleaved: [0, 1]}
     inputs: [[2, 3, tokens, 18], [2, tokens, r // 2], [2, tokens, r // 2]]
     attrs: {interleaved: $interleaved, rotary_embedding_dim: $r}

@@ -4,6 +4,7 @@ tests:
     description: Whole and partial blocks, for one row and for several.
     op: com.microsoft.MatMulNBits
     dtype: [float32, float16]
+    pairwise: true
     matrix: {bits: [2, 4, 8], block: [16, 128], k: [128, 300], m: [1, 9]}
     inputs:
       A: [m, k]
@@ -44,6 +45,7 @@ tests:
   - name: ms-qgemm
     op: com.microsoft.QGemm
     dtype: *bytes
+    pairwise: true
     matrix: {<<: *products, result: [{label: float, y: null}, {label: requantised, y: []}]}
     where: *usual
     inputs: [[9, k], [], [], {shape: [17, k], dtype: $weights}, $scale, $scale, [17], $y, $y]

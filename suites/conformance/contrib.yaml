@@ -4,6 +4,7 @@ tests:
     description: ONNX Runtime's fused operators, in the domain com.microsoft. Lengths lie around vector widths.
     op: $op
     dtype: [float32, float16]
+    pairwise: true
     matrix:
       op: [{label: Gelu, op: com.microsoft.Gelu}, {label: Fast, op: com.microsoft.FastGelu}, {label: Quick, op: com.microsoft.QuickGelu}]
       n: &lengths [3, 16, 33, 1031]
@@ -12,6 +13,7 @@ tests:
   - name: ms-biased-gelus
     op: $op
     dtype: [float32, float16]
+    pairwise: true
     matrix: {op: [{label: Bias, op: com.microsoft.BiasGelu}, {label: Fast, op: com.microsoft.FastGelu}], n: *lengths}
     inputs: [[2, 3, n], [n]]
 
@@ -52,6 +54,7 @@ tests:
   - name: ms-skip-norm
     op: com.microsoft.SkipLayerNormalization
     dtype: [float32, float16]
+    pairwise: true
     matrix: {n: [16, 33, 1031], batch: [1, 2], epsilon: [1e-12, 0.1]}
     inputs: [[2, 3, n], [batch, 3, n], [n], [n], [n]]
     attrs: {epsilon: $epsilon}
@@ -123,6 +126,7 @@ tests:
   - name: ms-rotary
     op: com.microsoft.RotaryEmbedding
     dtype: [float32, float16]
+    pairwise: true
     matrix:
       interleaved: [0, 1]
       x: [[2, 5, 48], [2, 3, 5, 16]]
@@ -140,6 +144,7 @@ tests:
     description: The second sequence is padded on the right.
     op: com.microsoft.GroupQueryAttention
     dtype: [float32, float16]
+    pairwise: true
     matrix: {shared: [1, 2, 4], window: [null, 3], softcap: [null, 2]}
     where: shared == 2 or not softcap
     inputs: [[2, 9, 64], [2, 9, 16 * shared], [2, 9, 16 * shared], null, null, {values: [8, 5]}, {values: 9}]

@@ -54,6 +54,7 @@ tests:
     description: Channel counts around the blocks of packed layouts.
     op: Conv
     dtype: [float32, float16]
+    pairwise: true
     matrix: {c: [4, 7, 8, 20, 33], m: [1, 7, 16, 31, 65], k: [1, 3]}
     inputs: {X: [1, c, 6, 7], W: {shape: [m, c, k, k], constant: true}}
     attrs: {kernel_shape: [$k, $k]}
@@ -62,6 +63,7 @@ tests:
     description: Rows around the widths of vector kernels, which treat both ends apart.
     op: Conv
     dtype: [float32, float16]
+    pairwise: true
     matrix: {w: [1, 2, 3, 4, 5, 8, 15, 16, 31, 65], g: [1, 8], s: [1, 2]}
     inputs: {X: [1, 8, 3, w], W: {shape: [8, 8 // g, 3, 3], constant: $s == 1}}
     attrs: {pads: [1, 1, 1, 1], strides: [$s, $s], group: $g}

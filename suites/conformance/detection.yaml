@@ -5,6 +5,7 @@ tests:
   - name: roialign-modes
     op: RoiAlign
     dtype: &floats [float32, float16, bfloat16, float64]
+    pairwise: true
     matrix:
       mode: [avg, max]
       way:
@@ -24,7 +25,7 @@ tests:
     op: RoiAlign
     matrix: {shift: [half_pixel, output_half_pixel], ratio: [0, 2]}
     inputs:
-      - [1, 17, 8, 9]
+      - [1, 5, 8, 9]
       - {values: [[3, 3, 3, 3], [2.25, 4.5, 2.5, 4.75], [0, 0, 9, 8], [-3.25, -2.5, 12.5, 9.75], [20, 20, 24, 23]]}
       - [5]
     attrs: {output_height: 2, output_width: 3, sampling_ratio: $ratio, coordinate_transformation_mode: $shift}

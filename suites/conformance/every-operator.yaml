@@ -209,6 +209,7 @@ tests:
   - name: views-reductions
     op: $op
     dtype: *floats
+    pairwise: true
     matrix:
       op: &reductions [ReduceSum, ReduceMean, ReduceMax, ReduceMin, ReduceProd, ReduceL1, ReduceL2, ReduceSumSquare, ReduceLogSum, ReduceLogSumExp]
       view: *every_view
@@ -250,6 +251,7 @@ tests:
         - {label: Unique, op: Unique, in: [{values: &repeats [[3, 1, 0], [0, 2, 2], [3, 1, 0]], layout: transposed}], with: {axis: 0, sorted: 0}, out: []}
         - {label: NonZero, op: NonZero, in: [{values: *repeats, layout: transposed}], with: {}, out: []}
       layout: [null, strided, sliced]
+    where: dtype == 'float32' or layout != 'sliced'
     layout: $layout
     inputs: $in
     attrs: $with

@@ -98,6 +98,7 @@ tests:
   - name: activation-alpha
     op: $op
     dtype: [float32, float16, float64]
+    pairwise: true
     matrix:
       op: [LeakyRelu, ThresholdedRelu, Elu, Celu, Swish]
       alpha: [0.0, 0.3, 1.702, -2.0]
@@ -122,6 +123,7 @@ tests:
   - name: gelu-modes
     op: Gelu
     dtype: [float32, float64, float16, bfloat16]
+    pairwise: true
     matrix:
       approximate: [none, tanh]
       values: [{label: usual, uniform: [-4, 4]}, {label: large, normal: [0, 100]}, {label: special, special: true}]

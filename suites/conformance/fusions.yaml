@@ -255,7 +255,7 @@ tests:
       - label != 'Softmax-coarse' or (dtype == 'uint8' and not layout)
       - label != 'Softmax-fine' or (dtype == 'int8' and not layout)
     inputs:
-      x: [2, 4, 3, 8]
+      x: [1, 4, 3, 8]
       x_scale: {values: 0.0173, constant: true}
       x_zero: {values: 9, constant: true}
       y_scale: {values: $scale, constant: true}

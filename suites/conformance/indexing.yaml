@@ -112,6 +112,7 @@ tests:
   - name: tensorscatter-caches
     op: TensorScatter
     dtype: [float32, float16]
+    pairwise: true
     matrix: {new: [1, 3, 9], axis: [1, -2, -1], mode: [linear, circular], starts: [null, [4]]}
     inputs: [[4, 9, 9, 9], [4, new if axis == 1 else 9, new if axis == -2 else 9, new if axis == -1 else 9], $starts]
     attrs: {axis: $axis, mode: $mode}

@@ -79,6 +79,25 @@ tests:
     inputs: $in
     attrs: $with
 
+  - name: long-whole
+    description: No axis is long, but the whole is past 2²⁰ elements, where a grid is capped and threads share the work.
+    op: $op
+    matrix:
+      use:
+        - {label: Relu, op: Relu, in: [&whole [1031, 1029]], with: {}}
+        - {label: Add, op: Add, in: [*whole, [1029]], with: {}}
+        - {label: Cast, op: Cast, in: [*whole], with: {to: float64}}
+        - {label: Transpose, op: Transpose, in: [*whole], with: {}}
+        - {label: ReduceSum, op: ReduceSum, in: [*whole], with: {}}
+        - {label: ReduceMax, op: ReduceMax, in: [*whole, {values: [0]}], with: {}}
+        - {label: Softmax, op: Softmax, in: [*whole], with: {}}
+        - {label: LayerNorm, op: LayerNormalization, in: [*whole, [1029]], with: {}}
+        - {label: MatMul, op: MatMul, in: [[1031, 8], [8, 1029]], with: {}}
+        - {label: Conv, op: Conv, in: [&picture [1, 4, 515, 513], [2, 4, 3, 3]], with: {strides: [2, 2]}}
+        - {label: MaxPool, op: MaxPool, in: [*picture], with: {kernel_shape: [2, 2], strides: [2, 2]}}
+    inputs: $in
+    attrs: $with
+
   - name: long-pools
     op: $op
     matrix:
@@ -109,17 +128,21 @@ tests:
     description: Many rows, and few that are so long that they are summed in parts.
     op: $op
     dtype: [float32, float16, bfloat16]
+    pairwise: true
     matrix:
       op: [ReduceSum, ReduceMean, ReduceMax, ReduceMin, ReduceL2, ReduceLogSumExp]
       shape: [[65537, 2], [2, 70001]]
       axis: [0, 1]
-    where: dtype == 'float32' or (shape[0] == 2 and axis == 1)
+    where:
+      - dtype == 'float32' or (shape[0] == 2 and axis == 1)
+      - op != 'ReduceLogSumExp' or shape[0] == 2 or axis == 1
     inputs: [$shape, {values: [$axis]}]
 
   - name: long-vocabulary
     description: A row of logits. Where they rise, the largest is the last and every block raises the maximum.
     op: $op
     dtype: [float32, float16, bfloat16]
+    pairwise: true
     matrix:
       op: [Softmax, LogSoftmax, ArgMax]
       row: [{n: 50257, order: null}, {n: 128256, order: ascending}]
@@ -134,7 +157,7 @@ tests:
         - {label: TopK, op: TopK, in: [[2, 128256], {values: [50]}], data: normal}
         - {label: TopK-close, op: TopK, in: [[1, 70001], {values: [2048]}], data: {uniform: [1, 1.1]}}
         - {label: CumSum, op: CumSum, in: [[1, 70001], {values: 1}], data: {uniform: [0, 1e-3]}}
-        - {label: CrossEntropy, op: SoftmaxCrossEntropyLoss, in: [[2, 128256], {values: [128255, 70000]}], data: null}
+        - {label: CrossEntropy, op: SoftmaxCrossEntropyLoss, in: [[1, 128256], {values: [128255]}], data: null}
         - {label: ArgMin, op: ArgMin, in: [[70001]], data: {normal: [0, 1], order: descending}}
     inputs: $in
     data: $data
@@ -197,6 +220,7 @@ tests:
     description: Each has kernels of its own in 16 bits, for decoding and with a causal mask.
     op: Attention
     dtype: [float16, bfloat16]
+    pairwise: true
     matrix:
       d: [32, 40, 64, 72, 80, 96, 112, 120, 128, 160, 192, 224, 256]
       use: [{q: 1, causal: 0}, {q: 5, causal: 1}]

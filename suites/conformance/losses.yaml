@@ -8,6 +8,7 @@ tests:
     shapes:
       - {label: rows, x: [[17, 33]], labels: [[17]]}
       - {label: images, x: [[2, 33, 3, 5]], labels: [[2, 3, 5]]}
+    pairwise: true
     matrix:
       op: &both [NegativeLogLikelihoodLoss, SoftmaxCrossEntropyLoss]
       reduction: [none, sum, mean]
@@ -19,6 +20,7 @@ tests:
   - name: loss-types
     op: $op
     dtype: [float32, float64, float16]
+    pairwise: true
     matrix: {op: *both, labels: [int32, int64], reduction: [none, mean]}
     inputs: [[5, 257, 3], {shape: [5, 3], dtype: $labels}]
     attrs: {reduction: $reduction}

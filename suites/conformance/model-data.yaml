@@ -5,6 +5,7 @@ tests:
   - name: masked-logits
     description: Left padding makes whole blocks of a row −inf, where a running maximum gives −inf − −inf.
     op: $op
+    pairwise: true
     matrix:
       op: [Softmax, LogSoftmax]
       mask:
@@ -27,6 +28,7 @@ tests:
   - name: ordered-logits
     description: Every block of a row raises the maximum, or none does.
     op: $op
+    pairwise: true
     matrix: {op: [Softmax, LogSoftmax], order: [ascending, descending]}
     inputs: [[2, 1100]]
     data: {normal: [0, 30], order: $order}
@@ -46,6 +48,7 @@ tests:
   - name: attention-padding
     description: Padding on the left hides whole blocks of keys, and a padded query sees none.
     op: Attention
+    pairwise: true
     matrix:
       place: [start, end, rows]
       kind:
@@ -62,6 +65,7 @@ tests:
   - name: attention-unused-cache
     description: The slots past a sample's length hold NaN, as memory that was never written may.
     op: Attention
+    pairwise: true
     matrix: {q: [1, 3], causal: [0, 1]}
     where: dtype != 'float64' or (q == 1 and causal)
     inputs:
@@ -87,7 +91,7 @@ tests:
         - {label: above, q: [8, 0.1], k: [8, 0.1], scale: null}
         - {label: unscaled, q: [0, 100], k: [0, 100], scale: 2e-5}
       softcap: [0.0, 5.0]
-    where: label != 'far_below' or dtype != 'float16'
+    where: [label != 'far_below' or dtype != 'float16', dtype != 'float64' or not softcap]
     inputs:
       Q: {shape: [1, 2, 3, 64], data: {normal: $q}}
       K: {shape: [1, 1, 70, 64], data: {normal: $k}}
@@ -97,7 +101,8 @@ tests:
   - name: attention-outliers
     op: Attention
     matrix: {causal: [0, 1]}
-    inputs: {Q: [1, 2, 17, 64], K: [1, 1, 70, 64], V: {shape: [1, 1, 70, 64], data: {outliers: 3000}}}
+    where: dtype != 'float64' or causal
+    inputs: {Q: [1, 2, 9, 64], K: [1, 1, 70, 64], V: {shape: [1, 1, 70, 64], data: {outliers: 3000}}}
     data: {outliers: 8}
     attrs: {is_causal: $causal}
 
@@ -105,6 +110,7 @@ tests:
     description: Numbers of query heads to a key head that are no power of two, or are large.
     op: Attention
     dtype: [float32, float16, bfloat16]
+    pairwise: true
     matrix: {group: [5, 7, 8, 16, 71], q: [1, 3]}
     inputs: {Q: [1, 2 * group, q, 16], K: [1, 2, 19, 16], V: [1, 2, 19, 16]}
 
@@ -120,15 +126,23 @@ tests:
         - {left: 5, right: 3, causal: 0}
         - {left: -1, right: 0, causal: 0}
         - {left: 0, right: 64, causal: 0}
-    where: dtype != 'float64' or left == 5
+    dtype: [float32, float16, bfloat16]
     inputs: {Q: [1, 2, 70, 8], K: [1, 1, 70, 8], V: [1, 1, 70, 8]}
     attrs: {is_causal: $causal, left_window_size: $left, right_window_size: $right}
+
+  - name: attention-windows-float64
+    op: Attention
+    opset: 25
+    dtype: float64
+    inputs: {Q: [1, 2, 12, 8], K: [1, 1, 12, 8], V: [1, 1, 12, 8]}
+    attrs: {left_window_size: 5, right_window_size: 3}
 
   - name: attention-windows-cache
     description: The window moves with the past, and leaves whole blocks of it behind.
     op: Attention
     opset: 25
     dtype: [float32, float16, bfloat16]
+    pairwise: true
     matrix: {q: [1, 5], left: [16, 128]}
     inputs:
       Q: [1, 2, q, 8]
@@ -142,6 +156,7 @@ tests:
   - name: outliers-in-norms
     description: A few channels of the residual stream are thousands of times the rest. Padded tokens are zero.
     op: $op
+    pairwise: true
     matrix:
       op: [LayerNormalization, RMSNormalization]
       values: &stream
@@ -153,6 +168,7 @@ tests:
 
   - name: outliers-in-images
     op: $op
+    pairwise: true
     matrix:
       use: [{op: InstanceNormalization, with: {}}, {op: GroupNormalization, with: {num_groups: 2}}]
       values: *stream

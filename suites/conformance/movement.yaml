@@ -65,6 +65,7 @@ tests:
     description: Matrices around the tiles of each element width.
     op: Transpose
     dtype: &widths [int8, float16, float32, int64]
+    pairwise: true
     matrix: {m: [1, 3, 4, 8, 17, 33], n: [2, 7, 8, 16, 65]}
     inputs: [[m, n]]
 
@@ -72,6 +73,7 @@ tests:
     description: Every order of four axes.
     op: Transpose
     dtype: [uint8, float32]
+    pairwise: true
     matrix: {a: &axes4 [0, 1, 2, 3], b: *axes4, c: *axes4, x: [[2, 3, 5, 17], [1, 9, 1, 4]]}
     where: a != b != c != a
     inputs: [$x]
@@ -113,6 +115,7 @@ tests:
   - name: concat-pairs
     op: Concat
     dtype: [int8, float32]
+    pairwise: true
     matrix: {a: [0, 1, 7, 16], b: [0, 3, 33], axis: [0, 1, -1]}
     inputs:
       - [a if axis == 0 else 2, a if axis == 1 else 3, a if axis == -1 else 5]
@@ -202,6 +205,7 @@ tests:
   - name: expand-forms
     op: Expand
     dtype: [float32, float16, int64, bool]
+    pairwise: true
     matrix:
       form:
         - {label: few, x: [2, 1, 3], to: [33, 1]}
@@ -230,6 +234,7 @@ tests:
   - name: pad-modes
     op: Pad
     dtype: *few
+    pairwise: true
     matrix:
       mode: &modes [constant, reflect, edge, wrap]
       pads:
@@ -352,6 +357,7 @@ tests:
   - name: range-integers
     op: Range
     dtype: [int16, int32, int64, float32]
+    pairwise: true
     matrix: {start: [0, -7], limit: [-20, 0, 33], delta: [1, 4, -3]}
     where: not (start == 0 and limit == 0)
     inputs: [{values: $start}, {values: $limit}, {values: $delta}]

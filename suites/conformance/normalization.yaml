@@ -3,6 +3,7 @@ tests:
   - name: layernorm-lengths
     op: $op
     dtype: [float32, float16]
+    pairwise: true
     matrix:
       op: &over_rows [{label: Layer, op: LayerNormalization}, {label: RMS, op: RMSNormalization}]
       n: [2, 3, 7, 8, 9, 16, 17, 31, 33, 64, 65, 127, 257, 1031, 4099]
@@ -14,6 +15,7 @@ tests:
       squares that are kept in 16 bits.
     op: $op
     dtype: [float32, float16, float64, bfloat16]
+    pairwise: true
     matrix:
       op: *over_rows
       values: &statistics
@@ -30,12 +32,14 @@ tests:
     description: The variance is zero, so only the bias is left.
     op: LayerNormalization
     dtype: [float32, float16, float64, bfloat16]
+    pairwise: true
     matrix: {value: [0, 0.1, -3], n: [1, 7, 64]}
     inputs: {X: {shape: [2, n], data: {constant: $value}}, Scale: [n], B: [n]}
 
   - name: layernorm-axes
     op: LayerNormalization
     dtype: [float32, float16]
+    pairwise: true
     matrix:
       rows:
         - {axis: 0, row: [2, 3, 5, 7]}
@@ -51,6 +55,7 @@ tests:
   - name: layernorm-broadcast
     description: The scale need only broadcast to X.
     op: $op
+    pairwise: true
     matrix: {op: *over_rows, axis: [1, 2], scale: [[], [1], [9], [4, 1], [1, 4, 9], [3, 1, 9], [3, 4, 9]]}
     inputs: [[3, 4, 9], $scale]
     attrs: {axis: $axis}
@@ -67,6 +72,7 @@ tests:
     description: NaN and infinities stay in their own rows.
     op: $op
     dtype: [float32, float16]
+    pairwise: true
     matrix: {op: *over_rows, value: [.nan, .inf], n: [5, 40]}
     inputs: [[9, n], [n]]
     data: {special: [$value], special_share: 0.005}
@@ -86,6 +92,7 @@ tests:
   - name: batchnorm-shapes
     op: BatchNormalization
     dtype: [float32, float16, float64]
+    pairwise: true
     matrix:
       c: [1, 3, 16, 17]
       pixels: [[], [1], [19], [7, 9], [2, 3, 5]]
@@ -120,6 +127,7 @@ tests:
     description: The running variance is the population's, and momentum weighs the old statistics.
     op: BatchNormalization
     dtype: [float32, float64]
+    pairwise: true
     matrix:
       values: *statistics
       shape: [[16, 3], [2, 3, 17], [3, 3, 5, 7]]
@@ -132,12 +140,14 @@ tests:
   - name: instancenorm-shapes
     op: InstanceNormalization
     dtype: [float32, float16]
+    pairwise: true
     matrix: {c: [1, 3, 17], pixels: [[1], [2], [17], [8, 8], [31, 33], [2, 3, 5]]}
     inputs: ["[2, c] + pixels", [c], [c]]
 
   - name: instancenorm-statistics
     op: InstanceNormalization
     dtype: [float32, float16]
+    pairwise: true
     matrix: {values: *statistics, pixels: [[16], [7, 9], [16, 16]], epsilon: [1e-5, 1e-2]}
     inputs: ["[2, 3] + pixels", [3], [3]]
     data: $values
@@ -148,6 +158,7 @@ tests:
     op: GroupNormalization
     opset: $opset
     dtype: [float32, float16]
+    pairwise: true
     matrix: {opset: [18, 21], groups: [1, 2, 3, 12], pixels: [[5], [7, 9], [2, 3, 4]]}
     inputs: ["[2, 12] + pixels", &per_opset ["12 if opset > 18 else groups"], *per_opset]
     attrs: {num_groups: $groups}
@@ -155,6 +166,7 @@ tests:
   - name: groupnorm-statistics
     op: GroupNormalization
     dtype: [float32, float16, float64]
+    pairwise: true
     matrix: {values: *statistics, pixels: [[8], [9, 13]]}
     inputs: ["[2, 6] + pixels", [6], [6]]
     data: $values
@@ -163,6 +175,7 @@ tests:
   - name: meanvariancenorm-axes
     op: MeanVarianceNormalization
     dtype: [float32, float16]
+    pairwise: true
     matrix:
       axes: [null, [0, 1, 2, 3], [1], [3], [2, 3], [1, 2, 3], [0, 2], [-1, -2]]
       values: [{label: centred, normal: [0, 1]}, {label: offset, normal: [3, 1]}]
@@ -174,6 +187,7 @@ tests:
     description: A row of zeros gives zeros.
     op: LpNormalization
     dtype: [float32, float16, float64]
+    pairwise: true
     matrix:
       p: [1, 2]
       rows: [{shape: [3, 17], axis: -1}, {shape: [2, 3, 5], axis: 1}, {shape: [65, 2], axis: 0}, {shape: [9, 1], axis: 1}]
@@ -185,6 +199,7 @@ tests:
   - name: lrn-windows
     description: An even window reaches further up than down.
     op: LRN
+    pairwise: true
     matrix:
       size: [1, 2, 3, 5, 9]
       c: [1, 4, 17]

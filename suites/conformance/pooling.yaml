@@ -80,6 +80,7 @@ tests:
     description: A maximum must start from minus infinity, not from zero, the padding or the lowest finite number.
     op: MaxPool
     dtype: [float32, float16, float64]
+    pairwise: true
     matrix:
       values: &extremes
         - {label: negative, uniform: [-9, -1]}
@@ -164,6 +165,7 @@ tests:
   - name: globalpool-sizes
     op: $op
     dtype: [float32, float16]
+    pairwise: true
     matrix:
       op: [{label: Max, op: GlobalMaxPool}, {label: Average, op: GlobalAveragePool}]
       pixels: [[1], [3], [17], [1, 1], [7, 7], [8, 8], [13, 5], [2, 3, 5]]

@@ -4,6 +4,7 @@ tests:
     description: Per tensor, per axis and in blocks, of which the last may be short.
     op: QuantizeLinear
     dtype: [float32, float16]
+    pairwise: true
     matrix:
       to: &levels [uint8, int8, uint16, int16, uint4, int4, float8_e4m3fn, float8_e5m2]
       scales: &granularities
@@ -20,6 +21,7 @@ tests:
     description: Halves round to even before the zero point is added, which shows when it is odd.
     op: QuantizeLinear
     dtype: [float32, float16, bfloat16, float64]
+    pairwise: true
     matrix:
       to: [uint8, int8, int16, int4]
       zero: [0, 3]
@@ -257,6 +259,7 @@ tests:
   - name: qlinearconv-windows
     description: Constant weights with a zero point of 0 take the symmetric kernels.
     op: QLinearConv
+    pairwise: true
     matrix:
       window: *windows
       channels:

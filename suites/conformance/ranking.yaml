@@ -13,6 +13,7 @@ tests:
     description: the first or the last of equal values, even when they fall in different vector lanes
     op: $op
     dtype: [float32, int8]
+    pairwise: true
     matrix:
       op: *both
       last: [0, 1]
@@ -40,6 +41,7 @@ tests:
         - {label: positive, dtype: float32, values: {uniform: [1, 9]}}
         - {label: infinities, dtype: float32, values: {choice: [-.inf, .inf]}}
         - {label: zeros, dtype: float32, values: {choice: [-0.0, 0.0]}}
+        - {label: nan_rows, dtype: float32, values: {special: [.nan], special_at: rows}}
         - {label: neighbours, dtype: float64, values: {uniform: [1, 1.00000001]}}
         - {label: neighbours, dtype: int64, values: {integers: [4611686018427387904, 4611686018427387920]}}
     where: last == 1 or label != "zeros"
@@ -99,6 +101,8 @@ tests:
       kind:
         - {label: negative, dtype: float32, values: {uniform: [-9, -1]}}
         - {label: infinities, dtype: float32, values: {special: [-.inf, .inf], special_share: 0.9}}
+        - {label: nan, dtype: float32, values: {special: [.nan], special_share: 0.05}}
+        - {label: nan_rows, dtype: float16, values: {special: [.nan], special_at: rows}}
         - {label: extremes, dtype: int32, values: special}
         - {label: neighbours, dtype: int64, values: {integers: [4611686018427387904, 4611686018427387920]}}
     inputs: [{shape: [19, 13], data: $values}, {values: [$k]}]

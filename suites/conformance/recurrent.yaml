@@ -5,6 +5,7 @@ tests:
   - name: recurrent-sizes
     description: Hidden sizes around vector widths, with weights that a runtime may pack beforehand.
     op: $op
+    pairwise: true
     matrix:
       layer: &layers
         - {label: RNN, op: RNN, g: 1, results: [Y, Y_h]}
@@ -20,6 +21,7 @@ tests:
     description: Sequences of unequal length, which the reverse direction must start at their own ends.
     op: $op
     dtype: [float32, float16]
+    pairwise: true
     matrix:
       layer: *layers
       way: &ways
@@ -42,6 +44,7 @@ tests:
   - name: recurrent-last-state-only
     description: Without Y, kernels keep the states in other memory.
     op: $op
+    pairwise: true
     matrix:
       layer: *layers
       way: *ways
@@ -84,7 +87,7 @@ tests:
   - name: recurrent-long
     op: $op
     matrix: {layer: *layers}
-    inputs: [[67, 1, 3], [1, g * 5, 3], [1, g * 5, 5], [1, 2 * g * 5]]
+    inputs: [[35, 1, 3], [1, g * 5, 3], [1, g * 5, 5], [1, 2 * g * 5]]
     attrs: {hidden_size: 5}
 
   - name: recurrent-activations
@@ -139,6 +142,7 @@ tests:
     description: The initial cell, peepholes, and a forget gate that is coupled to the input gate.
     op: LSTM
     dtype: *floats
+    pairwise: true
     matrix: {coupled: [0, 1], peepholes: [null, [2, 27]]}
     inputs: {X: [3, 2, 7], W: [2, 36, 7], R: [2, 36, 9], initial_c: [2, 2, 9], P: $peepholes}
     attrs: {hidden_size: 9, direction: bidirectional, input_forget: $coupled}

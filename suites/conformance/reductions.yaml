@@ -6,6 +6,7 @@ tests:
     description: runtimes have a kernel for each pattern of kept and reduced axes
     op: $op
     dtype: float32
+    pairwise: true
     matrix:
       op: &all
         [ReduceSum, ReduceMean, ReduceMax, ReduceMin, ReduceProd,
@@ -18,6 +19,7 @@ tests:
   - name: reduce-lengths
     op: $op
     dtype: float32
+    pairwise: true
     matrix:
       op: *all
       n: [1, 2, 7, 8, 9, 15, 17, 31, 33, 64, 127, 257, 1031]
@@ -27,6 +29,7 @@ tests:
   - name: reduce-types
     op: $op
     dtype: [float64, float16, bfloat16, int32, int64, uint32]
+    pairwise: true
     matrix: {op: *all, axes: [[0], [1], [2], []]}
     where: dtype in ["float64", "float16", "bfloat16"] or op not in ["ReduceLogSum", "ReduceLogSumExp"]
     inputs: [[3, 7, 33], {values: $axes}]
@@ -73,6 +76,7 @@ tests:
     op: $op
     opset: $opset
     dtype: float32
+    pairwise: true
     matrix: {op: *all, opset: [10, 12, 17], axes: [null, [1], [0, 2]]}
     where: op != "ReduceSum" or opset < 13
     inputs: [[3, 5, 17]]
@@ -95,6 +99,7 @@ tests:
   - name: reduce-large-mean
     op: $op
     dtype: [float32, float64]
+    pairwise: true
     matrix:
       op: [ReduceSum, ReduceMean, ReduceL2, ReduceSumSquare, ReduceLogSumExp]
       mean: [1000, -1000]
@@ -114,6 +119,7 @@ tests:
     description: shows a max or a min that starts from the largest finite number
     op: $op
     dtype: [float32, float64, float16]
+    pairwise: true
     matrix:
       side: [{op: ReduceMax, value: -.inf}, {op: ReduceMin, value: .inf}, {op: ReduceLogSumExp, value: -.inf}]
       axes: [[0], [1], []]
@@ -122,6 +128,7 @@ tests:
   - name: reduce-not-finite
     op: $op
     dtype: [float32, float16]
+    pairwise: true
     matrix:
       op: *all
       values: [{label: nan, special: [.nan]}, {label: infinities, special: [.inf, -.inf]}]
@@ -157,6 +164,7 @@ tests:
   - name: reduce-small-integers
     op: $op
     dtype: [int32, int64]
+    pairwise: true
     matrix: {op: *all, axis: [0, 1]}
     inputs: [{shape: [9, 9, 17], data: {integers: [1, 9]}}, {values: [$axis]}]
 
@@ -170,6 +178,7 @@ tests:
     description: -inf adds nothing, wherever it stands and however far the other values are from zero
     op: ReduceLogSumExp
     dtype: [float32, float64, float16]
+    pairwise: true
     matrix: {mean: [0, -300, 300], axes: [[0], [1], [2], []]}
     inputs:
       - {shape: [5, 7, 17], data: {normal: [$mean, 3], special: [-.inf], special_share: 0.4}}

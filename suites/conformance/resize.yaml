@@ -20,6 +20,7 @@ tests:
 
   - name: resize-blend-sizes
     op: Resize
+    pairwise: true
     matrix:
       transform: *transforms
       filter: &filters
@@ -40,6 +41,7 @@ tests:
   - name: resize-scales
     description: Coordinates follow the given scale, even where the output's length is rounded down.
     op: Resize
+    pairwise: true
     matrix:
       mode: &modes [nearest, linear, cubic]
       transform: *transforms
@@ -50,6 +52,7 @@ tests:
   - name: resize-crop
     description: The region applies whether or not the output's size differs from the input's.
     op: Resize
+    pairwise: true
     matrix:
       mode: *modes
       region:
@@ -89,6 +92,7 @@ tests:
   - name: resize-types
     op: Resize
     dtype: [float16, bfloat16, float64, int8, uint8, int32]
+    pairwise: true
     matrix:
       filter:
         - {label: nearest, mode: nearest, antialias: 0}
@@ -104,6 +108,7 @@ tests:
 
   - name: resize-data
     op: Resize
+    pairwise: true
     matrix:
       mode: *modes
       values:
@@ -131,6 +136,7 @@ tests:
 
   - name: gridsample-modes
     op: GridSample
+    pairwise: true
     matrix:
       mode: *modes
       padding: &paddings [zeros, border, reflection]
@@ -146,6 +152,7 @@ tests:
   - name: gridsample-volumes
     op: GridSample
     dtype: [float32, float16]
+    pairwise: true
     matrix: {mode: [nearest, linear], padding: *paddings, aligned: [0, 1]}
     inputs: [[1, 2, 3, 4, 5], [1, 2, 3, 9, 3]]
     attrs: {mode: $mode, padding_mode: $padding, align_corners: $aligned}

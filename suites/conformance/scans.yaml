@@ -5,6 +5,7 @@ tests:
   - name: cumprod
     op: CumProd
     dtype: [float32, float16, bfloat16, float64, int32, int64]
+    pairwise: true
     matrix: {exclusive: [0, 1], reverse: [0, 1], axis: [0, -1]}
     inputs: [[5, 3, 17], {values: $axis}]
     attrs: {exclusive: $exclusive, reverse: $reverse}

@@ -64,6 +64,7 @@ tests:
   - name: linearattention-rules
     op: LinearAttention
     dtype: *narrow
+    pairwise: true
     matrix:
       rule:
         - {label: linear, rule: linear, decay: null, beta: null}

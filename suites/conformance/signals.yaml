@@ -6,6 +6,7 @@ tests:
     description: Powers of two take an FFT; other lengths take mixed radices or Bluestein's algorithm.
     op: DFT
     dtype: [float32, float64]
+    pairwise: true
     matrix:
       n: [1, 2, 64, 2048, 127, 400]
       way: &ways

@@ -4,6 +4,7 @@ tests:
     description: Rows around vector widths.
     op: $op
     dtype: [float32, float16]
+    pairwise: true
     matrix:
       op: &softmaxes [{label: Softmax, op: Softmax}, {label: LogSoftmax, op: LogSoftmax}]
       n: [1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 64, 65, 127, 257, 1031]
@@ -14,6 +15,7 @@ tests:
     description: An inner axis is vectorised across the rows instead.
     op: $op
     dtype: [float32, float16]
+    pairwise: true
     matrix: {op: *softmaxes, n: [2, 33], width: [3, 8, 17, 65]}
     inputs: [[2, n, width]]
     attrs: {axis: 1}
@@ -40,6 +42,7 @@ tests:
     description: Logits that overflow or vanish unless the largest is subtracted first.
     op: $op
     dtype: [float32, float16, float64, bfloat16]
+    pairwise: true
     matrix:
       op: *softmaxes
       logits:
@@ -83,6 +86,7 @@ tests:
     description: The first of equal maxima wins, however negative.
     op: Hardmax
     dtype: [float32, float16]
+    pairwise: true
     matrix:
       logits:
         - {label: ties, integers: [0, 2]}

@@ -33,7 +33,6 @@ MISSED = {
     "tenstorrent/tt-metal#56517": "Gelu's allowance is absolute in its tails, as shipped kernels need",
     "pytorch/pytorch#20551": "a float32 sum in any order is sound, however long, so no case has one of 2²⁴ terms",
     "pytorch/pytorch#54293": "likewise",
-    "vllm-project/vllm#39391": "ONNX gives NaN no rank, so any indices pass",
     "vllm-project/vllm#47367": "the error is within a sigmoid's absolute allowance",
     "microsoft/onnxruntime#16203": "one of ONNX's own tests counts the overhang, so both readings pass",
     "pytorch/pytorch#184826": "no case has 2²³ rows of an odd length",

@@ -26,6 +26,7 @@ from opvet.tools.explore.data_sets import data_sets
 # Most kernels exist for these, so they are drawn more often.
 _WEIGHTS = {"float32": 6, "float16": 3, "bfloat16": 2, "float64": 2, "int64": 3, "int32": 2, "int8": 2, "uint8": 2}
 _LAYERS = ("Pool", "Normalization", "Softmax", "Reduce", "Transpose", "Resize", "Clip")
+_VIEWS = [name for name in get_args(Layout) if name != "broadcast"]
 _MOST_COSTLY = 4 << 20
 
 
@@ -75,6 +76,8 @@ def _drawn_job(operator: Operator, name: str, settings: Settings, wanted: Sequen
     if draw.sizes_drawn and draw.chance(0.2):
         draw.stretch(draw.integer(0, draw.sizes_drawn - 1), draw.pick(draw.pick((MIDDLE_SIZES, LONG_SIZES))))
         variant = _test(operator, draw)
+        if draw.chance(0.3):
+            variant["layout"] = draw.pick(_VIEWS)
     elif _is_fusible(operator, job.case) and draw.chance(0.35):
         variant = chained(test, job.case, draw)
     elif draw.chance(0.3):
@@ -113,12 +116,14 @@ def _is_fusible(operator: Operator, case: Case) -> bool:
 
 def _in_layouts(test: dict[str, Any], case: Case, draw: Draw) -> dict[str, Any]:
     """One layout for all inputs, or one for each. Only floats repeat, since indices may have to differ."""
-    views = [name for name in get_args(Layout) if name != "broadcast"]
     if draw.chance(0.2):
-        return {**test, "outputs": {y.name: {"layout": draw.pick(views)} for y in case.outputs} | _stated_outputs(test)}
+        return {
+            **test,
+            "outputs": {y.name: {"layout": draw.pick(_VIEWS)} for y in case.outputs} | _stated_outputs(test),
+        }
     if draw.chance(0.4):
-        return {**test, "layout": draw.pick(views)}
-    layouts = [draw.pick([None, None, *views, *["broadcast"] * bool(x and is_float(x.dtype))]) for x in case.inputs]
+        return {**test, "layout": draw.pick(_VIEWS)}
+    layouts = [draw.pick([None, None, *_VIEWS, *["broadcast"] * bool(x and is_float(x.dtype))]) for x in case.inputs]
     return {**test, "layout": layouts}
 
 
