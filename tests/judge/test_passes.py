@@ -107,3 +107,20 @@ def test_a_skimmed_formula_is_inconclusive_where_zeros_would_pass():
     x = np.random.default_rng(0).uniform(-7, -6, (300, 300)).astype(np.float32)
     with pytest.raises(opvet.Inconclusive):
         opvet.assert_correct("Gelu", [x], np.zeros_like(x) - 1e-9)
+
+
+@pytest.mark.parametrize("op", ["LayerNormalization", "Add"])
+def test_rows_that_are_all_wrong_are_only_counted(op, judged_in_full):
+    expectation, y = right_output(op, "float32")
+    y[:992] *= 1.01
+    verdict = judge(expectation, [y], [AUTO])
+    assert "about 97% of 1,048,576 elements are wrong" in verdict.message
+    assert verdict.mismatch.wrong == pytest.approx(y[:992].size, rel=0.005)
+    assert sum(judged_in_full) == 2 * 32 * 1024
+
+
+def test_rounded_operands_of_a_large_formula_are_diagnosed():
+    expectation, _ = right_output("Softmax", "float32")
+    rounded = [expectation.inputs[0].astype(np.float16).astype(np.float32)]
+    y = expectation.operator.evaluate(expectation.case, rounded)
+    assert judge(expectation, y, [AUTO]).tags == ("float16",)

@@ -17,7 +17,7 @@ class Mismatch(NamedTuple):
 
     output: str
     shape: tuple[int, ...]
-    wrong: int  # how many elements
+    wrong: int  # how many elements; an estimate for a large output that is wrong all over
     worst: tuple[int, ...]  # the index of the worst one
     got: float
     expected: float

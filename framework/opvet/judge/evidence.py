@@ -41,6 +41,7 @@ class Witness:
     def __init__(self, got: Array, *, sees_all: bool) -> None:
         self.got, self._keeps_all = got, sees_all and got.size <= _WHOLE
         self.wrong = np.zeros(got.shape, bool)
+        self.count, self.is_estimated = 0, False
         self.box: Box = ()
         kept = got.shape if self._keeps_all else ()
         self.expected, self.allowed = widen(np.zeros(kept, got.dtype)), np.zeros(kept)
@@ -51,6 +52,16 @@ class Witness:
         self._worst_rank = (-1.0, -1.0)
         self.worst: tuple[tuple[int, ...], Any, float] = ((), 0, 0.0)
 
+    def mark(self, box: Box, comparison: Comparison) -> int:
+        """Notes which elements are wrong, and no more. Returns how many."""
+        place: Any = (*box, ...)
+        if count := int(np.count_nonzero(is_wrong := comparison.share > 1)):  # untouched zeros take no memory
+            self.wrong[place] = is_wrong
+        if self._keeps_all:
+            self.expected[place], self.allowed[place] = comparison.expected, comparison.allowed
+        self.count += count
+        return count
+
     def add(self, number: int, box: Box, comparison: Comparison) -> None:
         share, expected, allowed = comparison
         if self._leading_size < (_SAMPLE if self._has_error_in_leading else 16 * _SAMPLE):
@@ -59,18 +70,13 @@ class Witness:
             self._has_error_in_leading |= bool((share > 1).any())
         if not share.size:
             return
-        place: Any = (*box, ...)
         allowed = np.broadcast_to(allowed, share.shape)
-        if (share > 1).any():  # zeros that are never written to take no memory
-            self.wrong[place] = share > 1
-        if self._keeps_all:
-            self.expected[place], self.allowed[place] = expected, allowed
-        elif (count := int(np.count_nonzero(share > 1))) > self._most_wrong:
+        if (count := self.mark(box, comparison)) > self._most_wrong and not self._keeps_all:
             self._most_wrong, self.box, self.expected, self.allowed = count, box, widen(expected), allowed
         if (peak := share.max()) < self._worst_rank[0]:
             return
         # Of elements that are equally far out, as all are under an exact tolerance, the worst errs most.
-        got = self.got[place]
+        got = within(self.got, box)
         error = np.abs(widen(got) - expected) if is_float(got.dtype) else distance(got, expected)
         error = np.where(share == peak, np.nan_to_num(error, nan=np.inf, posinf=np.inf), -1)
         local = np.unravel_index(error.argmax(), share.shape)
@@ -85,11 +91,10 @@ def evidence_of(position: int, name: str, witness: Witness, tally: Tally) -> Evi
     number: Any = float if is_float(got.dtype) else int
     if is_float(got.dtype) and not np.isfinite(stored := round_to(np.asarray(expected), got.dtype)):
         expected = stored
-    count = int(np.count_nonzero(witness.wrong))
     mismatch = Mismatch(
         output=name,
         shape=got.shape,
-        wrong=count,
+        wrong=witness.count,
         worst=index,
         got=number(got[index]),
         expected=number(expected),

@@ -34,7 +34,11 @@ def explain(
         findings = diagnose(expectation, first, Adviser(passes_under, first.tally.tolerance.kind == "auto"))
     except Exception:  # the verdict stands, whatever becomes of its explanation
         findings = []
-    sentences = [what_is_wrong(first.mismatch, first.tally, first.wrong.size)]
+    sentences = [
+        what_is_wrong(
+            first.mismatch, first.tally, first.wrong.size, is_estimated=witnesses[first.position].is_estimated
+        )
+    ]
     sentences += [finding.sentence for finding in findings]
     if others:
         sentences.append(f"Also wrong: {', '.join(evidence.mismatch.output for evidence in others)}.")

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from opvet.core.operator import Piece, check_shape
-from opvet.core.tolerance import Tolerance
+from opvet.core.tolerance import AUTO, Tolerance
+from opvet.judge.estimate import estimated, is_wrong_all_over
 from opvet.judge.evidence import Witness
 from opvet.judge.expectation import Expectation
 from opvet.judge.tally import QUICK_LIMIT, Tally
 from opvet.numerics.allowance import one_step, rounded
 from opvet.numerics.expected import Expected
-from opvet.numerics.formats import FLOAT32, FLOAT64, Array
+from opvet.numerics.formats import FLOAT32, FLOAT64, Array, is_float
 from opvet.numerics.precision import Arithmetic, arithmetic, computing_with
 from opvet.numerics.threads import in_threads, keep_freed_tiles
 from opvet.numerics.tiles import TILE_ELEMENTS, Box, within
@@ -29,6 +30,8 @@ _FEW_TILES, _FEW_SHARE = 2, 0.25
 _ALONE_LIMIT = 0.7
 # No other quick pass would clear a single step that takes this multiple of its allowance.
 _HOPELESS = 100
+# In a case of this size, the wrong elements beyond so many may be counted roughly.
+_WORTH_ESTIMATING, _ENOUGH_WRONG = 8, 10_000
 
 _Masks = list[Array] | None  # for each output, the elements in doubt
 
@@ -136,15 +139,34 @@ class Passes:
         """The full allowance is costly, so one pass both decides and gathers the evidence."""
         tallies = [self._tally(position) for position in range(len(self._outputs))]
         witnesses = [Witness(output, sees_all=pending is None) for output in self._outputs] if explains else []
+        may_estimate = [False] * len(tallies)
         for number, piece in self._pieces(pending):
+            if all(may_estimate[position] for position in piece.places) and self._estimates(piece, witnesses):
+                continue
             for position, box, got, want in self._sides(piece):
                 comparison = tallies[position].add(got, want)
                 if explains:
                     witnesses[position].add(number, box, comparison)
+                    is_settled = witnesses[position].count > _ENOUGH_WRONG and self._size >= _WORTH_ESTIMATING
+                    is_auto = self._tolerances[position] == AUTO and is_float(got.dtype)
+                    may_estimate[position] = is_settled and is_auto and is_wrong_all_over(comparison)
                 elif tallies[position].peak > 1:
                     return Outcome(tallies[position].peak, True, tallies)
                 self._shows_zeros = self._shows_zeros or (position == 0 and tallies[0].rules_out_zeros(want))
         return Outcome(max(tally.used for tally in tallies), self._shows_zeros, tallies, witnesses)
+
+    def _estimates(self, piece: Piece, witnesses: Sequence[Witness]) -> bool:
+        """Once the verdict is settled, tiles that are wrong all over only add to the count and the map."""
+        with computing_with(arithmetic()._replace(thorough=False)):
+            found = [
+                (witnesses[position], box, estimated(got, want)) for position, box, got, want in self._sides(piece)
+            ]
+        if any(comparison is None for *_, comparison in found):
+            return False
+        for witness, box, comparison in found:
+            witness.mark(box, comparison)  # type: ignore[arg-type]
+            witness.is_estimated = True
+        return True
 
     def _tally(self, position: int) -> Tally:
         return Tally(self._tolerances[position], self._outputs[position].dtype)

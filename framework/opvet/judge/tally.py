@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opvet.core.tolerance import Tolerance
+from opvet.judge.leaks import with_leak
 from opvet.numerics.expected import PEAK_NOISE, Expected
 from opvet.numerics.formats import (
     FLOAT32,
@@ -39,12 +40,8 @@ _FAR_BEYOND = 30
 # A noisy row must not vanish in a large tile, so that has room for the squared errors of only so many elements.
 _MOST_AVERAGED = 1 << 17
 _WORTH_PICKING = 4096  # elements
-# A kernel gets room for a leak up to this multiple of what the quietest tenth of its errors show of one.
-_LEAK_SHOWN = 30
 # The reference is rounded too, which could tip a tie. In ulps of the output, and more of a float64 one.
 _TIE, _LONG_TIE = 2.0**-26, 2.0**-9
-# The errors of an FFT agree in sign by no more than this share.
-_LEAK_LEAN = 0.25
 
 
 class Comparison(NamedTuple):
@@ -89,7 +86,7 @@ class Tally:
         is_sampled = want.samples is not None and arithmetic().thorough and self.tolerance.kind == "auto"
         if is_float(self.dtype):
             got = got.astype(arithmetic().work)
-            want = _with_leak(got, want.but(value=want.value.astype(got.dtype, copy=False)), self.dtype)
+            want = with_leak(got, want.but(value=want.value.astype(got.dtype, copy=False)), self.dtype)
         comparison, is_first_reading = self._compared(got, want)
         few = max(_FEW * got.size, 4) if is_float(self.dtype) else got.size
         is_near = is_sampled and self.peak <= 1 < comparison.share.max(initial=0) and not _is_far(got, comparison, want)
@@ -367,24 +364,6 @@ def _is_far(got: Array, comparison: Comparison, want: Expected) -> bool:
     if got.dtype.kind != "f" or want.samples.reruns.findings.doubts or want.others:
         return False
     return bool(((np.abs(got - want.value) > _FAR * comparison.allowed.max()) & (comparison.share > 1)).any())
-
-
-def _with_leak(got: Array, want: Expected, dtype: DType) -> Expected:
-    """An FFT leaves no output untouched. So a kernel gets room for one only as far as all of its errors show it."""
-    if want.leak is None or not (is_quiet := want.leak > want.noise).any():
-        return want
-    errors = got - want.value
-    shown = (np.abs(errors) / want.leak)[want.leak > 0]
-    # Those are noise. Errors that follow the values, or lean one way in a channel, are faults.
-    signs, others = np.sign(errors) * is_quiet, (0, *range(2, got.ndim))
-    for leaning, axes in ((signs * np.sign(want.value), None), (signs, others)):
-        count = is_quiet.sum(axes)
-        if (np.abs(np.nansum(leaning, axes)) > np.maximum(PEAK_NOISE * np.sqrt(count), _LEAK_LEAN * count)).any():
-            return want
-    share = _LEAK_SHOWN * np.sort(shown)[shown.size // 10]
-    # A leak below the type's least number shows only here and there.
-    noise = np.fmin(want.leak, np.fmax(want.leak * share, float_format(dtype).smallest_subnormal / 2))
-    return want.but(noise=np.fmax(want.noise, noise))
 
 
 def _integer_errors(got: Array, want: Expected, expected: Array) -> Array:

@@ -10,8 +10,10 @@ from opvet.numerics.formats import DType, is_float
 MAP_ROWS, MAP_COLUMNS = 8, 32
 
 
-def what_is_wrong(mismatch: Mismatch, tally: Tally, size: int) -> str:
-    if mismatch.wrong:
+def what_is_wrong(mismatch: Mismatch, tally: Tally, size: int, *, is_estimated: bool = False) -> str:
+    if is_estimated:
+        summary = f"about {mismatch.wrong / size:.0%} of {size:,} elements are wrong"
+    elif mismatch.wrong:
         summary = f"{mismatch.wrong:,} of {size:,} elements {'is' if mismatch.wrong == 1 else 'are'} wrong"
     elif tally.norm_share > 1:
         limit = tally.tolerance.limit

@@ -111,8 +111,11 @@ def _rounded_at(
     sample: Sample, places: tuple[Place, ...], rounding: Callable[[Array], Array], read: Any = widen
 ) -> Array | None:
     def altered(node: Node, inputs: Inputs) -> Altered:
-        chosen = (x is not None and (node.number, position) in places for position, x in enumerate(inputs))
-        return node.case, [rounding(read(x)) if is_chosen else x for x, is_chosen in zip(inputs, chosen, strict=True)]
+        def changed(position: int, x: Array | None) -> Array | None:
+            is_chosen = x is not None and (node.number, position) in places
+            return sample.changed_input(position, x, lambda part: rounding(read(part))) if is_chosen else x
+
+        return node.case, list(itertools.starmap(changed, enumerate(inputs)))
 
     return sample.with_steps({number: partial(altered, sample.nodes[number]) for number, _ in places})
 

@@ -16,7 +16,7 @@ from opvet.judge.evidence import Evidence
 from opvet.judge.expectation import Expectation
 from opvet.numerics.formats import Array, is_float
 from opvet.numerics.precision import arithmetic, computing_with
-from opvet.numerics.tiles import Box, within
+from opvet.numerics.tiles import Box, part_of, rows_of, within
 
 # A mistake that tiles the reference differently is tried on the whole output, if that is no larger than this.
 WORTH_WHOLE = 1 << 17
@@ -108,6 +108,19 @@ class Sample:
             return results_of(self.nodes[index].operator, *alterations[index](inputs))
 
         return self.replayed({index: partial(results, index) for index in alterations})
+
+    def changed_input(self, position: int, x: Any, change: Callable[[Array], Array]) -> Array:
+        """Of a large input, only the rows that the sample reads. A product's may share a scale with all."""
+        operator, case = self.expectation[:2]
+        axes, cut = rows_of(operator.reference, case)
+        is_cut = axes and x.ndim == self.output.ndim and (cut is None or position in cut)
+        if x.size <= WORTH_WHOLE or self.replay or operator.products or not is_cut:
+            return change(x)
+        parts = [(box[:axes], change(part_of(x, box[:axes], self.output.ndim))) for box in self.boxes]
+        result = np.zeros(x.shape, parts[0][1].dtype)
+        for box, part in parts:
+            part_of(result, box, self.output.ndim)[...] = part
+        return result
 
     def with_given(self, inputs: Inputs) -> Array | None:
         """The values, if the whole case had these inputs."""
