@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -18,7 +19,7 @@ from opvet.report.failure_text import failure_text
 from opvet.workers import launcher, memory
 from opvet.workers.process import cores
 from processes import UNRULY, survivors
-from support import cli_json, cli_process, command
+from support import cli_json, cli_process, command, executor, job_of
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, and a parent that adopts orphans")
 OPTIONS = ("--opvet-backend=unruly:end=abort", f"--opvet-plugin={UNRULY}")
@@ -132,6 +133,18 @@ def test_under_xdist_a_case_that_lacks_memory_runs_again_alone(pytester):
     done = pytester.runpytest(suite(acts), "--opvet-backend=unruly", OPTIONS[1], "-n2")
     done.assert_outcomes(passed=12)
     assert Path("crowded").exists()
+
+
+@linux
+def test_the_plan_covers_the_float32_copy_that_onnx_runtime_makes():
+    def resident(kind):
+        return int(re.search(rf"{kind}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) << 10
+
+    job, backend = job_of(op="ReduceSum", dtype="float16", inputs=[[8192, 8192]]), executor("onnxruntime")
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the earlier peak
+    before = resident("VmRSS")
+    assert backend.run(job).status == "pass"
+    assert resident("VmHWM") - before < memory.planned(job)
 
 
 def test_a_container_s_limits_are_honoured(monkeypatch):
