@@ -8,20 +8,23 @@ WITH_PLUGINS = $(addprefix -e ,$(patsubst %/opvet-cuda,"%/opvet-cuda[cuda13]",$(
 # ONNX Runtime's CPU and GPU builds overwrite each other, so the GPU checks have an environment of their own.
 GPU_VENV ?= .venv-gpu
 
-.PHONY: run test lint apart bench gpu-check
+.PHONY: run test lint dev apart bench gpu-check
 
 run: $(VENV)/.run
 	$(BIN)/opvet run $(HEADLINE) -b onnxruntime
 
-# Tests start hundreds of processes, which would each compile the source if bytecode were not kept.
+# Tests start many processes, which would each compile the source if bytecode were not kept.
+# Every core has a process already, so a library's own threads would only spin.
 test: $(VENV)/.dev
-	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -n auto --dist worksteal
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+dev: $(VENV)/.dev
 
 # Tests use these if they are there. Each conflicts with a package that opvet needs.
 apart: $(VENV)/apart/.done
@@ -32,18 +35,21 @@ bench: $(VENV)/.dev
 gpu-check: $(GPU_VENV)/.gpu
 	$(GPU_VENV)/bin/python benchmarks/gpu_check.py
 
-$(VENV)/.run: pyproject.toml
+$(VENV)/.made:
 	$(PYTHON) -m venv $(VENV)
+	touch $@
+
+$(VENV)/.run: $(VENV)/.made pyproject.toml
 	$(BIN)/python -m pip install -q -e ".[cpu]"
 	touch $@
 
-$(VENV)/.dev: $(VENV)/.run $(PLUGINS:=/pyproject.toml)
+$(VENV)/.dev: $(VENV)/.made pyproject.toml $(PLUGINS:=/pyproject.toml)
 	$(BIN)/python -m pip install -q -e ".[cpu,dask,dev]" $(WITH_PLUGINS) torch==$(TORCH_VERSION)
-	touch $@
+	touch $@ $(VENV)/.run
 
-$(VENV)/apart/.done: $(VENV)/.run
-	$(BIN)/python -m pip install -q --upgrade --no-deps --target $(@D)/onnxruntime-gpu onnxruntime-gpu==1.32.0
+$(VENV)/apart/.done:
 	$(PYTHON) -m venv $(@D)/tosa-tools
+	$(@D)/tosa-tools/bin/python -m pip install -q --upgrade --no-deps --target $(@D)/onnxruntime-gpu onnxruntime-gpu==1.32.0
 	$(@D)/tosa-tools/bin/python -m pip install -q tosa-tools==2026.11.0
 	touch $@
 

@@ -1,5 +1,6 @@
 """What the tests of the package and of the plugins share: the `gpu` marker, and the process that forks workers."""
 
+import gc
 import os
 from functools import cache
 
@@ -8,6 +9,7 @@ import pytest
 from opvet.workers import launcher
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # for tests that import ONNX Runtime themselves
+gc.set_threshold(50_000)  # as the command does: suites make many objects and little garbage
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -16,6 +18,10 @@ def _one_server_for_all_workers(request):
     launcher.hold(request.session)
     yield
     launcher.release(request.session)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # PyTorch and the tests themselves would be searched in every full collection
 
 
 def pytest_addoption(parser):
