@@ -35,15 +35,14 @@ bench: $(VENV)/.dev
 gpu-check: $(GPU_VENV)/.gpu
 	$(GPU_VENV)/bin/python benchmarks/gpu_check.py
 
-$(VENV)/.made:
+$(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
-	touch $@
 
-$(VENV)/.run: $(VENV)/.made pyproject.toml
+$(VENV)/.run: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install -q -e ".[cpu]"
 	touch $@
 
-$(VENV)/.dev: $(VENV)/.made pyproject.toml $(PLUGINS:=/pyproject.toml)
+$(VENV)/.dev: pyproject.toml $(PLUGINS:=/pyproject.toml) | $(BIN)/pip
 	$(BIN)/python -m pip install -q -e ".[cpu,dask,dev]" $(WITH_PLUGINS) torch==$(TORCH_VERSION)
 	touch $@ $(VENV)/.run
 

@@ -29,28 +29,34 @@ PICKY = """
 """
 
 
-@pytest.fixture
-def cluster(tmp_path):
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    """A scheduler, the folder of its workers' logs, and its workers by whether they have the board."""
     options = {"n_workers": 0, "host": "127.0.0.1", "dashboard_address": None, "processes": False, "protocol": "tcp"}
     with distributed.LocalCluster(
         **options, scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     ) as local:
-        address = local.scheduler_address
-        (elsewhere := tmp_path / "elsewhere").mkdir()
-        command = [sys.executable, "-m", "distributed.cli.dask_worker", address, "--nthreads", "1", "--no-nanny"]
-        command += ["--no-dashboard", "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
-        environment = {**os.environ, "UNRULY_LOG": str(tmp_path)}
-        workers = [
-            subprocess.Popen(command, cwd=elsewhere, env=environment | extra, stderr=subprocess.DEVNULL)
-            for extra in ({"HAS_BOARD": "1"}, {})
-        ]
-        try:
-            assert wait_until(lambda: len(local.scheduler.workers) == 2)
-            yield address, workers
-        finally:
-            for worker in workers:
-                worker.kill()
-                worker.wait()
+        workers = {}
+        yield local, tmp_path_factory.mktemp("cluster"), workers
+        for worker in workers.values():
+            worker.kill()
+            worker.wait()
+
+
+@pytest.fixture
+def cluster(tmp_path, shared):
+    """Its workers log to this test's folder. One that an earlier test has killed is replaced."""
+    local, folder, workers = shared
+    (log := folder / "log").unlink(missing_ok=True)
+    log.symlink_to(tmp_path)
+    command = [sys.executable, "-m", "distributed.cli.dask_worker", local.scheduler_address, "--nthreads", "1"]
+    command += ["--no-nanny", "--no-dashboard", "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
+    for has_board in ("1", ""):
+        if has_board not in workers or workers[has_board].poll() is not None:
+            environment = {**os.environ, "UNRULY_LOG": str(log), "HAS_BOARD": has_board}
+            workers[has_board] = subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.DEVNULL)
+    assert wait_until(lambda: len(local.scheduler.workers) == 2)
+    return local.scheduler_address, list(workers.values())
 
 
 def test_verdicts_equal_a_local_run_s_and_a_crash_is_charged_to_its_own_case(tmp_path, cluster):
@@ -66,6 +72,23 @@ def test_verdicts_equal_a_local_run_s_and_a_crash_is_charged_to_its_own_case(tmp
 
     picky = opvet.run(suite, "picky", plugins=write(tmp_path, "picky.py", PICKY), scheduler=address)
     assert [result.status for result in picky] == ["pass"] * len(local)
+
+
+def test_a_case_that_lacks_memory_runs_again_alone(tmp_path, cluster):
+    suite = write(tmp_path, "s.yaml", unruly.suite(["right", "alone"] * 2))
+    assert {result.status for result in opvet.run(suite, "unruly", plugins=UNRULY, scheduler=cluster[0])} == {"pass"}
+    assert (tmp_path / "crowded").exists()
+
+
+def test_a_client_that_is_killed_leaves_no_process_and_holds_up_no_later_run(tmp_path, cluster):
+    suite = write(tmp_path, "s.yaml", unruly.suite(["hang"] * 2))
+    words = ["run", suite, "-b", "unruly", "--plugin", UNRULY, "--scheduler", cluster[0]]
+    with subprocess.Popen([sys.executable, "-m", "opvet", *words], cwd=tmp_path) as client:
+        assert wait_until(lambda: (tmp_path / "hanging").exists())
+        client.kill()
+    assert survivors(tmp_path, 20) == []
+    write(tmp_path, "s.yaml", unruly.suite(["right"] * 2))
+    assert {result.status for result in opvet.run(suite, "unruly", plugins=UNRULY, scheduler=cluster[0])} == {"pass"}
 
 
 def test_killing_a_worker_loses_and_repeats_no_result(tmp_path, cluster):
@@ -84,20 +107,3 @@ def test_killing_a_worker_loses_and_repeats_no_result(tmp_path, cluster):
     assert [result.status for result in results] == ["pass"] * 100
     assert len({result.id for result in results}) == 100
     assert survivors(tmp_path) == []
-
-
-def test_a_case_that_lacks_memory_runs_again_alone(tmp_path, cluster):
-    suite = write(tmp_path, "s.yaml", unruly.suite(["right", "alone"] * 2))
-    assert {result.status for result in opvet.run(suite, "unruly", plugins=UNRULY, scheduler=cluster[0])} == {"pass"}
-    assert (tmp_path / "crowded").exists()
-
-
-def test_a_client_that_is_killed_leaves_no_process_and_holds_up_no_later_run(tmp_path, cluster):
-    suite = write(tmp_path, "s.yaml", unruly.suite(["hang"] * 2))
-    words = ["run", suite, "-b", "unruly", "--plugin", UNRULY, "--scheduler", cluster[0]]
-    with subprocess.Popen([sys.executable, "-m", "opvet", *words], cwd=tmp_path) as client:
-        assert wait_until(lambda: (tmp_path / "hanging").exists())
-        client.kill()
-    assert survivors(tmp_path, 20) == []
-    write(tmp_path, "s.yaml", unruly.suite(["right"] * 2))
-    assert {result.status for result in opvet.run(suite, "unruly", plugins=UNRULY, scheduler=cluster[0])} == {"pass"}
