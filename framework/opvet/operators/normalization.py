@@ -85,7 +85,7 @@ def _scaled(values: Array, length: int, scale: Array, bias: Array | None, *, is_
     spread = math.sqrt(length) / 2 + 4
     y = scaled if bias is None else scaled + bias
     added = 0 if bias is None else plain(bias)
-    return screened(y, lambda: np.abs(plain(scaled)) * spread + (is_centred * np.abs(plain(scale)) + np.abs(added)))
+    return screened(y, lambda: np.abs(plain(scaled)) * spread + (is_centred * np.abs(plain(scale)) + abs(added)))
 
 
 def _trailing_axes(case: Case) -> tuple[int, ...]:
