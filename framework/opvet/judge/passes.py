@@ -51,7 +51,6 @@ class Passes:
         case, products = expectation.case, expectation.operator.products
         self._is_product = products is not None and expectation.operator.allowance == one_step
         self._is_formula = (expectation.operator.allowance or rounded).is_formula
-        self._has_smaller_tiles = products is None and outputs[0].size > TILE_ELEMENTS  # than those of a skim
         elements = max(tensor.size for tensor in (*case.inputs, *case.outputs) if tensor)
         self._size = max(elements / _MANY_ELEMENTS, products(case) / _MANY_PRODUCTS if products else 0)
 
@@ -67,7 +66,8 @@ class Passes:
                 cleared, pending = max(cleared, used), doubtful
                 if pending is None:
                     return Outcome(cleared, self._shows_zeros or (settings.skims and self._finds_zeros(thorough)))
-                if worst > _HOPELESS and not self._is_formula and not self._has_smaller_tiles:
+                has_smaller_tiles = settings.skims and self._outputs[0].size > TILE_ELEMENTS
+                if worst > _HOPELESS and not self._is_formula and not has_smaller_tiles:
                     break
         with computing_with(thorough):
             if pending is not None:

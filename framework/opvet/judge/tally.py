@@ -188,7 +188,8 @@ class Tally:
             return self._screened.add(excess, want.value, count)
         noise = as_array(want.screen() + np.finfo(excess.dtype).smallest_normal)
         # The roundings' unit comes last, since so small a noise would be subnormal.
-        shares = as_array(excess / noise)
+        shares = as_array(excess)
+        shares /= noise
         shares *= 1 / arithmetic().unit
         if not ((peak := _largest_size(shares) / PEAK_NOISE) < QUICK_LIMIT and noise.max() < math.inf):
             return False

@@ -73,6 +73,8 @@ def within(array: Array, box: Box) -> Array:
 def part_of(array: Array, box: Box, rank: int) -> Array:
     """The part that meets `box` of an array that broadcasts to `rank` dimensions."""
     own = box[rank - array.ndim :]
+    if 1 not in array.shape:
+        return within(array, own)
     return within(array, tuple(slice(None) if size == 1 else cut for size, cut in zip(array.shape, own, strict=False)))
 
 

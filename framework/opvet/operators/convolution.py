@@ -45,7 +45,7 @@ def correlate(
     has_odd_weights = is_float and not np.isfinite(weights if energies is None else energies).all()
     # Wide enough for BLAS to repay packing the weights, and otherwise small enough to stay in cache.
     width = max(min(max(weights.shape[1], 512), (1 << 23) // max(length * groups, 1)), 1)
-    width = max(width, (1 << 18) // max(channels + length * groups // 2, 1))
+    width = max(width, (1 << (20 if arithmetic().skims else 18)) // max(channels + length * groups // 2, 1))
 
     @lru_cache(maxsize=2)
     def prepared(first: int, end: int, _: Arithmetic) -> tuple[Array, Array, Array | None, Array | None]:

@@ -137,8 +137,10 @@ class Sample:
     def _leading(self, case: Case, inputs: Inputs) -> Array | None:
         def own_tiles(chosen: Sequence[int] = ()) -> Iterator[tuple[Box, Array]]:
             pieces = enumerate(self.expectation.operator.pieces(case, inputs))
-            tiles = (tile for number, piece in pieces if not chosen or number in chosen for tile in piece.tiles())
-            return ((box, want.value) for position, box, want in tiles if position == self.position)
+            for piece in (piece for number, piece in pieces if not chosen or number in chosen):
+                if len(piece.places.get(self.position, ())) > self.output.ndim:
+                    raise ValueError("the output would have more axes")
+                yield from ((box, want.value) for position, box, want in piece.tiles() if position == self.position)
 
         with computing_with(arithmetic().untracked):
             tiles = [tile for _, tile in zip(self.boxes, own_tiles(self.pieces), strict=False)]
