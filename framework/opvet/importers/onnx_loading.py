@@ -19,6 +19,7 @@ def load_model(path: Path) -> onnx.ModelProto:
         is_text = path.suffix.lower() in TEXT_SUFFIXES
         model = _parsed(path) if is_text else onnx.load(path, format="protobuf", load_external_data=False)
         is_model = model.HasField("graph") and model.opset_import and _names_are_text(model.graph)
+        is_model = is_model and all(0 <= each.version < 1 << 31 for each in model.opset_import)
     except DecodeError:
         is_model = False
     if not is_model:

@@ -70,10 +70,9 @@ def _opset_to_run(op: str, opset: int, attrs: Test, inputs: Sequence[Value | Non
     """Runtimes lag behind ONNX, so past opvet's default a node runs at the oldest opset that can express it."""
     if op == "LayerNormalization":
         opset = max(opset, 17)  # ONNX Runtime's optimiser puts it into models from before ONNX had it
-    newest = onnx.defs.onnx_opset_version()
-    if opset <= DEFAULT_OPSET or not is_onnx_operator(op, min(opset, newest)):
+    if opset <= DEFAULT_OPSET or not is_onnx_operator(op, opset):
         return min(opset, DEFAULT_OPSET)
-    require(opset <= newest, f"opset {opset} is newer than the installed onnx package")
+    require(opset <= onnx.defs.onnx_opset_version(), f"opset {opset} is newer than the installed onnx package")
     since = onnx_schema(op, opset).since_version
     oldest = since if since > _REVIEWED_OPSET else _NEW_MEANINGS.get(op, 0)
     candidates = range(max(oldest, DEFAULT_OPSET) if oldest <= opset else DEFAULT_OPSET, opset)
