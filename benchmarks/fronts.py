@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -66,7 +67,9 @@ def models(folder):
     }
     for blocks, tokens, width in ((2, 16, 64), (12, 512, 768)):
         print(f"{blocks} blocks of {tokens} × {width}")
-        write_model(folder, blocks, tokens, width)
+        # Apart, since the commands' peak memory would start from this process's.
+        with ProcessPoolExecutor(1) as apart:
+            apart.submit(write_model, folder, blocks, tokens, width).result()
         compare(commands, folder, 1)
 
 

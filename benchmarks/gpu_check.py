@@ -17,6 +17,8 @@ CHECKS = {
     "torch": (["-c", TORCH_BUILD], {0}),
     "backends": (["-m", "opvet", "backends"], {0}),
     "tests": (["-m", "pytest", "-q", "-m", "gpu", "--require-gpu", "--tb=short"], {0}),
+    "examples": (["-m", "pytest", "-q", "--tb=short", "tests/examples/test_kernels.py"], {0}),
+    "kernels": (["benchmarks/gpu_kernels.py"], {0}),
     "speed": (["benchmarks/gpu_speed.py"], {0}),
     "conformance": (
         ["-m", "opvet", "run", "conformance", "-b", "onnxruntime-cuda", "--json", RESULTS / "conformance.json"],

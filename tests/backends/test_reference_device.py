@@ -1,13 +1,12 @@
 """The reference's large products run on the backend's device. Without a GPU, CPU tensors take the same path."""
 
 import pytest
-import torch
 
 import opvet
 from opvet.workers import execution
 from support import write
 
-DEVICES = ["cpu", pytest.param("cuda:0", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
+DEVICES = ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu("torch:device=cuda"))]
 
 
 @pytest.mark.parametrize("device", DEVICES)
