@@ -5,7 +5,6 @@ tests:
   - name: roialign-modes
     op: RoiAlign
     dtype: &floats [float32, float16, bfloat16, float64]
-    pairwise: true
     matrix:
       mode: [avg, max]
       way:

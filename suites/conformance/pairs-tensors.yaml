@@ -124,21 +124,27 @@ tests:
     inputs: [$condition, $x, $y]
 
   - name: pairs-quantize
-    op: $op
-    dtype: [float32, float16, bfloat16]
-    shapes:
-      - {label: Quantize, op: QuantizeLinear, type: $dtype}
-      - {label: Dequantize, op: DequantizeLinear, type: $levels}
+    op: QuantizeLinear
+    dtype: &floats [float32, float16, bfloat16]
     matrix:
-      levels: [int8, uint8, int4, float8_e4m3fn]
-      m: [1, 5, 64]
-      n: [7, 32, 130, 1024]
-      scales:
-        - {label: per_tensor, s: [], axis: 1, block: 0}
-        - {label: per_row, s: [m], axis: 0, block: 0}
-        - {label: per_column, s: [n], axis: 1, block: 0}
-        - {label: row_blocks, s: [m, (n + 3) // 4], axis: 1, block: 4}
-      layout: *views
+      levels: &levels [int8, uint8, int4, float8_e4m3fn]
+      <<: &blocks
+        m: [1, 5, 64]
+        n: [7, 32, 130, 1024]
+        scales:
+          - {label: per_tensor, s: [], axis: 1, block: 0}
+          - {label: per_row, s: [m], axis: 0, block: 0}
+          - {label: per_column, s: [n], axis: 1, block: 0}
+          - {label: row_blocks, s: [m, (n + 3) // 4], axis: 1, block: 4}
+        layout: *views
     where: m * n < 10000
-    inputs: [{shape: [m, n], dtype: $type}, {shape: $s, dtype: $dtype}, {shape: $s, dtype: $levels}]
+    inputs: [[m, n], $s, {shape: $s, dtype: $levels}]
+    attrs: {axis: $axis, block_size: $block}
+
+  - name: pairs-dequantize
+    op: DequantizeLinear
+    dtype: *levels
+    matrix: {to: *floats, <<: *blocks}
+    where: m * n < 10000
+    inputs: [[m, n], {shape: $s, dtype: $to}, $s]
     attrs: {axis: $axis, block_size: $block}
