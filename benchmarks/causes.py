@@ -1,6 +1,6 @@
-"""How well causes match those traced in ONNX Runtime, and what grouping costs. It takes a few minutes.
+"""How well causes match the true ones in reports of `conformance`. With no report, what grouping costs.
 
-python benchmarks/causes.py [purity] [errors] [wrong]
+python benchmarks/causes.py [REPORT.json...]
 """
 
 import resource
@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import opvet
+from opvet.report.stored import read_report
 from opvet.runner.causes import Causes
 from opvet.runner.engine import Engine, Request
 from opvet.runner.known.entries import read_known
@@ -38,17 +39,25 @@ class Raising(Faulty):
     raises = True
 
 
-def purity() -> None:
+def purity(path: Path) -> None:
     """A result's true cause is its entry's reason. Entries that differ only after ", wh..." are one cause."""
-    known, groups = read_known("opvet:onnxruntime"), defaultdict(Counter)
-    for result in opvet.run("conformance", "onnxruntime"):
-        for entry in known.matching(result, {"version": "1.32"}):
-            if result.is_bad and entry.covers(result):
-                groups[result.cause][entry.reason.partition(", wh")[0]] += 1
-                break
-    pure, total = (sum(own.total() for own in groups.values() if len(own) <= most) for most in (1, 99))
-    traced = {reason for own in groups.values() for reason in own}
-    print(f"{total} bad results of {len(traced)} causes are in {len(groups)} groups; {pure / total:.1%} in a pure one")
+    causes, reasons, report = Causes(), [], read_report(path)
+    ((backend, facts),) = report.environment["backends"].items()
+    labels = Path(__file__).parent / "true_causes" / f"{backend}.yaml"
+    known = read_known(str(labels) if labels.exists() else f"opvet:{backend}")
+    for result in report.results:
+        causes.add(result)
+        if result.is_bad:
+            entries = (entry for entry in known.matching(result, facts) if entry.covers(result))
+            reasons.append(next((entry.reason.partition(", wh")[0] for entry in entries), None))
+    groups = defaultdict(Counter)
+    for name, reason in zip(causes.names(), reasons, strict=True):
+        groups[name][reason] += 1
+    pure = sum(own.total() for own in groups.values() if len(own) == 1 and None not in own) / len(reasons)
+    usual = sum(own.most_common(1)[0][1] for own in groups.values()) / len(reasons)
+    print(f"{backend}: {len(reasons):,} bad results, {reasons.count(None)} without a label")
+    print(f"  {len(set(reasons) - {None})} causes are in {len(groups)} groups")
+    print(f"  {pure:.1%} are in a group of one cause, and {usual:.1%} have their group's commonest")
 
 
 def cost(backend: type[opvet.Backend]) -> None:
@@ -68,6 +77,7 @@ def cost(backend: type[opvet.Backend]) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"purity": purity, "errors": lambda: cost(Raising), "wrong": lambda: cost(Faulty)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    for path in sys.argv[1:]:
+        purity(Path(path))
+    for backend in () if sys.argv[1:] else (Raising, Faulty):
+        cost(backend)

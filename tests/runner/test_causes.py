@@ -75,7 +75,45 @@ def test_operators_share_a_cause_only_on_evidence():
 
     assert len(described(*each(3, lambda **_: True))) == 3
     assert described(*each(12, lambda dtype, m, k: dtype == "bfloat16" and k > 8)) == [
-        "180 Op0, Op1, Op10 and 9 more: wrong values, only bfloat16, though not always"
+        "180 Op0, Op1, Op10 and 9 more: wrong values (small errors), only bfloat16, though not always"
+    ]
+
+
+def wrong(name, op, dtype, got, expected, **fields):
+    mismatch = WRONG._replace(got=got, expected=expected, allowed=0.0)
+    return result(**{"id": f"s/{op}[{name}]", "op": op, "dtype": dtype, "mismatch": mismatch, **fields})
+
+
+@pytest.mark.parametrize(
+    "strays",
+    [
+        [wrong("far", "Op0", "int64", 5, 0)],
+        [wrong("of floats", "Op0", "int64", 0.0, 2.0**40)],
+        [wrong(dtype, "Op0", dtype, 0, 2**40, test="other") for dtype in ("int32", "int64")],
+        [wrong(dtype, "Op0", dtype, 0, 2**40, test=dtype, tags=("ignored-input",)) for dtype in ("int32", "int64")],
+    ],
+)
+def test_a_broken_type_takes_no_failure_of_another_kind(strays):
+    ops = [f"Op{number}" for number in range(12)]
+    passes = [result(op, "pass", op=op, dtype="int32") for op in ops]
+    wrapped = [wrong(n, op, "int64", 0, 2**40) for op in ops for n in range(3)]
+    first, *others = causes_of(passes, wrapped, strays).found
+    assert (first.count, first.effect, first.condition) == (36, "wrong values (extreme values)", "only int64")
+    assert sum(cause.count for cause in others) == len(strays)
+
+
+@pytest.mark.parametrize("other", [(7.0, 1.0), (1001, 1000)])
+def test_small_errors_in_floats_are_parted_from_large_ones_and_from_integers(other):
+    failures = [wrong(n, "Mod", "float32", *(other if n % 2 else (1.001, 1.0))) for n in range(60)]
+    assert [cause.count for cause in causes_of(failures).found] == [30, 30]
+
+
+def test_a_message_that_ends_by_naming_a_setting_is_one_cause():
+    text = "Fail: this layer has no such activation: {}"
+    errors = [result(f, "error", message=text.format(f.lower()), attrs={"activations": [f]}) for f in ("Elu", "Relu")]
+    assert [cause.count for cause in causes_of(errors, [result("c", "error", message=text.format("x"))]).found] == [
+        2,
+        1,
     ]
 
 

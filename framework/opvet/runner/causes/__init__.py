@@ -17,9 +17,9 @@ import xxhash
 
 from opvet.core.result import Result, Status
 from opvet.runner.causes.conditions import Failures, Table, in_words
-from opvet.runner.causes.grouping import Fork, Group, Leaf, diagnosis_of, group_of, trees_of
+from opvet.runner.causes.grouping import Fork, Group, Leaf, group_of, trees_of
 from opvet.runner.causes.spool import Spool
-from opvet.runner.causes.symptom import Symptom, clipped, essence, symptom_of
+from opvet.runner.causes.symptom import Symptom, clipped, essence, marks_of, symptom_of
 from opvet.runner.causes.traits import EMPTY, traits_of
 from opvet.runner.results import OUTSIDE_CASES
 
@@ -153,12 +153,12 @@ class Causes:
     def _failures(self, backend: str, op: str, symptoms: list[Symptom]) -> dict[Symptom, Failures]:
         table, failures = Table(), {}
         for symptom in symptoms:
-            cases = (table.add(traits_of(each), diagnosis_of(each)) for each in self._sample((backend, op, symptom)))
+            cases = (table.add(traits_of(each), marks_of(each)) for each in self._sample((backend, op, symptom)))
             failures[symptom] = Failures(table, sum(cases))
         fails_empty = EMPTY in table.having
         for traits in map(traits_of, self._sample((backend, op, None))):
             if fails_empty or EMPTY not in traits:  # or most conditions would add that there are elements
-                table.add(traits, passes=True)
+                table.add(traits)
         return failures
 
     def _sample(self, kind: _Kind) -> Iterator[Result]:

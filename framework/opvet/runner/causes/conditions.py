@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
+from opvet.runner.causes.symptom import Marks
 from opvet.runner.causes.traits import Trait, Traits
 
 _MOST_CLAUSES = 3
@@ -95,23 +96,30 @@ class Table:
         self.index: defaultdict[Trait, defaultdict[Hashable, int]] = defaultdict(lambda: defaultdict(int))
         self.having: defaultdict[Trait, int] = defaultdict(int)
         self.diagnoses: defaultdict[str, int] = defaultdict(int)
+        self.extents: defaultdict[str, int] = defaultdict(int)
+        self.numbers: defaultdict[str, int] = defaultdict(int)
+        self.marks = self.diagnoses, self.extents, self.numbers
         self._all = 0
         self._meeting: dict[Clause, int] = {}
 
-    def add(self, traits: Traits, diagnosis: str = "", *, passes: bool = False) -> int:
-        """Returns the case's bit."""
+    def add(self, traits: Traits, marks: Marks | None = None) -> int:
+        """Returns the case's bit. A pass has no marks."""
         bit = self._all + 1
         self._all |= bit
-        self.passing |= bit * passes
-        if diagnosis:
-            self.diagnoses[diagnosis] |= bit
+        self.passing |= bit * (marks is None)
+        for marked, mark in zip(self.marks, marks or (), strict=False):
+            if mark:
+                marked[mark] |= bit
         for trait, value in traits.items():
             if value is not None:
                 self.index[trait][value] |= bit
                 self.having[trait] |= bit
         return bit
 
-    def meeting(self, clause: Clause) -> int:
+    def meeting(self, clause: Clause | str) -> int:
+        """Text is a mark."""
+        if isinstance(clause, str):
+            return sum(marked.get(clause, 0) for marked in self.marks)
         if (cases := self._meeting.get(clause)) is None:
             if clause.test == "absent":
                 cases = self._all & ~self.having.get(clause.trait, 0)
@@ -214,19 +222,19 @@ def explains(clauses: Sequence[Clause], failures: Failures) -> bool:
 
 
 def split(failures: Failures) -> Clause | str | None:
-    """The clause or the diagnosis that parts failures of two causes, if they seem to have more than one."""
+    """The clause or the mark that parts failures of two causes, if they seem to have more than one."""
     table, cases = failures
     price = _price([failures])
 
     def bits(part: int) -> float:
-        diagnosed = [count for own in table.diagnoses.values() if (count := (own & part).bit_count())]
-        mixed = sum(count * math.log2(sum(diagnosed) / count) for count in diagnosed)
+        mixed = sum(_bits_to_tell(marked, part) for marked in table.marks)
         return _account([Failures(table, part)], price)[0] + mixed + _BITS_FOR_A_CAUSE
 
     if cases.bit_count() < 2:
         return None
     options: dict[int, Clause | str] = {table.meeting(clause) & cases: clause for clause in _promising(failures, price)}
-    options |= {own & cases: name for name, own in table.diagnoses.items() if own & cases not in options}
+    for marked in table.marks:
+        options = {own & cases: mark for mark, own in marked.items()} | options
     best, least = None, bits(cases)
     for part, option in options.items():
         # What fails under no condition that can be found is no evidence of a second cause.
@@ -234,6 +242,12 @@ def split(failures: Failures) -> Clause | str | None:
         if part not in (0, cases) and (total := bits(part) + bits(cases & ~part) + extra) < least:
             best, least = option, total
     return best
+
+
+def _bits_to_tell(kinds: dict[str, int], cases: int) -> float:
+    """Which kind each of the cases is of, if it has one."""
+    counts = [count for own in kinds.values() if (count := (own & cases).bit_count())]
+    return sum(count * math.log2(sum(counts) / count) for count in counts)
 
 
 def _promising(failures: Failures, price: float) -> list[Clause]:

@@ -1,27 +1,23 @@
 """Sorts samples of a run's bad results into groups, each of which seems to have one cause."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from opvet.core.result import Result
 from opvet.runner.causes.conditions import Clause, Failures, Table, condition, explains, split
-from opvet.runner.causes.symptom import Symptom
-from opvet.runner.causes.traits import DTYPE, TEST, traits_of
+from opvet.runner.causes.symptom import FLOATS, Symptom, marks_of
+from opvet.runner.causes.traits import DTYPE, FAMILY, TEST, traits_of
 
-# These say where an output is wrong or how the case ran, which varies among the failures of one cause.
-_CIRCUMSTANTIAL = ("single-element", "one-", "border", "lane", "later-batches", "tail", "nondeterministic", "known-")
 _WRONG_VALUES = "wrong values"
 _TELLING_WORDS = 4  # a message with this many names its own cause
 # Operators that fail alike under one condition have one cause if there are this many of them:
 _IF_DIAGNOSED = 2
 _IF_NOT_DIAGNOSED = 3
 _IF_VAGUE = 10  # there is no condition, or many cases that meet it pass
-
-
-def diagnosis_of(result: Result) -> str:
-    return next((tag for tag in result.tags if not tag.startswith(_CIRCUMSTANTIAL)), "")
 
 
 @dataclass(eq=False)
@@ -43,39 +39,51 @@ class Leaf:
 
 
 class Fork(NamedTuple):
-    test: Clause | str  # a diagnosis
+    test: Clause | str  # a mark
     yes: "Fork | Leaf"
     no: "Fork | Leaf"
 
 
+class _OfType(NamedTuple):
+    """The failures of an operator that a broken type accounts for."""
+
+    dtype: Clause
+    extent: str
+    tests: Clause
+    unless: tuple[str, ...]  # marks
+
+
 def trees_of(operators: list[dict[Symptom, Failures]]) -> list[dict[Symptom, Fork | Leaf]]:
     """For each of a backend's operators and each symptom, the way from a bad result to its group."""
-    suspects = [_suspected_types(failures) for failures in operators]
-    accused = Counter(dtype for own in suspects for dtype in own)
+    accused = Counter(dtype for failures in operators for dtype in _suspected_types(failures))
     tried = Counter(dtype for failures in operators for dtype in _table(failures).index[DTYPE])
-    by_type: dict[Hashable, list[Leaf]] = {t: [] for t, n in accused.items() if n >= max(_IF_VAGUE, tried[t] / 3)}
+    broken = sorted((dtype for dtype, count in accused.items() if count >= max(_IF_VAGUE, tried[dtype] / 3)), key=str)
+    by_type: defaultdict[tuple[Clause, str], list[Leaf]] = defaultdict(list)
     others: list[Leaf] = []
 
-    def tree(failures: Failures, symptom: Symptom, suspected: dict[Hashable, Clause]) -> Fork | Leaf:
+    def tree(failures: Failures, symptom: Symptom, of_types: list[_OfType]) -> Fork | Leaf:
         table, cases = failures
-        for dtype, tests in suspected.items() if symptom.what == _WRONG_VALUES else ():
-            if dtype in by_type and (part := cases & table.meeting(_only(dtype)) & table.meeting(tests)):
-                by_type[dtype].append(leaf := Leaf(Failures(table, part)))
-                rest = leaf if part == cases else tree(Failures(table, cases & ~part), symptom, suspected)
-                return Fork(_only(dtype), Fork(tests, leaf, rest), rest)
+        for dtype, extent, tests, unless in of_types if symptom.what == _WRONG_VALUES else ():
+            part = cases & table.meeting(dtype) & table.meeting(extent) & table.meeting(tests)
+            if part := part & ~reduce(or_, map(table.meeting, unless), 0):
+                by_type[dtype, extent].append(leaf := Leaf(Failures(table, part)))
+                rest = leaf if part == cases else tree(Failures(table, cases & ~part), symptom, of_types)
+                inner = reduce(lambda no, tag: Fork(tag, rest, no), unless, Fork(tests, leaf, rest))
+                return Fork(dtype, Fork(extent, inner, rest), rest)
         if _is_telling(symptom) or (test := split(failures)) is None:
             others.append(leaf := Leaf(failures))
             _join([leaf], symptom, condition([failures]))
             return leaf
-        part = cases & (table.diagnoses[test] if isinstance(test, str) else table.meeting(test))
-        return Fork(test, tree(Failures(table, part), symptom, {}), tree(Failures(table, cases & ~part), symptom, {}))
+        part = cases & table.meeting(test)
+        return Fork(test, tree(Failures(table, part), symptom, []), tree(Failures(table, cases & ~part), symptom, []))
 
-    trees = [
-        {symptom: tree(each, symptom, suspected) for symptom, each in failures.items()}
-        for failures, suspected in zip(operators, suspects, strict=True)
-    ]
-    for dtype, joined in by_type.items():
-        _join(joined, Symptom("fail", _WRONG_VALUES), [_only(dtype)])
+    trees = []
+    for failures in operators:
+        of_types = list(_due_to_types(_table(failures), broken))
+        trees.append({symptom: tree(each, symptom, of_types) for symptom, each in failures.items()})
+    for (dtype, extent), joined in by_type.items():
+        group = _join(joined, Symptom("fail", _WRONG_VALUES), [dtype])
+        group.diagnosis = group.diagnosis or extent
     _join_operators(others)
     return trees
 
@@ -84,33 +92,36 @@ def _table(failures: dict[Symptom, Failures]) -> Table:
     return next(iter(failures.values())).table
 
 
-def _only(dtype: Hashable) -> Clause:
-    return Clause(DTYPE, "is", frozenset([dtype]))
-
-
-def _suspected_types(failures: dict[Symptom, Failures]) -> dict[Hashable, Clause]:
-    """Those that give wrong values in a test where another type is right, and the tests that they may account for."""
+def _suspected_types(failures: dict[Symptom, Failures]) -> list[Hashable]:
+    """Those that give wrong values in a test where another type is right."""
     table = _table(failures)
-    wrong = sum(cases for symptom, (_, cases) in failures.items() if symptom.what == _WRONG_VALUES)
-    types, tests = table.index[DTYPE], table.index[TEST]
+    wrong, types = sum(table.extents.values()), table.index[DTYPE]
     contrasting = sum(
         test
-        for test in tests.values()
+        for test in table.index[TEST].values()
         if any(test & t & table.passing and not test & t & wrong for t in types.values())
     )
-    return {
-        dtype: Clause(
-            TEST, "is", frozenset(n for n, test in tests.items() if test & contrasting or not test & wrong & ~own)
-        )
-        for dtype, own in sorted(types.items(), key=str)
-        if own & wrong & contrasting
-    }
+    return [dtype for dtype, own in types.items() if own & wrong & contrasting]
+
+
+def _due_to_types(table: Table, broken: list[Hashable]) -> Iterator[_OfType]:
+    """A broken type accounts for no failure that is like one in a sound type of its family."""
+    types = table.index[DTYPE]
+    sound = sum(own for dtype, own in types.items() if dtype not in broken)
+    for dtype in (dtype for dtype in broken if dtype in types and sound):
+        kin = sound & sum(own for own in table.index[FAMILY].values() if own & types[dtype])
+        shared = tuple(tag for tag, own in table.diagnoses.items() if own & kin)
+        # An integer input of an operator that gives floats is mostly a size or an index.
+        shared += (FLOATS,) * bool(types[dtype] & table.index[FAMILY].get("integer", 0))
+        for extent, wrong in sorted(table.extents.items()):
+            tests = frozenset(name for name, own in table.index[TEST].items() if not own & wrong & kin)
+            yield _OfType(Clause(DTYPE, "is", frozenset([dtype])), extent, Clause(TEST, "is", tests), shared)
 
 
 def group_of(result: Result, tree: Fork | Leaf) -> Group:
     while isinstance(tree, Fork):
         if isinstance(test := tree.test, str):
-            holds = diagnosis_of(result) == test
+            holds = test in marks_of(result)
         else:
             holds = test.accepts(traits_of(result, [test.trait.part]).get(test.trait))
         tree = tree.yes if holds else tree.no
@@ -119,10 +130,10 @@ def group_of(result: Result, tree: Fork | Leaf) -> Group:
 
 def _join_operators(all_leaves: list[Leaf]) -> None:
     """Gives one group to the leaves of a backend's operators that seem to share a cause."""
-    alike: defaultdict[tuple[Symptom, str], list[Leaf]] = defaultdict(list)
+    alike: defaultdict[tuple[Symptom, str, str], list[Leaf]] = defaultdict(list)
     for leaf in all_leaves:
-        alike[leaf.group.symptom, leaf.group.diagnosis].append(leaf)
-    for (symptom, diagnosis), left in alike.items():
+        alike[leaf.group.symptom, leaf.group.diagnosis, _usual_extent(leaf.failures)].append(leaf)
+    for (symptom, diagnosis, _), left in alike.items():
         if _is_telling(symptom):
             _join(left, symptom, condition([leaf.failures for leaf in left]))
             continue
@@ -137,6 +148,12 @@ def _join_operators(all_leaves: list[Leaf]) -> None:
                 left = [leaf for leaf in left if leaf not in fitting]
 
 
+def _usual_extent(failures: Failures) -> str:
+    table, cases = failures
+    counts = {extent: count for extent, own in sorted(table.extents.items()) if (count := (own & cases).bit_count())}
+    return max(counts, key=counts.__getitem__, default="")
+
+
 def _count_operators(among: list[Leaf]) -> int:
     return len({id(leaf.failures.table) for leaf in among})
 
@@ -145,7 +162,7 @@ def _mostly_fails(failures: Failures, clauses: Sequence[Clause]) -> bool:
     return failures.cases.bit_count() >= 4 * failures.table.passing_under(clauses).bit_count()
 
 
-def _join(joined: list[Leaf], symptom: Symptom, clauses: list[Clause]) -> None:
+def _join(joined: list[Leaf], symptom: Symptom, clauses: list[Clause]) -> Group:
     members, diagnoses = [leaf.failures for leaf in joined], Counter[str]()
     for table, cases in members:
         diagnoses.update({tag: (own & cases).bit_count() for tag, own in table.diagnoses.items()})
@@ -155,6 +172,7 @@ def _join(joined: list[Leaf], symptom: Symptom, clauses: list[Clause]) -> None:
     )
     for leaf in joined:
         leaf.group = group
+    return group
 
 
 def _is_telling(symptom: Symptom) -> bool:

@@ -18,6 +18,10 @@ _VARYING = re.compile(r"""(?<!\w)(["'])[^"'\s]{0,80}\1|-?\b[^\W\d]*\d[\w.]*|\b(?
 _REPEATED = re.compile(r"#(?:[\s,;:x×-]*#)*(?:,(?=\)))?|(?<=[\[({])(?=[\])}])")
 _ENDING = re.compile(r"(SIG\w+)(?: \([^)]*\))?|(code -?\d+)|(sys\.exit)")
 _HEAD, _TAIL = 80, 160
+_TINY, _HUGE = 2.0**-120, 2**31 - 1  # near the least normal float32, and the largest int32
+FLOATS = "floats"
+# These say where an output is wrong or how the case ran, which varies among the failures of one cause.
+_CIRCUMSTANTIAL = ("single-element", "one-", "border", "lane", "later-batches", "tail", "nondeterministic", "known-")
 
 
 class Symptom(NamedTuple):
@@ -46,13 +50,35 @@ def symptom_of(result: Result) -> Symptom:
     if status == "error":
         kind, _, text = message.partition(": ")
         is_type = kind.isidentifier()
-        return Symptom(status, kind if is_type else "an error", _gist(text if is_type else message, result.op))
+        return Symptom(
+            status, kind if is_type else "an error", _gist(text if is_type else message, result.op, _words(result))
+        )
     if (mismatch := result.mismatch) is not None:
         got, expected = _kind(mismatch.got), _kind(mismatch.expected)
         return Symptom(status, "wrong values", "" if got == expected == "a number" else f"{got} for {expected}")
     if form := re.search(r" has (dtype|shape) ", message):
         return Symptom(status, f"wrong {form[1]}")
     return Symptom(status, "wrong behaviour", _gist(message, result.op))
+
+
+class Marks(NamedTuple):
+    """What else the failures of one cause mostly share. Each is empty where it is unknown."""
+
+    diagnosis: str = ""
+    extent: str = ""  # whether the worst element suggests a fault of rounding, of range or of logic
+    numbers: str = ""  # those of the wrong output; integers and floats have kernels of their own
+
+
+def marks_of(result: Result) -> Marks:
+    diagnosis = next((tag for tag in result.tags if not tag.startswith(_CIRCUMSTANTIAL)), "")
+    if (mismatch := result.mismatch) is None:
+        return Marks(diagnosis)
+    got, expected = mismatch.got, mismatch.expected
+    if abs(got - expected) <= max(abs(expected) / 32, 16 * mismatch.allowed) and _TINY < abs(expected) < math.inf:
+        extent = "small errors"
+    else:
+        extent = "large errors" if all(not x or _TINY < abs(x) < _HUGE for x in (got, expected)) else "extreme values"
+    return Marks(diagnosis, extent, FLOATS if isinstance(expected, float) else "integers")
 
 
 def is_ours(result: Result) -> bool:
@@ -72,10 +98,18 @@ def clipped(text: str, head: int = _HEAD, tail: int = _TAIL) -> str:
     return text if len(text) <= head + tail + 5 else f"{text[:head]} ... {text[-tail:]}"
 
 
+def _words(result: Result) -> tuple[str, ...]:
+    """Those that its attributes hold."""
+    values = (each for value in result.attrs.values() for each in (value if isinstance(value, list) else [value]))
+    return tuple(each.lower() for each in values if isinstance(each, str))
+
+
 @lru_cache(maxsize=1024)
-def _gist(message: str, op: str) -> str:
-    """Numbers, types, quoted names and the operator become #."""
+def _gist(message: str, op: str, settings: tuple[str, ...] = ()) -> str:
+    """Numbers, types, quoted names and the operator become #. So does a setting that the message ends by naming."""
     text = re.sub(rf"\b{re.escape(op)}\b", "#", essence(message)) if op and op in message else essence(message)
+    start, _, last = text.rpartition(" ")
+    text = f"{start} #" if last.lower().removesuffix(".") in settings else text
     return clipped(_REPEATED.sub("#", _VARYING.sub("#", text)))
 
 

@@ -1,0 +1,113 @@
+# The causes of what `conformance` finds in OpenVINO 2026.5.1, model-labelled from the cases and messages and not traced in
+# the source. The first entry that covers a result gives its cause.
+known:
+  # Errors, crashes and hangs
+  - {reason: a float32 constant meets a narrower input, op: [AffineGrid, com.microsoft.QuickGelu], status: error}
+  - {reason: RMSNormalization needs one type, id: "*/rmsnorm-mixed-types*", status: error}
+  - {reason: EmbedLayerNormalization lacks embedding_sum, op: com.microsoft.EmbedLayerNormalization, status: error}
+  - {reason: the contrib rotary needs num_heads where it cannot tell it, id: "*/ms-rotary-odd*", status: error}
+  - {reason: the contrib rotary of four axes cannot be partial, op: com.microsoft.RotaryEmbedding, status: error}
+  - {reason: LayerNormalization reshapes its scale, op: LayerNormalization, status: error}
+  - {reason: GroupQueryAttention lacks float64, op: com.microsoft.GroupQueryAttention, dtype: float64, status: error}
+  - {reason: GroupQueryAttention takes its cache for a fixed buffer, op: com.microsoft.GroupQueryAttention, status: [fail, error]}
+  - {reason: MaxRoiPool lacks bfloat16, op: MaxRoiPool, status: error}
+  - {reason: DeformConv takes only images, op: DeformConv, status: error}
+  - {reason: SimplifiedLayerNormalization builds a bad Range, op: SimplifiedLayerNormalization, status: error}
+  - {reason: MatMulNBits needs constant weights, op: com.microsoft.MatMulNBits, status: error}
+  - {reason: QLinearMatMul of a vector has no axis 1, id: "*/qlinearmatmul-batches*", status: error}
+  - {reason: QLinearMatMul needs scalar scales, op: QLinearMatMul, status: error}
+  - {reason: QLinearConv takes the filters' scales along axis 1, op: QLinearConv, status: error}
+  - {reason: Gather with no indices divides by zero, op: Gather, status: crash}
+  - {reason: GatherElements needs the data's other sizes, op: GatherElements, status: error}
+  - {reason: an empty input becomes a scalar, op: ScatterND, status: error}
+  - {reason: Col2Im takes only images, op: Col2Im, status: error}
+  - {reason: Einsum cannot take a trace, op: Einsum, status: error}
+  - {reason: Expand cannot take an empty shape, id: ["*/expand-forms[nothing*", "*/expand-scalar*"], status: error}
+  - {reason: Expand takes 0 for 1, id: "*/expand-forms[*_empty*", status: [fail, error]}
+  - {reason: Pad cannot reflect further than an axis is long, op: Pad, status: error}
+  - {reason: BatchNormalization needs two axes, op: BatchNormalization, status: error}
+  - {reason: pools refuse an empty batch, id: "*/pool-no-images*", status: error}
+  - {reason: blocks must divide the axis, op: [QuantizeLinear, DequantizeLinear], status: error}
+  - {reason: TopK refuses k = 0, op: TopK, status: error}
+  - {reason: recurrent layers need hidden_size, id: "*/recurrent-implied-size*", status: error}
+  - {reason: recurrent layers have three activations, id: "*/recurrent-activations*", status: error}
+  - {reason: GridSample takes only images, op: GridSample, status: error}
+  - {reason: DFT lacks float64, op: DFT, dtype: float64, symptom: "*element type*", status: error}
+  - {reason: a real DFT keeps or lacks the last axis, op: DFT, symptom: [wrong shape, "*static*"], status: [fail, error]}
+  # Wrong results of an operator
+  - {reason: a DFT whose length is no power of two loses digits, op: DFT, dtype: float32}
+  - {reason: AffineGrid adds up its steps, id: "*/affinegrid-sizes*"}
+  - {reason: the causal mask after a cache is aligned to the end, id: "*/attention-cache[*"}
+  - {reason: NaN in a cache's unused slots spreads, id: "*/attention-unused-cache*"}
+  - {reason: Attention ignores windows, id: ["*/attention-windows*", "*/long-contexts-ending*"]}
+  - {reason: Attention ignores windows, id: "*/pairs-attention-cache*", except: "*-window-1-*"}
+  - {reason: a wholly masked row is not zero, id: ["*/attention-empty-cache*", "*/attention-padding*"]}
+  - {reason: bfloat16 is truncated, id: "*/pairs-attention*", dtype: bfloat16, max_used: 5}
+  - {reason: a wholly masked row is not zero, id: "*/pairs-attention[*bool_mask*"}
+  - {reason: int8 Div rounds to nearest, op: Div, dtype: int8}
+  - {reason: a left shift saturates, op: BitShift, dtype: uint8}
+  - {reason: casts to float8 do not saturate, id: ["*-saturate[*saturate1*", "*/cast-integer-extremes[to_float8*"]}
+  - {reason: "QuantizeLinear always clamps float8, NaN too", id: ["*/quantize-float8-overflow*", "*[Quantize-float8-*"]}
+  - {reason: casts to float8 round twice, id: ["*/cast-saturate*", "*/cast-every-pair[to_float8*", "*/quantize-granularity[to_float8*", "*/pairs-quantize[levels_float8*"]}
+  - {reason: NaN and the lowest integer are cast to false, id: ["*/cast-special-floats[to_bool*", "*/cast-integer-extremes[to_bool-int32*"]}
+  - {reason: bfloat16 is truncated, id: ["*[to_bfloat16-*", "*[like_bfloat16-*", "*-to_bfloat16-*"], except: "*int64]"}
+  - {reason: wide integers are computed in int32, id: ["*[to_*int64-*", "*[to_uint32-*", "*[like_int64-*"]}
+  - {reason: float64 is clamped to float32's range, id: "*[to_float64-*", except: "*int??]"}
+  - {reason: Celu and Exp lose NaN, id: ["*/function-special[op_Celu-*", "*/function-special[op_Exp-*", "*/reduce-not-finite[op_ReduceLogSumExp-nan-*"], dtype: [float32, float16, bfloat16]}
+  - {reason: Exp overflows early, id: "*/function-ranges[op_Exp-*"}
+  - {reason: a selection is made by multiplying, id: ["*/function-special[op_Shrink-*", "*/function-special[op_ThresholdedRelu-*", "*/prelu-special*"], dtype: [float32, float16, bfloat16]}
+  - {reason: subnormal constants are flushed, id: ["*/concat-types*", "*/constantofshape-values[*1e-42*"], dtype: [float32, bfloat16, int64], max_error: 1e-30}
+  - {reason: Softmax flushes its smallest results, id: "*/ordered-logits*", dtype: [float32, float64]}
+  - {reason: Softmax loses NaN, id: "*/softmax-special*"}
+  - {reason: Softplus has an absolute error, op: Softplus, except: ["*whole-range*-float64]", "*special*-float64]"], dtype: [float32, float16, float64]}
+  - {reason: a padded 1×1 convolution of one channel is wrong at its edge, op: Conv, dtype: [float32, float16]}
+  - {reason: constants are rounded to 16 bits, id: ["*/conv-then-constant*", "*/hardsigmoid-line[alpha0.1*", "*/function-types[op_HardSigmoid-float16]"]}
+  - {reason: HardSigmoid with an alpha of 0 is a step, id: "*/hardsigmoid-line*"}
+  - {reason: ConvTranspose splits output_shape's padding the other way, id: ["*/convtranspose-output-shape*", "*[ConvTranspose-shape-*"]}
+  - {reason: division is by a reciprocal, id: "*/arithmetic-special[op_Div-float32*"}
+  - {reason: a range of zero gives a scale of 0, id: "*/dynamicquantize-ranges[zeros*"}
+  - {reason: quantisation rounds ties otherwise, op: [DynamicQuantizeLinear, QuantizeLinear, QLinearConv, QLinearMatMul, com.microsoft.QuantizeLinear]}
+  - {reason: Flatten reads a 0 as "keep", op: Flatten, symptom: wrong shape}
+  - {reason: a maximum starts from the lowest finite number, op: [GlobalMaxPool, ReduceMax, ReduceMin], dtype: float32}
+  - {reason: a maximum starts from the lowest finite number, id: "*/maxpool-values*", dtype: float32}
+  - {reason: Hardmax breaks ties otherwise, op: Hardmax}
+  - {reason: LRN's even windows lean the other way, id: "*/lrn-windows[size2-*", except: "*-steep-*"}
+  - {reason: LRN is wrong for a steep beta, id: "*/lrn-windows*"}
+  - {reason: LSTM ignores peepholes, op: LSTM, except: "*/recurrent-*"}
+  - {reason: LpNormalization adds an epsilon, op: LpNormalization, dtype: float32}
+  - {reason: LpPool divides by the part of its window inside, op: LpPool, attrs: {ceil_mode: 1}, dtype: float32}
+  - {reason: ceil_mode keeps a window that starts in the padding, op: [MaxPool, AveragePool], attrs: {ceil_mode: 1}, symptom: wrong shape}
+  - {reason: storage_order transposes the indices, op: MaxPool, attrs: {storage_order: 1}}
+  - {reason: float Mod subtracts a rounded product, op: Mod, dtype: [float32, float16, bfloat16, float64], except: "*special*-float64]"}
+  - {reason: NonMaxSuppression drops boxes that do not overlap, op: NonMaxSuppression}
+  - {reason: Pad loses the sign of a zero, id: "*/pad-types*float8*"}
+  - {reason: Range ignores the direction of its step, id: "*/range-integers*"}
+  - {reason: Range's length overflows int32, id: "*/range-extremes*", dtype: int32}
+  - {reason: a reduction over nothing is the identity, attrs: {noop_with_empty_axes: 1}, op: [ReduceL1, ReduceL2, ReduceLogSum]}
+  - {reason: Resize ignores keep_aspect_ratio_policy, op: Resize, symptom: wrong shape}
+  - {reason: Resize ignores antialias, op: Resize, attrs: {antialias: 1}, except: "*-up-bfloat16]"}
+  - {reason: Resize ignores exclude_outside, op: Resize, attrs: {exclude_outside: 1}}
+  - {reason: cubic Resize of the middle axes reads stray memory, id: "*/resize-*cubic-channels_last*"}
+  - {reason: RoiAlign's max starts from 0, op: RoiAlign, attrs: {mode: max}}
+  - {reason: RoiAlign shifts small regions otherwise, op: RoiAlign}
+  - {reason: Slice clamps a backward start otherwise, op: Slice, symptom: wrong shape}
+  - {reason: wide integers are computed in int32, id: "*/trilu-far-diagonals*"}
+  - {reason: Unique along an axis leaves counts unwritten, id: "*/unique-slices*"}
+  - {reason: HammingWindow has other coefficients, op: HammingWindow}
+  - {reason: the contrib Attention ignores scale, id: ["*/ms-attention-past*", "*/options-ms[*-Attention-past-*"]}
+  - {reason: the contrib Attention ignores mask_filter_value, id: "*/options-ms[*-Attention-*"}
+  - {reason: the contrib Attention treats a row without keys otherwise, id: "*/ms-attention[*"}
+  - {reason: DynamicQuantizeMatMul does not quantise, op: com.microsoft.DynamicQuantizeMatMul}
+  - {reason: FusedGemm has only Relu, op: com.microsoft.FusedGemm}
+  - {reason: FusedMatMul ignores transBatch, op: com.microsoft.FusedMatMul}
+  - {reason: MatMulIntegerToFloat scales before it sums, op: com.microsoft.MatMulIntegerToFloat}
+  - {reason: MultiHeadAttention adds the bias to keys that come by head, op: com.microsoft.MultiHeadAttention}
+  - {reason: the contrib QLinear operators truncate and wrap, op: "com.microsoft.QLinear*"}
+  - {reason: the contrib rotary takes one position for all tokens, op: com.microsoft.RotaryEmbedding}
+  # Wrong results of a type
+  - {reason: int32 passes through float32, op: [MatMul, ReduceSum], dtype: uint32, max_error: 1e4}
+  - {reason: wide integers are computed in int32, dtype: [int64, uint64, uint32], status: [fail, error, crash, timeout]}
+  - {reason: int32 passes through float32, dtype: int32}
+  - {reason: int32 passes through float32, op: [ConvInteger, MatMulInteger]}
+  - {reason: bfloat16 is truncated, dtype: bfloat16}
+  - {reason: float64 is clamped to float32's range, dtype: float64}
