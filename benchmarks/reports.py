@@ -10,6 +10,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+from held_out_reports import HELD_OUT
 from imitations import REPORTS
 
 from opvet.cases.inputs import make_inputs
@@ -57,7 +58,7 @@ def finder(report, jobs):
 
 if __name__ == "__main__":
     jobs, counts = jobs_by_operator(sys.argv[1:] or ["conformance", "llm-kernels", "large"]), {}
-    for kind, reports in REPORTS.items():
+    for kind, reports in (REPORTS | {"held out": HELD_OUT}).items():
         found = [finder(report, jobs) for report in reports]
         for report, case_id in zip(reports, found, strict=True):
             print(f"{report.source:40} {report.fault:60} {case_id or 'MISSED'}", flush=True)

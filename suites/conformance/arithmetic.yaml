@@ -38,7 +38,6 @@ tests:
   - name: arithmetic-types
     op: $op
     dtype: [float64, bfloat16, int16, int64, uint8, uint16, uint32, uint64]
-    pairwise: true
     matrix:
       op: [Add, Sub, Mul, Div, Max, Min]
       b: [[5, 67], [67], []]

@@ -34,7 +34,6 @@ tests:
     description: neighbouring values, then every pair of special ones; NaN is neither less, equal nor greater
     op: $op
     dtype: [float32, float64, float16, bfloat16, int8, int16, int32, int64, uint8, uint16, uint32, uint64]
-    pairwise: true
     matrix:
       op: *comparisons
       values: [{label: close, sparse: 0}, {label: special, special: true, special_share: 0.5}]

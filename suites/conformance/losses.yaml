@@ -20,7 +20,6 @@ tests:
   - name: loss-types
     op: $op
     dtype: [float32, float64, float16]
-    pairwise: true
     matrix: {op: *both, labels: [int32, int64], reduction: [none, mean]}
     inputs: [[5, 257, 3], {shape: [5, 3], dtype: $labels}]
     attrs: {reduction: $reduction}

@@ -357,7 +357,6 @@ tests:
   - name: range-integers
     op: Range
     dtype: [int16, int32, int64, float32]
-    pairwise: true
     matrix: {start: [0, -7], limit: [-20, 0, 33], delta: [1, 4, -3]}
     where: not (start == 0 and limit == 0)
     inputs: [{values: $start}, {values: $limit}, {values: $delta}]

@@ -13,7 +13,6 @@ tests:
     description: the first or the last of equal values, even when they fall in different vector lanes
     op: $op
     dtype: [float32, int8]
-    pairwise: true
     matrix:
       op: *both
       last: [0, 1]

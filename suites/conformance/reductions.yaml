@@ -29,7 +29,6 @@ tests:
   - name: reduce-types
     op: $op
     dtype: [float64, float16, bfloat16, int32, int64, uint32]
-    pairwise: true
     matrix: {op: *all, axes: [[0], [1], [2], []]}
     where: dtype in ["float64", "float16", "bfloat16"] or op not in ["ReduceLogSum", "ReduceLogSumExp"]
     inputs: [[3, 7, 33], {values: $axes}]

@@ -92,7 +92,6 @@ tests:
   - name: resize-types
     op: Resize
     dtype: [float16, bfloat16, float64, int8, uint8, int32]
-    pairwise: true
     matrix:
       filter:
         - {label: nearest, mode: nearest, antialias: 0}
