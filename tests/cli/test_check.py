@@ -261,10 +261,11 @@ def test_bad_usage(options, message):
 
 def test_bad_files():
     files("x * 2")
-    assert command("check new.py ref.py --in-process") == (2, "new.py: LookupError: new.py defines no Model")
-    assert command("check ref.py absent.py") == (2, "absent.py: no such file")
+    done = cli("check", "new.py", "ref.py", "--in-process")
+    assert (done.returncode, done.stderr) == (2, "opvet: new.py: LookupError: new.py defines no Model\n")
+    assert command("check ref.py absent.py") == (2, "opvet: absent.py: no such file\n")
     files("x * * 2")
-    assert command("check ref.py new.py") == (2, "ref.py:10: invalid syntax")
+    assert command("check ref.py new.py") == (2, "opvet: ref.py:10: invalid syntax\n")
 
 
 def test_files_as_windows_saves_them():
