@@ -202,7 +202,7 @@ def test_a_deep_reference_keeps_only_so_many_allowances_and_is_judged_alike(monk
     inputs, findings = (torch.randn(16, 32), torch.randn(32, 32) / 6), []
     used = opvet.check(reference, reference, inputs).used
     monkeypatch.setattr(rerun, "_KEPT_ELEMENTS", 3 * 16 * 32)
-    monkeypatch.setattr(sampling, "Findings", lambda *given: findings.append(rerun.Findings(*given)) or findings[-1])
+    monkeypatch.setattr(sampling, "Findings", lambda *a, **k: findings.append(rerun.Findings(*a, **k)) or findings[-1])
     assert opvet.check(reference, reference, inputs).used == pytest.approx(used, rel=0.2)
     with pytest.raises(AssertionError, match="is wrong"):
         opvet.check(lambda x, w: reference(x, w) * 1.0001, reference, inputs)
