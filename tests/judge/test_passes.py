@@ -114,9 +114,19 @@ def test_rows_that_are_all_wrong_are_only_counted(op, judged_in_full):
     expectation, y = right_output(op, "float32")
     y[:992] *= 1.01
     verdict = judge(expectation, [y], [AUTO])
-    assert "about 97% of 1,048,576 elements are wrong" in verdict.message
+    assert "about 1,020,000 of 1,048,576 elements are wrong" in verdict.message
     assert verdict.mismatch.wrong == pytest.approx(y[:992].size, rel=0.005)
-    assert sum(judged_in_full) == 2 * 32 * 1024
+    assert sum(judged_in_full) == 3 * 32 * 1024
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_tail_in_every_row_is_only_counted_and_a_new_place_is_not(dtype, judged_in_full):
+    expectation, y = right_output("LayerNormalization", dtype)
+    y[:, -24:] = np.nan
+    verdict = judge(expectation, [y], [AUTO])
+    assert (verdict.mismatch.wrong, verdict.tags, len(judged_in_full)) == (24 * 1024, ("nan", "tail"), 2)
+    y[500, 3] += 1
+    assert (judge(expectation, [y], [AUTO]).mismatch.wrong, len(judged_in_full)) == (24 * 1024 + 1, 5)
 
 
 def test_rounded_operands_of_a_large_formula_are_diagnosed():

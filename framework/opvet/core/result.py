@@ -17,7 +17,7 @@ class Mismatch(NamedTuple):
 
     output: str
     shape: tuple[int, ...]
-    wrong: int  # how many elements; an estimate for a large output that is wrong all over
+    wrong: int  # how many elements; an estimate for a large output whose tiles all fail alike
     worst: tuple[int, ...]  # the index of the worst one
     got: float
     expected: float

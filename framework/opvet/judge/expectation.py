@@ -16,7 +16,7 @@ from opvet.numerics.expected import Expected, either, unspecified
 from opvet.numerics.formats import FLOAT32, Array, DType, convert, finite_sizes, is_float, round_to, ulp
 from opvet.numerics.precision import Arithmetic, Precision, arithmetic, arithmetic_for, computing_with, widen
 from opvet.numerics.sampling import settled
-from opvet.numerics.tiles import SKIMMED_ELEMENTS, TILE_ELEMENTS, Box, boxes, within
+from opvet.numerics.tiles import TILE_ELEMENTS, Box, boxes, within
 
 T = TypeVar("T")
 _INTEGER_ROUNDINGS = 4  # of integers that pass through float32: the operands, a step and the result
@@ -125,7 +125,7 @@ def _may_flush(x: Array) -> bool:
 
 
 def _has_flushable(x: Array) -> bool:
-    return _may_flush(x) and any(_is_subnormal(within(x, box)).any() for box in boxes(x.shape, SKIMMED_ELEMENTS))
+    return _may_flush(x) and any(_is_subnormal(within(x, box)).any() for box in boxes(x.shape, 8 * TILE_ELEMENTS))
 
 
 def _is_subnormal(x: Array) -> Array:
@@ -137,7 +137,7 @@ def _is_subnormal(x: Array) -> Array:
 
 def flushed_to_zero(x: Array) -> Array:
     result = x.copy("K")
-    for part in (within(result, box) for box in boxes(x.shape, SKIMMED_ELEMENTS)):
+    for part in (within(result, box) for box in boxes(x.shape, 8 * TILE_ELEMENTS)):
         part[_is_subnormal(part)] = 0
     return result
 

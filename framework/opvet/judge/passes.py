@@ -1,7 +1,7 @@
 """Passes over a case's tiles. Quick ones can only clear a tile, and leave the rest to the thorough one."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from opvet.core.operator import Piece, check_shape
 from opvet.core.tolerance import AUTO, Tolerance
-from opvet.judge.estimate import estimated, is_wrong_all_over
+from opvet.judge.estimate import Estimator
 from opvet.judge.evidence import Witness
 from opvet.judge.expectation import Expectation
 from opvet.judge.tally import QUICK_LIMIT, Tally
@@ -30,8 +30,8 @@ _FEW_TILES, _FEW_SHARE = 2, 0.25
 _ALONE_LIMIT = 0.7
 # No other quick pass would clear a single step that takes this multiple of its allowance.
 _HOPELESS = 100
-# In a case of this size, the wrong elements beyond so many may be counted roughly.
-_WORTH_ESTIMATING, _ENOUGH_WRONG = 8, 10_000
+# From this size on, the count of wrong elements may be an estimate.
+_WORTH_ESTIMATING = 8
 
 _Masks = list[Array] | None  # for each output, the elements in doubt
 
@@ -139,27 +139,33 @@ class Passes:
         """The full allowance is costly, so one pass both decides and gathers the evidence."""
         tallies = [self._tally(position) for position in range(len(self._outputs))]
         witnesses = [Witness(output, sees_all=pending is None) for output in self._outputs] if explains else []
-        may_estimate = [False] * len(tallies)
+        estimators = {
+            position: Estimator(output)
+            for position, output in enumerate(self._outputs)
+            if explains and self._size >= _WORTH_ESTIMATING and self._tolerances[position] == AUTO
+        }
         for number, piece in self._pieces(pending):
-            if all(may_estimate[position] for position in piece.places) and self._estimates(piece, witnesses):
+            if self._estimates(piece, estimators, witnesses):
                 continue
             for position, box, got, want in self._sides(piece):
                 comparison = tallies[position].add(got, want)
                 if explains:
                     witnesses[position].add(number, box, comparison)
-                    is_settled = witnesses[position].count > _ENOUGH_WRONG and self._size >= _WORTH_ESTIMATING
-                    is_auto = self._tolerances[position] == AUTO and is_float(got.dtype)
-                    may_estimate[position] = is_settled and is_auto and is_wrong_all_over(comparison)
+                    if position in estimators and is_float(got.dtype):
+                        estimators[position].learn(box, comparison)
                 elif tallies[position].peak > 1:
                     return Outcome(tallies[position].peak, True, tallies)
                 self._shows_zeros = self._shows_zeros or (position == 0 and tallies[0].rules_out_zeros(want))
         return Outcome(max(tally.used for tally in tallies), self._shows_zeros, tallies, witnesses)
 
-    def _estimates(self, piece: Piece, witnesses: Sequence[Witness]) -> bool:
-        """Once the verdict is settled, tiles that are wrong all over only add to the count and the map."""
+    def _estimates(self, piece: Piece, estimators: Mapping[int, Estimator], witnesses: Sequence[Witness]) -> bool:
+        """Once the verdict is settled, further tiles only add to the count and the map."""
+        if not all(position in estimators and estimators[position].is_ready for position in piece.places):
+            return False
         with computing_with(arithmetic()._replace(thorough=False)):
             found = [
-                (witnesses[position], box, estimated(got, want)) for position, box, got, want in self._sides(piece)
+                (witnesses[position], box, estimators[position].estimated(box, got, want))
+                for position, box, got, want in self._sides(piece)
             ]
         if any(comparison is None for *_, comparison in found):
             return False

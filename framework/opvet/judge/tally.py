@@ -37,7 +37,7 @@ _MORE_EFFORT, _FEW = 4, 0.01
 _FAR = 4
 # A quick pass gives up on an error that is this multiple of the largest in its first reruns.
 _FAR_BEYOND = 30
-# A noisy row must not vanish in a large tile, so that has room for the squared errors of only so many elements.
+# A noisy row must not vanish in a large tile, so an rms is taken over at most so many elements.
 _MOST_AVERAGED = 1 << 17
 _WORTH_PICKING = 4096  # elements
 # The reference is rounded too, which could tip a tie. In ulps of the output, and more of a float64 one.
@@ -195,8 +195,10 @@ class Tally:
             return False
         errors = ScreenedErrors()
         errors.sizes, errors.offset = sum_of_all(np.abs(want.value) / noise) * count / shares.size, sum_of_all(shares)
-        rms_limit = QUICK_LIMIT * RMS_NOISE * math.sqrt(min(_MOST_AVERAGED / count, 1))
-        if not (errors.add(shares, want.value, count) and errors.rms < rms_limit):
+        flat, parts = shares.ravel(), -(-count // _MOST_AVERAGED)
+        stretches = (flat[i * len(flat) // parts : (i + 1) * len(flat) // parts] for i in range(parts))
+        rms = math.sqrt(max(float(np.dot(each, each)) for each in stretches) * parts / count)
+        if not (rms < QUICK_LIMIT * RMS_NOISE and errors.add(shares, want.value, count)):
             return False
         self._screened.absorb(errors)
         return self._take(peak)

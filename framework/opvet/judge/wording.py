@@ -12,7 +12,7 @@ MAP_ROWS, MAP_COLUMNS = 8, 32
 
 def what_is_wrong(mismatch: Mismatch, tally: Tally, size: int, *, is_estimated: bool = False) -> str:
     if is_estimated:
-        summary = f"about {mismatch.wrong / size:.0%} of {size:,} elements are wrong"
+        summary = f"about {min(float(f'{mismatch.wrong:.3g}'), size):,.0f} of {size:,} elements are wrong"
     elif mismatch.wrong:
         summary = f"{mismatch.wrong:,} of {size:,} elements {'is' if mismatch.wrong == 1 else 'are'} wrong"
     elif tally.norm_share > 1:

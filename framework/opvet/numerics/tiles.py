@@ -20,12 +20,12 @@ Box = tuple[slice, ...]  # along an output's leading axes; () is the whole outpu
 Tiles = Iterator[tuple[Any, Any]]
 
 TILE_ELEMENTS = 1 << 15
-SKIMMED_ELEMENTS = 1 << 18
+_SKIMMED_BYTES = 1 << 20
 
 
 def tile_elements() -> int:
     """A skim does so little that Python's own time, which threads cannot share, would be most of a small tile's."""
-    return SKIMMED_ELEMENTS if arithmetic().skims else TILE_ELEMENTS
+    return _SKIMMED_BYTES // arithmetic().work.itemsize if arithmetic().skims else TILE_ELEMENTS
 
 
 class Widening(partial[Any]):
