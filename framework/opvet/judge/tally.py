@@ -37,9 +37,7 @@ _MORE_EFFORT, _FEW = 4, 0.01
 _FAR = 4
 # A quick pass gives up on an error that is this multiple of the largest in its first reruns.
 _FAR_BEYOND = 30
-# A noisy row must not vanish in a large tile, so an rms is taken over at most so many elements.
-_MOST_AVERAGED = 1 << 17
-_WORTH_PICKING = 4096  # elements
+_WORTH_PICKING, _MOST_AVERAGED = 4096, 1 << 17  # elements
 # The reference is rounded too, which could tip a tie. In ulps of the output, and more of a float64 one.
 _TIE, _LONG_TIE = 2.0**-26, 2.0**-9
 
@@ -195,10 +193,7 @@ class Tally:
             return False
         errors = ScreenedErrors()
         errors.sizes, errors.offset = sum_of_all(np.abs(want.value) / noise) * count / shares.size, sum_of_all(shares)
-        flat, parts = shares.ravel(), -(-count // _MOST_AVERAGED)
-        stretches = (flat[i * len(flat) // parts : (i + 1) * len(flat) // parts] for i in range(parts))
-        rms = math.sqrt(max(float(np.dot(each, each)) for each in stretches) * parts / count)
-        if not (rms < QUICK_LIMIT * RMS_NOISE and errors.add(shares, want.value, count)):
+        if not (errors.add(shares, want.value, count) and _is_quiet(shares, errors.rms, count)):
             return False
         self._screened.absorb(errors)
         return self._take(peak)
@@ -349,6 +344,13 @@ def _misrounded(got: Array, want: Expected, dtype: DType) -> tuple[Array, Expect
     rounded *= step
     places = np.unravel_index(np.flatnonzero(rounded != got), got.shape)
     return got[places], want.moved(lambda array: array[places])
+
+
+def _is_quiet(shares: Array, rms: float, count: int) -> bool:
+    """A noisy row must not vanish in a large tile, so each part of it must have a small rms."""
+    limit, parts, flat = QUICK_LIMIT * RMS_NOISE, -(-count // _MOST_AVERAGED), shares.ravel()
+    each = (flat[i * len(flat) // parts : (i + 1) * len(flat) // parts] for i in range(parts))
+    return rms * math.sqrt(parts) < limit or all(float(np.dot(x, x)) * parts / count < limit**2 for x in each)
 
 
 def _largest_size(values: Array) -> float:

@@ -15,7 +15,7 @@ from opvet.numerics.formats import FLOAT32, FLOAT64, coarsest, finite_sizes, flo
 from opvet.numerics.precision import arithmetic, widen
 from opvet.numerics.rows import along_rows, row_length, row_sum, row_tiles
 from opvet.numerics.sums import as_welford
-from opvet.numerics.tiles import TILE_ELEMENTS, boxes, part_of, tile_elements, tiled
+from opvet.numerics.tiles import TILE_ELEMENTS, boxes, part_of, tiled
 from opvet.numerics.traced import any_form, in_own_type, jittered, plain, primitive
 from opvet.operators import common
 from opvet.operators.base import Array, Case, Draw, DType, Expected, Operator, Shape, Tensor, Test, Tiles, require
@@ -136,7 +136,7 @@ def group_normalization(case: Case, x: Array, scale: Array, bias: Array) -> Tile
 def batch_normalization(case: Case, x: Array, *per_channel: Array) -> Tiles:
     parameters = [widen(each).reshape(-1, *[1] * (x.ndim - 2)) for each in per_channel]
     if not case.attrs.get("training_mode"):
-        for box in boxes(x.shape, tile_elements()):
+        for box in boxes(x.shape, TILE_ELEMENTS):
             here = (part_of(each, box, x.ndim) for each in parameters)
             yield box, partial(_with_given_statistics, case.attrs["epsilon"], widen(x[box]), *here)
         return
