@@ -37,6 +37,7 @@ DOUBT = 3
 _KEPT_ELEMENTS = 1 << 25
 _KEPT_STEPS, _USUAL_STEP = 64, 1 << 15  # fewer if every step is small, as in a formula that goes through its own tiles
 _UNIFORM_WIDTH = 12**0.5  # of a uniform error with deviation 1
+_PITCHES = 1.1, 1.9  # not whole, or values that are whole steps apart would all round alike
 
 
 @dataclass
@@ -109,10 +110,14 @@ class Rerun(Evaluation):
         elif self.kind == "range":
             return self.in_range(x, arithmetic().registers)
         elif self.kind == "noise":
-            width = ulp(x, dtype).clip(0, float_format(dtype).largest)
-            distance = x - np.rint(x / width) * width if distance is None else distance
-            width = np.fmin(width, np.abs(distance) * (nearly or NEARLY_EXACT))
-            return self._shaken(x, width, REGISTER_ROUNDINGS if dtype.itemsize >= 4 else 1)
+            step = ulp(x, dtype).clip(0, float_format(dtype).largest)
+            distance = x - np.rint(x / step) * step if distance is None else distance
+            width = np.fmin(step, np.abs(distance) * (nearly or NEARLY_EXACT))
+            if dtype.itemsize >= 4:
+                return self._shaken(x, width, REGISTER_ROUNDINGS)
+            # On a grid of another pitch and origin, so that values within a step of each other still round alike.
+            places = finite_sizes(x) / step * self._random.uniform(*_PITCHES) + self._random.random()
+            return as_array(x + (np.rint(places) - places) * width * np.sign(x))
         return x
 
     def constant(self, value: Any, dtype: DType) -> Any:

@@ -112,7 +112,7 @@ class FormulaErrors:
     def __init__(self, dtype: DType) -> None:
         self._dtype = dtype
         self._count = self._rows = self._noisy = 0
-        self._gain_squares = self._unit = 0.0
+        self._gain_squares = self._largest_row = self._unit = 0.0
         # Each has a column for the correctly rounded result, one for the kernel, and one for each rerun.
         self._sums: Any = 0.0
         self._worst_row: Any = 0.0
@@ -154,12 +154,14 @@ class FormulaErrors:
         self._count += int(np.count_nonzero(weights))
         self._rows += int(np.count_nonzero(row_squares))
         self._gain_squares += float(row_squares.sum())
+        self._largest_row = max(self._largest_row, float(row_squares.max()))
         self._noisy, self._unit = len(noisy), arithmetic().unit
 
     def absorb(self, other: Self) -> None:
         self._sums, self._worst_row = self._sums + other._sums, np.maximum(self._worst_row, other._worst_row)
         self._count, self._rows = self._count + other._count, self._rows + other._rows
         self._gain_squares += other._gain_squares
+        self._largest_row = max(self._largest_row, other._largest_row)
         self._noisy, self._unit = max(self._noisy, other._noisy), max(self._unit, other._unit)
 
     @property
@@ -194,14 +196,15 @@ class FormulaErrors:
     def _shares(self) -> dict[str, float]:
         least, rms = self._rms[:2]
         gain, offset = np.abs(self._sums[3:, 1]) / np.maximum(self.bias_limits, 1e-300)
-        rows = max(self._rows, 1)
-        multiple = RERUN_RMS + RERUN_SCATTER / math.sqrt(4 * rows)
+        rows, folded = max(self._rows, 1), FOLDING_GAIN * self._unit
         together, alone = np.sqrt(self._sums[1] / rows), np.sqrt(self._worst_row)
+        # The largest of the reruns has the scatter of many rows in it already. One step off in one row is independent.
+        usual = (RERUN_RMS + RERUN_SCATTER / (2 * rows)) * together[2:].max()
+        usual = math.hypot(usual, math.sqrt(ONE_STEP / rows)) + folded * math.sqrt(self._gain_squares / rows)
+        worst = (RERUN_RMS + RERUN_SCATTER / math.sqrt(4 * rows)) * alone[2:].max() + RERUN_SCATTER
+        worst += folded * math.sqrt(self._largest_row)
         return {
             "rms error": max(float((rms - least) / (self.rms_limit - least)), 0.0),
             "bias": float(max(gain, offset)),
-            "rows' gain": max(
-                float(together[1] / (multiple * together[2:].max() + RERUN_SCATTER / math.sqrt(rows))),
-                float(alone[1] / (multiple * alone[2:].max() + RERUN_SCATTER)),
-            ),
+            "rows' gain": float(max(together[1] / usual, alone[1] / worst)),
         }

@@ -56,6 +56,7 @@ class Terms(NamedTuple):
     partial_sums: Callable[[], Iterable[Array]]
     repetition: Callable[[], Any] = lambda: 0.0
     unevenness: Callable[[float], Any] = lambda unit: 1.0
+    roundings: Any = None  # how many of the additions can round, if not all
 
 
 class Epilogue(NamedTuple):
@@ -113,6 +114,9 @@ def dot(left: Array, right: Array, then: Epilogue = _PLAIN, *, spread: Any = Non
         lambda: _running(matmul(left[..., part], right[..., part, :], rough=True) for part in _parts(length)),
         lambda: repetition(left)[..., None] * repetition(right.swapaxes(-1, -2))[..., None, :],
     )
+    if settings.thorough and spread is None:
+        # Adding a zero, as after a Relu, is exact. A quick pass counts every term and clears half of the noise.
+        terms = terms._replace(roundings=(left != 0).astype(left.dtype).sum(-1, keepdims=True).clip(length / 4, length))
     return accumulated(terms, then, of_products=True, is_transformed=spread is not None)
 
 
@@ -269,7 +273,8 @@ def accumulated(
     noise = size.copy() if settings.thorough else size
     gain = TRANSFORM_GAIN if is_transformed else 1.0
     adding = max(units.adding, gain * settings.unit)
-    noise *= adding * (terms.length + (bias is not None)) ** 0.5 + PARTIAL_SUM_NOISE * units.partial_sums
+    roundings = terms.length if terms.roundings is None else terms.roundings
+    noise *= adding * (roundings + (bias is not None)) ** 0.5 + PARTIAL_SUM_NOISE * units.partial_sums
     folded = FOLDING_NOISE * float_format(settings.operands).unit * settings.folds
     if rounded := folded + OPERAND_NOISE * units.operands + STORED_TRANSFORM_GAIN * units.transforms * is_transformed:
         noise += rounded * scale * np.sqrt(terms.squares)
