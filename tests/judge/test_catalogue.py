@@ -26,6 +26,11 @@ def test_an_fft_whose_leak_float16_mostly_rounds_away():
     assert (trial.kernel.name, trial.job.dtype, trial.verdict.passed) == ("FFT", "float16", True)
 
 
+def test_a_softmax_whose_nearly_equal_weights_all_round_alike():
+    trial = benchmark["try_sound"](119806)
+    assert (trial.kernel.name, trial.job.dtype, trial.verdict.passed) == ("softmax through exp2", "bfloat16", True)
+
+
 def test_faults_fail_and_are_diagnosed():
     trials = list(filter(None, map(benchmark["try_fault"], range(16 * len(FAULTS)))))
     worse = [trial.verdict.passed for trial in trials if trial.is_worse]

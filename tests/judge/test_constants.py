@@ -1,4 +1,4 @@
-"""Every constant of the allowances has a sound kernel that needs it, or is listed with the reason why not."""
+"""Every constant of the allowances has a sound kernel that needs it, or is listed as no part of them."""
 
 import ast
 import importlib
@@ -7,8 +7,12 @@ from functools import partial
 
 import numpy as np
 import pytest
+import scipy.fft
+import scipy.special
+import torch
 import torch.nn.functional as F
 
+import opvet
 from judging import in_torch
 from opvet.cases.inputs import make_inputs
 from opvet.core.declarations import parse_precision
@@ -127,6 +131,74 @@ def added_levels(a, a_scale, a_zero, b, b_scale, b_zero, scale, zero):
     return np.rint(a * first + b * second + (zero - (first * a_zero + second * b_zero))).clip(0, 255)
 
 
+def short_erf(x):
+    """Formula 7.1.26 of Abramowitz and Stegun."""
+    t = 1 / (1 + f32(0.3275911) * np.abs(x))
+    tail = t * np.polyval(f32([1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592]), t)
+    return np.sign(x) * (1 - tail * np.exp(-x * x))
+
+
+def welford_variance(x):
+    mean, squares = torch.zeros(len(x)), torch.zeros(len(x))
+    for count, column in enumerate(x.T, 1):
+        step = column - mean
+        mean = mean + step / count
+        squares = squares + step * (column - mean)
+    return squares / (x.shape[1] - 1)
+
+
+def radix_2(x):
+    """Each pass is written in the tensors' type."""
+    if x.shape[1] == 1:
+        return x
+    even, odd = radix_2(x[:, ::2]), radix_2(x[:, 1::2]).astype(FLOAT32)
+    turned = (odd[..., 0] + 1j * odd[..., 1]) * np.exp(-1j * np.pi * np.arange(odd.shape[1]) / odd.shape[1])
+    turned = np.stack([turned.real, turned.imag], -1)
+    return np.concatenate([even + turned, even - turned], 1).astype(x.dtype)
+
+
+def bluestein(x):
+    """A transform of any length as a convolution with a chirp, in float32."""
+    count = x.shape[1]
+    places, padded = np.arange(count, dtype=FLOAT32), 1 << (2 * count - 2).bit_length()
+    chirp, taps = np.exp(-1j * f32(np.pi) * (places * places % (2 * count)) / count), np.zeros(padded, np.complex64)
+    taps[:count], taps[padded - count + 1 :] = chirp.conj(), chirp.conj()[:0:-1]
+    y = scipy.fft.ifft(scipy.fft.fft(x[..., 0] * chirp, padded) * scipy.fft.fft(taps))[:, :count] * chirp
+    return np.stack([y.real, y.imag], -1)
+
+
+def mel_triangles(bands, length, rate, low, high):
+    first, last = (2595 * np.log10(1 + edge / 700) for edge in (low, high))
+    mels = first + np.arange(bands + 2, dtype=FLOAT32) * ((last - first) / f32(bands + 2))
+    corners = f32(length + 1) * (700 * (10 ** (mels / 2595) - 1)) // f32(rate)
+    bins, left, peak, right = np.arange(length // 2 + 1)[:, None], corners[:-2], corners[1:-1], corners[2:]
+    return np.fmin((bins - left) / (peak - left), (right - bins) / (right - peak)).clip(0, 1)
+
+
+def holds(check, *arguments):
+    try:
+        check(*arguments)
+    except AssertionError:
+        return False
+    return True
+
+
+def untraced(function, dtype, *shapes, kernel=None):
+    """A user's operator that leaves the traced arrays. By default the kernel is the same code in `dtype`."""
+
+    def passes():
+        random = np.random.default_rng(0)
+        inputs = [random.normal(size=shape).astype(dtype) for shape in shapes]
+        operator = opvet.Operator("Mine", lambda case, *arrays: function(*arrays))
+        return holds(opvet.assert_correct, operator, inputs, (kernel or function)(*inputs))
+
+    return passes
+
+
+def with_zeros_after(values, width):
+    return {"values": np.pad(values, [*[(0, 0)] * (values.ndim - 1), (0, width - values.shape[-1])])}
+
+
 def resizing(mode, x, size, **keys):
     kernel = in_torch(lambda x, *_: F.interpolate(x, size, mode=f"bi{mode}"))
     return trial(kernel, "Resize", x, None, None, {"values": [1, 1, *size]}, attrs={"mode": mode}, **keys)
@@ -137,6 +209,7 @@ def row_sums(kernel, x, op="ReduceSum", **keys):
 
 
 PRODUCT = {"op": "MatMul", "inputs": ["A", "B"]}
+TWO_SCALES = [{"op": "Mul", "inputs": ["A", "B"]}, {"op": "Mul", "inputs": ["_", "C"]}]
 winograd = partial(trial, "Winograd 4×4", "Conv")
 swish = trial("sigmoid through tanh", "Swish", of([2048], uniform=[-340, 0]), attrs={"alpha": 0.05})
 product_and_relu = trial(lambda a, b: np.maximum(in_sequence(a, b), 0), [PRODUCT, "Relu"], [64, 256], [256, 64])
@@ -227,7 +300,7 @@ needs(
     0,
     trial(
         lambda a, b, c: a * c * b,
-        [{"op": "Mul", "inputs": ["A", "B"]}, {"op": "Mul", "inputs": ["_", "C"]}],
+        TWO_SCALES,
         *[[4096]] * 3,
         dtype="float16",
     ),
@@ -259,7 +332,12 @@ needs(
     0.65,
     trial("softmax stored between steps", "Softmax", of([4, 2048], normal=[0, 10]), dtype="bfloat16"),
 )
-needs("numerics.statistics.RERUN_SCATTER", 0, winograd_and_relu([1, 1, 6, 6], seed=1))
+needs("numerics.statistics.RERUN_SCATTER", 0, winograd_and_relu([1, 1, 6, 6], seed=247))
+needs(
+    "numerics.statistics.FINAL_ROUNDING",
+    0,
+    trial(lambda a, b, c: a * c * b, TWO_SCALES, *[[256]] * 3, dtype="float16", seed=124),
+)
 needs(
     "numerics.statistics.BIAS_DEVIATIONS",
     0,
@@ -318,21 +396,116 @@ needs(
 )
 needs("operators.resampling._COORDINATE_ROUNDINGS", 0, resizing("linear", [1, 1, 50, 50], (71, 37)))
 needs("operators.resampling._CUBIC_ROUNDINGS", 0, resizing("cubic", of([1, 1, 4, 4], sparse=0.7), (71, 37)))
+needs(
+    "operators.resampling._LINEAR_ROUNDINGS",
+    0,
+    trial(
+        lambda x, grid: x[..., :1] + (x[..., 1:] - x[..., :1]) * ((grid[..., 0] + 1) / 2),
+        "GridSample",
+        of([1, 64, 1, 2], sparse=0.5),
+        {"values": [[[[255 / 256, 0]]]]},
+        attrs={"align_corners": 1},
+    ),
+)
+needs(
+    "operators.resize._LEAST_WEIGHT",
+    0,
+    trial(
+        in_torch(lambda x, *_: F.interpolate(x, (1, 3), mode="bilinear")),
+        "Resize",
+        *({"values": [[[[np.nan, *range(8)]]]]}, None, {"values": [1, 1, 1, 1 / 3]}),
+        attrs={"mode": "linear"},
+    ),
+)
+needs(
+    "operators.creation._OFFSET_ROUNDINGS",
+    0,
+    trial(
+        lambda start, limit, delta: start + np.arange(8000, dtype=FLOAT32) * delta,
+        "Range",
+        *({"values": value} for value in (-(2.0**24), 4097 * 7999.5 - 2**24, 4097.0)),
+    ),
+)
+needs(
+    "operators.functions._PLAIN_SOFTPLUS",
+    0,
+    trial(lambda x: np.log(1 + np.exp(x)), "Softplus", of([2048], uniform=[0, 0.2]), dtype="float16"),
+)
+log_scan = partial(trial, attrs={"axis": 1}, opset=29)
+needs(
+    "operators.scans._PER_SIZE",
+    0,
+    log_scan(lambda x: np.logaddexp.accumulate(x, -1), "LogCumSumExp", of([8, 64], normal=[300, 1])),
+)
+needs(
+    "operators.scans._PER_STEP",
+    0,
+    log_scan(lambda x: np.log(np.cumsum(np.exp(x), -1)), "LogCumSumExp", of([64, 4], normal=[0, 0.1])),
+)
+needs("operators.fourier._PASS_NOISE", 0, trial(radix_2, "DFT", [4, 64, 2], dtype="float16"))
+needs("operators.fourier._TWIDDLE_NOISE", 0, trial(bluestein, "DFT", [256, 7, 1]))
+needs(
+    "operators.filter_banks._EDGE_ROUNDINGS",
+    0,
+    trial(mel_triangles, "MelWeightMatrix", *({"values": x} for x in (4, 159, 8000, 50.0, 4000.0)), dtype="int64"),
+)
+needs(
+    "judge.leaks._LEAK_LEAN",
+    0,
+    trial(
+        "FFT",
+        "Conv",
+        with_zeros_after(f32(np.random.default_rng(1).uniform(0, 1, (1, 1, 62, 62)))[..., :31], 62),
+        of([1, 1, 3, 3], uniform=[0, 1]),
+        seed=1,
+    ),
+)
+needs(
+    "numerics.rows._TERM_ROUNDINGS",
+    0,
+    row_sums(
+        lambda x, _: (x * x).astype(FLOAT32).sum(1, keepdims=True),
+        with_zeros_after(np.float16(np.random.default_rng(6).uniform(1, 1.2, (4, 3))), 262_200),
+        "ReduceSumSquare",
+        dtype="float16",
+    ),
+)
+needs(
+    "numerics.sums.WELFORD_NOISE",
+    0,
+    partial(
+        holds,
+        opvet.check,
+        welford_variance,
+        lambda x: x.var(1),
+        [torch.randn(256, 64, generator=torch.Generator().manual_seed(0)) + 1000],
+    ),
+)
+needs(
+    "numerics.rerun.BOUND_DEVIATION",
+    0,
+    trial(
+        lambda a, _: short_erf(a).sum(1, keepdims=True),
+        [{"op": "Erf", "inputs": ["A"]}, {"op": "ReduceSum", "inputs": ["_", "B"]}],
+        *(of([512, 2], normal=[0, 0.01]), {"values": [1]}),
+    ),
+)
+needs("numerics.statistics.FOLDING_GAIN", 0, trial(lambda a, b, c: a * (b * c), TWO_SCALES, [8192], [], []))
+needs(
+    "numerics.statistics.MEAN_SCATTER",
+    0,
+    trial(int8_activations, "MatMul", [1, 32], of([32, 36], uniform=[0, 1]), precision="int8-activations", seed=8),
+)
+needs("numerics.statistics.ONE_STEP", 0, trial(lambda a, b, c: c + a + b, "Sum", *[[1]] * 3, dtype="float16", seed=8))
+untraced_softmax = untraced(lambda x: scipy.special.softmax(3 * x, -1), np.float16, (16, 64))
+needs("numerics.traced.OPAQUE_STORES", 0, untraced_softmax)
+needs("numerics.traced.OPAQUE_OPERAND_ROUNDINGS", 0, untraced_softmax)
+needs(
+    "numerics.traced.OPAQUE_NOISE",
+    0,
+    untraced(lambda a, b: np.array(a) @ np.array(b), f32, (16, 512), (512, 16), kernel=in_sequence),
+)
 
-# No sound kernel that was tried fails without these.
-UNPROVEN = """
-    numerics.drift._LEAST_DRIFT numerics.sums.SCALE_ROUNDINGS numerics.sums.WELFORD_NOISE
-    numerics.statistics.FOLDING_GAIN numerics.rerun.BOUND_DEVIATION
-    numerics.statistics.MEAN_SCATTER numerics.statistics.ONE_STEP numerics.statistics.FINAL_ROUNDING
-    judge.tally._TIE judge.tally._LONG_TIE operators.creation._OFFSET_ROUNDINGS operators.functions._PLAIN_SOFTPLUS
-    operators.qlinear._SCALING_ROUNDINGS operators.resampling._LINEAR_ROUNDINGS operators.resize._LEAST_WEIGHT
-"""
-# No kernel has been paired with these.
-UNPROVEN += """
-    judge.tally._LEAK_LEAN numerics.rows._TERM_ROUNDINGS numerics.traced.OPAQUE_NOISE numerics.traced.OPAQUE_STORES
-    operators.filter_banks._EDGE_ROUNDINGS operators.fourier._PASS_NOISE operators.fourier._TWIDDLE_NOISE
-    numerics.traced.OPAQUE_OPERAND_ROUNDINGS operators.scans._PER_SIZE operators.scans._PER_STEP
-"""
 # Counts of reruns and samples, sizes of tiles, and what a quick pass may clear.
 FOR_SPEED = """
     numerics.drift._LONG_SUM numerics.products._WORTH_BLAS numerics.sums._CHECKPOINTS numerics.tiles.TILE_ELEMENTS
@@ -382,5 +555,5 @@ def test_every_constant_is_listed_once():
     package = ROOT / "framework" / "opvet"
     paths = [*package.glob("numerics/*.py"), *package.glob("operators/*.py")]
     paths += [package / "judge" / name for name in ("tally.py", "expectation.py")]
-    listed = [*NEEDED, *(UNPROVEN + FOR_SPEED + NO_ALLOWANCE).split()]
+    listed = [*NEEDED, *(FOR_SPEED + NO_ALLOWANCE).split()]
     assert sorted(name for path in paths for name in numbers_defined_in(path)) == sorted(listed)

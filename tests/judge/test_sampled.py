@@ -491,3 +491,15 @@ def test_the_sums_of_two_rows_may_drift_opposite_ways():
         x = (rng.normal(size=(2, 4454)) * (rng.random((2, 4454)) < 0.1)).astype(np.float32)
         weights = np.exp(x - x.max(-1, keepdims=True))
         assert outcome("Softmax", [x], weights / weights.cumsum(-1)[:, -1:]) == "pass"
+
+
+def test_untraced_code_may_store_subnormal_steps():
+    (x,), operator = normal("float16", (16, 1024)), opvet.Operator("Mine", lambda case, x: softmax(3 * x, -1))
+    assert outcome(operator, [x], softmax(3 * x, -1)) == "pass"
+
+
+@pytest.mark.parametrize("x", [-3.5625, -1.78125, -0.63671875])
+def test_a_lone_element_may_round_in_steps_that_the_formula_has_exact_by_chance(x):
+    x = np.array([x], DTYPES["bfloat16"])
+    weight = np.exp(x)
+    assert outcome("Sigmoid", [x], weight / (weight + np.ones_like(x))) == "pass"

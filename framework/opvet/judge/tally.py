@@ -38,8 +38,6 @@ _FAR = 4
 # A quick pass gives up on an error that is this multiple of the largest in its first reruns.
 _FAR_BEYOND = 30
 _WORTH_PICKING, _MOST_AVERAGED = 4096, 1 << 17  # elements
-# The reference is rounded too, which could tip a tie. In ulps of the output, and more of a float64 one.
-_TIE, _LONG_TIE = 2.0**-26, 2.0**-9
 
 
 class Comparison(NamedTuple):
@@ -274,7 +272,7 @@ class Tally:
         moved = 0.0 if want.span is None else np.where(got > value, want.span[1], -want.span[0])
         # What was rounded may lie in the next binade.
         largest = np.fmin(np.abs(value) + room + moved, np.abs(got))
-        rounding = ulp(largest, self.dtype) * (0.5 + _LONG_TIE * (self.dtype.itemsize == 8) + _TIE)
+        rounding = ulp(largest, self.dtype) / 2
         return np.maximum(np.abs(got - value) - moved - rounding, 0), room, moved + ulp(value, self.dtype) / 2
 
     def _float_share(self, got: Array, value: Array, want: Expected) -> tuple[Array, Any]:

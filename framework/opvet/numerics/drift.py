@@ -7,8 +7,8 @@ import numpy as np
 
 from opvet.numerics.formats import FLOAT64, INT64, Array
 
-# A row's unevenness: so much for its roundings' bias, so much for its repeated values, and so much in any case.
-_BIAS_DRIFT, _REPETITION_DRIFT, _LEAST_DRIFT = 6, 1.5, 1 / 32
+# A row's unevenness: so much for its roundings' bias, and so much for its repeated values.
+_BIAS_DRIFT, _REPETITION_DRIFT = 6, 1.5
 # Below this length, errors that grow with the length are smaller than those that grow with its root.
 _LONG_SUM = 128
 
@@ -22,7 +22,7 @@ def unevenness(rows: Array, unit: float) -> Any:
     # The bias of rounding to the last few grids that the sum passes through.
     bias = reduce(np.maximum, (np.abs((np.rint(steps * finer) / finer - steps).mean(-1)) for finer in (1, 2, 4, 8)))
     # Nearly equal values round alike however a kernel scales them first.
-    return np.fmin(_BIAS_DRIFT * bias + _REPETITION_DRIFT * repetition(np.rint(steps)) + _LEAST_DRIFT, 1)
+    return np.fmin(_BIAS_DRIFT * bias + _REPETITION_DRIFT * repetition(np.rint(steps)), 1)
 
 
 def repetition(rows: Array) -> Any:

@@ -95,10 +95,11 @@ def settled(result: Expected, effort: int = 1) -> Expected:
         return size
 
     deviation = np.sqrt(sum(np.square(size_of_error(values)) for values in noisy) / len(noisy))
-    if value.size:
-        # A step may be exact by chance where the same step in another order is not.
+    if deviation.any():
+        # A step may be exact by chance where the same step in another order is not. So may all of a few elements.
         step = ulp(finite_sizes(value), arithmetic().storage)
-        deviation = np.maximum(deviation, step * (deviation / step).clip(0, REORDERED_ROUNDING).mean())
+        shown = (deviation / step).clip(0, REORDERED_ROUNDING).sum() + REORDERED_ROUNDING
+        deviation = np.maximum(deviation, step * (shown / (value.size + 1)))
     furthest = reduce(np.maximum, [*map(size_of_error, real), *(size_of_error(y, may_mend=True) for y in pushed)])
     # Overflowing or flushing on the way gives a second answer, not room for everything between.
     for values in samples.of("range", 1):

@@ -178,15 +178,15 @@ class FormulaErrors:
         """On the sums that measure the gain and the offset."""
         noisy, real = np.split(self._sums[3:, 2:], [self._noisy], 1)
         lean = np.abs([noisy.mean(1), *real.T]).max(0)
-        lean += FOLDING_GAIN * self._unit * np.sqrt(self._gain_squares * np.array([self._gain_squares, self._count]))
+        # Beside the reruns' own lean, constants may be folded, and any one element may be a step off.
+        norms = np.sqrt([self._gain_squares, self._count])
+        lean += norms * (FOLDING_GAIN * self._unit * norms[0] + math.sqrt(ONE_STEP / self._count))
         # A kernel that rounds less than the reruns has less chance of a bias.
         own, theirs = self._sums[2, 1], self._sums[2, 2 : 2 + self._noisy].mean()
         deviation = noisy.std(1, ddof=1) * (math.sqrt(own / theirs) if own < theirs else 1)
         # However alike the reruns came out, independent differences scatter this much.
-        each = min((own + ONE_STEP) / self._count, FINAL_ROUNDING)
-        return lean + BIAS_DEVIATIONS * np.maximum(
-            deviation, np.sqrt(np.array([self._gain_squares, self._count]) * each)
-        )
+        least = norms * math.sqrt(min(own / self._count, FINAL_ROUNDING))
+        return lean + BIAS_DEVIATIONS * np.maximum(deviation, least)
 
     @property
     def shares(self) -> dict[str, float]:
@@ -201,7 +201,7 @@ class FormulaErrors:
         # The largest of the reruns has the scatter of many rows in it already. One step off in one row is independent.
         usual = (RERUN_RMS + RERUN_SCATTER / (2 * rows)) * together[2:].max()
         usual = math.hypot(usual, math.sqrt(ONE_STEP / rows)) + folded * math.sqrt(self._gain_squares / rows)
-        worst = (RERUN_RMS + RERUN_SCATTER / math.sqrt(4 * rows)) * alone[2:].max() + RERUN_SCATTER
+        worst = (RERUN_RMS + RERUN_SCATTER / math.sqrt(4 * rows)) * alone[2:].max() + math.sqrt(ONE_STEP)
         worst += folded * math.sqrt(self._largest_row)
         return {
             "rms error": max(float((rms - least) / (self.rms_limit - least)), 0.0),

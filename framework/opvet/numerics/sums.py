@@ -34,8 +34,6 @@ PARTIAL_SUM_NOISE = 1.5
 TRUNCATION = 0.25
 # Truncating both operands shrinks a product by so many roundings on average, and by so many more at most.
 MEAN_SHRINK, ONE_SIDED_SHRINK = 1.5, 2.5
-# Each factor of a scaled sum is rounded, and then its product.
-SCALE_ROUNDINGS = 3
 WELFORD_NOISE = 2  # in roundings of the mean, times the deviation
 # Terms of even size lose at most 3/8 of a rounding of the total at each step.
 EVEN_DRIFT = 0.4
@@ -289,7 +287,7 @@ def accumulated(
     result.bound = (
         _drift(terms, reach, magnitudes, scale, bias, units) + size * units.truncation * terms.length + flushed
     )
-    if then.is_scaled or bias is not None:
+    if settings.stores and (then.is_scaled or bias is not None):
         result = _with_epilogue(result, terms.total, then, of_products)
     # Whether a sum overflows on the way, and which way, depends on its order.
     may_overflow = np.isfinite(terms.total) & (np.fmax(reach, np.sqrt(terms.squares)) > form.largest)
@@ -311,10 +309,6 @@ def _drift(terms: Terms, reach: Array, magnitudes: Array, scale: Any, bias: Arra
 def _with_epilogue(result: Expected, sums: Array, then: Epilogue, of_products: bool) -> Expected:
     """A library may round the sums to 16 bits, and then each step of the epilogue."""
     settings, scaled = arithmetic(), sums * then.scale
-    products = np.abs(scaled) * then.is_scaled + (0 if then.bias_scale == 1 else np.abs(then.addend))
-    result = result.loosened(SCALE_ROUNDINGS * settings.unit * products)
-    if not settings.stores:
-        return result
     span = stored_span((sums, sums), finite_sizes(result.room / then.scale))
     if then.is_scaled:
         # An attribute may be rounded to the tensors' type; a count may not.

@@ -233,10 +233,11 @@ def opaque(compute: Callable[..., Any], *arguments: Any) -> Any:
         if not _is_float(y := y if isinstance(y, Expected) else np.asarray(y)):
             return y
         size = np.abs(y) + np.sqrt(np.square(finite_sizes(y)).mean()) if y.size else y
-        return _step(lambda: Expected(y, 0.0, size * (OPAQUE_NOISE * arithmetic().unit) + np.abs(y) * stores))
+        stores = np.maximum(np.abs(y), form.smallest_normal) * (OPAQUE_STORES * form.unit)
+        return _step(lambda: Expected(y, 0.0, size * (OPAQUE_NOISE * arithmetic().unit) + stores))
 
     storage = arithmetic().storage
-    stores = OPAQUE_STORES * float_format(storage).unit
+    form = float_format(storage)
     for _ in range(OPAQUE_OPERAND_ROUNDINGS):
         arguments = tuple(jittered(x, storage) if isinstance(x, Traced) else x for x in arguments)
     result = compute(*map(plain, arguments))

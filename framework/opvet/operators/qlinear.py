@@ -23,7 +23,6 @@ from opvet.operators.quantization import is_power_of_two, quantised, zero_point_
 
 # By default the operands stand for real numbers up to about this size.
 _REAL_REACH = 8
-_SCALING_ROUNDINGS = 2  # a sum is converted to a float, and its product is rounded
 
 
 def requantised(
@@ -39,8 +38,8 @@ def requantised(
             product = Expected(first * second, np.abs(first * second) * settings.unit).stored()
             multiplier = quotient(product.value, last).loosened(product.bound / np.abs(last)).stored()
         exact = sums.value.astype(settings.work)
-        room = (sums.worst + _SCALING_ROUNDINGS * np.abs(exact) * settings.unit) * np.abs(multiplier.value)
-        real = Expected(exact * multiplier.value, room + np.abs(exact) * multiplier.bound)
+        room = sums.worst * np.abs(multiplier.value) + np.abs(exact) * multiplier.bound
+        real = Expected(exact * multiplier.value, room)
         # Scales that are powers of two lose nothing, so those ties must go to even.
         is_exact = has_even_ties & is_power_of_two(first) & is_power_of_two(second) & is_power_of_two(last)
         if sums.noise is None and is_exact.any():
