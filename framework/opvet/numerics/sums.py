@@ -54,7 +54,7 @@ class Terms(NamedTuple):
     partial_sums: Callable[[], Iterable[Array]]
     repetition: Callable[[], Any] = lambda: 0.0
     unevenness: Callable[[float], Any] = lambda unit: 1.0
-    roundings: Any = None  # how many of the additions can round, if not all
+    density: Any = 1.0  # at most this share of the terms is not zero. Adding a zero is exact
 
 
 class Epilogue(NamedTuple):
@@ -113,8 +113,9 @@ def dot(left: Array, right: Array, then: Epilogue = _PLAIN, *, spread: Any = Non
         lambda: repetition(left)[..., None] * repetition(right.swapaxes(-1, -2))[..., None, :],
     )
     if settings.thorough and spread is None:
-        # Adding a zero, as after a Relu, is exact. A quick pass counts every term and clears half of the noise.
-        terms = terms._replace(roundings=(left != 0).astype(left.dtype).sum(-1, keepdims=True).clip(length / 4, length))
+        # Never under a quarter, since a quick pass counts every term and clears half of the noise.
+        nonzero = (left != 0).astype(left.dtype).sum(-1, keepdims=True)
+        terms = terms._replace(density=(nonzero / max(length, 1)).clip(0.25, 1))
     return accumulated(terms, then, of_products=True, is_transformed=spread is not None)
 
 
@@ -271,8 +272,9 @@ def accumulated(
     noise = size.copy() if settings.thorough else size
     gain = TRANSFORM_GAIN if is_transformed else 1.0
     adding = max(units.adding, gain * settings.unit)
-    roundings = terms.length if terms.roundings is None else terms.roundings
-    noise *= adding * (roundings + (bias is not None)) ** 0.5 + PARTIAL_SUM_NOISE * units.partial_sums
+    noise *= (
+        adding * (terms.length * terms.density + (bias is not None)) ** 0.5 + PARTIAL_SUM_NOISE * units.partial_sums
+    )
     folded = FOLDING_NOISE * float_format(settings.operands).unit * settings.folds
     if rounded := folded + OPERAND_NOISE * units.operands + STORED_TRANSFORM_GAIN * units.transforms * is_transformed:
         noise += rounded * scale * np.sqrt(terms.squares)
@@ -299,7 +301,7 @@ def _drift(terms: Terms, reach: Array, magnitudes: Array, scale: Any, bias: Arra
     """Errors that lean one way. Like terms round alike, and small ones vanish beside a large one."""
     one_sidedness = np.fmin(reach / magnitudes, 1) * (reach > 0)
     per_step = reach * scale * (EVEN_DRIFT + (1 - EVEN_DRIFT) * np.fmin(terms.squares / (reach * reach), 1))
-    per_step *= np.fmax(one_sidedness * terms.unevenness(units.adding), terms.repetition())
+    per_step *= np.fmax(one_sidedness * terms.density * terms.unevenness(units.adding), terms.repetition())
     if bias is not None:
         per_step = per_step + one_sidedness * np.abs(bias)
     once = one_sidedness * units.partial_sums + units.operands * (MEAN_SHRINK + ONE_SIDED_SHRINK * one_sidedness)
