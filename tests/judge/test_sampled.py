@@ -84,24 +84,30 @@ def test_a_16_bit_activation_shows_a_gain_a_table_and_a_truncating_store(op, dty
     assert outcome(op, [x], towards_zero(y, x.dtype)) == "fail"
 
 
-def layers(count, held, gain=1):
-    x, *weights = normal("bfloat16", (32, 128), *[(128, 128)] * count)
+def product(a, b):
+    """In sequence, so that its error does not depend on the machine's BLAS."""
+    return np.cumsum(a[:, None] * b.T, -1)[..., -1]
+
+
+def layers(count, dtype, gain=1):
+    x, *weights = normal(dtype, (32, 128), *[(128, 128)] * count)
     weights = [w * w.dtype.type(0.125) for w in weights]
     steps, exact, y = [], x.astype(np.float64), x.astype(np.float32)
     for i, w in enumerate(weights):
         steps += [{"op": "MatMul", "inputs": ["_" if i else "X", f"W{i}"]}, "Relu"]
-        exact, y = np.maximum(exact @ w.astype(np.float64), 0), np.maximum(held(y @ w.astype(np.float32)), 0)
+        exact, y = (
+            np.maximum(exact @ w.astype(np.float64), 0),
+            np.maximum(round_to(product(y, w.astype(np.float32)), w.dtype), 0),
+        )
     inputs = {"X": x, **{f"W{i}": w for i, w in enumerate(weights)}}
     return graph_passes(steps, inputs, exact + (y - exact) * gain)
 
 
 @pytest.mark.parametrize("count", [1, 4, 12])
-def test_the_allowance_keeps_to_a_sound_kernels_error_however_many_layers(count):
-    def held(y):
-        return round_to(y, DTYPES["bfloat16"])
-
-    assert layers(count, held)
-    assert not layers(count, held, gain=2.5)
+@pytest.mark.parametrize(("dtype", "too_much"), [("bfloat16", 2.5), ("float32", 5.5)])
+def test_the_allowance_keeps_to_a_sound_kernels_error_however_many_layers(count, dtype, too_much):
+    assert layers(count, dtype)
+    assert not layers(count, dtype, gain=too_much)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
