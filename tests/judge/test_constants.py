@@ -332,7 +332,11 @@ needs(
     0.65,
     trial("softmax stored between steps", "Softmax", of([4, 2048], normal=[0, 10]), dtype="bfloat16"),
 )
-needs("numerics.statistics.RERUN_SCATTER", 0, winograd_and_relu([1, 1, 6, 6], seed=247))
+needs(
+    "numerics.statistics.RERUN_SCATTER",
+    0,
+    trial(lambda a, b, c: c + a + b, "Sum", *[[2]] * 3, dtype="float16", seed=11),
+)
 needs(
     "numerics.statistics.FINAL_ROUNDING",
     0,
@@ -348,7 +352,7 @@ needs(
     0,
     trial(lambda a, b: a.astype(FLOAT32) + b.astype(FLOAT32), "Add", [256], [256], dtype="int32", precision="float32"),
 )
-needs("judge.tally._LEAK_SHOWN", 15, trial("FFT", "Conv", of([1, 1, 48, 48], sparse=0.998), [2, 1, 3, 3]))
+needs("judge.leaks._LEAK_SHOWN", 15, trial("FFT", "Conv", of([1, 1, 48, 48], sparse=0.998), [2, 1, 3, 3]))
 needs(
     "operators.arithmetic._MOST_FACTORS",
     0,
@@ -517,7 +521,8 @@ FOR_SPEED = """
     numerics.products._WORTH_A_DEVICE numerics.rows._SAMPLED_STRETCHES
     numerics.rerun._KEPT_ELEMENTS numerics.rerun._KEPT_STEPS numerics.rerun._USUAL_STEP
     operators.experts._COLUMNS operators.experts._SELECTIONS operators.fourier._CHECKPOINTS
-    operators.regions._MOST_SAMPLES
+    operators.regions._MOST_SAMPLES numerics.threads._MOST_THREADS numerics.rows._LONGER numerics.sums._SKIMMED_TERMS
+    numerics.tiles.SKIMMED_ELEMENTS judge.tally._FAR_BEYOND judge.tally._MOST_AVERAGED
 """
 # Facts of a format or a specification, and the ranges of default data.
 NO_ALLOWANCE = """
@@ -554,6 +559,6 @@ def numbers_defined_in(path):
 def test_every_constant_is_listed_once():
     package = ROOT / "framework" / "opvet"
     paths = [*package.glob("numerics/*.py"), *package.glob("operators/*.py")]
-    paths += [package / "judge" / name for name in ("tally.py", "expectation.py")]
+    paths += [package / "judge" / name for name in ("tally.py", "leaks.py", "expectation.py")]
     listed = [*NEEDED, *(FOR_SPEED + NO_ALLOWANCE).split()]
     assert sorted(name for path in paths for name in numbers_defined_in(path)) == sorted(listed)
