@@ -159,6 +159,7 @@ class _Process:
         with contextlib.suppress(OSError):
             self._input.close()
         code = self.wait()
+        self._relay.join(1)  # or its last words may be lost
         has_more = code is not None and self._has_output(0)
         return code, self._replies.unread + (os.read(self._output.fileno(), _CHUNK) if has_more else b"")
 
