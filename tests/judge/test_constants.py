@@ -522,7 +522,7 @@ FOR_SPEED = """
     numerics.rerun._KEPT_ELEMENTS numerics.rerun._KEPT_STEPS numerics.rerun._USUAL_STEP
     operators.experts._COLUMNS operators.experts._SELECTIONS operators.fourier._CHECKPOINTS
     operators.regions._MOST_SAMPLES numerics.threads._MOST_THREADS numerics.rows._LONGER numerics.sums._SKIMMED_TERMS
-    judge.tally._FAR_BEYOND judge.tally._MOST_AVERAGED
+    numerics.tiles._SKIMMED_BYTES judge.tally._FAR_BEYOND judge.tally._MOST_AVERAGED
 """
 # Facts of a format or a specification, and the ranges of default data.
 NO_ALLOWANCE = """
