@@ -1,0 +1,100 @@
+# As openvino.yaml, for tract 0.23.9. The grouping was not tuned on these.
+known:
+  # Crashes and errors
+  - {reason: bfloat16 and the narrow types are unknown, id: "*", symptom: "*Unknown DatumType*", status: error}
+  - {reason: the newest types cannot be parsed, id: "*", symptom: "*unknown enumeration*", status: error}
+  - {reason: BatchNormalization needs two axes, op: BatchNormalization, status: crash}
+  - {reason: GatherND does not wrap negative indices, op: GatherND, status: crash}
+  - {reason: ScatterND does not wrap negative indices, op: ScatterND, status: crash}
+  - {reason: Pad cannot crop, id: "*/pad-modes*", status: crash}
+  - {reason: Pad cannot reflect further than an axis is long, id: "*/pad-beyond*", status: [fail, crash]}
+  - {reason: ConvTranspose lacks SAME padding with output_shape, op: ConvTranspose, status: crash}
+  - {reason: a reduction of nothing divides by zero, op: "Reduce*", status: crash}
+  - {reason: products lack wide integers, op: [MatMul, Einsum], status: crash}
+  - {reason: Resize of nothing divides by zero, op: Resize, status: crash}
+  - {reason: the contrib Attention is taken for ONNX's, op: com.microsoft.Attention, status: [crash, error]}
+  - {reason: OneHot does not wrap or skip its indices, op: OneHot, status: crash}
+  - {reason: Hardmax of nothing, op: Hardmax, status: crash}
+  - {reason: Squeeze needs sorted axes, id: ["*/squeeze-axes*", "*/squeeze-attribute*"], status: [crash, error]}
+  - {reason: Squeeze needs axes, op: Squeeze, status: error}
+  - {reason: a function lacks this type, id: "*", symptom: ["*is not a number*", "*does not support*", "*only supports*", "*in-place not defined*"], status: error}
+  - {reason: ScatterND takes some shapes of indices only, op: ScatterND, status: error}
+  - {reason: LSTM's peepholes need a batch of one, op: LSTM, symptom: "*Clashing*", status: error}
+  - {reason: a recurrent layer's state is float32, op: [RNN, GRU, LSTM], symptom: ["*incorrect dtype*", "*after rewiring*", "*accessed as*"], status: error}
+  - {reason: sequence_lens must be constant, op: [RNN, GRU, LSTM], status: error}
+  - {reason: Slice does not clamp its ends, op: Slice, status: [fail, error]}
+  - {reason: Attention lacks lengths, op: Attention, symptom: "*nonpad_kv*", status: error}
+  - {reason: Attention lacks its scores, op: Attention, symptom: ["*qk_matmul*", "*number of outputs*"], status: error}
+  - {reason: Attention lacks softcap, op: Attention, symptom: "*softcap*", status: error}
+  - {reason: Attention lacks masks of truth values, op: Attention, symptom: ["*floating point*", "*super type*"], status: error}
+  - {reason: Attention has no float64 product, op: Attention, symptom: "*suitable*", status: error}
+  - {reason: Attention's mask is float32, op: Attention, symptom: ["*accessed as*", "*ModelPatch*"], status: error}
+  - {reason: Attention's mask does not broadcast, op: Attention, status: error}
+  - {reason: the contrib QLinearConv is taken for ONNX's, op: com.microsoft.QLinearConv, status: error}
+  - {reason: Einsum does not broadcast, op: Einsum, status: error}
+  - {reason: quantisation has no blocks, op: [QuantizeLinear, DequantizeLinear], symptom: "*blocked*", status: error}
+  - {reason: quantisation takes only float32, op: ["*QuantizeLinear", QLinearMatMul], status: error}
+  - {reason: the contrib rotary cannot be partial, op: com.microsoft.RotaryEmbedding, symptom: "*concat*", status: error}
+  - {reason: the contrib rotary needs num_heads, op: com.microsoft.RotaryEmbedding, status: error}
+  - {reason: SAME padding of ConvTranspose needs overlapping windows, op: ConvTranspose, status: error}
+  - {reason: MatMulInteger's zero points do not broadcast, op: MatMulInteger, status: error}
+  - {reason: Mean does not broadcast its count, op: Mean, status: error}
+  - {reason: TopK lacks the attribute k, op: TopK, status: error}
+  - {reason: MatMul cannot take two vectors, op: MatMul, status: error}
+  - {reason: Dropout does not train, op: Dropout, status: error}
+  - {reason: MatMulNBits lacks 8 bits, op: com.microsoft.MatMulNBits, attrs: {bits: 8}, status: error}
+  - {reason: MatMulNBits needs constant weights, op: com.microsoft.MatMulNBits, symptom: "*constant*", status: error}
+  - {reason: MatMulNBits needs float32 scales, op: com.microsoft.MatMulNBits, status: error}
+  - {reason: STFT needs a window or a frame length, id: "*/stft-one-frame*", status: error}
+  - {reason: STFT needs a constant window, op: STFT, symptom: "*constant window*", status: error}
+  - {reason: Compress cannot be typed, op: Compress, status: error}
+  - {reason: BatchNormalization does not train, op: BatchNormalization, symptom: "*number of outputs*", status: error}
+  - {reason: BatchNormalization needs constant statistics, op: BatchNormalization, status: error}
+  - {reason: Flatten reads a 0 as "keep", op: Flatten, status: error}
+  - {reason: Gemm's factors are float32, op: ["Gemm*", Transpose+Gemm], status: error}
+  - {reason: DFT's shape or type is misjudged, op: [DFT, STFT], status: error}
+  - {reason: Pow takes its exponent's type, op: Pow, status: error}
+  - {reason: an expansion has a float32 constant, id: "*", symptom: ["*after rewiring*", "*accessed as*"], status: error}
+  # Wrong results
+  - {reason: the last of several infinities is not taken, op: [ArgMax, ArgMin]}
+  - {reason: Attention ignores windows, id: "*/attention-windows*"}
+  - {reason: the causal mask ignores the cache, id: ["*/attention-cache*", "*[Attention-cache-*"]}
+  - {reason: a wholly masked row is NaN, id: ["*/attention-masks*", "*/attention-padding*"]}
+  - {reason: Celu leaves out its factor, op: Celu, except: "*/function-special*"}
+  - {reason: a clamp loses NaN, id: "*/function-special*", op: [Celu, Sigmoid, Swish, Tanh], symptom: "* for NaN"}
+  - {reason: Swish ignores alpha, op: Swish, id: ["*/options*", "*/activation-alpha*"]}
+  - {reason: float16 Sigmoid and Tanh are coarse, dtype: float16, op: [Sigmoid, Tanh, Swish, Mish, Mul+Sigmoid+Mul+Add, RNN, "com.microsoft.*Gelu"]}
+  - {reason: float32 Sigmoid and Tanh stop short of their limits, op: [Swish, Gelu]}
+  - {reason: Pad ignores its mode, op: "Pad*", dtype: float32}
+  - {reason: Pad ignores its mode, op: Pad}
+  - {reason: Pad ignores its mode, op: "Pad+*", id: "*reflect*"}
+  - {reason: division is by a reciprocal, op: [Div, Softsign]}
+  - {reason: LogSoftmax is the logarithm of Softmax, op: LogSoftmax}
+  - {reason: Softmax's exponential does not reach zero, op: Softmax}
+  - {reason: Softplus overflows, op: Softplus}
+  - {reason: ReduceLogSumExp does not subtract the maximum, op: ReduceLogSumExp, except: "*/reduce-long*"}
+  - {reason: a maximum starts from the lowest finite number, op: [MaxPool, GlobalMaxPool, ReduceMax, ReduceMin]}
+  - {reason: GlobalLpPool is a mean, op: GlobalLpPool}
+  - {reason: Einsum does not sum an axis of one operand, op: Einsum, symptom: wrong shape}
+  - {reason: Einsum takes a diagonal wrongly, id: "*/einsum-equations[diagonal_product*"}
+  - {reason: SkipSimplifiedLayerNormalization ignores its bias, op: com.microsoft.SkipSimplifiedLayerNormalization}
+  - {reason: float16 is summed in float16, dtype: float16}
+  - {reason: ConvTranspose splits output_shape's padding the other way, op: ConvTranspose}
+  - {reason: output_dtype is ignored, op: [QuantizeLinear, DequantizeLinear], symptom: wrong dtype}
+  - {reason: QuantizeLinear wraps huge values, op: QuantizeLinear}
+  - {reason: a quantised Softmax takes the wrong axis, op: DequantizeLinear+Softmax+QuantizeLinear}
+  - {reason: a range of zero gives a scale of 0, op: DynamicQuantizeLinear}
+  - {reason: recurrent layers ignore activations, id: "*/recurrent-activations*"}
+  - {reason: recurrent layers ignore clip, id: "*/recurrent-clip*"}
+  - {reason: recurrent layers do not reverse, op: [RNN, GRU]}
+  - {reason: LSTM ignores input_forget, op: LSTM}
+  - {reason: a cubic GridSample clamps before it blends, op: GridSample}
+  - {reason: HardSwish overflows on the way, op: HardSwish}
+  - {reason: Mod swaps operands that broadcast, op: Mod}
+  - {reason: NonMaxSuppression with no limit keeps all, op: NonMaxSuppression}
+  - {reason: integer reductions are narrower than their type, op: "Reduce*"}
+  - {reason: Resize works in float32, op: Resize, dtype: [float64, int32]}
+  - {reason: Resize places its samples otherwise, op: Resize}
+  - {reason: Trilu's diagonal overflows, op: Trilu}
+  - {reason: MatMulNBits rounds its scales to float16, op: com.microsoft.MatMulNBits}
+  - {reason: float64 has float32's steps or constants, dtype: float64}
