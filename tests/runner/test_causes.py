@@ -108,6 +108,12 @@ def test_small_errors_in_floats_are_parted_from_large_ones_and_from_integers(oth
     assert [cause.count for cause in causes_of(failures).found] == [30, 30]
 
 
+def test_a_chain_of_errors_goes_by_its_last():
+    chains = [("Load Dim", "Unknown type"), ("Load Dim, Dim", "Unknown type"), ("Load Dim", "No memory")]
+    errors = [result(n, "error", message=f"Fail: {a}\n\nCaused by:\n    {b}") for n, (a, b) in enumerate(chains)]
+    assert [cause.count for cause in causes_of(errors).found] == [2, 1]
+
+
 def test_a_message_that_ends_by_naming_a_setting_is_one_cause():
     text = "Fail: this layer has no such activation: {}"
     errors = [result(f, "error", message=text.format(f.lower()), attrs={"activations": [f]}) for f in ("Elu", "Relu")]

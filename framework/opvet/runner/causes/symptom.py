@@ -16,6 +16,7 @@ _NOISE = re.compile(
 )
 _VARYING = re.compile(r"""(?<!\w)(["'])[^"'\s]{0,80}\1|-?\b[^\W\d]*\d[\w.]*|\b(?i:float|double|half|bool|inf|nan)\b""")
 _REPEATED = re.compile(r"#(?:[\s,;:x×-]*#)*(?:,(?=\)))?|(?<=[\[({])(?=[\])}])")
+_CONTEXT = re.compile(r"^.*Caused by: ")  # in a chain of errors, what leads to the last varies with the case
 _ENDING = re.compile(r"(SIG\w+)(?: \([^)]*\))?|(code -?\d+)|(sys\.exit)")
 _HEAD, _TAIL = 80, 160
 _TINY, _HUGE = 2.0**-120, 2**31 - 1  # near the least normal float32, and the largest int32
@@ -108,6 +109,7 @@ def _words(result: Result) -> tuple[str, ...]:
 def _gist(message: str, op: str, settings: tuple[str, ...] = ()) -> str:
     """Numbers, types, quoted names and the operator become #. So does a setting that the message ends by naming."""
     text = re.sub(rf"\b{re.escape(op)}\b", "#", essence(message)) if op and op in message else essence(message)
+    text = _CONTEXT.sub("caused by ", text)
     start, _, last = text.rpartition(" ")
     text = f"{start} #" if last.lower().removesuffix(".") in settings else text
     return clipped(_REPEATED.sub("#", _VARYING.sub("#", text)))
