@@ -1,4 +1,4 @@
-# As openvino.yaml, for tract 0.23.9. The grouping was not tuned on these.
+# As openvino.yaml, for tract 0.23.9.
 known:
   # Crashes and errors
   - {reason: bfloat16 and the narrow types are unknown, id: "*", symptom: "*Unknown DatumType*", status: error}

@@ -108,6 +108,16 @@ def test_small_errors_in_floats_are_parted_from_large_ones_and_from_integers(oth
     assert [cause.count for cause in causes_of(failures).found] == [30, 30]
 
 
+def test_a_few_operators_with_one_message_share_a_cause_only_if_one_condition_fits_each():
+    def raising(op, fails):
+        error = {"status": "error", "mismatch": None, "message": "Fail: the index is out of bounds"}
+        return [each._replace(**error) if each.is_bad else each for each in sweep(fails, op)]
+
+    narrow, ragged = (lambda dtype, **_: dtype == "float16"), (lambda k, **_: k % 32)
+    assert len(described(raising("Add", narrow), raising("Mul", narrow))) == 1
+    assert len(described(raising("Add", narrow), raising("Mul", ragged))) == 2
+
+
 def test_a_chain_of_errors_goes_by_its_last():
     chains = [("Load Dim", "Unknown type"), ("Load Dim, Dim", "Unknown type"), ("Load Dim", "No memory")]
     errors = [result(n, "error", message=f"Fail: {a}\n\nCaused by:\n    {b}") for n, (a, b) in enumerate(chains)]
