@@ -135,9 +135,9 @@ def _join_operators(all_leaves: list[Leaf]) -> None:
         alike[leaf.group.symptom, leaf.group.diagnosis, _usual_extent(leaf.failures)].append(leaf)
     for (symptom, diagnosis, _), left in alike.items():
         if _is_telling(symptom):
-            clauses = condition([leaf.failures for leaf in left])
             if len(left) < _IF_VAGUE:  # among few operators, a general message may well be a coincidence
-                left = [leaf for leaf in left if explains(clauses, leaf.failures)]
+                shared = condition([leaf.failures for leaf in left])
+                left = [leaf for leaf in left if explains(shared, leaf.failures)]
             if left:
                 _join(left, symptom, condition([leaf.failures for leaf in left]))
             continue
