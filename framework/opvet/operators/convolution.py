@@ -46,6 +46,9 @@ def correlate(
     # Wide enough for BLAS to repay packing the weights, and otherwise small enough to stay in cache.
     width = max(min(max(weights.shape[1], 512), (1 << 23) // max(length * groups, 1)), 1)
     width = max(width, (1 << (20 if arithmetic().skims else 18)) // max(channels + length * groups // 2, 1))
+    # A tile widens its images whole, however few of their pixels a long stride reads.
+    images = max((1 << 21) // max(math.prod(x.shape[1:]), 1), 1)
+    width = min(width, max(images * math.prod(axis.output for axis in axes), 1))
 
     @lru_cache(maxsize=2)
     def prepared(first: int, end: int, _: Arithmetic) -> tuple[Array, Array, Array | None, Array | None]:
