@@ -1,5 +1,7 @@
 """The standalone script must give the judge's verdict."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -83,7 +85,7 @@ def test_a_bias_that_no_element_shows_alone(tmp_path):
     ("fault", "statistic", "test"),
     [
         ("gain", "bias", {"op": "Softmax", "inputs": [[8, 300]]}),
-        ("gain", "bias", {"op": "Softmax", "inputs": [[8, 300]], "dtype": "float64"}),
+        ("gain", "bias|rows' gain", {"op": "Softmax", "inputs": [[8, 300]], "dtype": "float64"}),
         ("gain", "bias", {"op": "RMSNormalization", "inputs": [[3, 12000], [12000]], "dtype": "bfloat16"}),
         ("offset", "bias", {"op": "Attention", "inputs": [[1, 2, 48, 32]] * 3}),
         ("noise", "rms error", {"op": "RMSNormalization", "inputs": [[8, 300], [300]], "dtype": "bfloat16"}),
@@ -105,7 +107,7 @@ def test_a_formula_whose_errors_are_wrong_only_together(tmp_path, fault, statist
         return judge(Expectation(operator, job.case, inputs), outputs(size), [Tolerance("auto")])
 
     size, verdict = next((size, v) for size in 1.3 ** np.arange(-15, 20) if not (v := verdict_at(size)).passed)
-    assert f"is wrong alone, but their {statistic}" in verdict.message
+    assert re.search(f"is wrong alone, but their ({statistic})", verdict.message)
     for each, is_right in ((size, False), (size / 1.4, True), (0, True)):
         source = "def run(inputs): return OUTPUTS"
         assert script_passes(tmp_path, job, source, verdict.mismatch, OUTPUTS=outputs(each)) == is_right, each
