@@ -29,6 +29,7 @@ from opvet.tools.catalogue.kernel import towards_zero
 from support import OPERATORS, ROOT, job_of
 
 f32 = np.float32
+ALPHA, BETA = 0.9, 0.7
 
 
 def trial(kernel, op, *inputs, dtype="float32", precision=None, seed=0, **test):
@@ -57,6 +58,11 @@ def of(shape, **data):
 
 def in_sequence(a, b):
     return np.cumsum(a[:, None] * b.T, -1, FLOAT32)[..., -1]
+
+
+def rounding_one_constant(x):
+    """On a CPU, PyTorch rounds an addend to the tensor's type, and not a factor."""
+    return (x.astype(f32) * f32(ALPHA)).astype(x.dtype).astype(f32) + f32(x.dtype.type(BETA))
 
 
 def truncating_tf32(a, b):
@@ -493,6 +499,11 @@ needs(
         [{"op": "Erf", "inputs": ["A"]}, {"op": "ReduceSum", "inputs": ["_", "B"]}],
         *(of([512, 2], normal=[0, 0.01]), {"values": [1]}),
     ),
+)
+needs(
+    "numerics.rerun.CONSTANT_GROUPS",
+    1,
+    trial(rounding_one_constant, "Affine", [32, 500], attrs={"alpha": ALPHA, "beta": BETA}, dtype="bfloat16"),
 )
 needs("numerics.statistics.FOLDING_GAIN", 0, trial(lambda a, b, c: a * (b * c), TWO_SCALES, [8192], [], []))
 needs(

@@ -1,5 +1,7 @@
 """The sampled allowance of formulas and graphs: what it lets through, and what it catches."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -509,3 +511,21 @@ def test_a_lone_element_may_round_in_steps_that_the_formula_has_exact_by_chance(
     x = np.array([x], DTYPES["bfloat16"])
     weight = np.exp(x)
     assert outcome("Sigmoid", [x], weight / (weight + np.ones_like(x))) == "pass"
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("factors", [(-0.43, 0.13, 0.01), (0.17, -0.05, 2.3), (14.2, 14.2, -7.7)])
+def test_a_kernel_may_round_any_of_its_constants(dtype, factors):
+    x = np.random.default_rng(0).uniform(-1, 1, (16, 500)).astype(dtype)
+
+    def formula(x, a=factors[0], b=factors[1], c=factors[2], step=lambda y: y):
+        return step(step(step(x * a) + b) * x) + c
+
+    def rounded(y):
+        return np.float32(y).astype(dtype).astype(np.float32)
+
+    for *ways, step in itertools.product((np.float32, rounded), repeat=4):
+        constants = (way(factor) for way, factor in zip(ways, factors, strict=True))
+        opvet.assert_correct(formula, x, formula(x.astype(np.float32), *constants, step).astype(dtype))
+    with pytest.raises(AssertionError):
+        opvet.assert_correct(formula, x, (formula(x.astype(np.float32)) * 1.02).astype(dtype))

@@ -24,7 +24,7 @@ from opvet.numerics.formats import (
     ulp,
 )
 from opvet.numerics.precision import arithmetic
-from opvet.numerics.sampling import NOISE_RERUNS, REAL_RERUNS, peak_deviations, settled
+from opvet.numerics.sampling import NOISE_RERUNS, peak_deviations, settled
 from opvet.numerics.statistics import RMS_NOISE, FormulaErrors, PrimitiveErrors, ScreenedErrors, sum_of_all
 
 # A quick pass clears only what takes under this share of its smaller allowance.
@@ -114,7 +114,7 @@ class Tally:
 
     def _add_reruns(self, got: Array, want: Expected, deviation: Array, counted: Any, runs: int = NOISE_RERUNS) -> None:
         assert want.samples is not None
-        real = list(want.samples.of("real", REAL_RERUNS * arithmetic().thorough))
+        real = want.samples.as_types_round() if arithmetic().thorough else []
         weights = self.formula.weights(want, deviation, counted)
         # The last step's hard bound is no part of the reruns.
         got = (

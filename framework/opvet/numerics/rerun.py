@@ -17,9 +17,10 @@ from opvet.numerics.precision import arithmetic, computing_with
 T = TypeVar("T")
 Rule = Callable[[], Sequence[Expected]]
 # exact: the reference. noise: independent random errors. real: steps and constants are rounded as their types do it,
-# and hard bounds are spent in one direction. push: every decision in doubt goes the other way. range: values overflow
-# and are flushed. open: what the specification leaves open is NaN.
-Kind = Literal["exact", "noise", "real", "push", "range", "open"]
+# and hard bounds are spent in one direction. constants: some constants are rounded, with no step or with all. push:
+# every decision in doubt goes the other way. range: values overflow and are flushed. open: what the specification
+# leaves open is NaN.
+Kind = Literal["exact", "noise", "real", "constants", "push", "range", "open"]
 
 # The deviation of a primitive's error, as a share of its noise and of its bound.
 NOISE_DEVIATION = 0.5
@@ -32,6 +33,8 @@ REGISTER_ROUNDINGS = 2
 NEARLY_EXACT = 8
 # A decision is in doubt within this multiple of the furthest that its operand strayed in any rerun.
 DOUBT = 3
+# Constants are dealt into this many groups, and each choice of groups is rounded in some rerun.
+CONSTANT_GROUPS = 3
 
 # The allowances of so many elements are kept between reruns. Those of later steps are worked out again in each.
 _KEPT_ELEMENTS = 1 << 25
@@ -51,6 +54,7 @@ class Findings:
     doubts: dict[Any, tuple[Array, Array]] = field(default_factory=dict)  # each decision's operand, and its doubt
     errors: int = 0  # how many steps of the exact run could err
     kinds: set[Kind] = field(default_factory=set)  # the optional kinds of rerun that could change the result
+    groups: int = 0  # of the constants that 16 bits round
 
 
 class Evaluation:
@@ -92,7 +96,7 @@ class Rerun(Evaluation):
     def __init__(self, kind: Kind, index: int, findings: Findings) -> None:
         self.kind, self.index, self.findings = kind, index, findings
         self._random = random.Random(f"{kind} {index}") if kind != "exact" else _UNUSED
-        self._step = self._decisions = 0
+        self._step = self._decisions = self._constants = 0
         self._forms: tuple[int, ...] = ()
 
     def form(self, forms: Sequence[T]) -> T:
@@ -104,7 +108,7 @@ class Rerun(Evaluation):
     def stored(self, x: Array, dtype: DType, *, distance: Any = None, nearly: float | None = None) -> Array:
         if self.kind == "exact":
             self.findings.errors += 1
-        elif self.kind == "real" and self._takes_step():
+        elif (self.kind == "real" and self._takes_step()) or (self.kind == "constants" and self.index % 2):
             rounded = round_to(x, dtype)
             return np.where(np.isfinite(rounded), rounded, x)
         elif self.kind == "range":
@@ -121,9 +125,16 @@ class Rerun(Evaluation):
         return x
 
     def constant(self, value: Any, dtype: DType) -> Any:
-        """A constant rounds in a known way, so it is never noise."""
-        if self.kind not in ("exact", "real") or not math.isfinite(value) or float(dtype.type(value)) == value:
+        """A constant rounds in a known way, so it is never noise. Two may cancel where a kernel rounds only one."""
+        if self.kind not in ("exact", "real", "constants") or not math.isfinite(value):
             return value
+        if (rounded := float(dtype.type(value))) == value:
+            return value
+        group, self._constants = self._constants % CONSTANT_GROUPS, self._constants + 1
+        if self.kind == "exact" and dtype.itemsize < 4:
+            self.findings.groups = max(self.findings.groups, group + 1)
+        if self.kind == "constants":
+            return rounded if math.isfinite(rounded) and (self.index // 2 + 1) >> group & 1 else value
         return self.stored(np.asarray(value, arithmetic().work), dtype)
 
     def in_range(self, x: Array, dtype: DType) -> Array:

@@ -67,10 +67,16 @@ class Samples(NamedTuple):
     scale: float = 1
 
     def of(self, kind: Kind, count: int) -> Iterator[Array]:
-        for index in range(count if kind in ("noise", "real", "range", *self.reruns.findings.kinds) else 0):
+        is_needless = kind in ("push", "open") and kind not in self.reruns.findings.kinds
+        for index in range(0 if is_needless else count):
             values = self.reruns.values(kind, index)[self.position]
             exact = self.reruns.exact[self.position].value
             yield values if self.centre is None else self.centre + (values - exact) * self.scale
+
+    def as_types_round(self) -> list[Array]:
+        # Every choice of groups, twice. All of them with every step is a real rerun already.
+        choices = 2**self.reruns.findings.groups - 1
+        return [*self.of("real", REAL_RERUNS), *self.of("constants", 2 * choices - 1)]
 
 
 def settled(result: Expected, effort: int = 1) -> Expected:
@@ -78,7 +84,7 @@ def settled(result: Expected, effort: int = 1) -> Expected:
     assert result.samples is not None
     samples, value = result.samples, result.value
     noisy = list(samples.of("noise", NOISE_RERUNS * effort))
-    real, pushed = list(samples.of("real", REAL_RERUNS)), list(samples.of("push", PUSH_RERUNS * effort**2))
+    real, pushed = samples.as_types_round(), list(samples.of("push", PUSH_RERUNS * effort**2))
     for values in samples.of("open", 1):
         result = unspecified(result, _differs(values, value))
     if value.dtype.kind != "f":
