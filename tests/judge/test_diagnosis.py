@@ -63,3 +63,11 @@ def test_negative_floats_that_are_ordered_by_their_bits():
     indices = np.argsort(-x.view(np.int32))[:, :4]
     with pytest.raises(AssertionError, match="ordered by their bits"):
         opvet.assert_correct("TopK", [x, np.array([4])], [np.take_along_axis(x, indices, 1), indices])
+
+
+@pytest.mark.parametrize("zero_point", [np.int8(3), np.arange(-30, 37, dtype=np.int8)], ids=["one", "by-channel"])
+def test_a_truncated_quotient_among_saturated_values(zero_point):
+    scale = np.full(zero_point.shape, 1 / 256, np.float32)
+    y = (np.trunc(A / scale) + zero_point).clip(-128, 127).astype(np.int8)
+    with pytest.raises(AssertionError, match="the rounding differs"):
+        opvet.assert_correct("QuantizeLinear", [A, scale, np.asarray(zero_point)], y)

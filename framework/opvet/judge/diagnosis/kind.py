@@ -37,7 +37,7 @@ def find_kind(case: Case, evidence: Evidence) -> Finding | None:
         or _unwritten(evidence, got, expected)
         or _repeated(evidence)
         or _moved(evidence)
-        or (_one_off(got, expected, got.size / mask.size) if rounds else None)
+        or (_one_off(evidence.got, evidence.expected, mask) if rounds else None)
         or (_truncated(evidence, dtype) if is_float(dtype) else None)
     )
     if finding is not None and evidence.box:
@@ -134,16 +134,29 @@ def _unwritten(evidence: Evidence, got: Array, expected: Array) -> Finding | Non
     return None
 
 
-def _one_off(got: Array, expected: Array, share: float) -> Finding | None:
+def _one_off(got: Array, expected: Array, is_wrong: Array) -> Finding | None:
     """Another rounding moves every tie, or half of all values, and the same way on each side of some level."""
-    if got.size < 2 or not (np.maximum(got, expected) - np.minimum(got, expected) == 1).all() or (got % 1).any():
+    steps = (np.maximum(got, expected) - np.minimum(got, expected))[is_wrong]
+    if steps.size < 2 or (steps != 1).any() or (got[is_wrong] % 1).any():
         return None
-    raised, lowered = expected[got > expected], expected[got < expected]
-    if not (raised.size and lowered.size):
-        is_rounding = share < _HALF[1]
-    else:
-        is_sided = raised.max() <= lowered.min() or lowered.max() <= raised.min()
+    is_raised, is_lowered = is_wrong & (got > expected), is_wrong & (got < expected)
+    # Saturated values do not round.
+    share = steps.size / np.count_nonzero(is_wrong | (expected.min() < expected) & (expected < expected.max()))
+
+    def lie_below(these: Array, those: Array, axes: tuple[int, ...]) -> bool:
+        highest = expected.max(axes, where=these, initial=expected.min())
+        return bool((highest <= expected.min(axes, where=those, initial=expected.max())).all())
+
+    if is_raised.any() and is_lowered.any():
+        # Each channel may have a zero point of its own.
+        channels = (None, *(axis for axis in range(got.ndim) if got.size >= _FEWEST * got.shape[axis]))
+        others = [tuple(axis for axis in range(got.ndim) if axis != channel) for channel in channels]
+        is_sided = any(
+            lie_below(is_raised, is_lowered, axes) or lie_below(is_lowered, is_raised, axes) for axes in others
+        )
         is_rounding = is_sided and (share < _TIES or _HALF[0] < share < _HALF[1])
+    else:
+        is_rounding = steps.size / got.size < _HALF[1]
     return Finding("rounding", "Every error is 1: the rounding differs.") if is_rounding else None
 
 
