@@ -154,7 +154,7 @@ def _one_off(got: Array, expected: Array, is_wrong: Array) -> Finding | None:
         is_sided = any(
             lie_below(is_raised, is_lowered, axes) or lie_below(is_lowered, is_raised, axes) for axes in others
         )
-        is_rounding = is_sided and (share < _TIES or _HALF[0] < share < _HALF[1])
+        is_rounding = is_sided and bool(share < _TIES or _HALF[0] < share < _HALF[1])
     else:
         is_rounding = steps.size / got.size < _HALF[1]
     return Finding("rounding", "Every error is 1: the rounding differs.") if is_rounding else None
