@@ -36,6 +36,8 @@ SIDES = re.compile(r"[DHW]|.*(height|width|depth|image_size).*")
 def cut_source(path, most, side):
     tree = ast.parse(text := path.read_text())
     limits = {"batch_size": BATCH_OF_A_NORM if "BatchNorm1d" in text else BATCH, "num_groups": GROUPS, "groups": GROUPS}
+    if path.parent.name == "level3":
+        limits["num_classes"] = math.inf  # a network's last layer costs little, and is all that can be judged
     for statement in tree.body:
         for target in statement.targets[:1] if isinstance(statement, ast.Assign) else ():
             names, values = (getattr(each, "elts", [each]) for each in (target, statement.value))
