@@ -7,10 +7,14 @@ Each operator is timed on a right output, and on one with a single wrong element
 
 import argparse
 import contextlib
+import os
 import statistics
 import sys
 import time
 from functools import partial
+
+# Some machines pin OpenBLAS to an older CPU, which would slow only the numpy side.
+os.environ.pop("OPENBLAS_CORETYPE", None)
 
 import torch
 from torch.nn import functional

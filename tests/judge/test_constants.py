@@ -525,15 +525,16 @@ needs(
 FOR_SPEED = """
     numerics.drift._LONG_SUM numerics.products._WORTH_BLAS numerics.sums._CHECKPOINTS numerics.tiles.TILE_ELEMENTS
     numerics.sampling.NOISE_RERUNS numerics.sampling.REAL_RERUNS numerics.sampling.PUSH_RERUNS
-    judge.tally.QUICK_LIMIT judge.tally._QUICK_RERUNS judge.tally._QUICK_REACH judge.tally._MORE_EFFORT judge.tally._FEW
+    judge.quick.QUICK_LIMIT judge.quick._QUICK_RERUNS judge.quick._QUICK_REACH judge.tally._MORE_EFFORT judge.tally._FEW
     operators.contrib_products._WEIGHTS_PER_TILE operators.einsum._OUTPUT_TILE
     operators.graphs._PART_ELEMENTS operators.matrix._OPERAND_ELEMENTS operators.recurrent._LEAST_ROWS
-    judge.tally._FAR judge.tally._WORTH_PICKING numerics.rows.LONGEST_WHOLE
+    judge.tally._FAR judge.quick._WORTH_PICKING numerics.formats._WORTH_SHIFTING numerics.rows.LONGEST_WHOLE
     numerics.products._WORTH_A_DEVICE numerics.rows._SAMPLED_STRETCHES
     numerics.rerun._KEPT_ELEMENTS numerics.rerun._KEPT_STEPS numerics.rerun._USUAL_STEP
     operators.experts._COLUMNS operators.experts._SELECTIONS operators.fourier._CHECKPOINTS
     operators.regions._MOST_SAMPLES numerics.threads._MOST_THREADS numerics.rows._LONGER numerics.sums._SKIMMED_TERMS
-    numerics.tiles._SKIMMED_BYTES judge.tally._FAR_BEYOND judge.tally._MOST_AVERAGED
+    numerics.tiles._SKIMMED_BYTES judge.quick._FAR_BEYOND judge.quick._MOST_AVERAGED judge.quick._FORMULA_ROOM
+    numerics.expected.STEADY_SIZE numerics.rows._PARTIAL_SUMS
 """
 # Facts of a format or a specification, and the ranges of default data.
 NO_ALLOWANCE = """
@@ -570,6 +571,6 @@ def numbers_defined_in(path):
 def test_every_constant_is_listed_once():
     package = ROOT / "framework" / "opvet"
     paths = [*package.glob("numerics/*.py"), *package.glob("operators/*.py")]
-    paths += [package / "judge" / name for name in ("tally.py", "leaks.py", "expectation.py")]
+    paths += [package / "judge" / name for name in ("tally.py", "quick.py", "leaks.py", "expectation.py")]
     listed = [*NEEDED, *(FOR_SPEED + NO_ALLOWANCE).split()]
     assert sorted(name for path in paths for name in numbers_defined_in(path)) == sorted(listed)

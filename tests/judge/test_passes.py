@@ -1,4 +1,4 @@
-"""A large output is screened in float32 and in threads, and only the tiles left in doubt are judged in full."""
+"""A large output is skimmed in float32 and in threads, and only the tiles left in doubt are judged in full."""
 
 import numpy as np
 import pytest
@@ -8,9 +8,11 @@ import opvet
 from opvet.core.tolerance import AUTO
 from opvet.judge import passes
 from opvet.judge.expectation import Expectation
+from opvet.judge.quick import QuickTally
 from opvet.judge.tally import Tally
 from opvet.judge.verdict import judge
-from opvet.numerics.formats import DTYPES
+from opvet.numerics.formats import DTYPES, FLOAT32, as_type, convert, ulp
+from opvet.numerics.precision import FULL_PRECISION, computing_with
 from support import OPERATORS, inputs_of, job_of
 
 LARGE = {
@@ -134,3 +136,88 @@ def test_rounded_operands_of_a_large_formula_are_diagnosed():
     rounded = [expectation.inputs[0].astype(np.float16).astype(np.float32)]
     y = expectation.operator.evaluate(expectation.case, rounded)
     assert judge(expectation, y, [AUTO]).tags == ("float16",)
+
+
+@pytest.mark.parametrize(("op", "gain"), [("Gelu", 1.1), ("Softmax", 1.2)])
+def test_an_estimated_count_is_near_the_true_one_where_errors_are_near_their_limit(
+    op, gain, judged_in_full, monkeypatch
+):
+    x = np.random.default_rng(0).normal(0, 3, (256, 1024)).astype(DTYPES["bfloat16"])
+    expectation = expectation_of(op, [x])
+    y = convert(OPERATORS[op].evaluate(expectation.case, [x])[0].astype(np.float32) * gain, x.dtype)
+    true = judge(expectation, [y], [AUTO]).mismatch.wrong
+    judged_in_full.clear()
+    monkeypatch.setattr(passes, "_WORTH_ESTIMATING", 1)
+    assert judge(expectation, [y], [AUTO]).mismatch.wrong == pytest.approx(true, rel=0.05)
+    assert len(judged_in_full) == 2
+
+
+def expectation_of(op, inputs, **attrs):
+    return Expectation(OPERATORS[op], job_of(op=op, inputs=[{"values": x} for x in inputs], attrs=attrs).case, inputs)
+
+
+def only_tile(expectation, **changes):
+    """With the settings under which it was made."""
+    with computing_with(settings := expectation.arithmetic(FULL_PRECISION)._replace(**changes)):
+        ((_, _, want),) = expectation.tiles()
+    return want, settings
+
+
+ACTIVATIONS = [
+    *((op, {}) for op in ("Sigmoid", "Softplus", "Softsign", "Selu", "Gelu", "Mish", "HardSwish")),
+    *((op, {"alpha": alpha}) for op in ("Elu", "Celu", "Swish") for alpha in (1.702, -4.0, 100.0)),
+    ("Gelu", {"approximate": "tanh"}),
+]
+
+
+@pytest.mark.parametrize(("op", "attrs"), ACTIVATIONS)
+def test_the_most_that_a_skim_clears_of_an_activation_passes_in_full(op, attrs):
+    expectation = expectation_of(op, [np.linspace(-20, 20, 2000, dtype=np.float32)], **attrs)
+    skimmed, quick = only_tile(expectation, thorough=False, work=FLOAT32)
+    want, thorough = only_tile(expectation)
+    for way in (1, -1):
+        got, tally = skimmed.value + way * (0.749 * skimmed.bound - ulp(skimmed.value, FLOAT32)), Tally(AUTO, FLOAT32)
+        with computing_with(quick):
+            assert QuickTally(AUTO, FLOAT32).clears(got, skimmed)
+            assert not QuickTally(AUTO, FLOAT32).clears(skimmed.value + way * 0.9 * skimmed.bound, skimmed)
+        with computing_with(thorough):
+            tally.add(got, want)
+        assert tally.used < 0.8
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    ("op", "attrs"),
+    [*(each for each in ACTIVATIONS if each[1].get("alpha", 1) > 0), ("Softmax", {}), ("RMSNormalization", {})]
+    + [(op, {}) for op in ("LayerNormalization", "InstanceNormalization")],
+)
+def test_zero_is_far_from_a_steady_value(op, attrs, dtype):
+    """Each row has another mean and another deviation, up to where all digits cancel."""
+    random, sizes = np.random.default_rng(0), 10.0 ** np.arange(-4, 9)
+    x = random.normal(np.r_[0, sizes, -sizes][:, None, None], sizes[::2, None], (27, 7, 16))
+    affine = {"RMSNormalization": [16], "LayerNormalization": [16, 16], "InstanceNormalization": [7, 7]}.get(op, [])
+    inputs = [convert(each, DTYPES[dtype]) for each in (x, *(random.normal(size=size) for size in affine))]
+    expectation = expectation_of(op, inputs, **attrs)
+    quick, want = only_tile(expectation, thorough=False)[0], only_tile(expectation)[0]
+    is_steady = quick.is_steady() & (np.abs(quick.value) > 16 * quick.worst + 1e-30)
+    assert is_steady.any()
+    assert (want.worst < np.abs(want.value) / 2)[is_steady].all()
+    assert all((other != 0)[is_steady].all() for other in want.others)
+
+
+def test_a_formula_within_another_is_not_taken_for_steady():
+    x, ones = np.ones((1, 4, 16), np.float32), np.ones(16, np.float32)
+    want = only_tile(expectation_of("com.microsoft.SkipLayerNormalization", [x, x, ones]), thorough=False)[0]
+    assert want.is_steady is None
+
+
+@pytest.mark.parametrize("flushes", [False, True])
+def test_every_float16_is_widened_exactly(flushes):
+    torch = pytest.importorskip("torch")
+    every = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    pairs = [(x, x.astype(np.float32)) for x in (every, every[np.isfinite(every)], every[: 0x7C00 + 1], every[0x7E01:])]
+    torch.set_flush_denormal(flushes)
+    try:
+        assert all(as_type(x, FLOAT32).tobytes() == wide.tobytes() for x, wide in pairs)
+    finally:
+        torch.set_flush_denormal(False)

@@ -333,6 +333,8 @@ def test_float32_intermediates_is_stricter():
         ("LogSoftmax", [(6, 700)]),
         ("RMSNormalization", [(6, 700), (700,)]),
         ("Gelu", [(4000,)]),
+        ("Exp", [(5000,)]),
+        ("MatMul", [(70, 40), (40, 70)]),
         ("Attention", [(1, 1, 48, 32)] * 3),
         ("Conv", [(1, 4, 20, 20), (4, 4, 3, 3)]),
     ],

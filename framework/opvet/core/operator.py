@@ -18,7 +18,7 @@ from opvet.numerics.formats import Array, DType, Kind, convert, is_float
 from opvet.numerics.precision import arithmetic, arithmetic_for, computing_with, widen
 from opvet.numerics.rerun import PLAIN, Rule, evaluation
 from opvet.numerics.sampling import sampled
-from opvet.numerics.tiles import Box, Widening, joined, within
+from opvet.numerics.tiles import Box, Deferred, joined, within
 from opvet.numerics.traced import Traced, is_lost, opaque, traced
 
 Inputs = Sequence[Array | None]
@@ -61,7 +61,7 @@ class Operator:
     signature: Signature | None = None  # for what ONNX lacks; by default the reference's own parameters
     is_function: bool = False  # from @opvet.kernel: its outputs are known only once its worker has run it
     jumps: bool = False  # whether a float result jumps with its input, as a rounding does
-    narrows: bool = False  # whether the reference is itself a sound kernel when it is run in float32
+    sound_in_float32: bool = False  # whether the reference is itself a sound kernel when it is run in float32
     products: Callable[[Case], int] | None = None  # how many multiply-adds a case takes, if that dominates
     sample: Callable[[Draw], dict[str, Any]] | None = None  # a random valid test: `inputs`, `attrs` and so on
 
@@ -101,7 +101,7 @@ class Operator:
         allowance = self.allowance or rounded
 
         def tiles_of(places: dict[int, Box], rule: Rule) -> list[Tile]:
-            found = sampled(rule, always_errs=self.narrows) if allowance.is_formula else rule()
+            found = sampled(rule, always_errs=self.sound_in_float32) if allowance.is_formula else rule()
             results = zip(places.items(), found, strict=True)
             return [(i, box, allowance.in_type(result, case.outputs[i].dtype)) for (i, box), result in results]
 
@@ -136,7 +136,7 @@ class Operator:
     def _results(self, case: Case, result: Any, *, is_shared: bool) -> list[Expected]:
         allowance = self.allowance or rounded
         if isinstance(result, partial):
-            result = result.widened if isinstance(result, Widening) else result
+            result = result.prepared() if isinstance(result, Deferred) else result
             arguments = result.args
             if allowance.is_formula and (arithmetic().tracks or evaluation() is not PLAIN):
                 # A user's formula may write to its inputs, and will be run again.

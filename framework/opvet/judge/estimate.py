@@ -1,57 +1,59 @@
 """Counts the wrong elements of a large output whose tiles all fail alike, without their full allowance."""
 
-from typing import Any
-
 import numpy as np
 
 from opvet.judge.tally import Comparison
 from opvet.numerics.expected import Expected
-from opvet.numerics.formats import Array, ulp
+from opvet.numerics.formats import FLOAT64, Array, as_type
 from opvet.numerics.tiles import Box
 
-# So many tiles must first have failed in full, most of their wrong elements by this multiple of the allowance.
-_FAILED_TILES, _PLAINLY = 2, 3
+# Two counts are alike if the smaller is this share of the larger.
 _MOST = 0.9
-# In place of the allowance stands this multiple of a quick pass's room and of the errors in two reruns.
-_REACH = 12
+# Elements near their limit are misjudged both ways. There may be so many for each that is wrong.
+_MOST_MISSED = 0.3
+_LEADING_BITS = 13  # of a float64: its sign, its exponent and one more
 
 
 class Estimator:
+    """Gives each element the allowance that a value of its size had in the tiles that were judged in full."""
+
     def __init__(self, output: Array) -> None:
         self._columns = np.zeros(output.shape[-1:], bool)  # that are known to have wrong elements
-        self._failed, self._wrong_share = 0, 0.0
+        self._allowed = np.full(1 << _LEADING_BITS, np.inf)
+        self._wrong_share = 0.0
+        self.is_ready = False  # whether the last two such tiles failed, and it would have been right about the second
 
-    @property
-    def is_ready(self) -> bool:
-        return self._failed >= _FAILED_TILES
-
-    def learn(self, box: Box, comparison: Comparison) -> None:
-        """From a tile that was judged in full."""
+    def learn(self, box: Box, got: Array, comparison: Comparison) -> None:
         is_wrong = comparison.share > 1
-        count = np.count_nonzero(is_wrong)
-        is_plain = is_wrong.ndim and np.count_nonzero(comparison.share > _PLAINLY) > _MOST * count
-        self._failed = self._failed + 1 if is_plain else 0
-        if is_plain:
-            self._wrong_share = count / is_wrong.size
+        count = int(np.count_nonzero(is_wrong)) if is_wrong.ndim else 0
+        missed = np.count_nonzero(is_wrong != (self._compared(got, comparison.expected).share > 1)) if count else 0
+        self.is_ready = self._wrong_share > 0 and int(missed) < _MOST_MISSED * count
+        self._wrong_share = count and count / is_wrong.size
+        if count:
+            self._allowed[_leading_bits(comparison.expected)] = comparison.allowed
             self._known(box, is_wrong)[...] |= _by_column(is_wrong)
 
     def estimated(self, box: Box, got: Array, want: Expected) -> Comparison | None:
-        """From a quick pass's tile. None unless it is as wrong as the last, and in no new column."""
-        value = want.value
-        if value.dtype.kind != "f" or want.others or want.free is not None:
+        """From a tile with no allowance. None unless it is as wrong as the last, and in no new column."""
+        if want.others or want.free is not None or not got.size:
             return None
-        strayed: Any = 0.0
-        for values in want.samples.of("noise", 2) if want.samples else ():
-            strayed = np.maximum(strayed, np.abs(values - value))
-        allowed = _REACH * (want.worst + strayed) + ulp(value, got.dtype)
-        share = np.abs(got.astype(value.dtype) - value) / allowed
-        is_wrong = (share := np.where(np.isnan(share) & np.isfinite(value), np.inf, share)) > 1
+        is_wrong = (comparison := self._compared(got, want.value)).share > 1
         is_alike = _MOST < np.count_nonzero(is_wrong) / is_wrong.size / self._wrong_share < 1 / _MOST
         is_known = self._wrong_share > _MOST or not (_by_column(is_wrong) & ~self._known(box, is_wrong)).any()
-        return Comparison(share, value, allowed) if is_alike and is_known else None
+        return comparison if is_alike and is_known else None
+
+    def _compared(self, got: Array, value: Array) -> Comparison:
+        value = value if value.itemsize >= 8 else as_type(value, FLOAT64)
+        allowed = self._allowed[_leading_bits(value)]
+        share = np.abs(as_type(got, value.dtype) - value) / allowed
+        return Comparison(np.where(np.isfinite(value) & ~np.isfinite(got), np.inf, share), value, allowed)
 
     def _known(self, box: Box, tile: Array) -> Array:
         return self._columns[box[-1] if len(box) == tile.ndim else slice(None)]
+
+
+def _leading_bits(values: Array) -> Array:
+    return values.astype(FLOAT64, copy=False).view(np.int64) >> (64 - _LEADING_BITS)
 
 
 def _by_column(is_wrong: Array) -> Array:

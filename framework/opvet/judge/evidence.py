@@ -35,8 +35,8 @@ class Evidence(NamedTuple):
         return within(self.wrong, self.box)
 
 
-class Witness:
-    """Watches the comparison of one output, tile by tile."""
+class Collector:
+    """Gathers the evidence on one output, tile by tile."""
 
     def __init__(self, got: Array, *, sees_all: bool) -> None:
         self.got, self._keeps_all = got, sees_all and got.size <= _WHOLE
@@ -86,23 +86,23 @@ class Witness:
             self._worst_rank, self.worst = rank, (index, expected[local], float(allowed[local]))
 
 
-def evidence_of(position: int, name: str, witness: Witness, tally: Tally) -> Evidence:
-    got, (index, expected, allowed) = witness.got, witness.worst
+def evidence_of(position: int, name: str, collector: Collector, tally: Tally) -> Evidence:
+    got, (index, expected, allowed) = collector.got, collector.worst
     number: Any = float if is_float(got.dtype) else int
     if is_float(got.dtype) and not np.isfinite(stored := round_to(np.asarray(expected), got.dtype)):
         expected = stored
     mismatch = Mismatch(
         output=name,
         shape=got.shape,
-        wrong=witness.count,
+        wrong=collector.count,
         worst=index,
         got=number(got[index]),
         expected=number(expected),
         allowed=allowed,
-        error_map=_error_map(witness.wrong),
+        error_map=_error_map(collector.wrong),
     )
-    in_box = witness.box, widen(within(got, witness.box)), witness.expected, witness.allowed
-    return Evidence(position, tally, witness.wrong, *in_box, mismatch, got, witness.leading)
+    in_box = collector.box, widen(within(got, collector.box)), collector.expected, collector.allowed
+    return Evidence(position, tally, collector.wrong, *in_box, mismatch, got, collector.leading)
 
 
 def _error_map(wrong: Array) -> tuple[tuple[float, ...], ...]:

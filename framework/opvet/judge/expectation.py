@@ -53,6 +53,9 @@ class Expectation(NamedTuple):
                 flushed = self._pieces_for(lambda x: flushed_to_zero(x) if _may_flush(x) else x)
             if (through := settings.passed_through) is not None:
                 narrowed = self._pieces_for(lambda x: passed_through(x, through))
+        if flushed is narrowed and settings.passed_through is None and not self.given:
+            yield from self.operator.pieces(self.case, self.inputs)
+            return
         for piece in self.operator.pieces(self.case, self.inputs):
             yield Piece(piece.places, partial(self._completed, piece, next(flushed), next(narrowed)))
 

@@ -6,7 +6,7 @@ from opvet.core.result import Mismatch
 from opvet.core.tolerance import AUTO
 from opvet.judge.diagnosis.advice import Adviser
 from opvet.judge.diagnosis.search import diagnose
-from opvet.judge.evidence import Witness, evidence_of
+from opvet.judge.evidence import Collector, evidence_of
 from opvet.judge.expectation import Expectation
 from opvet.judge.tally import Tally
 from opvet.judge.verdict import judge
@@ -15,19 +15,19 @@ from opvet.numerics.precision import Precision
 
 
 def explain(
-    expectation: Expectation, witnesses: Sequence[Witness], tallies: Sequence[Tally]
+    expectation: Expectation, collectors: Sequence[Collector], tallies: Sequence[Tally]
 ) -> tuple[str, tuple[str, ...], Mismatch]:
     """The message, the diagnosis's tags, and where the output is wrong. Call it under `computing_with`."""
     first, *others = (
-        evidence_of(position, tensor.name, witness, tally)
-        for position, (tensor, witness, tally) in enumerate(
-            zip(expectation.case.outputs, witnesses, tallies, strict=True)
+        evidence_of(position, tensor.name, collector, tally)
+        for position, (tensor, collector, tally) in enumerate(
+            zip(expectation.case.outputs, collectors, tallies, strict=True)
         )
         if not tally.used <= 1
     )
 
     def passes_under(declared: Precision) -> bool:
-        outputs = [witness.got for witness in witnesses]
+        outputs = [collector.got for collector in collectors]
         return judge(expectation, outputs, [AUTO] * len(outputs), declared, explains=False).passed
 
     try:
@@ -36,7 +36,7 @@ def explain(
         findings = []
     sentences = [
         what_is_wrong(
-            first.mismatch, first.tally, first.wrong.size, is_estimated=witnesses[first.position].is_estimated
+            first.mismatch, first.tally, first.wrong.size, is_estimated=collectors[first.position].is_estimated
         )
     ]
     sentences += [finding.sentence for finding in findings]

@@ -10,9 +10,10 @@ import numpy as np
 from opvet.core.operator import Piece, check_shape
 from opvet.core.tolerance import AUTO, Tolerance
 from opvet.judge.estimate import Estimator
-from opvet.judge.evidence import Witness
+from opvet.judge.evidence import Collector
 from opvet.judge.expectation import Expectation
-from opvet.judge.tally import QUICK_LIMIT, Tally
+from opvet.judge.quick import QUICK_LIMIT, QuickTally
+from opvet.judge.tally import Tally
 from opvet.numerics.allowance import one_step, rounded
 from opvet.numerics.expected import Expected
 from opvet.numerics.formats import FLOAT32, FLOAT64, Array, is_float
@@ -20,7 +21,7 @@ from opvet.numerics.precision import Arithmetic, arithmetic, computing_with
 from opvet.numerics.threads import in_threads, keep_freed_tiles
 from opvet.numerics.tiles import TILE_ELEMENTS, Box, within
 
-# From this many elements or multiplications on, a case is first screened against a reference in the kernel's own
+# From this many elements or multiplications on, a case is first skimmed against a reference in the kernel's own
 # precision. That reference errs too, but by less than the share of the allowance that a quick pass leaves.
 _MANY_ELEMENTS, _MANY_PRODUCTS = 1 << 16, 1 << 22
 # From this multiple of those on, a few tiles in doubt are judged alone. A smaller case is judged whole.
@@ -38,16 +39,16 @@ _Masks = list[Array] | None  # for each output, the elements in doubt
 
 class Outcome(NamedTuple):
     used: float
-    shows_zeros: bool  # whether some element of the first output plainly could not be zero
+    rules_out_zeros: bool  # whether some element of the first output plainly could not be zero
     tallies: Sequence[Tally] = ()
-    witnesses: Sequence[Witness] = ()
+    collectors: Sequence[Collector] = ()
 
 
 class Passes:
     def __init__(self, expectation: Expectation, outputs: Sequence[Array], tolerances: Sequence[Tolerance]) -> None:
         self._expectation, self._outputs, self._tolerances = expectation, outputs, tolerances
         self._has_auto = any(tolerance.kind == "auto" for tolerance in tolerances)
-        self._shows_zeros = False
+        self._rules_out_zeros = False
         case, products = expectation.case, expectation.operator.products
         self._is_product = products is not None and expectation.operator.allowance == one_step
         self._is_formula = (expectation.operator.allowance or rounded).is_formula
@@ -65,7 +66,9 @@ class Passes:
             if used <= limit:
                 cleared, pending = max(cleared, used), doubtful
                 if pending is None:
-                    return Outcome(cleared, self._shows_zeros or (settings.skims and self._finds_zeros(thorough)))
+                    if settings.skims and self._is_formula and not self._rules_out_zeros:
+                        self._rules_out_zeros = self._reruns_rule_out_zeros(thorough)
+                    return Outcome(cleared, self._rules_out_zeros)
                 has_smaller_tiles = settings.skims and self._outputs[0].size > TILE_ELEMENTS
                 if worst > _HOPELESS and not self._is_formula and not has_smaller_tiles:
                     break
@@ -84,7 +87,7 @@ class Passes:
             return [] if self._has_auto else [(quick, 1)]
         if self._size < 1 or given or case.outputs[0].dtype.kind in "iub":
             return [(quick, QUICK_LIMIT)]
-        if not (operator.narrows or self._is_product):
+        if not (operator.sound_in_float32 or self._is_product):
             return [(quick._replace(skims=self._size >= _LARGE), QUICK_LIMIT)]
         narrow = quick._replace(work=FLOAT32 if thorough.work == FLOAT64 else FLOAT64)
         # A skimmed product has less noise, which a kernel that adds its terms in turn may need.
@@ -93,7 +96,7 @@ class Passes:
 
     def _quick(self, pending: _Masks, limit: float) -> tuple[float, _Masks, float]:
         """How much of the allowance the cleared tiles took, what is left in doubt, and how much that took."""
-        totals: dict[int, Tally] = {}
+        totals: dict[int, QuickTally] = {}
         doubtful, left, worst = None, 0, 0.0
         is_large = self._size >= _LARGE and self._has_auto
         # Small tiles gain nothing from threads, which take turns at running Python.
@@ -102,7 +105,7 @@ class Passes:
         )
         each = in_threads if is_large and is_threaded else map
         pieces = (piece for _, piece in self._pieces(pending))
-        for seen, found in enumerate(each(partial(self._screened, limit), pieces)):
+        for seen, found in enumerate(each(partial(self._quick_piece, limit), pieces)):
             for position, box, tally in found:
                 if tally.peak <= limit:
                     if totals.setdefault(position, tally) is not tally:
@@ -115,22 +118,20 @@ class Passes:
                 within(doubtful[position], box)[...] = True
         return max((tally.used for tally in totals.values()), default=0.0), doubtful, worst
 
-    def _screened(self, limit: float, piece: Piece) -> list[tuple[int, Box, Tally]]:
+    def _quick_piece(self, limit: float, piece: Piece) -> list[tuple[int, Box, QuickTally]]:
         found = []
         for position, box, got, want in self._sides(piece):
             tally = self._tally(position)
             if not (self._has_auto and tally.clears(got, want)):
                 tally.add(got, want)
-            is_asked = not self._shows_zeros and position == 0 and not (self._is_formula and arithmetic().skims)
-            if is_asked and tally.peak <= limit and tally.rules_out_zeros(want):
-                self._shows_zeros = True
+            is_asked = not self._rules_out_zeros and position == 0 and tally.peak <= limit
+            if is_asked and tally.rules_out_zeros(want, may_rerun=not arithmetic().skims):
+                self._rules_out_zeros = True
             found.append((position, box, tally))
         return found
 
-    def _finds_zeros(self, thorough: Arithmetic) -> bool:
-        """Of a skimmed formula, small tiles are asked, since the answer takes a rerun."""
-        if not self._is_formula:
-            return False
+    def _reruns_rule_out_zeros(self, thorough: Arithmetic) -> bool:
+        """Small tiles are asked, since a skim's are too large to rerun."""
         with computing_with(thorough._replace(thorough=False)):
             tiles = self._expectation.tiles(needs_allowance=self._has_auto)
             return any(position == 0 and self._tally(0).rules_out_zeros(want) for position, _, want in tiles)
@@ -138,44 +139,44 @@ class Passes:
     def _thorough(self, pending: _Masks, explains: bool) -> Outcome:
         """The full allowance is costly, so one pass both decides and gathers the evidence."""
         tallies = [self._tally(position) for position in range(len(self._outputs))]
-        witnesses = [Witness(output, sees_all=pending is None) for output in self._outputs] if explains else []
+        collectors = [Collector(output, sees_all=pending is None) for output in self._outputs] if explains else []
         estimators = {
             position: Estimator(output)
             for position, output in enumerate(self._outputs)
             if explains and self._size >= _WORTH_ESTIMATING and self._tolerances[position] == AUTO
         }
         for number, piece in self._pieces(pending):
-            if self._estimates(piece, estimators, witnesses):
+            if self._estimates(piece, estimators, collectors):
                 continue
             for position, box, got, want in self._sides(piece):
                 comparison = tallies[position].add(got, want)
                 if explains:
-                    witnesses[position].add(number, box, comparison)
+                    collectors[position].add(number, box, comparison)
                     if position in estimators and is_float(got.dtype):
-                        estimators[position].learn(box, comparison)
+                        estimators[position].learn(box, got, comparison)
                 elif tallies[position].peak > 1:
                     return Outcome(tallies[position].peak, True, tallies)
-                self._shows_zeros = self._shows_zeros or (position == 0 and tallies[0].rules_out_zeros(want))
-        return Outcome(max(tally.used for tally in tallies), self._shows_zeros, tallies, witnesses)
+                self._rules_out_zeros = self._rules_out_zeros or (position == 0 and tallies[0].rules_out_zeros(want))
+        return Outcome(max(tally.used for tally in tallies), self._rules_out_zeros, tallies, collectors)
 
-    def _estimates(self, piece: Piece, estimators: Mapping[int, Estimator], witnesses: Sequence[Witness]) -> bool:
+    def _estimates(self, piece: Piece, estimators: Mapping[int, Estimator], collectors: Sequence[Collector]) -> bool:
         """Once the verdict is settled, further tiles only add to the count and the map."""
         if not all(position in estimators and estimators[position].is_ready for position in piece.places):
             return False
-        with computing_with(arithmetic()._replace(thorough=False)):
+        with computing_with(arithmetic().untracked):
             found = [
-                (witnesses[position], box, estimators[position].estimated(box, got, want))
+                (collectors[position], box, estimators[position].estimated(box, got, want))
                 for position, box, got, want in self._sides(piece)
             ]
         if any(comparison is None for *_, comparison in found):
             return False
-        for witness, box, comparison in found:
-            witness.mark(box, comparison)  # type: ignore[arg-type]
-            witness.is_estimated = True
+        for collector, box, comparison in found:
+            collector.mark(box, comparison)  # type: ignore[arg-type]
+            collector.is_estimated = True
         return True
 
-    def _tally(self, position: int) -> Tally:
-        return Tally(self._tolerances[position], self._outputs[position].dtype)
+    def _tally(self, position: int) -> QuickTally:
+        return QuickTally(self._tolerances[position], self._outputs[position].dtype)
 
     def _pieces(self, pending: _Masks) -> Iterator[tuple[int, Piece]]:
         unchecked = sum(output.size for output in self._outputs)

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,34 +10,15 @@ import numpy as np
 from opvet.core.tolerance import Tolerance
 from opvet.judge.leaks import with_leak
 from opvet.numerics.expected import PEAK_NOISE, Expected
-from opvet.numerics.formats import (
-    FLOAT32,
-    FLOAT64,
-    Array,
-    DType,
-    as_array,
-    as_type,
-    convert,
-    float_format,
-    is_float,
-    round_to,
-    ulp,
-)
-from opvet.numerics.precision import arithmetic
+from opvet.numerics.formats import FLOAT64, Array, DType, as_array, convert, float_format, is_float, round_to, ulp
+from opvet.numerics.precision import FULL_PRECISION, arithmetic
 from opvet.numerics.sampling import NOISE_RERUNS, peak_deviations, settled
-from opvet.numerics.statistics import RMS_NOISE, FormulaErrors, PrimitiveErrors, ScreenedErrors, sum_of_all
+from opvet.numerics.statistics import FormulaErrors, PrimitiveErrors
 
-# A quick pass clears only what takes under this share of its smaller allowance.
-QUICK_LIMIT = 0.5
-# It makes at most this many reruns, and takes this multiple of an element's largest error in them as its allowance.
-_QUICK_RERUNS, _QUICK_REACH = 8, 4
 # A few elements beyond their limit get this many times the reruns, since a small sample can be small by chance.
 _MORE_EFFORT, _FEW = 4, 0.01
 # Not if one errs by this multiple of the largest allowance among them all.
 _FAR = 4
-# A quick pass gives up on an error that is this multiple of the largest in its first reruns.
-_FAR_BEYOND = 30
-_WORTH_PICKING, _MOST_AVERAGED = 4096, 1 << 17  # elements
 
 
 class Comparison(NamedTuple):
@@ -52,7 +33,8 @@ class Tally:
     def __init__(self, tolerance: Tolerance, dtype: DType) -> None:
         self.tolerance, self.dtype = tolerance, dtype
         self.peak = 0.0
-        self.primitive, self.formula, self._screened = PrimitiveErrors(), FormulaErrors(dtype), ScreenedErrors()
+        self.primitive, self.formula = PrimitiveErrors(), FormulaErrors(dtype)
+        self.statistics: list[Any] = [self.primitive, self.formula]
         self._error_squares: Any = 0.0
         self._expected_squares: Any = 0.0
 
@@ -64,8 +46,10 @@ class Tally:
     @property
     def shares(self) -> dict[str, float]:
         """Of the limits on all errors together, by the statistic's name."""
-        every = [*self.primitive.shares.items(), *self.formula.shares.items(), *self._screened.shares.items()]
-        return dict(sorted(every, key=lambda pair: pair[1]))
+        shares: dict[str, float] = {}
+        for name, share in (pair for each in self.statistics if each.count for pair in each.shares.items()):
+            shares[name] = max(share, shares.get(name, 0))
+        return shares
 
     @property
     def relative_norm(self) -> float:
@@ -103,15 +87,6 @@ class Tally:
                 self.primitive.add(np.where(counted, errors, 0), want.value, int(np.count_nonzero(counted)))
         return comparison
 
-    def absorb(self, other: "Tally") -> None:
-        """Takes in a quick pass over another tile."""
-        self.peak = max(self.peak, other.peak)
-        self.primitive.absorb(other.primitive)
-        self.formula.absorb(other.formula)
-        self._screened.absorb(other._screened)
-        self._error_squares += other._error_squares
-        self._expected_squares += other._expected_squares
-
     def _add_reruns(self, got: Array, want: Expected, deviation: Array, counted: Any, runs: int = NOISE_RERUNS) -> None:
         assert want.samples is not None
         real = want.samples.as_types_round() if arithmetic().thorough else []
@@ -122,126 +97,30 @@ class Tally:
         )
         self.formula.add(got, want.value, weights, list(want.samples.of("noise", runs)), real)
 
-    def clears(self, got: Array, want: Expected) -> bool:
-        """A leaner, stricter `add` for a quick pass under `auto`. False means that the tile needs `add` after all."""
-        value = want.value
-        if want.signed:
-            return bool((got.view(f"u{got.itemsize}") == convert(value, self.dtype).view(f"u{got.itemsize}")).all())
-        if value.dtype.kind != "f" or not is_float(self.dtype):
-            return value.dtype.kind != "f" and bool((got == convert(value, self.dtype)).all())
-        if not value.size:
-            return True
-        if got.itemsize < 4:
-            got = as_type(got, value.dtype)  # slow from 16 bits, so it is done once
-        elif want.is_exact and want.screen is None and (got == value.astype(got.dtype, copy=False)).all():
-            return True
-        is_sparse = self.dtype.itemsize < 4 and type(value) is np.ndarray and value.size > _WORTH_PICKING
-        if self._clears_alone(*(_misrounded(got, want, self.dtype) if is_sparse else (got, want)), value.size):
-            return True
-        return want.samples is not None and value.dtype != FLOAT32 and self._clears_by_reruns(got, want)
-
-    def _clears_alone(self, got: Array, want: Expected, count: int) -> bool:
-        """With no reruns. Of `count` elements, those that are not given are correctly rounded."""
-        value, noise = want.value, want.noise
-        errors = np.subtract(got, value, out=np.empty_like(value), dtype=value.dtype)
-        if noise is not None and isinstance(want.bound, float) and self.dtype == arithmetic().registers:
-            # The noise of a sum covers its final rounding, so the error is simply measured against it.
-            errors /= noise
-            peak = _largest_size(errors) / PEAK_NOISE
-            return peak < QUICK_LIMIT and float(noise.max()) < math.inf and self._take(peak, errors, value, count)
-        if want.screen is not None and want.samples is not None:
-            # So does a screen.
-            is_covered = self.dtype == arithmetic().registers or not value.size
-            excess = errors if is_covered else np.copysign(self._beyond_rounding(got, value), errors)
-            return self._clears_screen(want, excess, count)
-        if noise is None and value.dtype == self.dtype and not want.is_exact:
-            # A reference in the kernel's own type errs by more than the final rounding.
-            errors /= (room := as_array(want.room))
-            if (peak := _largest_size(errors)) < QUICK_LIMIT and room.max() < math.inf:
-                return self._take(peak)
-            return False
-        excess = self._beyond_rounding(got, value)
-        if not excess.any():
-            return noise is None or self._take(0, excess, value, count)
-        room = _quick_room(want, excess.dtype)
-        if not ((peak := float((excess / room).max())) < QUICK_LIMIT and room.max() < math.inf):
-            return False
-        if noise is None:
-            return self._take(peak)
-        if not isinstance(want.bound, float):
-            excess = (excess - want.bound.astype(excess.dtype, copy=False) / 2).clip(0, np.inf)
-        return self._take(peak, np.copysign(excess / noise, errors), value, count)
-
-    def _beyond_rounding(self, got: Array, value: Array) -> Array:
-        narrow = value.dtype if value.itemsize <= 8 else FLOAT64
-        excess = np.abs(got - value).astype(narrow, copy=False)
-        excess -= ulp(np.minimum(np.abs(value.astype(narrow, copy=False)), np.abs(got, dtype=narrow)), self.dtype) / 2
-        return as_array(excess).clip(0, np.inf)
-
-    def _clears_screen(self, want: Expected, excess: Array, count: int) -> bool:
-        assert want.screen is not None
-        if not excess.any():
-            return self._screened.add(excess, want.value, count)
-        noise = as_array(want.screen() + np.finfo(excess.dtype).smallest_normal)
-        # The roundings' unit comes last, since so small a noise would be subnormal.
-        shares = as_array(excess)
-        shares /= noise
-        shares *= 1 / arithmetic().unit
-        if not ((peak := _largest_size(shares) / PEAK_NOISE) < QUICK_LIMIT and noise.max() < math.inf):
-            return False
-        errors = ScreenedErrors()
-        errors.sizes, errors.offset = sum_of_all(np.abs(want.value) / noise) * count / shares.size, sum_of_all(shares)
-        if not (errors.add(shares, want.value, count) and _is_quiet(shares, errors.rms, count)):
-            return False
-        self._screened.absorb(errors)
-        return self._take(peak)
-
-    def _clears_by_reruns(self, got: Array, want: Expected) -> bool:
-        """Reruns until each element has erred about as much in one of them as it does in the kernel."""
-        assert want.samples is not None
-        excess = self._beyond_rounding(got, want.value)
-        room = _quick_room(want, excess.dtype)
-        if not (excess.max() < math.inf and room.max() < math.inf):
-            return False
-        if (peak := float((excess / room).max())) < QUICK_LIMIT and want.noise is None:
-            return self._take(peak)
-        furthest: Any = 0.0
-        for count, values in enumerate(want.samples.of("noise", _QUICK_RERUNS), 1):
-            furthest = np.maximum(furthest, np.abs(values - want.value))
-            if count > 1 and (peak := float((excess / (room + _QUICK_REACH * furthest)).max())) < QUICK_LIMIT:
-                self._add_reruns(got, want, furthest, True, runs=2)
-                return float(furthest.max()) < math.inf and self._take(peak)
-            if count > 1 and float(excess.max()) > _FAR_BEYOND * float((room + furthest).max()):
-                break
-        return False
-
-    def _take(self, peak: float, errors: Array | None = None, value: Any = None, count: int = 0) -> bool:
-        if errors is not None and not self.primitive.add(errors, value, count):
-            return False
-        self.peak = max(self.peak, peak)
-        return True
-
-    def rules_out_zeros(self, want: Expected) -> bool:
+    def rules_out_zeros(self, want: Expected, *, may_rerun: bool = True) -> bool:
         """Whether zeros would plainly fail here, with room for what a quick pass omits. False settles nothing."""
-        kind, limit, atol = self.tolerance
+        (kind, limit, atol), settings = self.tolerance, arithmetic()
         if kind != "auto" and limit >= 0.5:
             return False
         if not is_float(self.dtype):
             zero, least = np.zeros((), self.dtype), 2 * atol + want.worst
             if want.samples is not None:
-                if self.dtype.itemsize > 2:
+                if self.dtype.itemsize > 2 or not may_rerun:
                     return False  # an index may jump anywhere, where a quantised value moves by steps
                 error = np.abs(next(want.samples.of("noise", 1)).astype(FLOAT64) - want.value)
                 least = least + 16 * (1 + error.max(initial=0))
-            far = [distance(convert(reading, self.dtype), zero) > least for reading in (want.value, *want.others)]
-        else:
-            least = 2 * atol + float_format(self.dtype).smallest_normal + (16 * want.worst if kind == "auto" else 0)
-            if kind == "auto" and want.samples is not None and not arithmetic().thorough:
-                # Some errors of one rerun are tiny by chance, so it takes the largest.
-                error = np.abs(next(want.samples.of("noise", 1)) - want.value)
-                least = least + (16 + 1000 / max(error.size, 1)) * error.max(initial=0)
-            far = [np.abs(reading) > least for reading in (want.value, *want.others)]
-        return bool(functools.reduce(np.logical_and, far if want.free is None else [*far, ~want.free]).any())
+            return _anywhere(want, lambda reading: distance(convert(reading, self.dtype), zero) > least)
+        least = 2 * atol + float_format(self.dtype).smallest_normal + (16 * want.worst if kind == "auto" else 0)
+        if kind == "auto" and want.samples is not None and not settings.thorough:
+            is_steady = settings.declared == FULL_PRECISION and settings.operands.itemsize > 1 and want.is_steady
+            if is_steady and _anywhere(want, lambda y: (np.abs(y) > least) & is_steady()):
+                return True
+            if not may_rerun:
+                return False
+            # Some errors of one rerun are tiny by chance, so it takes the largest.
+            error = np.abs(next(want.samples.of("noise", 1)) - want.value)
+            least = least + (16 + 1000 / max(error.size, 1)) * error.max(initial=0)
+        return _anywhere(want, lambda reading: np.abs(reading) > least)
 
     def _compared(self, got: Array, want: Expected) -> tuple[Comparison, Any]:
         """Also where the reference's own reading is the one that the kernel took."""
@@ -334,31 +213,10 @@ class Tally:
         return Comparison(np.where(np.isnan(share), np.inf, share), expected, allowed)
 
 
-def _misrounded(got: Array, want: Expected, dtype: DType) -> tuple[Array, Expected]:
-    """The elements that are not the correctly rounded ones. Of a narrow type there are few."""
-    step = ulp(want.value, dtype)
-    rounded = want.value / step
-    np.rint(rounded, out=rounded)
-    rounded *= step
-    places = np.unravel_index(np.flatnonzero(rounded != got), got.shape)
-    return got[places], want.moved(lambda array: array[places])
-
-
-def _is_quiet(shares: Array, rms: float, count: int) -> bool:
-    """A noisy row must not vanish in a large tile, so each part of it must have a small rms."""
-    limit, parts, flat = QUICK_LIMIT * RMS_NOISE, -(-count // _MOST_AVERAGED), shares.ravel()
-    each = (flat[i * len(flat) // parts : (i + 1) * len(flat) // parts] for i in range(parts))
-    return rms * math.sqrt(parts) < limit or all(float(np.dot(x, x)) * parts / count < limit**2 for x in each)
-
-
-def _largest_size(values: Array) -> float:
-    """NaN if any is."""
-    return max(float(values.max()), -float(values.min()))
-
-
-def _quick_room(want: Expected, dtype: DType) -> Array:
-    """The least number there is keeps 0/0 away, and is never enough to matter."""
-    return as_array(want.room).astype(dtype, copy=False) + np.finfo(dtype).smallest_subnormal
+def _anywhere(want: Expected, holds: Callable[[Array], Any]) -> bool:
+    """Whether there is an element for all of whose right answers this holds."""
+    found = functools.reduce(np.logical_and, map(holds, (want.value, *want.others)))
+    return bool(np.count_nonzero(found if want.free is None else found & ~want.free))
 
 
 def _is_far(got: Array, comparison: Comparison, want: Expected) -> bool:

@@ -44,7 +44,7 @@ def judge(
     tolerances = [_fitting(tolerance, expectation, position) for position, tolerance in enumerate(tolerances)]
     thorough = expectation.arithmetic(declared)
     passes = Passes(expectation, outputs, tolerances)
-    used, shows_zeros, tallies, witnesses = passes.outcome(thorough, explains=explains)
+    used, rules_out_zeros, tallies, collectors = passes.outcome(thorough, explains=explains)
     if not used <= 1:
         if not explains:
             return Verdict(False, used)
@@ -52,14 +52,14 @@ def judge(
         from opvet.judge.failure import explain
 
         with computing_with(thorough):
-            return Verdict(False, used, *explain(expectation, witnesses, tallies))
+            return Verdict(False, used, *explain(expectation, collectors, tallies))
     if may_hide_a_mistake(expectation.case, declared) and tolerances[0].kind == "auto" and not expectation.given:
         from opvet.judge.diagnosis.lookalikes import find_lookalike
 
         with computing_with(thorough):
             if finding := find_lookalike(expectation, outputs[0]):
                 return Verdict(False, used, finding.sentence, (finding.tag,))
-    doubt = "" if shows_zeros else _why_inconclusive(expectation, tolerances, thorough)
+    doubt = "" if rules_out_zeros else _why_inconclusive(expectation, tolerances, thorough)
     return Verdict(True, used, doubt, inconclusive=bool(doubt))
 
 

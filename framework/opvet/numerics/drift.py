@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opvet.numerics.formats import FLOAT64, INT64, Array
+from opvet.numerics.formats import FLOAT32, FLOAT64, INT64, Array
 
 # A row's unevenness: so much for its roundings' bias, and so much for its repeated values.
 _BIAS_DRIFT, _REPETITION_DRIFT = 6, 1.5
@@ -30,16 +30,18 @@ def repetition(rows: Array) -> Any:
     length = rows.shape[-1]
     if length < _LONG_SUM or not rows.size:
         return np.zeros_like(rows[..., :0].sum(-1))
+    values = np.where(np.isfinite(rows), rows, 0).astype(FLOAT64, copy=False).reshape(-1, length)
+    short = values.astype(FLOAT32)  # sorts twice as fast
+    bits = short.view(np.int32) if (short == values).all() else values.view(INT64)
     # With the sign as the lowest bit, a sort brings values of one size together.
-    bits = np.where(np.isfinite(rows), rows, 0).astype(FLOAT64, copy=False).reshape(-1, length).view(INT64)
     keys = np.sort((bits << 1) | (bits < 0)).ravel()
-    sizes = keys >> 1
+    sizes, negatives = keys >> 1, (keys & 1).cumsum(0)
     is_again = (sizes == np.roll(sizes, 1)) & (sizes != 0)
     is_again[::length] = False
-    places = np.flatnonzero(is_again | np.roll(is_again, -1))
-    is_first = ~is_again[places]
-    groups = is_first.cumsum(0) - 1
-    counts, net = np.bincount(groups), np.bincount(groups, 1.0 - 2 * (keys[places] & 1))
+    edges = np.flatnonzero(is_again != np.roll(is_again, -1))
+    first, last = edges[::2], edges[1::2]
+    counts = last - first + 1
+    net = counts - 2 * (negatives[last] - negatives[first] + (keys[first] & 1))
     # Of the ordered pairs among values of one size, those of the same sign less those of opposite signs.
-    pairs = np.bincount(places[is_first] // length, net * net - counts, len(bits))
+    pairs = np.bincount(first // length, (net * net - counts).astype(FLOAT64), len(bits))
     return np.sqrt(np.maximum(pairs, 0)).reshape(rows.shape[:-1]) / length

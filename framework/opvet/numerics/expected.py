@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 # The limit on one element's error, in units of its `noise`.
 PEAK_NOISE = 6.0
+# So many roundings of the registers still leave a value steady.
+STEADY_SIZE = 1 << 16
 
 Operand = Any  # an Expected, an array or a number
 Span = tuple[Any, Any]  # the lowest and the highest
@@ -31,7 +33,9 @@ class Expected:
     signed: bool = False  # whether the sign of a zero counts
     is_rounded: bool = False  # whether its integers are rounded numbers, as opposed to indices
     samples: "Samples | None" = None  # the reruns that `noise` and `span` come from
-    screen: Callable[[], Array] | None = None  # see `screened`
+    # For a hot formula, these spare a quick pass its reruns. Tests hold both to the full allowance.
+    quick_noise: Callable[[], Array] | None = None  # in roundings of the registers; under twice the reruns' deviation
+    is_steady: Callable[[], Any] | None = None  # where no sound kernel's steps can lose half of the value
     width: Any = None  # of the random error that reruns give it, once one has needed that
 
     def __init__(self, value: Any, bound: Any = 0.0, noise: Any = None) -> None:
@@ -59,8 +63,10 @@ class Expected:
     def moved(self, move: Callable[[Array], Array]) -> "Expected":
         """The same numbers after a reshape, a transpose, a slice or a gather."""
         follow = partial(_moved, move, self.value.shape)
-        result, screen = self.but(**{name: follow(part) for name, part in vars(self).items()}), self.screen
-        return result if screen is None else screened(result, lambda: follow(screen()))
+        result = self.but(**{name: follow(part) for name, part in vars(self).items()})
+        for name in vars(self).keys() & ("quick_noise", "is_steady"):
+            setattr(result, name, (lazy := getattr(self, name)) and (lambda lazy=lazy: follow(lazy())))
+        return result
 
     def loosened(self, room: Any) -> "Expected":
         return self.but(bound=self.bound + room)
@@ -104,21 +110,18 @@ def either(value: Operand, *others: Array) -> Expected:
 def or_where(value: Operand, where: Any, *others: Any) -> Expected:
     """A result that has further readings where the mask is set."""
     result = expected(value)
-    return either(result, *(np.where(where, other, result.value) for other in others)) if np.any(where) else result
-
-
-def screened(value: Operand, roundings: Callable[[], Array]) -> Expected:
-    """For a hot formula: a cheap noise, in roundings of the registers, that is under twice its reruns' deviation.
-
-    A quick pass then needs no reruns to clear a kernel that is well within it.
-    """
-    return expected(value).but(screen=roundings)
+    return either(result, *(np.where(where, other, result.value) for other in others)) if _any(where) else result
 
 
 def unspecified(value: Operand, where: Any) -> Expected:
     """A result that may be anything where the mask is set."""
     result = expected(value)
-    return result.but(free=as_array(where if result.free is None else result.free | where)) if np.any(where) else result
+    return result.but(free=as_array(where if result.free is None else result.free | where)) if _any(where) else result
+
+
+def _any(mask: Any) -> bool:
+    """`np.any`, in a fifth of its time on a small mask."""
+    return mask if isinstance(mask, bool) else bool(np.count_nonzero(mask))
 
 
 def integer_result(compute: Callable[..., Array], *operands: Array) -> Expected:

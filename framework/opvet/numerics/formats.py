@@ -23,6 +23,7 @@ _INTEGERS = tuple(f"{sign}int{bits}" for bits in (2, 4, 8, 16, 32, 64) for sign 
 DTYPES: dict[str, DType] = {name: np.dtype(getattr(ml_dtypes, name, name)) for name in (*_FLOATS, *_INTEGERS, "bool")}
 FLOAT32, FLOAT64, INT64, BOOL = (DTYPES[name] for name in ("float32", "float64", "int64", "bool"))
 _HALVES = (DTYPES["float16"], DTYPES["bfloat16"])
+_WORTH_SHIFTING, _LEAST_FLOAT32 = 1 << 13, np.finfo(FLOAT32).smallest_subnormal
 
 # numpy works a dtype's name out afresh on every use, which shows in runs of tiny cases.
 NAMES: dict[DType, str] = {dtype: name for name, dtype in DTYPES.items()}
@@ -119,17 +120,18 @@ def ulp(values: Array, dtype: DType) -> Array:
     return binade.clip(form.smallest_subnormal, np.inf)
 
 
-@cache
-def _every_float16() -> Array:
-    with np.errstate(all="ignore"):
-        return np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(FLOAT32)
-
-
 def as_type(values: Array, dtype: DType) -> Array:
-    """`astype` into a wider type. numpy takes twice as long from float16 to float32 as a table does."""
-    if values.dtype == np.float16 and dtype == FLOAT32 and type(values) is np.ndarray and values.ndim:
-        return _every_float16().take(values.view(np.uint16), mode="wrap")
-    return values.astype(dtype, copy=False)
+    """`astype` into a wider type. numpy widens float16 one value at a time, which takes five times as long."""
+    if values.dtype != np.float16 or type(values) is not np.ndarray or values.size < _WORTH_SHIFTING:
+        return values.astype(dtype, copy=False)
+    is_finite = values.view(np.int16).max() < 0x7C00 and values.view(np.uint16).max() < 0xFC00
+    if not is_finite or _LEAST_FLOAT32 * 2 == 0:  # the processor may be set to take subnormal numbers for zero
+        return values.astype(dtype, copy=False)
+    # With its fields moved to where float32 has them, a value is too small by the difference of the exponents' biases.
+    bits = values.view(np.int16).astype(np.int32)
+    bits <<= 13
+    bits &= ~0x70000000
+    return np.multiply(wide := bits.view(FLOAT32), 2.0**112, out=wide).astype(dtype, copy=False)
 
 
 def convert(values: Array, dtype: DType) -> Array:

@@ -54,7 +54,7 @@ class Arithmetic(NamedTuple):
     tensor_cores: bool = False  # whether the operands are narrow enough for hardware that truncates its sums
     # A quick pass leaves out the costly terms of an allowance, so it can clear an output but never fail one.
     thorough: bool = True
-    skims: bool = False  # for the first quick pass of a large case, which takes larger tiles
+    skims: bool = False  # whether it is the first quick pass of a large case: larger tiles, and less of the noise
     may_flush: bool = True  # whether subnormal numbers may be taken for zero
     tracks: bool = True  # False where only the values are wanted, so that rules skip their allowances
 

@@ -21,7 +21,7 @@ from opvet.numerics.precision import arithmetic, computing_with, widen
 from opvet.numerics.rerun import PLAIN, evaluating
 from opvet.numerics.sums import Epilogue, Terms, accumulated, integer_sum, total
 from opvet.numerics.threads import in_threads
-from opvet.numerics.tiles import TILE_ELEMENTS, Box, Rows, Tiles, Widening, boxes, by_rows, part_of, tile_elements
+from opvet.numerics.tiles import TILE_ELEMENTS, Box, Deferred, Rows, Tiles, boxes, by_rows, part_of, tile_elements
 from opvet.numerics.traced import Traced, plain, primitive, traced
 
 if TYPE_CHECKING:
@@ -33,7 +33,8 @@ _Over = Callable[..., list[Any]]  # applies a function to a reduction's operand 
 LONGEST_WHOLE = 1 << 18
 # Reruns do not reach the terms of a long row's sum, so each that is computed may be off by so many roundings.
 _TERM_ROUNDINGS = 3
-_LONGER = 8  # times the usual are the stretches that are only reduced
+# Stretches that are only reduced are up to so many times the usual, if that leaves so many partial sums to look at.
+_LONGER, _PARTIAL_SUMS = 8, 16
 _SAMPLED_STRETCHES = 16  # tell how alike the terms of a very long row are
 
 
@@ -47,13 +48,13 @@ def lane_boxes(shape: Shape, axes: Axes) -> Iterator[Box]:
         yield tuple(slice(0, shape[axis]) if axis in axes else cut for axis, cut in enumerate(box))
 
 
-def stretches(lane: Box, axes: Axes, longer: int = 1) -> list[Box]:
+def stretches(lane: Box, axes: Axes, longer: int = 1) -> Iterator[Box]:
     """Parts of a box from `lane_boxes`, cut along `axes` in memory order."""
     sizes = [cut.stop - cut.start for cut in lane]
     rows = math.prod(size for axis, size in enumerate(sizes) if axis not in axes)
     along = tuple(size if axis in axes else 1 for axis, size in enumerate(sizes))
     parts = boxes(along, longer * TILE_ELEMENTS // max(rows, 1))
-    return [tuple(box[axis] if axis in axes else cut for axis, cut in enumerate(lane)) for box in parts]
+    return (tuple(box[axis] if axis in axes else cut for axis, cut in enumerate(lane)) for box in parts)
 
 
 def is_long(x: Array, axes: Axes) -> bool:
@@ -70,15 +71,19 @@ def row_tiles(
     x = arrays[0]
 
     def parts(box: Box) -> list[Array | None]:
-        return [None if each is None else part_of(each, box, x.ndim) for each in arrays]
+        return [None if each is None else widen(plain(part_of(each, box, x.ndim))) for each in arrays]
 
+    def call_on(function: Callable[..., Any], box: Box) -> partial[Any]:
+        return partial(function, *parts(box))
+
+    is_whole = whole or not is_long(x, axes)
     for lane in lane_boxes(x.shape, axes):
-        if whole or not is_long(x, axes):
-            yield lane, Widening(formula, *parts(lane))
+        if is_whole:
+            yield lane, Deferred(call_on, formula, lane)
             continue
         rows = _LongRows(formula, parts, lane, axes)
-        for box in rows.boxes[:1] if reduces else rows.boxes:
-            yield box, Widening(rows.run, *parts(box))
+        for box in itertools.islice(stretches(lane, axes), 1 if reduces else None):
+            yield box, Deferred(call_on, rows.run, box)
 
 
 def along_rows(axes_of: Callable[["Case"], Sequence[int]]) -> Callable[[Callable[..., Any]], Callable[..., Tiles]]:
@@ -104,7 +109,7 @@ class _Reached(Exception):
 class _LongRows:
     def __init__(self, formula: Callable[..., Any], parts: Callable[[Box], list[Any]], lane: Box, axes: Axes) -> None:
         self._formula, self._parts, self._lane, self.axes = formula, parts, lane, axes
-        self.boxes, self.length = stretches(lane, axes), math.prod(lane[axis].stop for axis in axes)
+        self.length = math.prod(lane[axis].stop for axis in axes)
         self._answers: dict[int, Any] = {}
         self._lock = threading.RLock()
 
@@ -125,21 +130,24 @@ class _LongRows:
     def _over(self, number: int, function: Callable[[Array], Any], cuts: list[Box] | None = None) -> list[Any]:
         def on_stretch(box: Box) -> Any:
             try:
-                self.run(*(x if x is None else widen(plain(x)) for x in self._parts(box)), stop=number)
+                self.run(*self._parts(box), stop=number)
             except _Reached as reached:
                 return function(plain(reached.args[0]))
             raise ValueError("a formula must make the same reductions on every stretch of a row")
 
         with evaluating(PLAIN), computing_with(arithmetic().untracked):
-            return list(in_threads(on_stretch, cuts or stretches(self._lane, self.axes, _LONGER)))
+            longer = min(max(self.length // (_PARTIAL_SUMS * TILE_ELEMENTS), 1), _LONGER)
+            return list(in_threads(on_stretch, cuts or stretches(self._lane, self.axes, longer)))
 
     def terms(self, over: _Over) -> Terms:
         def as_rows(x: Array) -> Array:
             return np.moveaxis(x, self.axes, range(-len(self.axes), 0)).reshape(math.prod(shape), -1)
 
         def sums(x: Array) -> list[Array]:
-            every = range(x.ndim)
-            return [x.sum(self.axes), np.einsum(x, every, x, every, [axis for axis in every if axis not in self.axes])]
+            """Of the terms and of their squares, each in the way that numpy is quickest at."""
+            rows = as_rows(x)
+            squares = np.vecdot(rows, rows) if rows.flags.c_contiguous else np.einsum("ij,ij->i", rows, rows)
+            return [np.einsum("ij->i", rows), squares]
 
         def on_average(measure: Callable[[Array, Array], Any]) -> Any:
             """`measure` takes a stretch's rows, and how many times their sizes go into those of the whole rows."""
@@ -149,13 +157,12 @@ class _LongRows:
                 own = finite_sizes(rows := as_rows(x)).sum(-1, keepdims=True)
                 return measure(rows, np.where(own > 0, whole / own, 1)).reshape(shape), rows.shape[1]
 
-            some = self.boxes[:: len(self.boxes) // _SAMPLED_STRETCHES | 1]
-            measures, lengths = zip(*over(weighted, some), strict=True)
+            every = list(stretches(self._lane, self.axes))
+            measures, lengths = zip(*over(weighted, every[:: len(every) // _SAMPLED_STRETCHES | 1]), strict=True)
             return np.average(measures, 0, lengths)
 
         shape = [1 if axis in self.axes else cut.stop - cut.start for axis, cut in enumerate(self._lane)]
-        # Only the full allowance looks at the partial sums.
-        pairs = np.array(over(sums, self.boxes if arithmetic().thorough else None)).reshape(-1, 2, *shape)
+        pairs = np.array(over(sums)).reshape(-1, 2, *shape)
         magnitudes: Any = cache(lambda: sum(over(lambda x: finite_sizes(x).sum(self.axes, keepdims=True))))
         running = pairs[:, 0].cumsum(0)
         return Terms(

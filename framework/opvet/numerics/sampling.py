@@ -32,7 +32,9 @@ def sampled(formula: Rule, *, always_errs: bool = False) -> Sequence[Expected]:
     reruns = _Reruns(formula, always_errs)
     if not reruns.findings.errors and not reruns.findings.kinds:
         return reruns.exact
-    results = [result.but(samples=Samples(reruns, position)) for position, result in enumerate(reruns.exact)]
+    # Where a formula is a step of another, its operands err already, and it cannot tell what is steady.
+    changes = {} if always_errs else {"is_steady": None}
+    results = [y.but(samples=Samples(reruns, position), **changes) for position, y in enumerate(reruns.exact)]
     return [settled(result) for result in results] if arithmetic().thorough else results
 
 

@@ -23,26 +23,22 @@ FOLDING_GAIN = 4
 ONE_STEP, FINAL_ROUNDING = 12, 0.25
 
 
-def sum_of_all(values: Array) -> float:
-    """Twice as fast as `sum`, which adds in pairs."""
-    return float(np.einsum("i->", values.ravel(order="K")))
+def _sum_of_all(values: Array) -> float:
+    """On many values `einsum` is twice as fast as `sum`, which adds in pairs."""
+    return float(np.einsum("i->", values.ravel(order="K")) if values.size > 10_000 else values.sum())
 
 
 class PrimitiveErrors:
     """The errors of one sum or function, beyond its final rounding and in units of its noise."""
 
     def __init__(self) -> None:
-        self._count = self._independent = 0
+        self.count = self._independent = 0
         self._squares = self._signed = 0.0
-
-    @property
-    def rms(self) -> float:
-        return math.sqrt(self._squares / self._count) if self._count else 0.0
 
     @property
     def limits(self) -> tuple[float, float]:
         """For one element each is the peak. A statistic of many scatters by the root of their number."""
-        count = max(self._independent, 1)
+        count = max(self._independent or self.count, 1)
         rms, mean = (
             limit + scatter / math.sqrt(count) + (PEAK_NOISE - limit - scatter) / count
             for limit, scatter in ((RMS_NOISE, RMS_SCATTER), (MEAN_NOISE, MEAN_SCATTER))
@@ -51,10 +47,9 @@ class PrimitiveErrors:
 
     @property
     def shares(self) -> dict[str, float]:
-        if not self._count:
-            return {}
         rms_limit, mean_limit = self.limits
-        return {"rms error": self.rms / rms_limit, "bias": abs(self._signed) / self._count / mean_limit}
+        rms, mean = math.sqrt(self._squares / self.count), abs(self._signed) / self.count
+        return {"rms error": rms / rms_limit, "bias": mean / mean_limit}
 
     def absorb(self, other: Self) -> None:
         """Adds up what quick passes over other tiles found."""
@@ -66,7 +61,7 @@ class PrimitiveErrors:
         flat = errors.ravel(order="K")
         if not math.isfinite(squares := float(np.dot(flat, flat))):
             return False
-        self._count += count
+        self.count += count
         self._squares += squares
         if type(errors) is np.ndarray and value.itemsize <= 8 and errors.dtype == value.dtype and errors.ndim:
             # Flipping sign bits is several times quicker than multiplying by signs.
@@ -74,32 +69,35 @@ class PrimitiveErrors:
             bits ^= value.view(bits.dtype) & bits.dtype.type(1 << (8 * value.itemsize - 1))
         else:
             errors = np.where(value < 0, -errors, errors)
-        self._signed += sum_of_all(errors)
+        self._signed += _sum_of_all(errors)
         if arithmetic().thorough:
             # Equal sums, as of constant data, err alike and so count as one.
             fractions = np.frexp(value.ravel()[:: max(value.size >> 14, 1)])[0].astype(FLOAT32)
             self._independent = max(self._independent, len(np.unique(np.abs(fractions))))
-        else:
-            self._independent = self._count
         return True
 
 
-class ScreenedErrors(PrimitiveErrors):
-    """Those of a formula, against its screen. With no reruns to say how they are correlated, any bias is suspect."""
+class QuickNoiseErrors(PrimitiveErrors):
+    """A formula's, in units of its quick noise. With no reruns to say how they are correlated, any bias is suspect."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.sizes = 0.0  # of the values, in roundings of the registers over the screen
-        self.offset = 0.0  # the sum of the errors
+        self._sizes = self._offset = 0.0
+
+    def add_with_sizes(self, errors: Array, value: Array, sizes: Array, count: int) -> bool:
+        """`sizes` are those of the values, in roundings of the registers over the noise."""
+        self._sizes += _sum_of_all(sizes) * count / errors.size
+        self._offset += _sum_of_all(errors)
+        return self.add(errors, value, count)
 
     @property
     def shares(self) -> dict[str, float]:
-        return super().shares | ({"offset": abs(self.offset) / self._count / self.limits[1]} if self._count else {})
+        return super().shares | {"offset": abs(self._offset) / self.count / self.limits[1]}
 
     @property
     def limits(self) -> tuple[float, float]:
         by_chance = 2 * (BIAS_DEVIATIONS - 1) * math.sqrt(self._squares)
-        return super().limits[0], (by_chance + 2 * FOLDING_GAIN * self.sizes + 1e-300) / self._count
+        return super().limits[0], (by_chance + 2 * FOLDING_GAIN * self._sizes + 1e-300) / self.count
 
 
 class FormulaErrors:
@@ -111,7 +109,7 @@ class FormulaErrors:
 
     def __init__(self, dtype: DType) -> None:
         self._dtype = dtype
-        self._count = self._rows = self._noisy = 0
+        self.count = self._rows = self._noisy = 0
         self._gain_squares = self._largest_row = self._unit = 0.0
         # Each has a column for the correctly rounded result, one for the kernel, and one for each rerun.
         self._sums: Any = 0.0
@@ -151,7 +149,7 @@ class FormulaErrors:
         reruns = (measures(errors_of(round_to(values, self._stored_in))) for values in (*noisy, *real))
         table = np.array(np.stack([measures(least), measures(errors_of(got)), *reruns], 1).tolist(), float)
         self._sums, self._worst_row = self._sums + table[:-1], np.maximum(self._worst_row, table[-1])
-        self._count += int(np.count_nonzero(weights))
+        self.count += int(np.count_nonzero(weights))
         self._rows += int(np.count_nonzero(row_squares))
         self._gain_squares += float(row_squares.sum())
         self._largest_row = max(self._largest_row, float(row_squares.max()))
@@ -159,7 +157,7 @@ class FormulaErrors:
 
     def absorb(self, other: Self) -> None:
         self._sums, self._worst_row = self._sums + other._sums, np.maximum(self._worst_row, other._worst_row)
-        self._count, self._rows = self._count + other._count, self._rows + other._rows
+        self.count, self._rows = self.count + other.count, self._rows + other._rows
         self._gain_squares += other._gain_squares
         self._largest_row = max(self._largest_row, other._largest_row)
         self._noisy, self._unit = max(self._noisy, other._noisy), max(self._unit, other._unit)
@@ -167,11 +165,11 @@ class FormulaErrors:
     @property
     def _rms(self) -> Array:
         """Apart from each row's gain, which has its own limit and would otherwise make room for noise."""
-        return np.sqrt(np.maximum(self._sums[0] - self._sums[1], 0) / self._count)
+        return np.sqrt(np.maximum(self._sums[0] - self._sums[1], 0) / self.count)
 
     @property
     def rms_limit(self) -> float:
-        return RERUN_RMS * float(np.delete(self._rms, 1).max()) + RERUN_SCATTER / math.sqrt(self._count)
+        return RERUN_RMS * float(np.delete(self._rms, 1).max()) + RERUN_SCATTER / math.sqrt(self.count)
 
     @property
     def bias_limits(self) -> Array:
@@ -179,21 +177,18 @@ class FormulaErrors:
         noisy, real = np.split(self._sums[3:, 2:], [self._noisy], 1)
         lean = np.abs([noisy.mean(1), *real.T]).max(0)
         # Beside the reruns' own lean, constants may be folded, and any one element may be a step off.
-        norms = np.sqrt([self._gain_squares, self._count])
-        lean += norms * (FOLDING_GAIN * self._unit * norms[0] + math.sqrt(ONE_STEP / self._count))
+        norms = np.sqrt([self._gain_squares, self.count])
+        lean += norms * (FOLDING_GAIN * self._unit * norms[0] + math.sqrt(ONE_STEP / self.count))
         # A kernel that rounds less than the reruns has less chance of a bias.
         own, theirs = self._sums[2, 1], self._sums[2, 2 : 2 + self._noisy].mean()
         deviation = noisy.std(1, ddof=1) * (math.sqrt(own / theirs) if own < theirs else 1)
         # However alike the reruns came out, independent differences scatter this much.
-        least = norms * math.sqrt(min(own / self._count, FINAL_ROUNDING))
+        least = norms * math.sqrt(min(own / self.count, FINAL_ROUNDING))
         return lean + BIAS_DEVIATIONS * np.maximum(deviation, least)
 
     @property
-    def shares(self) -> dict[str, float]:
-        return self._shares() if self._count else {}
-
     @np.errstate(all="ignore")
-    def _shares(self) -> dict[str, float]:
+    def shares(self) -> dict[str, float]:
         least, rms = self._rms[:2]
         gain, offset = np.abs(self._sums[3:, 1]) / np.maximum(self.bias_limits, 1e-300)
         rows, folded = max(self._rows, 1), FOLDING_GAIN * self._unit

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial, wraps
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -28,25 +28,26 @@ def tile_elements() -> int:
     return _SKIMMED_BYTES // arithmetic().work.itemsize if arithmetic().skims else TILE_ELEMENTS
 
 
-class Widening(partial[Any]):
-    """A call whose arrays are widened only if it is made, since a pass may need few of the tiles."""
+class Deferred(partial[Any]):
+    """Prepares a tile's call only if that is made, since a pass may need few of the tiles."""
 
-    @cached_property
-    def widened(self) -> partial[Any]:
-        return partial(self.func, *(widen(x) if isinstance(x, np.ndarray) else x for x in self.args))
+    _call: partial[Any] | None = None
+
+    def prepared(self) -> partial[Any]:
+        # Not a `cached_property`, whose lock before Python 3.12 would let only one thread widen at a time.
+        if self._call is None:
+            self._call = self()
+        return self._call
 
 
-class Preparing(Widening):
-    """For arguments that are costly to find. It returns the call that has them."""
-
-    @cached_property
-    def widened(self) -> partial[Any]:
-        return self()
+def widened(function: Callable[..., Any], *arguments: Any) -> partial[Any]:
+    return partial(function, *(widen(x) if isinstance(x, np.ndarray) else x for x in arguments))
 
 
 def computed(tiles: Tiles) -> Tiles:
     """With results in place of calls, for a reference that goes on to work with them."""
-    return ((box, tile() if type(tile) is partial else tile) for box, tile in tiles)
+    calls = ((box, tile.prepared() if isinstance(tile, Deferred) else tile) for box, tile in tiles)
+    return ((box, call() if isinstance(call, partial) else call) for box, call in calls)
 
 
 def boxes(shape: Shape, most: int) -> Iterator[Box]:
@@ -141,14 +142,17 @@ def tiled(
         @wraps(reference)
         def by_tiles(case: "Case", *inputs: Array | None) -> Tiles:
             cut = {i: x for i, x in enumerate(inputs) if x is not None and (split is None or i in split)}
-            arrays = [x if x is None or i in cut else widen(x) for i, x in enumerate(inputs)]
+            whole = [x if x is None or i in cut else widen(x) for i, x in enumerate(inputs)]
             rank = max(x.ndim for x in cut.values())
+
+            def call_on(box: Box) -> partial[Any]:
+                parts = (widen(part_of(cut[i], box, rank)) if i in cut else x for i, x in enumerate(whole))
+                return partial(reference, case, *parts)
+
             leading = case.outputs[0].shape[: free_axes(case)]
             elements = max(case.outputs[0].size, *(x.size for x in cut.values()), 1)
             for box in boxes(leading, tile_elements() * math.prod(leading) // elements):
-                for i, x in cut.items():
-                    arrays[i] = part_of(x, box, rank)
-                yield box, Widening(reference, case, *arrays)
+                yield box, Deferred(call_on, box)
 
         return by_tiles
 

@@ -254,9 +254,9 @@ _QUOTIENTS = {"A": or_any_integer(uniform(-10, 10)), "B": _divisor}
 _POWERS = {"X": _base, "Y": _exponent}
 
 OPERATORS = [
-    broadcasting("Add", _correctly_rounded(np.add), narrows=True, data={"*": with_headroom(2)}),
-    broadcasting("Sub", _correctly_rounded(np.subtract), narrows=True, data={"*": _difference_operand}),
-    broadcasting("Mul", _correctly_rounded(np.multiply), narrows=True, data=_FACTORS),
+    broadcasting("Add", _correctly_rounded(np.add), sound_in_float32=True, data={"*": with_headroom(2)}),
+    broadcasting("Sub", _correctly_rounded(np.subtract), sound_in_float32=True, data={"*": _difference_operand}),
+    broadcasting("Mul", _correctly_rounded(np.multiply), sound_in_float32=True, data=_FACTORS),
     broadcasting("Div", divide, allowance=rounded, data=_QUOTIENTS),
     broadcasting("Mod", modulo, jumps=True, data=_QUOTIENTS, sample=_sample_modulo),
     broadcasting("Pow", power, shapes=broadcast_shape, natural={"Y": "X"}, data=_POWERS, sample=_sample_power),

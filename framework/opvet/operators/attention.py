@@ -10,15 +10,15 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from opvet.core.data import choice, integers, normal, uniform
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE, ONNX_TYPES
-from opvet.numerics.expected import or_where, screened, unspecified
+from opvet.numerics.expected import or_where, unspecified
 from opvet.numerics.formats import BOOL, DTYPES, FLOAT32, FLOAT64, coarsest, float_format, is_float
 from opvet.numerics.precision import arithmetic, widen
-from opvet.numerics.tiles import TILE_ELEMENTS, Box, Preparing, boxes, part_of, tile_elements
+from opvet.numerics.tiles import TILE_ELEMENTS, Box, Deferred, boxes, part_of, tile_elements
 from opvet.numerics.traced import any_form, function, plain
 from opvet.operators import common
 from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import optional_input, storage_unit, stored_in, within_limit
-from opvet.operators.softmax import probabilities
+from opvet.operators.softmax import gaps_below_largest, probabilities
 
 # Kernels take a cap's tanh from exponentials, and so to a few roundings of 1.
 _TANH_FLOOR = 4
@@ -134,7 +134,7 @@ def attention(case: Case, q: Array, k: Array, v: Array, *optional: Array | None)
             box = batch, heads, queries
             hidden = slice(heads.start * sizes.value_depth, heads.stop * sizes.value_depth)
             places = {"Y": (batch, queries, hidden) if is_flat else box, "qk_matmul_output": box}
-            yield {name: places[name] for name in names if name in places}, Preparing(tile, box, shared)
+            yield {name: places[name] for name in names if name in places}, Deferred(tile, box, shared)
 
 
 def _reach(case: Case) -> tuple[int, int]:
@@ -181,6 +181,9 @@ def attend(case: Case, q: Array, k: Array, v: Array, bias: Array | None, is_vali
     def by_key_head(array: Array) -> Array:
         return array.reshape(*k.shape[:2], q.shape[1] // k.shape[1] * q.shape[2], array.shape[-1])
 
+    def is_hidden() -> Any:
+        return np.False_ if bias is None else plain(bias) == -np.inf
+
     scale, cap = case.attrs.get("scale", q.shape[-1] ** -0.5), case.attrs["softcap"]
     # ONNX multiplies both operands by √scale, which is a float32 even in a float64 case.
     rows, columns, root = by_key_head(q), k.swapaxes(-1, -2), float(np.float32(math.sqrt(abs(scale))))
@@ -188,25 +191,26 @@ def attend(case: Case, q: Array, k: Array, v: Array, bias: Array | None, is_vali
         any_form(lambda: rows @ columns * scale, lambda: (rows * math.copysign(root, scale)) @ (columns * root))
     )
     capped = function(np.tanh, scores / cap, floor=_TANH_FLOOR) * cap if cap else scores
-    is_hidden = np.False_ if bias is None else plain(bias) == -np.inf
     logits = capped if bias is None else capped + bias
     if bias is not None and np.isnan(plain(logits).max(initial=0)):
-        logits = np.where(is_hidden, -np.inf, logits)
+        logits = np.where(is_hidden(), -np.inf, logits)
     precision = DTYPE_OF_ONNX_TYPE.get(case.attrs.get("softmax_precision", 0), FLOAT64)
     with stored_in(coarsest(precision, arithmetic().storage, case.input(2).dtype)):
-        shares = probabilities(logits, (-1,))
-        if (is_blind := plain(logits).max(-1, keepdims=True, initial=-np.inf) == -np.inf).any():
+        gaps, largest = gaps_below_largest(logits, (-1,))
+        shares = probabilities(gaps, largest, (-1,))
+        if (is_blind := plain(largest) == -np.inf).any():
             shares = np.where(is_blind, 0, shares)
-        y = by_head(_mixed(by_key_head(shares), v, lambda: by_key_head(np.broadcast_to(~is_hidden, shares.shape))))
+        y = by_head(_mixed(by_key_head(shares), v, lambda: by_key_head(np.broadcast_to(~is_hidden(), shares.shape))))
 
     # ONNX holds the scores in the tensors' type, and says nothing of a row whose scores overflow it.
     limit, overflows = float_format(arithmetic().operands).largest, np.zeros((), bool)
     if not -limit <= plain(scores).min(initial=0) <= plain(scores).max(initial=0) <= limit:
-        overflows = np.fmax.reduce(np.abs(plain(scores)), -1, keepdims=True, initial=0, where=~is_hidden) > limit
+        overflows = np.fmax.reduce(np.abs(plain(scores)), -1, keepdims=True, initial=0, where=~is_hidden()) > limit
     # Each weight is rounded, and so is its sum with the others.
     roundings = math.sqrt(k.shape[2]) + 8 + storage_unit() / arithmetic().unit
-    result = screened(y, lambda: by_head(np.sqrt(by_key_head(plain(shares)) ** 2 @ plain(v) ** 2)) * roundings)
-    result = unspecified(result, overflows)
+    result = unspecified(y, overflows).but(
+        quick_noise=lambda: by_head(np.sqrt(by_key_head(plain(shares)) ** 2 @ plain(v) ** 2)) * roundings
+    )
     stage = Expected((scores, capped, logits, shares)[case.attrs["qk_matmul_output_mode"]])
     if bias is not None and not (np.isfinite(plain(k)).all() and np.isfinite(plain(v)).all()):
         # A kernel may skip a masked key, or meet its NaN as the formula does. It must not read past the valid length.
@@ -294,7 +298,7 @@ OPERATORS = [
             "qk_matmul_output_mode": (0, 1, 2, 3),
             "softmax_precision": [ONNX_TYPES[DTYPES[name]] for name in ("float32", "float16", "float64", "bfloat16")],
         },
-        narrows=True,
+        sound_in_float32=True,
         products=_products,
         sample=_sample,
     ),

@@ -80,9 +80,10 @@ def _activation(
             if np.isinf(x).any():
                 # The formula may multiply infinity by zero, where a careful kernel gives the limit.
                 result = or_where(result, np.isnan(result.value), formula(np.clip(x, -1e100, 1e100), **attrs))
-        return result
+        # Each is close to a line or a constant there, with no difference of like terms.
+        return result.but(is_steady=lambda: (x > 0) & (attrs.get("alpha", 1) > 0))
 
-    return unary(name, compute, _LOGITS, samples, allowance=rounded, narrows=True, **details)
+    return unary(name, compute, _LOGITS, samples, allowance=rounded, sound_in_float32=True, **details)
 
 
 def _or_at_nan(result: Array | Expected, x: Array, *readings: float) -> Expected:

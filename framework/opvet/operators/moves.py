@@ -24,7 +24,7 @@ def movement(name: str, move: Callable[..., Operand], shapes: Any, sample: Any, 
         for box in boxes(result.value.shape, 4 * TILE_ELEMENTS):
             yield box, partial(result.moved, partial(_gathered, box))
 
-    details = {"kinds": (*NUMBERS, "bool"), "narrows": True, **details}
+    details = {"kinds": (*NUMBERS, "bool"), "sound_in_float32": True, **details}
     return Operator(name, reference, exact, shapes=shapes, sample=sample, **details)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from opvet.core.data import log_uniform, normal, uniform
 from opvet.core.signature import DTYPE_OF_ONNX_TYPE, ONNX_TYPES
-from opvet.numerics.expected import PEAK_NOISE, screened, unspecified
+from opvet.numerics.expected import PEAK_NOISE, STEADY_SIZE, unspecified
 from opvet.numerics.formats import FLOAT32, FLOAT64, coarsest, finite_sizes, float_format
 from opvet.numerics.precision import arithmetic, widen
 from opvet.numerics.rows import along_rows, row_length, row_sum, row_tiles
@@ -36,7 +36,8 @@ class Standardised(NamedTuple):
     length: int
 
     def affine(self, scale: Array, bias: Array | None) -> Expected:
-        return unspecified(_scaled(in_own_type(self.values), self.length, scale, bias), self.overflows)
+        offset = plain(self.mean) * plain(self.inverse_deviation)
+        return unspecified(_scaled(in_own_type(self.values), self.length, scale, bias, offset), self.overflows)
 
     @property
     def lacks_statistics(self) -> Array:
@@ -79,13 +80,22 @@ def _stashed(case: Case) -> AbstractContextManager[None]:
     return stored_in(stash_type(case) if "stash_type" in case.attrs else arithmetic().storage)
 
 
-def _scaled(values: Array, length: int, scale: Array, bias: Array | None, *, is_centred: bool = True) -> Expected:
-    """`length` is that of the sums behind the values."""
+def _scaled(values: Array, length: int, scale: Array, bias: Array | None = None, offset: Any = None) -> Expected:
+    """`length` is that of the sums behind the values, and `offset` the mean that they lost, in deviations."""
     scaled = values * scale
-    spread = math.sqrt(length) / 2 + 4
-    y = scaled if bias is None else scaled + bias
-    added = 0 if bias is None else plain(bias)
-    return screened(y, lambda: np.abs(plain(scaled)) * spread + (is_centred * np.abs(plain(scale)) + abs(added)))
+    y, added = (scaled, 0) if bias is None else (scaled + bias, plain(bias))
+
+    def quick_noise() -> Array:
+        noise = np.abs(plain(scaled))
+        noise *= math.sqrt(length) / 2 + 4
+        return noise if offset is None else noise + (np.abs(plain(scale)) + abs(added))
+
+    def is_steady() -> Any:
+        """Where neither the mean nor the bias cancels much of the value."""
+        is_far_out = offset is None or np.abs(plain(values)) > 1 + 4 * np.abs(offset)
+        return length < STEADY_SIZE and is_far_out & (np.abs(plain(y)) > abs(added))
+
+    return Expected(y).but(quick_noise=quick_noise, is_steady=is_steady)
 
 
 def _trailing_axes(case: Case) -> tuple[int, ...]:
@@ -96,8 +106,8 @@ def _trailing_axes(case: Case) -> tuple[int, ...]:
 def layer_normalization(case: Case, x: Array, scale: Array, bias: Array | None = None) -> tuple[Expected, ...]:
     with _stashed(case):
         rows = standardised(x, _trailing_axes(case), case.attrs["epsilon"])
-    statistics = (unspecified(each, rows.lacks_statistics) for each in (rows.mean, rows.inverse_deviation))
-    return rows.affine(scale, bias), *statistics
+    statistics = (rows.mean, rows.inverse_deviation) if case.outputs[1:] else ()
+    return rows.affine(scale, bias), *(unspecified(each, rows.lacks_statistics) for each in statistics)
 
 
 @along_rows(_trailing_axes)
@@ -109,7 +119,7 @@ def rms_normalization(case: Case, x: Array, scale: Array) -> Expected:
     # ONNX casts back to X's type before the scale, which may be wider.
     with stored_in(coarsest(case.input(0).dtype, arithmetic().storage)):
         values = in_own_type(values)
-    return unspecified(_scaled(values, length, scale, None, is_centred=False), overflows)
+    return unspecified(_scaled(values, length, scale), overflows)
 
 
 def group_normalization(case: Case, x: Array, scale: Array, bias: Array) -> Tiles:
@@ -174,7 +184,7 @@ def _with_given_statistics(
 
     y = any_form(lambda: (x - mean) * inverse * scale + bias, folded)
     gain, centre, shift = (np.abs(plain(each)) for each in (plain(inverse) * plain(scale), mean, bias))
-    return screened(y, lambda: 2 * gain * (np.abs(plain(x)) + centre) + shift)
+    return Expected(y).but(quick_noise=lambda: 2 * gain * (np.abs(plain(x)) + centre) + shift)
 
 
 def _statistics_axes(case: Case) -> tuple[int, ...]:
@@ -326,7 +336,9 @@ _DATA = {
     **dict.fromkeys(("B", "bias", "mean", "input_mean"), SHIFT_DATA),
     **dict.fromkeys(("var", "input_var"), log_uniform(0.01, 4)),
 }
-_normalization = partial(Operator, narrows=True, data=_DATA, choices={"stash_type": STASH_TYPES, "spatial": (1,)})
+_normalization = partial(
+    Operator, sound_in_float32=True, data=_DATA, choices={"stash_type": STASH_TYPES, "spatial": (1,)}
+)
 
 OPERATORS = [
     _normalization("LayerNormalization", layer_normalization, shapes=_layer_shapes, types=_types, sample=_sample_layer),

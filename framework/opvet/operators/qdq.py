@@ -10,7 +10,7 @@ import numpy as np
 from opvet.core.case import Step
 from opvet.numerics.formats import FLOAT32, is_float
 from opvet.numerics.precision import arithmetic, widen
-from opvet.numerics.tiles import Box
+from opvet.numerics.tiles import Box, computed
 from opvet.operators import contrib_qlinear
 from opvet.operators.base import Array, Case, Expected, Operator, Tiles
 from opvet.operators.qlinear import requantised
@@ -76,8 +76,7 @@ def _tiles(links: Sequence[Operator], graph: Operator, group: _Group, case: Case
     if group.core.case.op == "Add":
         # A fused sum rounds at the size of its levels, and so by more than its steps would.
         flat = [x.reshape(()) if place else x for operand in operands for place, x in enumerate(operand)]
-        parts = contrib_qlinear.add(case, *flat, scale.reshape(()), zero.reshape(()))
-        tiles: Tiles = ((box, rule()) for box, rule in parts)
+        tiles = computed(contrib_qlinear.add(case, *flat, scale.reshape(()), zero.reshape(())))
     elif arithmetic().declared.fixed_point_roundings and _has_integer_bias(operands):
         tiles = _products(
             case, group, next(each for each in links if each.name == group.core.case.op), operands, scale, zero

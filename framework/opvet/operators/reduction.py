@@ -16,7 +16,7 @@ from opvet.numerics.rows import Axes, row_length, row_reduced, row_sum, row_tile
 from opvet.numerics.traced import Traced, plain, traced
 from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import checked_axes, with_headroom
-from opvet.operators.softmax import gaps_below_largest, log_of_sum
+from opvet.operators.softmax import finite_or_zero, gaps_below_largest, log_of_sum
 
 # Takes the values, the axes and the output's type, and keeps the reduced axes at length 1.
 Reduce = Callable[[Array, Axes, DType], Expected]
@@ -110,8 +110,8 @@ def _log_sum(x: Array, axes: Axes, dtype: DType) -> Expected:
 
 
 def _log_sum_exp(x: Array, axes: Axes, dtype: DType) -> Expected:
-    gaps, shift = gaps_below_largest(x, axes)
-    result = log_of_sum(gaps, axes) + shift
+    gaps, largest = gaps_below_largest(x, axes)
+    result = log_of_sum(gaps, axes) + finite_or_zero(largest)
     # The max may skip NaN, and a kernel has nothing more to compute once that is infinite.
     largest = row_reduced(np.fmax, plain(x), axes, initial=-np.inf)
     return or_where(result, np.isinf(largest) & np.isnan(result), largest)
@@ -193,8 +193,8 @@ _TERMS = {"*": with_headroom(reduced_length)}
 _SQUARED_TERMS = {"*": with_headroom(reduced_length, factors=2)}
 
 OPERATORS = [
-    reduction("ReduceSum", lambda x, axes, dtype: row_total(x, axes), narrows=True, data=_TERMS),
-    reduction("ReduceMean", _mean, narrows=True, data=_TERMS),
+    reduction("ReduceSum", lambda x, axes, dtype: row_total(x, axes), sound_in_float32=True, data=_TERMS),
+    reduction("ReduceMean", _mean, sound_in_float32=True, data=_TERMS),
     reduction("ReduceL1", _sum_of(np.abs), data=_TERMS),
     reduction("ReduceSumSquare", _sum_of(np.square), rounded, data=_SQUARED_TERMS),
     reduction("ReduceL2", _through_floats(_l2), rounded, data=_SQUARED_TERMS),

@@ -10,11 +10,11 @@ import numpy as np
 
 from opvet.core.data import integers, normal, uniform
 from opvet.numerics.allowance import exact
-from opvet.numerics.expected import or_where, screened, unspecified
+from opvet.numerics.expected import STEADY_SIZE, or_where, unspecified
 from opvet.numerics.formats import value_range
 from opvet.numerics.precision import arithmetic, widen
 from opvet.numerics.rows import along_rows, is_stretch, lane_boxes, row_length, row_reduced, row_sum
-from opvet.numerics.tiles import Box, Rows, Widening, by_rows, elementwise, part_of
+from opvet.numerics.tiles import Box, Deferred, Rows, by_rows, elementwise, part_of, widened
 from opvet.numerics.traced import any_form, jittered, plain, traced
 from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import checked_axis, require_shape, same_shape_after
@@ -30,19 +30,21 @@ def row_axes(case: Case) -> tuple[int, ...]:
 
 
 def gaps_below_largest(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
-    """`x` less its largest value where that is finite, and that value."""
+    """`x` less its largest value where that is finite, and the largest value."""
     settings = arithmetic()
     # Kernels fold log2 e into x first, and may take a running or a block's maximum for the row's.
     x = jittered(x, settings.registers)
     largest = row_reduced(np.maximum, x, axes, initial=-np.inf)
-    largest = np.where(np.isfinite(largest), largest, 0)
-    return jittered(x - largest, settings.storage), largest
+    return jittered(x - finite_or_zero(largest), settings.storage), largest
 
 
-def probabilities(x: Array, axes: tuple[int, ...]) -> Array:
-    gaps, largest = gaps_below_largest(x, axes)
+def finite_or_zero(x: Array) -> Array:
+    return np.where(np.isfinite(x), x, 0)
+
+
+def probabilities(gaps: Array, largest: Array, axes: tuple[int, ...]) -> Array:
     # Against a maximum that is stale or fixed, the largest weight is not 1, and so it rounds too.
-    shifted = [] if is_stretch() else [lambda: traced(plain(gaps) + np.sin(plain(largest)), None)]
+    shifted = [] if is_stretch() else [lambda: traced(plain(gaps) + np.sin(finite_or_zero(plain(largest))), None)]
     weights = np.exp(any_form(lambda: gaps, *shifted))
     return weights * (1 / row_sum(weights, axes))
 
@@ -66,16 +68,21 @@ def log_of_sum(gaps: Array, axes: tuple[int, ...]) -> Array:
 @along_rows(row_axes)
 def softmax(case: Case, x: Array) -> Expected:
     axes = row_axes(case)
-    y, roundings = plain(probabilities(x, axes)), math.sqrt(row_length(x, axes))
-    return _with_infinite_rows(screened(y, lambda: y * (roundings + 8)), plain(x), axes, masked=0)
+    gaps, largest = gaps_below_largest(x, axes)
+    y, length = plain(probabilities(gaps, largest, axes)), row_length(x, axes)
+    result = Expected(y).but(
+        quick_noise=lambda: y * (math.sqrt(length) + 8),
+        is_steady=lambda: (plain(gaps) == 0) & (np.abs(plain(largest)) < STEADY_SIZE - length),
+    )
+    return _with_infinite_rows(result, largest, masked=0)
 
 
 @along_rows(row_axes)
 def log_softmax(case: Case, x: Array) -> Expected:
     axes = row_axes(case)
-    gaps, _ = gaps_below_largest(x, axes)
+    gaps, largest = gaps_below_largest(x, axes)
     y, roundings = plain(gaps - log_of_sum(gaps, axes)), math.sqrt(row_length(x, axes))
-    return _with_infinite_rows(screened(y, lambda: roundings - y), plain(x), axes, masked=-np.inf)
+    return _with_infinite_rows(Expected(y).but(quick_noise=lambda: roundings - y), largest, masked=-np.inf)
 
 
 @by_rows(lambda case: Rows(row_axes(case)[0]))
@@ -89,8 +96,7 @@ def hardmax(case: Case, x: Array) -> Tiles:
     yield from spelt(case, is_first.reshape(x.shape), (x != x).any(axes, keepdims=True))
 
 
-def _with_infinite_rows(result: Expected, x: Array, axes: tuple[int, ...], *, masked: float) -> Expected:
-    largest = row_reduced(np.maximum, x, axes, initial=-np.inf)
+def _with_infinite_rows(result: Expected, largest: Array, *, masked: float) -> Expected:
     # A fully masked row is NaN by the formula and has probability zero in kernels that guard it.
     # Beside +inf, the formula gives zeros and the usual shift by the largest gives NaN.
     return unspecified(or_where(result, largest == -np.inf, masked), largest == np.inf)
@@ -105,7 +111,7 @@ def _log_probabilities(x: Array) -> tuple[Array, Array]:
     """And the rows that have none, for lack of a finite largest score."""
     gaps, largest = gaps_below_largest(x, (1,))
     rest = log_of_sum(gaps, (1,))
-    return any_form(lambda: gaps - rest, lambda: x - (largest + rest)), ~np.isfinite(x.max(1, keepdims=True))
+    return any_form(lambda: gaps - rest, lambda: x - (finite_or_zero(largest) + rest)), ~np.isfinite(largest)
 
 
 def _loss_of(logarithms: Callable[[Array], tuple[Array, Any]]) -> Callable[..., Tiles]:
@@ -139,11 +145,11 @@ def _loss_of(logarithms: Callable[[Array], tuple[Array, Any]]) -> Callable[..., 
 
         loss, *others = (y.name for y in case.outputs)
         for lane in lanes if reduction == "none" else ():
-            yield {loss: (lane[0], *lane[2:])}, Widening(lambda *given: [each_loss(*given)], lane, weights)
+            yield {loss: (lane[0], *lane[2:])}, Deferred(widened, lambda *given: [each_loss(*given)], lane, weights)
         if reduction != "none":
-            yield {loss: ()}, Widening(lambda given: [one_loss(given)], weights)
+            yield {loss: ()}, Deferred(widened, lambda given: [one_loss(given)], weights)
         for name, lane in itertools.product(others, lanes):
-            yield {name: lane}, Widening(lambda part: [unspecified(*logarithms(part))], x[lane])
+            yield {name: lane}, Deferred(widened, lambda part: [unspecified(*logarithms(part))], x[lane])
 
     return tiles
 
@@ -184,8 +190,10 @@ _loss = partial(Operator, shapes=_loss_shapes, check=_check_labels, data=_DATA, 
 row_shape = same_shape_after(row_axes)
 
 OPERATORS = [
-    Operator("Softmax", softmax, shapes=row_shape, narrows=True, data={"*": normal(0, 3)}, sample=sample_rows),
-    Operator("LogSoftmax", log_softmax, shapes=row_shape, narrows=True, data={"*": normal(0, 3)}, sample=sample_rows),
+    Operator("Softmax", softmax, shapes=row_shape, sound_in_float32=True, data={"*": normal(0, 3)}, sample=sample_rows),
+    Operator(
+        "LogSoftmax", log_softmax, shapes=row_shape, sound_in_float32=True, data={"*": normal(0, 3)}, sample=sample_rows
+    ),
     Operator("Hardmax", hardmax, exact, jumps=True, shapes=row_shape, sample=sample_rows),
     _loss("NegativeLogLikelihoodLoss", _loss_of(lambda x: (x, False)), sample=_sample_loss),
     _loss("SoftmaxCrossEntropyLoss", _loss_of(_log_probabilities), sample=_sample_loss),

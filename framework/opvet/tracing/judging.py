@@ -8,7 +8,8 @@ import numpy as np
 
 from opvet.core.declarations import parse_precision
 from opvet.core.tolerance import Tolerance
-from opvet.judge.tally import QUICK_LIMIT, Comparison, Tally
+from opvet.judge.quick import QUICK_LIMIT, QuickTally
+from opvet.judge.tally import Comparison, Tally
 from opvet.judge.verdict import Verdict
 from opvet.numerics.expected import either
 from opvet.numerics.formats import FLOAT32, FLOAT64
@@ -137,9 +138,9 @@ class Judge:
             self._parts = None
             return self._measured(1)
 
-    def _tally(self, name: str) -> Tally:
+    def _tally(self, name: str) -> QuickTally:
         is_exact = self._tolerance.kind != "auto" and not self._got[name].is_floating_point()
-        return Tally(_EXACT if is_exact else self._tolerance, numpy_type(self._got[name].dtype))
+        return QuickTally(_EXACT if is_exact else self._tolerance, numpy_type(self._got[name].dtype))
 
     def _measured(self, limit: float) -> Verdict:
         is_thorough, tallies = arithmetic().thorough, {name: self._tally(name) for name in self._got}

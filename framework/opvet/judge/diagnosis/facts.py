@@ -50,4 +50,4 @@ def is_narrow_gelu(case: Case) -> bool:
 
 def may_hide_a_mistake(case: Case, declared: Precision) -> bool:
     """Whether the allowed rounding can be larger than a mistake that lookalikes.py knows."""
-    return declared != FULL_PRECISION or any(is_narrow_gelu(step.case) for step in case.graph)
+    return declared != FULL_PRECISION or any(map(is_narrow_gelu, [step.case for step in case.steps] or [case]))

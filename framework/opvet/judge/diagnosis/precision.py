@@ -28,6 +28,7 @@ from opvet.numerics.formats import (
     float_format,
     is_float,
     round_to,
+    ulp,
 )
 from opvet.numerics.precision import arithmetic, widen
 
@@ -69,7 +70,9 @@ def _scaled(x: Array, dtype: DType, axis: int | None = None) -> Array:
     """With its largest value, or that of each line, moved to the end of the type's range."""
     largest = finite_sizes(x).max(axis if x.ndim > 1 else None, keepdims=True, initial=1e-30)
     scale = largest / float_format(dtype).largest
-    return round_to(x / scale, dtype) * scale
+    # Nothing overflows, so this is the cast to float8, in a fraction of its time.
+    step = ulp(scaled := x / scale, dtype)
+    return np.rint(scaled / step) * step * scale
 
 
 def narrower_types(dtype: DType) -> list[DType]:
