@@ -99,3 +99,12 @@ def test_cases_have_layouts_long_axes_and_neighbours():
     assert [True, False] in long
     assert [False, True] in long
     assert {"Transpose", "Add", "Mul"} <= {step.case.op for case in cases for step in case.steps}
+
+
+def test_cases_have_the_windows_and_sizes_of_layers():
+    convolutions = [job.case for job in drawn(["Conv"], 400, dtypes=["float32"]) if not job.case.steps]
+    windows = {(case.input(1).shape[-1], case.attrs["strides"][-1]) for case in convolutions}
+    assert any(taps == stride >= 14 for taps, stride in windows)
+    assert any(taps >= 128 for taps, _ in windows)
+    products = [job.case for job in drawn(["MatMul"], 200, dtypes=["float32"]) if job.case.input(0).ndim > 1]
+    assert any(min(case.input(0).shape[-2:]) >= 128 for case in products)

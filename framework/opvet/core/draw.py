@@ -12,6 +12,9 @@ EDGE_SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 1
 MIDDLE_SIZES = (320, 511, 513, 1024, 1025, 2049, 4096, 4099, 8193, 14336)
 LONG_SIZES = (32769, 65535, 65536, 65537, 70001, 128256)
 _BESIDE_A_LONG_SIZE = 3
+# Several tiles along more than one axis, as a model's layers have.
+_LAYER_SIZES = (24, 32, 48, 64, 80, 96, 128, 136, 197, 256, 320, 520)
+_LAYER_ELEMENTS = 1 << 20
 
 
 class Draw:
@@ -22,11 +25,18 @@ class Draw:
         self.dtype = dtype
         self.opset = opset
         self.sizes_drawn = 0
+        self.windows_drawn = 0
+        self.has_wide_windows = False
         self._stretched: tuple[int, int] | None = None
+        self._room = 0
 
     def stretch(self, which: int, length: int) -> None:
         """Of the sizes that are drawn next, that one has this length whatever its limit, and the others are small."""
         self.sizes_drawn, self._stretched = 0, (which, length)
+
+    def enlarge(self) -> None:
+        """Most of the sizes that are drawn next are a layer's whatever their limits, until their product is large."""
+        self._room = _LAYER_ELEMENTS
 
     def pick(self, options: Sequence[T]) -> T:
         return self._random.choice(options)
@@ -50,6 +60,10 @@ class Draw:
             if self.sizes_drawn == which + 1:
                 return length
             high = max(low, min(high, _BESIDE_A_LONG_SIZE if length in LONG_SIZES else 17))
+        if (fitting := [size for size in _LAYER_SIZES if low <= size <= self._room]) and self.chance(0.8):
+            size = self.pick(fitting)
+            self._room //= size
+            return size
         if low == 0 and (high == 0 or self.chance(0.04)):
             return 0
         edges = [size for size in EDGE_SIZES if low <= size <= high]

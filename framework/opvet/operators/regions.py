@@ -177,7 +177,9 @@ def _maxima(image: Array, rows: Sequence[tuple[int, int]], columns: Sequence[tup
 
 def _sample_pool(draw: Draw) -> Test:
     attrs = {"pooled_shape": [draw.size(1, 7), draw.size(1, 7)], "spatial_scale": draw.pick((1.0, 0.25, 0.3))}
-    return {"inputs": [_sample_image(draw), [draw.size(1, 5), 5]], "attrs": attrs}
+    # A region names its image in a float, which may have 16 bits, so the images are always few.
+    image = [draw.integer(1, 3), *_sample_image(draw)[1:]]
+    return {"inputs": [image, [draw.size(1, 5), 5]], "attrs": attrs}
 
 
 def _selected(case: Case, given: Sequence[Array | None], dtype: DType, passes: np.ufunc) -> list[tuple[int, ...]]:

@@ -146,8 +146,14 @@ def sample_window(draw: Draw, *, dilations: bool = True) -> tuple[list[int], lis
     gaps = [draw.pick((1, 1, 2, 3)) if dilations else 1 for _ in range(rank)]
     if draw.chance():
         gaps = [1] * rank
-    sizes = [(k - 1) * gap + draw.size(1, (65, 17, 5)[rank - 1]) for k, gap in zip(kernel, gaps, strict=True)]
-    attrs: dict[str, Any] = {"strides": [draw.pick((1, 1, 2, 3)) for _ in range(rank)]}
+    draw.windows_drawn += 1
+    if draw.has_wide_windows:
+        kernel, gaps, strides = _wide_window(draw, rank, dilations)
+        sizes = [(k - 1) * gap + 1 + draw.integer(0, 3) * s for k, gap, s in zip(kernel, gaps, strides, strict=True)]
+    else:
+        sizes = [(k - 1) * gap + draw.size(1, (65, 17, 5)[rank - 1]) for k, gap in zip(kernel, gaps, strict=True)]
+        strides = [draw.pick((1, 1, 2, 3)) for _ in range(rank)]
+    attrs: dict[str, Any] = {"strides": strides}
     if max(gaps) > 1:
         attrs["dilations"] = gaps
     if draw.chance(0.3):
@@ -157,5 +163,14 @@ def sample_window(draw: Draw, *, dilations: bool = True) -> tuple[list[int], lis
             extents = [(k - 1) * gap + 1 for k, gap in zip(kernel, gaps, strict=True)]
             attrs["strides"] = list(map(min, attrs["strides"], extents))
     else:
-        attrs["pads"] = [draw.integer(0, k - 1) for k in kernel * 2]
+        is_unpadded = draw.has_wide_windows and draw.chance()
+        attrs["pads"] = [0 if is_unpadded else draw.integer(0, k - 1) for k in kernel * 2]
     return sizes, kernel, attrs
+
+
+def _wide_window(draw: Draw, rank: int, dilations: bool) -> tuple[list[int], list[int], list[int]]:
+    """The kernel, dilations and strides of a patch embedding, a long filter or an atrous layer."""
+    if dilations and draw.chance(0.25):
+        return [3] * rank, [draw.pick((4, 6, 12))] * rank, [1] * rank
+    width = draw.pick(((10, 16, 31, 128, 400), (7, 8, 11, 14, 16, 32), (4, 7))[rank - 1])
+    return [width] * rank, [1] * rank, [draw.pick((1, width // 2, width))] * rank

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, get_args
@@ -28,6 +29,8 @@ _WEIGHTS = {"float32": 6, "float16": 3, "bfloat16": 2, "float64": 2, "int64": 3,
 _LAYERS = ("Pool", "Normalization", "Softmax", "Reduce", "Transpose", "Resize", "Clip")
 _VIEWS = [name for name in get_args(Layout) if name != "broadcast"]
 _MOST_COSTLY = 4 << 20
+# Their references loop over the tokens or the samples, so a long axis would take minutes.
+_STEPWISE = re.compile(r"RNN|GRU|LSTM|LinearAttention|com\.microsoft\.\w*Attention")
 
 
 def selection(
@@ -73,8 +76,8 @@ def _drawn_job(operator: Operator, name: str, settings: Settings, wanted: Sequen
     job = _job(test, settings, name)
     if isinstance(job, str):
         return job
-    if draw.sizes_drawn and draw.chance(0.2):
-        draw.stretch(draw.integer(0, draw.sizes_drawn - 1), draw.pick(draw.pick((MIDDLE_SIZES, LONG_SIZES))))
+    if draw.sizes_drawn and draw.chance(0.3):
+        _change_sizes(operator, draw)
         variant = _test(operator, draw)
         if draw.chance(0.3):
             variant["layout"] = draw.pick(_VIEWS)
@@ -87,6 +90,18 @@ def _drawn_job(operator: Operator, name: str, settings: Settings, wanted: Sequen
     # A `sample` promises nothing of these, so one that is not valid gives way to the plain case.
     varied = _job(variant, settings, name)
     return job if isinstance(varied, str) or varied.cost > _MOST_COSTLY else varied
+
+
+def _change_sizes(operator: Operator, draw: Draw) -> None:
+    """For the next sample: a wide window, many large sizes, or one long one."""
+    if draw.windows_drawn and draw.chance(0.4):
+        draw.has_wide_windows = True
+    elif draw.chance(0.3):
+        draw.enlarge()
+    else:
+        is_stepwise = _STEPWISE.fullmatch(operator.name)
+        lengths = MIDDLE_SIZES[:5] if is_stepwise else draw.pick((MIDDLE_SIZES, LONG_SIZES))
+        draw.stretch(draw.integer(0, draw.sizes_drawn - 1), draw.pick(lengths))
 
 
 def _job(test: dict[str, Any], settings: Settings, name: str) -> Job | str:
