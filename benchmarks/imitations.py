@@ -1,9 +1,8 @@
-"""Imitations of public reports of wrong results. Each is the reference, but for the fault that the report describes.
+"""The parts that imitate public reports of wrong results. An imitation is the reference, but for one fault.
 
-Where a report gives the mechanism, that is imitated. Where it gives only when the fault strikes, the result is spoilt then.
+Where a report gives the mechanism, that is imitated. Where it gives only the trigger, the result is spoilt then.
+Where it gives no threshold, the fault starts at the smallest size that it names.
 """
-
-# ruff: noqa: E501 (the tables have a report on each line)
 
 import math
 from collections.abc import Callable
@@ -17,7 +16,7 @@ from opvet.core.layouts import as_row_major
 from opvet.numerics.formats import DTYPES, convert
 
 F16, BF16, F32, F64 = (DTYPES[name] for name in ("float16", "bfloat16", "float32", "float64"))
-# `large` is run at a 128th of its size, and so is the reach of a 32-bit offset.
+# The offsets of `large` are run at a 128th of their size, and so is the reach of a 32-bit offset.
 SIGNED_REACH = 2**31 // 128
 
 
@@ -278,123 +277,46 @@ def bias_taken_back(case, inputs, right):
     return (right[0].astype(F32) + bias) - bias
 
 
+def groups(case):
+    return case.attrs.get("group", 1)
+
+
+def strides(case):
+    return tuple(case.attrs.get("strides", [1]))
+
+
+def is_image(case):
+    return len(shape(case)) == 4
+
+
+def are_matrices(case):
+    return len(shape(case)) == 2 == len(shape(case, 1))
+
+
+def first_head(x):
+    return np.broadcast_to(x[:, :1], x.shape)
+
+
+def is_short_decode(case):
+    if not is_image(case) or case.attrs["is_causal"]:
+        return False
+    (_, _, queries, depth), keys = shape(case), shape(case, 1)[2]
+    return queries <= min(8, keys) and depth in (64, 96, 128) and keys % 32
+
+
+def ties_fill_all(case, inputs, right):
+    """Where the k-th value recurs past the k best, it takes every place."""
+    axis = case.attrs["axis"]
+    last = right[0].take([-1], axis)
+    has_tie = (inputs[0] == last).sum(axis, keepdims=True) > (right[0] == last).sum(axis, keepdims=True)
+    return [np.where(has_tie, last, right[0]), right[1]]
+
+
+def moments_in_turn(x):
+    mean = np.cumsum(x, -1)[..., -1] / x.dtype.type(x.shape[2])
+    return mean, np.cumsum(np.square(x), -1)[..., -1] / x.dtype.type(x.shape[2]) - mean * mean
+
+
 ATTENTION, PYTORCH, LLAMA = "Attention", "pytorch/pytorch#", "ggml-org/llama.cpp#"
 FLASH, INFER, ORT = "Dao-AILab/flash-attention#", "flashinfer-ai/flashinfer#", "microsoft/onnxruntime#"
 dense = as_row_major
-
-# fmt: off
-MEMORY = [
-    Report("ModelTC/LightLLM#1467", "the last axis's stride is dropped", "RMSNormalization", laid(0, "strided", "transposed"), changed(0, dense)),
-    Report("vllm-project/vllm#28103", "heads of a QKV slice are taken as packed rows", "RMSNormalization", laid(0, "sliced"), changed(0, one_row_stride)),
-    Report("vllm-project/vllm#26192", "the stride of an axis of length 1 is used", "RMSNormalization", lambda c: laid(0, "permuted")(c) and shape(c)[-2] == 1, changed(0, one_row_stride)),
-    Report("vllm-project/vllm-xpu-kernels#397", "rows with a pitch are taken as packed", "RMSNormalization", laid(0, "pitched"), changed(0, dense)),
-    Report("vllm-project/vllm#17091", "a slice of the keys is taken as packed", "RotaryEmbedding", laid(0, "pitched", "sliced"), changed(0, dense)),
-    Report(PYTORCH + "110120", "an output's strides are ignored", "Clip", lambda c: c.outputs[0].layout, written_densely),
-    Report(PYTORCH + "178498", "a vector output's stride is lost", "MatMul", lambda c: c.outputs[0].ndim == 1 and c.outputs[0].layout == "strided", written_densely),
-    Report(FLASH + "1745", "NaN in a cache's padding spreads", ATTENTION, lambda c: has(c, "nonpad_kv_seqlen"), reads_padding(128)),
-    Report(INFER + "941", "NaN in the last page's unused slots spreads", ATTENTION, lambda c: has(c, "nonpad_kv_seqlen"), reads_padding(4)),
-    Report(INFER + "3716", "without a causal mask, a tile's padding counts", ATTENTION, is_plain_attention, attention(padding=256)),
-    Report(INFER + "363", "an empty cache gives no zeros", ATTENTION, lambda c: has(c, "nonpad_kv_seqlen") and shape(c)[2] == 1, spoilt_where(lambda c, x, y: (x[6] == 0).reshape(-1, 1, 1, 1))),
-]
-SIZES = [
-    Report(PYTORCH + "142836", "output channels past 2¹⁶", "Conv", lambda c: len(shape(c)) == 4 and shape(c, 1)[0] > 2**16, spoilt(np.s_[:, 2**16 :])),
-    Report("tensorflow/tensorflow#9870", "a batch past 65,535", "Conv", lambda c: shape(c)[0] > 65535, spoilt(np.s_[65535:])),
-    Report("PaddlePaddle/Paddle#21480", "more than 1,000 classes", "SoftmaxCrossEntropyLoss", lambda c: shape(c)[1] > 1000, spoilt()),
-    Report("sgl-project/sglang#36807", "a radix bucket overflows in a long row", "TopK", lambda c: len(shape(c)) == 2 and shape(c)[1] > 4096 and c.attrs["largest"] and c.attrs["sorted"] and c.attrs["axis"] == -1, crowded_bucket),
-    Report("lucienhuangfu/eLLM#53", "a softmax over more than 32 of the best", "TopK+Softmax", lambda c: c.outputs[0].shape[-1] > 32, spoilt(np.s_[..., 32:], 1)),
-    Report(LLAMA + "13975", "the undivided output overflows float16 in a long context", ATTENTION, lambda c: is_plain_attention(c) and shape(c, 1)[2] > 32768, overflowing(attention(outputs=F16))),
-    Report(LLAMA + "24389", "the softmax's running sum is float16", ATTENTION, lambda c: is_plain_attention(c) and of(F16)(c), attention(sums=F16)),
-    Report("MinghuasLab/flash-attention-npu#168", "NaN with a window, float16 and 20,000 keys", ATTENTION, lambda c: of(F16)(c) and c.attrs.get("left_window_size", -1) >= 0 and shape(c, 1)[-2] > 16384, spoilt(value=np.nan)),
-    Report("NVIDIA/TransformerEngine#3528", "a window of (-1, 0) gives zeros", ATTENTION, lambda c: of(BF16)(c) and (c.attrs.get("left_window_size"), c.attrs.get("right_window_size")) == (-1, 0), spoilt()),
-    Report("fujitsu/oneDNN#43", "stride above 1, over 16 channels and a narrow image", "ConvTranspose", lambda c: c.attrs.get("strides", [1])[-1] > 1 and c.outputs[0].shape[1] > 16 and c.outputs[0].shape[-1] < 17, spoilt(np.s_[:, 16:])),
-    Report("uxlfoundation/oneDNN#5080", "int8 columns that reach the padding", "ConvInteger", lambda c: c.input(0).dtype == np.int8 and c.attrs.get("pads", [0])[-1], spoilt(np.s_[..., -1])),
-    Report(PYTORCH + "1310", "indices of a maximum over axis 2 of 4", "ArgMax", lambda c: len(shape(c)) == 4 and c.attrs["axis"] == 2, spoilt(value=99)),
-]
-LARGE = [
-    Report("triton-lang/triton#832", "an elementwise index wraps at 2³¹", "Add", past(SIGNED_REACH), changed(0, wrapped(SIGNED_REACH))),
-    Report("flagos-ai/FlagGems#4156", "a gather's offset wraps at 2³¹", "Gather", past(SIGNED_REACH), changed(0, wrapped(SIGNED_REACH))),
-    Report("flagos-ai/FlagGems#6411", "a scatter's offset wraps at 2³¹", "ScatterND", past(SIGNED_REACH), changed(1, lambda rows: np.where(rows * 4096 >= SIGNED_REACH, 1, rows))),
-    Report("PaddlePaddle/Paddle#71935", "a row's offset wraps at 2³¹", "LogSoftmax", past(SIGNED_REACH), changed(0, wrapped(SIGNED_REACH))),
-    Report(PYTORCH + "84144", "rows past 2³² elements", "Softmax", past(2 * SIGNED_REACH), changed(0, wrapped(2 * SIGNED_REACH))),
-    Report(PYTORCH + "197636", "an output past 2³² from a transposed input", "MatMul", lambda c: c.outputs[0].size > 2 * SIGNED_REACH and c.input(0).layout, spoilt(np.s_[-1])),
-    Report(LLAMA + "24912", "a mask's stride wraps at 2³¹", ATTENTION, past(SIGNED_REACH, 3), changed(3, wrapped(SIGNED_REACH))),
-]
-DATA = [
-    Report(INFER + "4450", "-5e4 stands for -inf", ATTENTION, is_plain_attention, attention(least=-5e4)),
-    Report(LLAMA + "7805", "Q·K overflows float16 before it is scaled", ATTENTION, lambda c: is_plain_attention(c) and of(F16)(c), overflowing(attention(products=F16))),
-    Report(LLAMA + "17558", "one product of Q and K overflows float16", ATTENTION, lambda c: is_plain_attention(c) and of(F16)(c), spoilt_where(lambda c, x, y: (abs(wide(x[0])).max((0, 1, 2)) * abs(wide(x[1])).max((0, 1, 2))).max() > 65504)),
-    Report("Tencent/ncnn#6979", "tanh saturates at 1.044", "Gelu", tanh_gelu(F16), gelu(lambda z: np.where(abs(z) >= 9, 1.044 * np.sign(z), np.tanh(z)))),
-    Report("ooples/AiDotNet.Tensors#594", "tanh through exp overflows float64", "Gelu", tanh_gelu(F64), gelu(by_exponential)),
-    Report("intel/llm-scaler#484", "tanh through exp overflows, for float16", "Gelu", tanh_gelu(F16), gelu(by_exponential)),
-    Report(PYTORCH + "186286", "tanh through exp overflows float32", "Gelu", tanh_gelu(F32), gelu(by_exponential)),
-    Report("tenstorrent/tt-metal#56517", "1 + tanh cancels in the negative tail", "Gelu", tanh_gelu(F32, BF16), lambda c, x, y: np.where(abs(wide(x[0])) < 99, gelu(np.tanh)(c, x, y), wide(y[0]))),
-    Report("huggingface/kernels-community#681", "a block of zeros gives 0 / 0", "Cast+Abs+ReduceMax+Max+Div+QuantizeLinear", of(DTYPES["float8_e4m3fn"]), spoilt_where(lambda c, x, y: ~wide(x[0]).any(-1, keepdims=True))),
-    Report(INFER + "2440", "a tiny block's scale underflows", "Cast+Abs+ReduceMax+Div+Cast+QuantizeLinear", of(DTYPES["float8_e4m3fn"]), spoilt_where(lambda c, x, y: abs(wide(x[0])).max(-1, keepdims=True) / 448 < 2.0**-126)),
-    Report(INFER + "2595", "block scales near 1e-23 give NaN", "DequantizeLinear+Expand+Reshape+Slice+DequantizeLinear+Gemm", of(BF16), spoilt_where(lambda c, x, y: x[3].min() < 1e-20)),
-    Report("NVIDIA/Model-Optimizer#1633", "a cast to float8 does not saturate", "Cast", lambda c: of(DTYPES["float8_e4m3fn"])(c) and c.attrs.get("saturate"), lambda c, x, y: wide(x[0])),
-    Report("ikawrakow/ik_llama.cpp#1659", "a block's sum of activations overflows float16", "DequantizeLinear+Gemm", lambda c: has(c, "W_zero"), spoilt_where(lambda c, x, y: (abs(blocks_of_a(c, x).sum(-1)) > 65504).any(-1, keepdims=True))),
-    Report("uxlfoundation/oneDNN#1354", "pairs of uint8 × int8 saturate", "MatMulInteger", lambda c: [x.dtype for x in c.inputs if x] == [np.uint8, np.int8] and shape(c)[1] % 2 == 0, pairs_saturate),
-]
-CHAINS = [
-    Report(ORT + "22177", "Pad is merged into an average pool's own padding", "Pad+AveragePool", lambda c: True, pad_joins_the_pool),
-    Report(ORT + "25855", "a scale that only broadcasts is fused as a row's", "ReduceMean+Sub+Pow+ReduceMean+Add+Sqrt+Div+Mul+Add", lambda c: shape(c, 4) == (6, 1), lambda c, x, y: opvet.reference(c, [*x[:4], *(each.T for each in x[4:])])[0]),
-    Report(ORT + "17689", "the fused norm's squares overflow float16", "Add+LayerNormalization", of(F16), spoilt_where(lambda c, x, y: (abs(wide(x[0])) > 256).any(-1, keepdims=True), 0)),
-    Report(ORT + "18212", "a cast through integers is dropped", "Cast+Cast+Neg", lambda c: True, lambda c, x, y: -x[0]),
-    Report(ORT + "4728", "a fused transpose loses the product's factor", "Transpose+MatMul+Mul", lambda c: True, changed(2, np.ones_like)),
-]
-# These were read only after the suites' cases had been written. Only the last was given a case afterwards.
-UNSEEN = [
-    Report("triton-lang/triton#630", "a float16 K that is no multiple of 32", "MatMul", lambda c: of(F16)(c) and len(shape(c)) == 2 and shape(c)[1] % 32 and shape(c)[1] > 32, changed(0, lambda a: a * (np.arange(a.shape[1]) < a.shape[1] // 32 * 32))),
-    Report("triton-lang/triton#934", "float16 with M and K of 1", "MatMul", lambda c: of(F16)(c) and shape(c) == (1, 1), spoilt()),
-    Report("triton-lang/triton#9838", "padding counts in the variance", "LayerNormalization", lambda c: len(c.inputs) == 2 == len(shape(c)), padded_variance),
-    Report(PYTORCH + "83863", "a product is summed in bfloat16", "MatMul", lambda c: of(BF16)(c) and len(shape(c)) == 2 == len(shape(c, 1)), summed_in_turn),
-    Report(PYTORCH + "77507", "moments are taken in bfloat16", "GroupNormalization", lambda c: of(BF16)(c) and c.opset > 20, group_norm(welford)),
-    Report(PYTORCH + "163347", "a bfloat16 kernel as large as its image", "Conv", lambda c: of(BF16)(c) and shape(c)[2:] == shape(c, 1)[2:] and math.prod(shape(c)[2:]) > 1, spoilt()),
-    Report(LLAMA + "16851", "sorting more than 65,535 rows", "TopK", lambda c: math.prod(shape(c)[:-1]) > 65535, rows_lost_from(65535)),
-    Report(LLAMA + "18306", "RoPE of more than 65,535 rows", "RotaryEmbedding", lambda c: math.prod(shape(c)[:-1]) > 65535, rows_lost_from(65535)),
-    Report(PYTORCH + "20551", "a float32 norm of 2²⁸ values stalls", "ReduceL2", lambda c: c.input(0).size > 2**24 * c.outputs[0].size, spoilt()),
-    Report(PYTORCH + "54293", "float32 moments of 2²⁵ values drift", "GroupNormalization", lambda c: c.input(0).size > 2**24, spoilt()),
-    Report(PYTORCH + "143486", "a scan past 2³² elements", "CumSum", past(2 * SIGNED_REACH), changed(0, wrapped(2 * SIGNED_REACH))),
-]
-# These were found later still, and each was imitated and scored once before any case was added for it.
-FRESH = [
-    Report(PYTORCH + "131736", "Softplus of a transposed input gives zeros", "Softplus", laid(0, "transposed"), spoilt()),
-    Report(PYTORCH + "150967", "a transposed condition is read densely", "Where", laid(0, "transposed"), changed(0, dense)),
-    Report(PYTORCH + "146085", "a bitwise operator ignores its output's strides", "BitwiseAnd", lambda c: c.outputs[0].layout, written_densely),
-    Report(PYTORCH + "139006", "SiLU ignores its input's strides", "Swish", lambda c: c.input(0).layout, changed(0, dense)),
-    Report(PYTORCH + "162779", "a linear layer ignores its weights' strides", "Gemm", lambda c: c.attrs["transB"] and c.input(1).layout, changed(1, dense)),
-    Report(FLASH + "2528", "with grouped heads, the causal limit is divided", ATTENTION, lambda c: len(c.inputs) == 3 and c.attrs["is_causal"] and heads(c)[1] > 1, packed_rows_mask),
-    Report(PYTORCH + "186434", "one query with grouped heads strays across the batch", ATTENTION, lambda c: min(heads(c)[:2]) > 1 and heads(c)[2] == 1, spoilt(np.s_[1:])),
-    Report(FLASH + "1214", "a causal head size of 192 is partly unwritten", ATTENTION, lambda c: c.attrs["is_causal"] and heads(c)[3] == 192 == shape(c, 2)[3], spoilt(np.s_[..., :16])),
-    Report(INFER + "1993", "decoding with a head size of 256", ATTENTION, lambda c: heads(c)[2:] == (1, 256), spoilt()),
-    Report(ORT + "23850", "prompts of 17 to 31 tokens", "com.microsoft.GroupQueryAttention", lambda c: 16 < shape(c)[1] < 32, spoilt(np.s_[:, 16:])),
-    Report(ORT + "26215", "a 2×2 kernel padded only at the ends", "Conv", lambda c: shape(c, 1)[2:] == (2, 2) and list(c.attrs.get("pads", ())) == [0, 0, 1, 1], spoilt()),
-    Report(ORT + "27375", "the divisor takes the wrong pad", "AveragePool", lambda c: c.attrs.get("count_include_pad") and len(c.attrs.get("pads", ())) == 4 and max(c.attrs.get("dilations", [1])) == 1, end_pad_uncounted),
-    Report("uxlfoundation/oneDNN#2180", "permuted weights against a broadcast batch", "MatMul", lambda c: laid(1, "permuted")(c) and len(shape(c)) == 4 and shape(c)[0] < shape(c, 1)[0], spoilt(np.s_[1:], np.nan)),
-    Report("vllm-project/vllm-xpu-kernels#464", "a gate whose width is no power of two", "Split+Swish+Mul", lambda c: (width := c.outputs[0].shape[-1]) in range(257, 8192) and width & (width - 1), spoilt(np.s_[..., 257:])),
-    Report("vllm-project/vllm#49087", "scaling rows drops what is past a multiple of 256", "Mul", lambda c: len(shape(c)) == 2 and shape(c, 1) == (shape(c)[0], 1), lambda c, x, y: y[0] * (np.arange(shape(c)[1]) < shape(c)[1] // 256 * 256)),
-    Report("ROCm/vllm#28", "one float16 row, with a K that fills no whole warps", "MatMul", lambda c: of(F16)(c) and len(shape(c)) == 2 and shape(c)[0] == 1 and shape(c)[1] >= 200 and shape(c)[1] % 512, spoilt()),
-    Report("vllm-project/vllm#39391", "NaN scores pick one expert every time", "TopK", lambda c: c.outputs[0].shape[c.attrs["axis"]] > 1, first_for_nan),
-    Report("vllm-project/vllm#47367", "a large routing bias is subtracted back", "Cast+Sigmoid+Add+TopK+GatherElements", lambda c: True, bias_taken_back),
-    Report("triton-lang/triton#3013", "the maximum of a single column", "ReduceMax", lambda c: shape(c)[1:] == (1,) and shape(c)[0] > 1 and c.outputs[0].size == 1, lambda c, x, y: x[0][:1].reshape(y[0].shape)),
-    Report("triton-lang/triton-ascend#2291", "a sum over the first of three axes takes another", "ReduceSum", lambda c: len(shape(c)) == 3 and min(shape(c)) > 1 and c.outputs[0].shape[-2:] == shape(c)[1:] and c.outputs[0].size < c.input(0).size, changed(0, lambda x: x.reshape(x.shape[1], len(x), -1).swapaxes(0, 1))),
-]
-# Likewise, from other searches, once the misses of FRESH had their cases.
-LAST = [
-    Report(PYTORCH + "184826", "2²³ rows or more, of a length that 4 does not divide", "LayerNormalization", lambda c: math.prod(shape(c)[:-1]) >= SIGNED_REACH >> 8 and shape(c)[-1] % 4 and c.id.startswith("large"), spoilt(np.s_[-1])),
-    Report(PYTORCH + "62594", "float16 and channels last", "BatchNormalization", lambda c: of(F16)(c) and laid(0, "channels_last")(c), changed(0, dense)),
-    Report(LLAMA + "8311", "a quantised K that 64 divides and 128 does not", "DequantizeLinear+Gemm", lambda c: shape(c)[1] % 128 == 64, changed(0, lambda a: a * (np.arange(a.shape[1]) < a.shape[1] - 64))),
-    Report("apache/tvm#20217", "negative indices are not wrapped", "GatherND", lambda c: True, changed(1, lambda at: at.clip(0))),
-    Report(ORT + "24603", "a scalar index keeps its axis", "Gather", lambda c: shape(c, 1) == (), lambda c, x, y: [y[0][None]]),
-    Report(ORT + "9411", "one index into a vector", "ScatterND", lambda c: len(shape(c)) == 1 == len(shape(c, 1)), lambda c, x, y: x[0]),
-    Report("zml/zml#763", "the window is one key too wide", ATTENTION, lambda c: of(F16, BF16)(c) and c.attrs.get("left_window_size", -1) > 0, with_attribute("left_window_size", lambda size: size + 1)),
-    Report("sgl-project/sglang#33915", "a prefill drops the soft cap", ATTENTION, lambda c: of(F16, BF16)(c) and c.attrs["softcap"] and c.attrs["is_causal"], with_attribute("softcap", lambda cap: 0.0)),
-    Report(ORT + "16203", "what ceil_mode adds is counted as padding", "AveragePool", lambda c: c.attrs.get("ceil_mode") and c.attrs.get("count_include_pad") and len(shape(c)) == 3 and c.attrs.get("dilations", [1])[0] == 1, whole_windows),
-    Report("apache/tvm#18641", "ceil_mode keeps a window that starts in the padding", "AveragePool", lambda c: c.attrs.get("ceil_mode") and [list(c.attrs.get(key, ())) for key in ("kernel_shape", "strides", "pads")] == [[2, 2], [2, 2], [1] * 4] and shape(c)[3] % 2, lambda c, x, y: [np.pad(y[0], [(0, 0)] * 3 + [(0, 1)])]),
-    Report(PYTORCH + "13386", "the output's length is worked out in float32", "MaxPool", lambda c: max(shape(c)[2:]) > 2**24, lambda c, x, y: [y[0][..., 1:]]),
-    Report(PYTORCH + "76432", "a dilated pool of channels last", "MaxPool", lambda c: laid(0, "channels_last")(c) and max(c.attrs.get("dilations", [1])) > 1, spoilt()),
-    Report("tenstorrent/tt-metal#14260", "the last row of a 3×3 bfloat16 pool with stride 1", "MaxPool", lambda c: of(BF16)(c) and list(c.attrs["kernel_shape"]) == [3, 3] and max(c.attrs.get("strides", [1])) == 1 and min(c.attrs.get("pads", [0])) == 1, spoilt(np.s_[..., -1, -1], np.inf)),
-]
-# fmt: on
-REPORTS = {"memory": MEMORY, "sizes": SIZES, "past 2³¹": LARGE, "data": DATA, "chains": CHAINS, "unseen": UNSEEN}
-REPORTS |= {"fresh": FRESH, "last": LAST}

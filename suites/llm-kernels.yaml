@@ -179,7 +179,7 @@ tests:
         - {label: fp8, type: e4m3fn, block: 128, scale: float32}
         - {label: mxfp4, type: e2m1, block: 32, scale: e8m0}
     pairwise: true
-    matrix: {m: [1, 2, 3, 8, 16, 24, 48, 72], k: [64, 192, 256, 416], n: [8, 32, 72, 192]}
+    matrix: {m: [1, 2, 3, 8, 16, 24, 48, 72], k: [64, 192, 256, 416], n: [4, 8, 33, 64, 72, 192]}
     inputs:
       A: *activations
       W: {shape: [n, k], dtype: $type, data: *weights, constant: true}
@@ -187,6 +187,74 @@ tests:
     steps:
       - {op: DequantizeLinear, inputs: [W, W_scale], attrs: {block_size: $block, output_dtype: $dtype}, output: right}
       - *product
+
+  - name: product-few-columns
+    description: A router has fewer columns than one tile. Weights may also lie with n along the last axis, or in a batch.
+    shapes:
+      format:
+        - {label: int4, type: int4, block: 32, scale: $dtype}
+        - {label: fp8, type: e4m3fn, block: 32, scale: e8m0}
+        - {label: mxfp4, type: e2m1, block: 32, scale: e8m0}
+        - {label: nvfp4, type: e2m1, block: 16, scale: e4m3fn}
+    pairwise: true
+    matrix: {m: [1, 2, 40], blocks: [2, 17, 33], n: [1, 4, 33, 128], batch: [[], [2]]}
+    inputs:
+      A: {shape: "batch + [m, blocks * block]", data: normal}
+      W: {shape: "batch + [blocks * block, n]", dtype: $type, data: {quantized: W_scale}, constant: true}
+      W_scale: {shape: "batch + [blocks, n]", dtype: $scale, constant: true}
+    steps:
+      - {op: DequantizeLinear, inputs: [W, W_scale], attrs: {axis: -2, block_size: $block, output_dtype: $dtype}}
+      - {op: MatMul, inputs: [A, _]}
+
+  - name: product-many-tokens
+    description: Past a few hundred tokens the weights are dequantised first, or the tiles are the largest.
+    pairwise: true
+    matrix:
+      format:
+        - {label: int4, type: int4, block: 128, scale: $dtype}
+        - {label: fp8, type: e4m3fn, block: 128, scale: float32}
+        - {label: mxfp4, type: e2m1, block: 32, scale: e8m0}
+      size: [{m: 256, k: 256, n: 256}, {m: 1, k: 4096, n: 4}, {m: 1031, k: 128, n: 64}, {m: 4100, k: 128, n: 16}, {m: 2, k: 14336, n: 64}, {m: 2, k: 128, n: 8200}]
+    inputs:
+      A: *activations
+      W: {shape: [n, k], dtype: $type, data: *weights, constant: true}
+      W_scale: {shape: [n, k // block], dtype: $scale, constant: true}
+    steps:
+      - {op: DequantizeLinear, inputs: [W, W_scale], attrs: {block_size: $block, output_dtype: $dtype}, output: right}
+      - *product
+
+  - name: scaled-rows-sizes
+    pairwise: true
+    matrix: {type: [e4m3fn, int8], m: [1, 4, 16, 40, 100, 300], k: [48, 272, 1040], n: [16, 88, 256], layout: [null, pitched]}
+    inputs:
+      A: {shape: [m, k], dtype: $type, layout: $layout, data: {outliers: 20, quantized: {scale: A_scale, block: [1, $k]}}}
+      A_scale: {shape: [m], dtype: float32}
+      W: {shape: [n, k], dtype: $type, data: {normal: [0, 0.02], quantized: {scale: W_scale, block: [1, $k]}}, constant: true}
+      W_scale: {shape: [n], dtype: float32, constant: true}
+    steps:
+      - {op: DequantizeLinear, inputs: [A, A_scale], attrs: {axis: 0, output_dtype: $dtype}, output: left}
+      - {op: DequantizeLinear, inputs: [W, W_scale], attrs: {axis: 0, output_dtype: $dtype}, output: right}
+      - *both
+
+  - name: dynamic-sizes
+    pairwise: true
+    matrix:
+      format: [{type: e4m3fn, largest: 448}, {type: int8, largest: 127}]
+      size: [{tokens: 3, hidden: 17}, {tokens: 5, hidden: 1368}, {tokens: 2, hidden: 16392}, {tokens: 1031, hidden: 128}]
+      layout: [null, pitched, misaligned]
+    inputs:
+      X: {shape: [tokens, hidden], layout: $layout, data: {normal: [0, 1], outliers: 50}}
+      last: {values: [-1], constant: true}
+      floor: {values: 1e-10, dtype: float32, constant: true}
+      largest: {values: $largest, dtype: float32, constant: true}
+    steps:
+      - {op: Cast, inputs: [X], attrs: {to: float32}, output: wide}
+      - Abs
+      - {op: ReduceMax, inputs: [_, last], attrs: {keepdims: 0}}
+      - {op: Max, inputs: [_, floor]}
+      - {op: Div, inputs: [_, largest], output: scale}
+      - {op: QuantizeLinear, inputs: [wide, scale], attrs: {axis: 0, output_dtype: $type}}
+    outputs: [scale]
 
   # Attention
   - name: prefill
@@ -210,6 +278,34 @@ tests:
     inputs: {Q: [2, 260, 4 * 64], K: [2, 260, 64], V: [2, 260, 64]}
     data: {outliers: 4}
     attrs: {q_num_heads: 4, kv_num_heads: 1, is_causal: 1, left_window_size: $window, softcap: $softcap, scale: $scale}
+
+  - name: prefill-chunks
+    description: A part of a prompt, or speculated tokens, at the end of a cache. Each head size has tiles of its own.
+    op: Attention
+    opset: 25
+    pairwise: true
+    matrix:
+      d: [64, 96, 128, 192, 256]
+      tokens: [{q: 8, kv: 1100}, {q: 40, kv: 600}, {q: 130, kv: 130}, {q: 160, kv: 290}]
+      heads: [{h: 1, g: 1}, {h: 3, g: 1}, {h: 4, g: 2}]
+      variant:
+        - {label: causal, causal: 1, window: -1, softcap: 0.0}
+        - {label: whole, causal: 0, window: -1, softcap: 0.0}
+        - {label: window, causal: 1, window: 100, softcap: 0.0}
+        - {label: window_softcap, causal: 1, window: 256, softcap: 3.0}
+    layout: permuted
+    inputs: {Q: [2, h, q, d], K: [2, g, kv, d], V: [2, g, kv, d], nonpad_kv_seqlen: {values: [$kv, "max($q, kv - 37)"]}}
+    attrs: {is_causal: $causal, left_window_size: $window, softcap: $softcap}
+
+  - name: decode-batches
+    description: How far the keys are split follows from the samples, the heads and the longest sequence.
+    op: Attention
+    pairwise: true
+    matrix:
+      size: [{n: 1, kv: 8200}, {n: 8, kv: 520}, {n: 70, kv: 40}, {n: 260, kv: 9}]
+      heads: [{h: 2, g: 2}, {h: 5, g: 1}, {h: 12, g: 2}, {h: 16, g: 1}, {h: 32, g: 1}]
+      d: [64, 128]
+    inputs: {Q: [n, h, 1, d], K: [n, g, kv, d], V: [n, g, kv, d], nonpad_kv_seqlen: {shape: [n], data: {integers: [$kv // 2, $kv]}}}
 
   - name: decode
     description: One token, or a few speculated ones, against a cache whose unused slots hold NaN.
@@ -333,6 +429,14 @@ tests:
       position_ids: [2, tokens]
     attrs: {num_heads: 4, interleaved: $interleaved, rotary_embedding_dim: $r}
 
+  - name: rope-sizes
+    description: A token's heads may be more than one block has threads for.
+    op: RotaryEmbedding
+    pairwise: true
+    matrix: {size: [{h: 128, tokens: 2}, {h: 40, tokens: 5}, {h: 1, tokens: 1031}], head: [{d: 64, r: 32}, {d: 128, r: 128}, {d: 512, r: 128}], interleaved: [0, 1]}
+    inputs: [{shape: [1, tokens, h * d], layout: pitched}, &angles {shape: [2048, r // 2], constant: true}, *angles, [1, tokens]]
+    attrs: {num_heads: $h, interleaved: $interleaved, rotary_embedding_dim: $r}
+
   - name: qk-norm-rope
     inputs:
       X: {shape: [1, 8, 33, 128], layout: permuted}
@@ -434,3 +538,9 @@ tests:
   # Sampling
   - {name: probabilities, op: Softmax, inputs: [{shape: [2, 151936], data: {normal: [0, 3], special: [-.inf], special_share: 0.1}}]}
   - {name: top-k, op: TopK, inputs: [{shape: [2, 151936], data: {normal: [0, 3]}}, {values: [50]}]}
+  - name: top-k-sizes
+    description: Sampling takes a few, sparse attention thousands, and a nucleus sorts the whole row.
+    op: TopK
+    pairwise: true
+    matrix: {rows: [1, 9], size: [{n: 32000, k: 1}, {n: 32000, k: 32000}, {n: 16385, k: 2048}, {n: 65536, k: 300}, {n: 262144, k: 20}]}
+    inputs: [{shape: [rows, n], data: {normal: [0, 3]}}, {values: [$k]}]

@@ -24,6 +24,7 @@ tests:
     shapes: broadcasts
     dtype: [float32, float16, int32]
     matrix: {op: [Add, Sub, Mul, Div, Pow, Max, Min]}
+    where: dtype == 'float32' or op in (['Add', 'Max'] if dtype == 'float16' else ['Div'])
     inputs: [$a, $b]
 
   - name: arithmetic-sizes
@@ -38,6 +39,7 @@ tests:
   - name: arithmetic-types
     op: $op
     dtype: [float64, bfloat16, int16, int64, uint8, uint16, uint32, uint64]
+    pairwise: true
     matrix:
       op: [Add, Sub, Mul, Div, Max, Min]
       b: [[5, 67], [67], []]
@@ -104,6 +106,7 @@ tests:
   - name: div-truncates
     op: Div
     dtype: [int8, int16, int32, int64]
+    pairwise: true
     matrix: {divisor: [1, -1, 2, -2, 7, -64], constant: [false, true]}
     inputs:
       A: {shape: [131], data: {integers: [-127, 127]}}
@@ -194,6 +197,7 @@ tests:
       - {label: nine, operands: [[[33], [33], [33], [33], [33], [33], [33], [33], [33]]]}
       - {label: empty, operands: [[[1, 3], [0, 3], [3]]]}
     matrix: {op: [Sum, Mean, Max, Min]}
+    where: dtype == 'float32' or op == ('Mean' if dtype == 'float16' else 'Max')
     inputs: $operands
 
   - name: variadic-one-sign

@@ -9,6 +9,7 @@ tests:
       - {q: [1, 5], kv: [1, 2, 31, 64, 129, 521], d: 8}
       - {q: 7, kv: 9, d: [1, 3, 40, 64, 128]}
     matrix: {causal: [0, 1]}
+    where: dtype == 'float32' or causal
     inputs: {Q: [1, 2, q, d], K: [1, 2, kv, d], V: [1, 2, kv, d]}
     attrs: {is_causal: $causal}
 

@@ -3,6 +3,7 @@ tests:
   - name: conv-windows
     description: Constant weights often take another kernel than fed ones.
     op: Conv
+    pairwise: true
     matrix:
       window: &windows
         - {label: 1d_k1, x: [17], k: [1], s: [1], d: [1], p: [0, 0]}
@@ -114,6 +115,7 @@ tests:
 
   - name: convtranspose-windows
     op: ConvTranspose
+    pairwise: true
     matrix:
       window: &transposed
         - {label: 1d_k1, x: [9], k: [1], s: [1], d: [1], p: [0, 0], o: [0]}

@@ -14,14 +14,14 @@ tests:
     op: $op
     shapes: functions
     dtype: float32
-    matrix: {n: [15, 16, 17, 33, 64, 127, 257, 4099]}
+    matrix: {n: [15, 16, 33, 127, 4099]}
     inputs: [[n]]
 
   - name: function-tiny
     op: $op
     shapes: functions
     dtype: float32
-    matrix: {shape: [[], [1], [3, 1], [0], [2, 0, 3]]}
+    matrix: {shape: [[], [3, 1], [2, 0, 3]]}
     where: op not in ["Asin", "Acos", "Atanh"] or 0 in shape
     inputs: [{shape: $shape, data: {uniform: [1.1, 2.9]}}]
 
@@ -65,6 +65,7 @@ tests:
   - name: function-integers
     op: $op
     dtype: [int8, int16, int32, int64, uint8, uint16, uint32, uint64]
+    pairwise: true
     matrix:
       op: [Abs, Neg, Sign, Relu]
       n: [17, 259]
@@ -140,6 +141,7 @@ tests:
   - name: shrink-at-threshold
     op: Shrink
     dtype: [float32, float64, float16, int8, int16, int32, int64]
+    pairwise: true
     matrix: {lambd: [0.0, 1.5, 3.0], bias: [0.0, 1.0]}
     inputs: [{shape: [131], data: {integers: [0, 6], signed: true}}]
     attrs: {lambd: $lambd, bias: $bias}

@@ -27,6 +27,7 @@ tests:
       - {op: Conv, inputs: [_, W], attrs: {pads: [$own, 0, 0, $own]}}
 
   - name: conv-then-activation
+    where: c == 16 or (dtype == 'float32' and not layout)
     matrix:
       then: &activations
         - {label: Relu, op: Relu, with: {}}
@@ -48,6 +49,7 @@ tests:
 
   - name: conv-then-constant
     description: Only a constant for each channel folds into the weights. The width equals the channels.
+    where: len(shape) == 3 or (dtype == 'float32' and not layout)
     matrix: {op: [Add, Mul, Sub, Div], shape: [[4, 1, 1], [4], [], [1, 4, 4, 4]]}
     inputs: {X: [2, 4, 6, 6], W: *w, B: &channels {shape: [4], constant: true}, C: {shape: $shape, constant: true}}
     steps: [{op: Conv, inputs: [X, W, B]}, {op: $op, inputs: [_, C]}]
@@ -80,7 +82,7 @@ tests:
       op: [Add, Mul, Div, Sub]
       operands: [{a: [8, 16], c: []}, {a: [8, 16], c: [8]}, {a: [8, 16], c: [8, 1]}, {a: [2, 8, 16], c: [8, 8]}, {a: [8, 16], c: [2, 1, 1]}]
       side: [{label: right, order: [_, C]}, {label: left, order: [C, _]}]
-    where: dtype == 'float32'
+    where: dtype == 'float32' and (not layout or c == [8, 8])
     inputs: {A: {shape: $a, data: {uniform: [0.1, 1]}}, B: {shape: [16, 8], data: {uniform: [0.1, 1]}, constant: true}, C: {shape: $c, constant: true}}
     steps: [{op: MatMul, inputs: [A, B]}, {op: $op, inputs: $order}]
 

@@ -146,3 +146,38 @@ tests:
       V: [2, kv, k, 16]
       attn_mask: $mask
     attrs: {is_causal: $causal}
+
+  - name: grad-layer-sizes
+    description: Backward kernels have size classes of their own, for rows, channels, heads and windows.
+    op: $op
+    pairwise: true
+    matrix:
+      use:
+        - {label: Conv-patch, op: Conv, in: [[2, 3, 28, 28], [8, 3, 14, 14], [8]], with: {strides: [14, 14]}}
+        - {label: Conv-column, op: Conv, in: [[2, 8, 5, 1], [8, 1, 5, 1]], with: {group: 8, strides: [2, 1], pads: [2, 0, 2, 0]}}
+        - {label: Conv-multiplier, op: Conv, in: [[2, 8, 9, 9], [16, 1, 7, 7]], with: {group: 8, pads: [3, 3, 3, 3]}}
+        - {label: Conv-wide, op: Conv, in: [[2, 64, 4, 4], [72, 64, 3, 3]], with: {pads: [1, 1, 1, 1]}}
+        - {label: Conv-batch, op: Conv, in: [[67, 8, 3, 3], [8, 8, 3, 3], [8]], with: {}}
+        - {label: AveragePool-whole, op: AveragePool, in: [&image [2, 8, 7, 7]], with: {kernel_shape: [7, 7]}}
+        - {label: MaxPool-overlapping, op: MaxPool, in: [*image], with: {kernel_shape: [5, 5], pads: [2, 2, 2, 2]}}
+        - {label: MaxPool-3d, op: MaxPool, in: [&volume [2, 4, 3, 6, 6]], with: {kernel_shape: [2, 3, 3], strides: [1, 2, 2]}}
+        - {label: AveragePool-3d, op: AveragePool, in: [*volume], with: {kernel_shape: [2, 3, 3], strides: [1, 2, 2]}}
+        - {label: BatchNormalization-3d, op: BatchNormalization, in: [*volume, [4], [4], [4], [4]], with: {training_mode: 1}}
+        - {label: GroupNormalization-batch, op: GroupNormalization, in: [[130, 8, 2, 2], [8], [8]], with: {num_groups: 2}}
+        - {label: GroupNormalization-pixels, op: GroupNormalization, in: [[2, 4, 33, 36], [4], [4]], with: {num_groups: 2}}
+        - {label: LayerNormalization-rows, op: LayerNormalization, in: [[1027, 16], [16], [16]], with: {}}
+        - {label: LayerNormalization-wide, op: LayerNormalization, in: [&wide [2, 4100], [4100], [4100]], with: {}}
+        - {label: RMSNormalization-rows, op: RMSNormalization, in: [[1027, 16], [16]], with: {}}
+        - {label: RMSNormalization-wide, op: RMSNormalization, in: [*wide, [4100]], with: {}}
+        - {label: Softmax-wide, op: Softmax, in: [*wide], with: {}}
+        - {label: LogSoftmax-wide, op: LogSoftmax, in: [*wide], with: {}}
+        - {label: CrossEntropy-wide, op: SoftmaxCrossEntropyLoss, in: [[2, 33000], [2]], with: {reduction: none}}
+        - {label: Gather-many, op: Gather, in: [[300, 4], [4100]], with: {}}
+        - {label: Rotary, op: RotaryEmbedding, in: [[2, 3, 9, 16], [23, 4], [23, 4], [2, 9]], with: {rotary_embedding_dim: 8}}
+        - {label: Attention-blocks, op: Attention, in: [&long [1, 1, 130, 64], *long, *long], with: {is_causal: 1}}
+        - {label: Attention-deep, op: Attention, in: [[1, 2, 9, 256], &deep [1, 1, 17, 256], *deep], with: {softcap: 2.0}}
+        - {label: Attention-one-query, op: Attention, in: [[2, 2, 1, 40], &keys [2, 2, 65, 40], *keys], with: {}}
+      layout: *images
+    layout: $layout
+    inputs: $in
+    attrs: $with

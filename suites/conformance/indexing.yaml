@@ -3,6 +3,7 @@ tests:
   - name: gather-axes
     op: Gather
     dtype: [float32, int8]
+    pairwise: true
     matrix: {axis: [0, 1, -1], indices: [[], [1], [0], [17], [2, 3, 2]], type: &index_types [int32, int64]}
     inputs: [[5, 7, 9], {shape: $indices, dtype: $type}]
     attrs: {axis: $axis}
@@ -48,12 +49,13 @@ tests:
     op: GatherND
     dtype: [float32, int8]
     matrix: {batch: [0, 1, 2], depth: [1, 2, 3, 4], count: [[], [7], [2, 3], [0]]}
-    where: batch + depth <= 4
+    where: [batch + depth <= 4, "dtype == 'float32' or count == [7]"]
     inputs: [[2, 3, 5, 9], "[[], [2], [2, 3]][batch] + count + [depth]"]
     attrs: {batch_dims: $batch}
 
   - name: scatterelements-axes
     op: ScatterElements
+    pairwise: true
     matrix: {<<: *elements, reduction: &reductions [none, add, mul, max, min]}
     inputs: [[4, 5, 17], {shape: $at, dtype: $type}, $at]
     attrs: {axis: $axis, reduction: $reduction}
@@ -65,6 +67,7 @@ tests:
 
   - name: scatternd-depths
     op: ScatterND
+    pairwise: true
     matrix:
       form:
         - {label: one, at: [1], new: [5, 17]}

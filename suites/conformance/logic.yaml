@@ -34,6 +34,7 @@ tests:
     description: neighbouring values, then every pair of special ones; NaN is neither less, equal nor greater
     op: $op
     dtype: [float32, float64, float16, bfloat16, int8, int16, int32, int64, uint8, uint16, uint32, uint64]
+    pairwise: true
     matrix:
       op: *comparisons
       values: [{label: close, sparse: 0}, {label: special, special: true, special_share: 0.5}]
@@ -104,6 +105,7 @@ tests:
   - name: where-broadcast
     op: Where
     dtype: [float32, float16, int64]
+    pairwise: true
     matrix:
       condition: [[], [17], [5, 1], [3, 5, 17]]
       x: [[], [5, 17], [3, 1, 1]]

@@ -1,5 +1,69 @@
 # Sizes at which a 16-bit index, a grid of 65,535 blocks or a kernel for one block of a row runs out.
 suite: conformance
+shape_sets:
+  long_axes:
+    use:
+      - {label: MatMul-batch, op: MatMul, in: [[65537, 1, 2], [65537, 2, 2]], with: {}}
+      - {label: MatMul-rows, op: MatMul, in: [[65537, 3], [3, 2]], with: {}}
+      - {label: MatMul-columns, op: MatMul, in: [[2, 3], [3, 65537]], with: {}}
+      - {label: Gemm-rows, op: Gemm, in: [[3, 65537], [3, 2], [2]], with: {transA: 1}}
+      - {label: Gemm-columns, op: Gemm, in: [[2, 3], [65537, 3], [65537]], with: {transB: 1}}
+      - {label: Einsum-batch, op: Einsum, in: [[65537, 2, 2], [65537, 2]], with: {equation: "bij,bj->bi"}}
+      - {label: MatMulInteger-rows, op: MatMulInteger, in: [[65537, 3], [3, 2]], with: {}}
+      - {label: MatMulInteger-columns, op: MatMulInteger, in: [[2, 3], [3, 65537]], with: {}}
+      - {label: Conv-batch, op: Conv, in: [[65537, 1, 2, 2], [1, 1, 2, 1]], with: {}}
+      - {label: Conv-filters, op: Conv, in: [[1, 1, 2, 2], [65537, 1, 2, 1], [65537]], with: {}}
+      - {label: Conv-filters-1d, op: Conv, in: [[1, 1, 3], [65537, 1, 2]], with: {}}
+      - {label: Conv-channels, op: Conv, in: [[1, 65537, 1, 2], [2, 65537, 1, 1]], with: {}}
+      - {label: Conv-groups, op: Conv, in: [[1, 65537, 1, 2], [65537, 1, 1, 2]], with: {group: 65537}}
+      - {label: Conv-samples, op: Conv, in: [[1, 2, 70001], [2, 2, 3]], with: {}}
+      - {label: Conv-height, op: Conv, in: [[1, 1, 65540, 2], [1, 1, 3, 1]], with: {}}
+      - {label: ConvTranspose-batch, op: ConvTranspose, in: [[65537, 1, 1, 1], [1, 1, 2, 1]], with: {}}
+      - {label: ConvTranspose-filters, op: ConvTranspose, in: [[1, 2, 1, 1], [2, 65537, 1, 2]], with: {}}
+      - {label: ConvTranspose-samples, op: ConvTranspose, in: [[1, 2, 35001], [2, 1, 4]], with: {strides: [2]}}
+      - {label: Attention-batch, op: Attention, in: [[65537, 1, 1, 1], [65537, 1, 2, 1], [65537, 1, 2, 1]], with: {}}
+      - {label: Attention-heads, op: Attention, in: [[257, 256, 1, 1], [257, 2, 2, 1], [257, 2, 2, 1]], with: {}}
+      - {label: Attention-queries, op: Attention, in: [[1, 1, 65537, 2], [1, 1, 3, 2], [1, 1, 3, 2]], with: {}}
+      - {label: Rotary-tokens, op: RotaryEmbedding, in: [[1, 1, 65537, 2], [65537, 1], [65537, 1], [1, 65537]], with: {}}
+      - {label: Rotary-positions, op: RotaryEmbedding, in: [[1, 2, 33, 4], [131072, 2], [131072, 2], [1, 33]], with: {}}
+      - {label: BatchNorm-batch, op: BatchNormalization, in: [[65537, 2, 1], [2], [2], [2], [2]], with: {}}
+      - {label: BatchNorm-channels, op: BatchNormalization, in: [[1, 65537, 2], [65537], [65537], [65537], [65537]], with: {}}
+      - {label: InstanceNorm-batch, op: InstanceNormalization, in: [[65537, 1, 2], [1], [1]], with: {epsilon: 4.0}}
+      - {label: InstanceNorm-pixels, op: InstanceNormalization, in: [[1, 2, 257, 257], [2], [2]], with: {}}
+      - {label: GroupNorm-batch, op: GroupNormalization, in: [[65537, 2, 1], [2], [2]], with: {num_groups: 1, epsilon: 4.0}}
+      - {label: GroupNorm-pixels, op: GroupNormalization, in: [[1, 2, 257, 257], [2], [2]], with: {num_groups: 1}}
+      - {label: LayerNorm-rows, op: LayerNormalization, in: [[65537, 2], [2]], with: {epsilon: 4.0}}
+      - {label: RMSNorm-rows, op: RMSNormalization, in: [[65537, 2], [2]], with: {}}
+      - {label: CrossEntropy-rows, op: SoftmaxCrossEntropyLoss, in: [[65537, 2], [65537]], with: {reduction: none}}
+      - {label: TopK-rows, op: TopK, in: [[65537, 2], {values: [1]}], with: {}}
+      - {label: CumSum-rows, op: CumSum, in: [[65537, 2], {values: 1}], with: {}}
+      - {label: CumSum-columns, op: CumSum, in: [[2, 65537], {values: 0}], with: {}}
+      - {label: Gather-table, op: Gather, in: [[128256, 2], [33]], with: {}}
+      - {label: Gather-indices, op: Gather, in: [[33, 2], [65537]], with: {}}
+      - {label: GatherElements, op: GatherElements, in: [[1, 70001], [1, 70001]], with: {axis: 1}}
+      - {label: GatherND, op: GatherND, in: [[70001, 2], [65537, 1]], with: {}}
+      - {label: ScatterElements, op: ScatterElements, in: [[131073], [65537], [65537]], with: {}}
+      - {label: ScatterND, op: ScatterND, in: [[131073], [65537, 1], [65537]], with: {}}
+      - {label: TensorScatter, op: TensorScatter, in: [[1, 70001, 2], [1, 3, 2], {values: [69000]}], with: {}}
+      - {label: Transpose-rows, op: Transpose, in: [[65537, 2]], with: {}}
+      - {label: Transpose-columns, op: Transpose, in: [[2, 65537]], with: {}}
+      - {label: Transpose-batch, op: Transpose, in: [[65537, 2, 2]], with: {perm: [0, 2, 1]}}
+      - {label: Concat-rows, op: Concat, in: [[65537, 1], [65537, 2]], with: {axis: 1}}
+      - {label: Concat-length, op: Concat, in: [[65537], [9]], with: {axis: 0}}
+      - {label: Split, op: Split, in: [[65537, 2]], with: {axis: 1, num_outputs: 2}}
+      - {label: Slice, op: Slice, in: [[70001, 2], {values: [3, 1]}, {values: [70000, 2]}], with: {}}
+      - {label: Pad-batch, op: Pad, in: [[65537, 1, 2], {values: [0, 0, 1, 0, 0, 0]}], with: {mode: reflect}}
+      - {label: Pad-length, op: Pad, in: [[1, 1, 70001], {values: [0, 0, 2, 0, 0, 3]}], with: {}}
+      - {label: Expand, op: Expand, in: [[65537, 1], {values: [1, 2]}], with: {}}
+      - {label: Tile, op: Tile, in: [[65537, 1], {values: [1, 2]}], with: {}}
+      - {label: Where, op: Where, in: [[65537, 1], [65537, 2], [2]], with: {}}
+      - {label: Trilu, op: Trilu, in: [[65537, 2, 2]], with: {}}
+      - {label: Cast, op: Cast, in: [[65537, 2]], with: {to: float16}}
+      - {label: Resize-batch, op: Resize, in: [[65537, 1, 1, 2], null, {values: [1, 1, 1, 1.5]}], with: {mode: linear}}
+      - {label: Resize-width, op: Resize, in: [[1, 1, 1, 35001], null, {values: [1, 1, 1, 2]}], with: {}}
+      - {label: GridSample-points, op: GridSample, in: [[1, 1, 2, 2], [1, 65537, 1, 2]], with: {}}
+      - {label: Quantize-rows, op: QuantizeLinear, in: [[65537, 2], [65537], [65537]], with: {axis: 0}}
+      - {label: Dequantize-rows, op: DequantizeLinear, in: [[65537, 2], [65537], [65537]], with: {axis: 0}}
 tests:
   - name: long-elementwise
     description: Past a grid in rows and in columns. Broadcasting keeps the axes from being merged.
@@ -13,69 +77,7 @@ tests:
   - name: long-axes
     description: Each axis of an operator in turn. A large epsilon keeps rows of two values well conditioned.
     op: $op
-    matrix:
-      use:
-        - {label: MatMul-batch, op: MatMul, in: [[65537, 1, 2], [65537, 2, 2]], with: {}}
-        - {label: MatMul-rows, op: MatMul, in: [[65537, 3], [3, 2]], with: {}}
-        - {label: MatMul-columns, op: MatMul, in: [[2, 3], [3, 65537]], with: {}}
-        - {label: Gemm-rows, op: Gemm, in: [[3, 65537], [3, 2], [2]], with: {transA: 1}}
-        - {label: Gemm-columns, op: Gemm, in: [[2, 3], [65537, 3], [65537]], with: {transB: 1}}
-        - {label: Einsum-batch, op: Einsum, in: [[65537, 2, 2], [65537, 2]], with: {equation: "bij,bj->bi"}}
-        - {label: MatMulInteger-rows, op: MatMulInteger, in: [[65537, 3], [3, 2]], with: {}}
-        - {label: MatMulInteger-columns, op: MatMulInteger, in: [[2, 3], [3, 65537]], with: {}}
-        - {label: Conv-batch, op: Conv, in: [[65537, 1, 2, 2], [1, 1, 2, 1]], with: {}}
-        - {label: Conv-filters, op: Conv, in: [[1, 1, 2, 2], [65537, 1, 2, 1], [65537]], with: {}}
-        - {label: Conv-filters-1d, op: Conv, in: [[1, 1, 3], [65537, 1, 2]], with: {}}
-        - {label: Conv-channels, op: Conv, in: [[1, 65537, 1, 2], [2, 65537, 1, 1]], with: {}}
-        - {label: Conv-groups, op: Conv, in: [[1, 65537, 1, 2], [65537, 1, 1, 2]], with: {group: 65537}}
-        - {label: Conv-samples, op: Conv, in: [[1, 2, 70001], [2, 2, 3]], with: {}}
-        - {label: Conv-height, op: Conv, in: [[1, 1, 65540, 2], [1, 1, 3, 1]], with: {}}
-        - {label: ConvTranspose-batch, op: ConvTranspose, in: [[65537, 1, 1, 1], [1, 1, 2, 1]], with: {}}
-        - {label: ConvTranspose-filters, op: ConvTranspose, in: [[1, 2, 1, 1], [2, 65537, 1, 2]], with: {}}
-        - {label: ConvTranspose-samples, op: ConvTranspose, in: [[1, 2, 35001], [2, 1, 4]], with: {strides: [2]}}
-        - {label: Attention-batch, op: Attention, in: [[65537, 1, 1, 1], [65537, 1, 2, 1], [65537, 1, 2, 1]], with: {}}
-        - {label: Attention-heads, op: Attention, in: [[257, 256, 1, 1], [257, 2, 2, 1], [257, 2, 2, 1]], with: {}}
-        - {label: Attention-queries, op: Attention, in: [[1, 1, 65537, 2], [1, 1, 3, 2], [1, 1, 3, 2]], with: {}}
-        - {label: Rotary-tokens, op: RotaryEmbedding, in: [[1, 1, 65537, 2], [65537, 1], [65537, 1], [1, 65537]], with: {}}
-        - {label: Rotary-positions, op: RotaryEmbedding, in: [[1, 2, 33, 4], [131072, 2], [131072, 2], [1, 33]], with: {}}
-        - {label: BatchNorm-batch, op: BatchNormalization, in: [[65537, 2, 1], [2], [2], [2], [2]], with: {}}
-        - {label: BatchNorm-channels, op: BatchNormalization, in: [[1, 65537, 2], [65537], [65537], [65537], [65537]], with: {}}
-        - {label: InstanceNorm-batch, op: InstanceNormalization, in: [[65537, 1, 2], [1], [1]], with: {epsilon: 4.0}}
-        - {label: InstanceNorm-pixels, op: InstanceNormalization, in: [[1, 2, 257, 257], [2], [2]], with: {}}
-        - {label: GroupNorm-batch, op: GroupNormalization, in: [[65537, 2, 1], [2], [2]], with: {num_groups: 1, epsilon: 4.0}}
-        - {label: GroupNorm-pixels, op: GroupNormalization, in: [[1, 2, 257, 257], [2], [2]], with: {num_groups: 1}}
-        - {label: LayerNorm-rows, op: LayerNormalization, in: [[65537, 2], [2]], with: {epsilon: 4.0}}
-        - {label: RMSNorm-rows, op: RMSNormalization, in: [[65537, 2], [2]], with: {}}
-        - {label: CrossEntropy-rows, op: SoftmaxCrossEntropyLoss, in: [[65537, 2], [65537]], with: {reduction: none}}
-        - {label: TopK-rows, op: TopK, in: [[65537, 2], {values: [1]}], with: {}}
-        - {label: CumSum-rows, op: CumSum, in: [[65537, 2], {values: 1}], with: {}}
-        - {label: CumSum-columns, op: CumSum, in: [[2, 65537], {values: 0}], with: {}}
-        - {label: Gather-table, op: Gather, in: [[128256, 2], [33]], with: {}}
-        - {label: Gather-indices, op: Gather, in: [[33, 2], [65537]], with: {}}
-        - {label: GatherElements, op: GatherElements, in: [[1, 70001], [1, 70001]], with: {axis: 1}}
-        - {label: GatherND, op: GatherND, in: [[70001, 2], [65537, 1]], with: {}}
-        - {label: ScatterElements, op: ScatterElements, in: [[131073], [65537], [65537]], with: {}}
-        - {label: ScatterND, op: ScatterND, in: [[131073], [65537, 1], [65537]], with: {}}
-        - {label: TensorScatter, op: TensorScatter, in: [[1, 70001, 2], [1, 3, 2], {values: [69000]}], with: {}}
-        - {label: Transpose-rows, op: Transpose, in: [[65537, 2]], with: {}}
-        - {label: Transpose-columns, op: Transpose, in: [[2, 65537]], with: {}}
-        - {label: Transpose-batch, op: Transpose, in: [[65537, 2, 2]], with: {perm: [0, 2, 1]}}
-        - {label: Concat-rows, op: Concat, in: [[65537, 1], [65537, 2]], with: {axis: 1}}
-        - {label: Concat-length, op: Concat, in: [[65537], [9]], with: {axis: 0}}
-        - {label: Split, op: Split, in: [[65537, 2]], with: {axis: 1, num_outputs: 2}}
-        - {label: Slice, op: Slice, in: [[70001, 2], {values: [3, 1]}, {values: [70000, 2]}], with: {}}
-        - {label: Pad-batch, op: Pad, in: [[65537, 1, 2], {values: [0, 0, 1, 0, 0, 0]}], with: {mode: reflect}}
-        - {label: Pad-length, op: Pad, in: [[1, 1, 70001], {values: [0, 0, 2, 0, 0, 3]}], with: {}}
-        - {label: Expand, op: Expand, in: [[65537, 1], {values: [1, 2]}], with: {}}
-        - {label: Tile, op: Tile, in: [[65537, 1], {values: [1, 2]}], with: {}}
-        - {label: Where, op: Where, in: [[65537, 1], [65537, 2], [2]], with: {}}
-        - {label: Trilu, op: Trilu, in: [[65537, 2, 2]], with: {}}
-        - {label: Cast, op: Cast, in: [[65537, 2]], with: {to: float16}}
-        - {label: Resize-batch, op: Resize, in: [[65537, 1, 1, 2], null, {values: [1, 1, 1, 1.5]}], with: {mode: linear}}
-        - {label: Resize-width, op: Resize, in: [[1, 1, 1, 35001], null, {values: [1, 1, 1, 2]}], with: {}}
-        - {label: GridSample-points, op: GridSample, in: [[1, 1, 2, 2], [1, 65537, 1, 2]], with: {}}
-        - {label: Quantize-rows, op: QuantizeLinear, in: [[65537, 2], [65537], [65537]], with: {axis: 0}}
-        - {label: Dequantize-rows, op: DequantizeLinear, in: [[65537, 2], [65537], [65537]], with: {axis: 0}}
+    shapes: long_axes
     inputs: $in
     attrs: $with
 

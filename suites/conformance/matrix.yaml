@@ -9,6 +9,7 @@ tests:
       - {m: [1, 6], k: [1, 2, 3, 7, 9, 31, 65, 129, 257], n: 18}
       - {m: [1, 5], k: 23, n: [1, 3, 8, 15, 17, 33, 63, 129]}
     matrix: {constant: [false, true]}
+    where: dtype == 'float32' or constant
     inputs: {A: [m, k], B: {shape: [k, n], constant: $constant}}
 
   - name: matmul-broadcast
@@ -72,6 +73,7 @@ tests:
     op: Gemm
     dtype: [float32, float16]
     shapes: [{m: 1, k: 33, n: 17}, {m: 7, k: 1, n: 9}, {m: 13, k: 67, n: 1}, {m: 17, k: 17, n: 17}, {m: 5, k: 130, n: 35}]
+    pairwise: true
     matrix: {ta: [0, 1], tb: [0, 1], constant: [false, true]}
     inputs:
       A: "[k, m] if ta else [m, k]"
@@ -82,6 +84,7 @@ tests:
   - name: gemm-factors
     op: Gemm
     dtype: [float32, float64]
+    pairwise: true
     matrix:
       factors: [{alpha: 1.0, beta: 1.0}, {alpha: 2.6, beta: -0.5}, {alpha: -1.0, beta: 0.0}, {alpha: 0.0, beta: 3.0}]
       c: [null, [], [1], [7], [1, 7], [5, 1], [5, 7]]

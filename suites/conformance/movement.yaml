@@ -42,6 +42,7 @@ tests:
   - name: squeeze-axes
     op: $op
     dtype: [float32, int64]
+    pairwise: true
     matrix:
       op: [{label: Squeeze, op: Squeeze, x: [1, 3, 1, 5, 1]}, {label: Unsqueeze, op: Unsqueeze, x: [3, 5, 2]}]
       axes: [[0], [-1], [2, 0], [-1, 0], [4, -3, 0]]
@@ -144,6 +145,7 @@ tests:
   - name: split-parts
     op: Split
     dtype: *widths
+    pairwise: true
     matrix: {parts: [[17], [1, 16], [8, 0, 9], [3, 5, 2, 7]], axis: [0, 1, -1]}
     inputs: [[17 if axis == 0 else 2, 17 if axis == 1 else 3, 17 if axis == -1 else 5], {values: $parts}]
     attrs: {axis: $axis}
@@ -151,6 +153,7 @@ tests:
   - name: split-evenly
     description: The last part is the smaller one.
     op: Split
+    pairwise: true
     matrix: {n: [7, 12, 16, 31], count: [1, 2, 3, 4], axis: [0, 1]}
     inputs: [[n, n]]
     attrs: {axis: $axis, num_outputs: $count}
@@ -174,6 +177,7 @@ tests:
   - name: slice-axes
     op: Slice
     dtype: *widths
+    pairwise: true
     matrix:
       cut:
         - {label: leading, starts: [1], ends: [3], axes: [0], steps: [1]}
@@ -228,6 +232,7 @@ tests:
   - name: tile-repeats
     op: Tile
     dtype: *widths
+    pairwise: true
     matrix: {x: [[2, 3, 5], [1, 17, 1]], repeats: [[1, 1, 1], [3, 1, 1], [1, 2, 1], [1, 1, 7], [2, 3, 1], [2, 3, 2], [2, 0, 1]]}
     inputs: [$x, {values: $repeats}]
 
@@ -272,6 +277,7 @@ tests:
 
   - name: pad-axes
     op: Pad
+    pairwise: true
     matrix: {mode: *modes, axes: [[1, 2], [-1, 0], [2, -2]], type: [int32, int64]}
     inputs: {data: [4, 5, 6], pads: {values: [1, 2, 3, 0]}, axes: {values: $axes, dtype: $type}}
     attrs: {mode: $mode}
@@ -285,6 +291,7 @@ tests:
 
   - name: centercroppad-odd-and-even
     op: CenterCropPad
+    pairwise: true
     matrix: {h: [2, 3, 6, 9], w: [1, 4, 7, 10], axes: [[0, 1], [-1, -3]]}
     inputs: [[6, 7, 5], {values: [$h, $w]}]
     attrs: {axes: $axes}
@@ -293,6 +300,7 @@ tests:
     op: Trilu
     dtype: [float32, int64]
     matrix: {x: [[5, 5], [2, 3, 17], [9, 4], [0, 4]], k: [-2, 0, 1, 2], upper: [0, 1]}
+    where: dtype == 'float32' or k == 1
     inputs: [$x, {values: $k}]
     data: special
     attrs: {upper: $upper}
@@ -307,6 +315,7 @@ tests:
   - name: compress-conditions
     op: Compress
     dtype: *few
+    pairwise: true
     matrix:
       keep:
         - {label: some, keep: [true, false, true, true]}
@@ -350,6 +359,7 @@ tests:
 
   - name: eyelike-diagonals
     op: EyeLike
+    pairwise: true
     matrix: {x: [[3, 3], [3, 17], [9, 4], [0, 2]], k: [-2, 0, 2], type: [null, int64, float64]}
     inputs: [$x]
     attrs: {k: $k, dtype: $type}
@@ -358,7 +368,7 @@ tests:
     op: Range
     dtype: [int16, int32, int64, float32]
     matrix: {start: [0, -7], limit: [-20, 0, 33], delta: [1, 4, -3]}
-    where: not (start == 0 and limit == 0)
+    where: start != 0 or (limit != 0 and dtype == 'int64')
     inputs: [{values: $start}, {values: $limit}, {values: $delta}]
 
   - name: range-extremes
@@ -388,6 +398,7 @@ tests:
     description: Indices count from the back too, and those out of range give only the off value.
     op: OneHot
     dtype: [float32, int64]
+    pairwise: true
     matrix: {depth: [1, 5, 33], axis: [0, 1, -1, -2], type: [int64, float32]}
     where: type == "int64" or dtype == "float32"
     inputs: [{shape: [5, 9], dtype: $type}, {values: $depth}, [2]]

@@ -188,6 +188,23 @@ tests:
     inputs: {Q: {shape: [n, h, q, d], layout: $layout}, K: &keys {shape: [n, g, kv, d], layout: $layout}, V: *keys, attn_mask: $m}
     attrs: {is_causal: $causal, scale: $scale, softcap: $cap}
 
+  - name: pairs-attention-views
+    description: Each operand lies in its own way, and a mask may be wider in type than the rest.
+    op: Attention
+    dtype: [float16, bfloat16]
+    matrix:
+      query: [null, permuted, transposed, misaligned]
+      key: &shared [null, permuted, transposed, broadcast]
+      value: *shared
+      mask:
+        - {label: no_mask, m: null}
+        - {label: bool_mask, m: {shape: [2, 2, q, kv], dtype: bool, layout: broadcast}}
+        - {label: transposed_mask, m: {shape: [q, kv], layout: transposed}}
+        - {label: pitched_mask, m: {shape: [2, 1, q, kv], layout: pitched}}
+        - {label: float32_mask, m: {shape: [q, kv], dtype: float32}}
+      tokens: [{q: 1, kv: 65}, {q: 33, kv: 33}, {q: 8, kv: 16}]
+    inputs: {Q: {shape: [2, 2, q, 16], layout: $query}, K: {shape: [2, 2, kv, 16], layout: $key}, V: {shape: [2, 2, kv, 16], layout: $value}, attn_mask: $m}
+
   - name: pairs-attention-cache
     description: Sequences of unequal length, windows, and values of another size than the keys.
     op: Attention

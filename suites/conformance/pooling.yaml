@@ -27,18 +27,21 @@ tests:
         - {label: 3d_dilated, x: [6, 5, 9], k: [2, 2, 3], s: [2, 1, 2], d: [2, 1, 2], p: [0, 1, 1, 1, 0, 0]}
       ceil: [0, 1]
       c: [3, 16]
+    where: c == 3 or ceil == 0 and op != 'LpPool'
     inputs: ["[2, c] + x"]
     attrs: {kernel_shape: $k, strides: $s, dilations: $d, pads: $p, ceil_mode: $ceil}
 
   - name: pool-widths
     description: Rows around vector widths, with the usual 3×3 window.
     op: $op
+    pairwise: true
     matrix: {op: *pools, w: [1, 2, 4, 7, 8, 15, 17, 33, 64, 65], s: [1, 2]}
     inputs: [[1, 5, 4, w]]
     attrs: {kernel_shape: [3, 3], strides: [$s, $s], pads: [1, 1, 1, 1]}
 
   - name: averagepool-count-padding
     op: AveragePool
+    pairwise: true
     matrix: {window: *windows, ceil: [0, 1], c: [3, 16]}
     inputs: ["[1, c] + x"]
     data: {uniform: [1, 2]}

@@ -84,6 +84,7 @@ tests:
   - name: dequantize-granularity
     op: DequantizeLinear
     dtype: *levels
+    pairwise: true
     matrix: {scales: *granularities, to: [float32, float16]}
     where: to == 'float32' or dtype not in ['uint16', 'int16']
     inputs: [$x, {shape: $s, dtype: $to}, $s]

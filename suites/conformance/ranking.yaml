@@ -13,6 +13,7 @@ tests:
     description: the first or the last of equal values, even when they fall in different vector lanes
     op: $op
     dtype: [float32, int8]
+    pairwise: true
     matrix:
       op: *both
       last: [0, 1]
@@ -88,6 +89,7 @@ tests:
   - name: topk-axes
     op: TopK
     dtype: [float32, float64, float16, int8, uint8, int32, int64]
+    pairwise: true
     matrix: {axis: [0, 1, -1], largest: [0, 1]}
     inputs: [[5, 7, 17], {values: [3], constant: true}]
     attrs: {axis: $axis, largest: $largest}

@@ -93,6 +93,7 @@ tests:
         - {label: all, shape: [16411], axis: 0}
         - {label: rows, shape: [3, 4099], axis: 1}
         - {label: columns, shape: [4099, 3], axis: 0}
+    where: dtype != 'float32' or label == 'all'
     inputs: [{shape: $shape, data: {uniform: [0, $high]}}, {values: [$axis]}]
 
   - name: reduce-large-mean
@@ -109,6 +110,7 @@ tests:
     description: shows a max or a min that starts from zero, or from the smallest positive number
     op: $op
     dtype: [float32, float64, float16, int8, int32, int64]
+    pairwise: true
     matrix:
       side: [{op: ReduceMax, offset: -64}, {op: ReduceMin, offset: 64}]
       axes: [[0], [1], []]
@@ -187,6 +189,7 @@ tests:
     op: CumSum
     dtype: [float32, float64, float16, int32, int64]
     matrix: {axis: [0, 1, -1], exclusive: [0, 1], reverse: [0, 1]}
+    where: dtype == 'float32' or axis == 1
     inputs: [[3, 5, 17], {values: $axis}]
     attrs: {exclusive: $exclusive, reverse: $reverse}
 

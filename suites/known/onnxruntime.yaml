@@ -1,4 +1,4 @@
-# What `conformance` and `llm-kernels` find in ONNX Runtime's CPU provider; docs/onnxruntime-findings.md explains each cause.
+# What `conformance`, `llm-kernels` and `large` find in ONNX Runtime's CPU provider; docs/onnxruntime-findings.md explains each cause.
 # An entry has `some` only where the seed or the processor decides. The rest become xpass once they are fixed.
 format: 1
 known:
@@ -208,6 +208,10 @@ known:
     version: ">=1.32"
   - reason: float64 FastGelu has constants of six digits
     id: conformance/options-ms[*-FastGelu-float64]
+    backend: "onnxruntime:"
+    version: ">=1.32"
+  - reason: a pool works out the length of its output in float32
+    id: large/model-long-signals[MaxPool-*]
     backend: "onnxruntime:"
     version: ">=1.32"
   - reason: on x86 without VNNI, pairs of uint8 × int8 products saturate at 16 bits

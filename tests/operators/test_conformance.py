@@ -31,13 +31,17 @@ WITHOUT_REFERENCE = {
 }
 MISSED = {
     "tenstorrent/tt-metal#56517": "Gelu's allowance is absolute in its tails, as shipped kernels need",
-    "pytorch/pytorch#20551": "a float32 sum in any order is sound, however long, so no case has one of 2²⁴ terms",
+    "pytorch/pytorch#20551": "a float32 sum in any order is sound, however long",
     "pytorch/pytorch#54293": "likewise",
     "vllm-project/vllm#47367": "the error is within a sigmoid's absolute allowance",
     "microsoft/onnxruntime#16203": "one of ONNX's own tests counts the overhang, so both readings pass",
-    "pytorch/pytorch#184826": "no case has 2²³ rows of an odd length",
-    "pytorch/pytorch#13386": "no pool has an axis past 2²⁴",
-    "pytorch/pytorch#143486": "only `large` finds it",
+}
+ONLY_IN_LARGE = {
+    "NVIDIA/cutlass#1412",
+    "flagos-ai/FlagGems#308",
+    "microsoft/onnxruntime#16039",
+    "pytorch/pytorch#111634",
+    "pytorch/pytorch#13386",
 }
 
 
@@ -105,11 +109,11 @@ def test_no_mutant_survives_but_those_listed(jobs, monkeypatch):
 
 def test_the_imitations_of_public_reports_are_found(jobs, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    from imitations import REPORTS
     from reports import finder
+    from tuned_reports import REPORTS
 
     by_operator = defaultdict(list)
     for job in [*jobs, *jobs_of("llm-kernels")]:
         by_operator[job.case.op].append(job)
-    small = [report for kind, reports in REPORTS.items() if kind != "past 2³¹" for report in reports]
-    assert {report.source for report in small if not finder(report, by_operator)} == MISSED.keys()
+    small = [report for kind, reports in REPORTS.items() if kind != "offsets" for report in reports]
+    assert {report.source for report in small if not finder(report, by_operator)} == MISSED.keys() | ONLY_IN_LARGE
