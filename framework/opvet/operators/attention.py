@@ -17,7 +17,7 @@ from opvet.numerics.tiles import TILE_ELEMENTS, Box, Deferred, boxes, part_of, t
 from opvet.numerics.traced import any_form, function, plain
 from opvet.operators import common
 from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import optional_input, storage_unit, stored_in, within_limit
+from opvet.operators.common import optional_input, storage_unit, stored_in, within_limits
 from opvet.operators.softmax import gaps_below_largest, probabilities
 
 # Kernels take a cap's tanh from exponentials, and so to a few roundings of 1.
@@ -96,7 +96,7 @@ def _by_token(x: Array) -> Array:
 
 
 def attention(case: Case, q: Array, k: Array, v: Array, *optional: Array | None) -> Tiles:
-    mask, past_key, past_value, valid_keys = (*optional, None, None, None, None)[:4]
+    mask, past_key, past_value, valid_keys = common.filled_to(4, optional)
     sizes, is_flat = sizes_of(case), q.ndim == 3
     k, v = split_heads(k, sizes.kv_heads), split_heads(v, sizes.kv_heads)
     if past_key is not None and past_value is not None:
@@ -291,7 +291,7 @@ OPERATORS = [
         "Attention",
         attention,
         shapes=_shapes,
-        check=within_limit("nonpad_kv_seqlen", _most_valid_keys),
+        check=within_limits(nonpad_kv_seqlen=_most_valid_keys),
         # With the default scale, the scores then have a standard deviation of 1.
         data={"*": normal(0, 1), "attn_mask": _mask_data, "nonpad_kv_seqlen": _lengths},
         choices={

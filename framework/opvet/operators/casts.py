@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from opvet.core.data import integers, log_uniform, uniform
-from opvet.core.signature import DTYPE_OF_ONNX_TYPE, onnx_signature
+from opvet.core.signature import onnx_signature
 from opvet.numerics.allowance import exact
 from opvet.numerics.expected import either, or_where, unspecified
 from opvet.numerics.formats import BOOL, FLOAT32, FLOAT64, NAMES, convert, float_format, is_float, value_range
 from opvet.numerics.precision import widen
 from opvet.numerics.tiles import tiled
-from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Operator, Tensor, Test, require
-from opvet.operators.common import same_shape
+from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Operator, Tensor, Test
+from opvet.operators.common import named_type, same_shape
 
 _ROUND_MODES = ("up", "down", "nearest")
 
@@ -72,12 +72,6 @@ def _to_integer(x: Array, target: DType) -> Expected:
     return unspecified(either(*held), ~np.all(fits, axis=0)).but(is_rounded=True)
 
 
-def _target(case: Case) -> DType:
-    code = case.attrs["to"]
-    require(code in DTYPE_OF_ONNX_TYPE, f"opvet has no type with the ONNX code {code}", "attrs", "to")
-    return DTYPE_OF_ONNX_TYPE[code]
-
-
 def _convertible(case: Case, x: Tensor) -> Data:
     """Values that the target has a defined result for, over much of its range."""
     target = case.outputs[0].dtype
@@ -105,10 +99,10 @@ def _sample(op: str, draw: Draw) -> Test:
     return {"inputs": [draw.shape(), {"shape": draw.shape(most=16), "dtype": target}], "attrs": attrs}
 
 
-_conversion = partial(Operator, reference=cast, allowance=exact, jumps=True, shapes=same_shape, since=6)
 _DATA, _CHOICES = {"input": _convertible}, {"round_mode": _ROUND_MODES}
+_conversion = partial(Operator, allowance=exact, jumps=True, shapes=same_shape, since=6, data=_DATA, choices=_CHOICES)
 
 OPERATORS = [
-    _conversion("Cast", types=_target, data=_DATA, choices=_CHOICES, sample=partial(_sample, "Cast")),
-    _conversion("CastLike", data=_DATA, choices=_CHOICES, sample=partial(_sample, "CastLike")),
+    _conversion("Cast", cast, types=partial(named_type, name="to"), sample=partial(_sample, "Cast")),
+    _conversion("CastLike", cast, sample=partial(_sample, "CastLike")),
 ]

@@ -10,6 +10,7 @@ import numpy as np
 
 from opvet.core.data import integers, uniform
 from opvet.core.errors import InvalidCase
+from opvet.core.signature import DTYPE_OF_ONNX_TYPE
 from opvet.numerics.formats import DTYPES, Kind, coarsest, float_format, kind_of, value_range
 from opvet.numerics.precision import arithmetic, computing_with
 from opvet.operators.base import Array, Case, Data, Draw, DType, Shape, Tensor, Test, require
@@ -47,6 +48,11 @@ def sample_unary(draw: Draw) -> Test:
     return {"inputs": [draw.shape()]}
 
 
+def sample_with_vector(draw: Draw) -> Test:
+    shape = draw.shape(1, empty=False)
+    return {"inputs": [shape, shape[-1:]]}
+
+
 def same_shape(case: Case, x: Tensor, *others: Any) -> Shape:
     return x.shape
 
@@ -59,16 +65,28 @@ def same_shape_after(check: Callable[[Case], Any]) -> Callable[..., Shape]:
     return shape
 
 
-def within_limit(name: str, most: Callable[[Case], int]) -> Callable[..., None]:
-    """A `check` that the input of this name holds positions or lengths from 0 to `most(case)`."""
+def within_limits(**most: Callable[[Case], int]) -> Callable[..., None]:
+    """A `check` that each input of these names holds positions or lengths from 0 to its `most(case)`."""
 
     def check(case: Case, *literals: Array | None) -> None:
         for tensor, x in zip(case.inputs, literals, strict=False):
-            if tensor is not None and tensor.name == name and x is not None:
-                message = f"{name} must lie between 0 and {most(case)}"
-                require(((x >= 0) & (x <= most(case))).all(), message, "inputs", name)
+            if tensor is not None and tensor.name in most and x is not None:
+                message = f"{tensor.name} must lie between 0 and {(limit := most[tensor.name](case))}"
+                require(((x >= 0) & (x <= limit)).all(), message, "inputs", tensor.name)
 
     return check
+
+
+def up_to(most: Callable[[Case], int]) -> Callable[[Case, Tensor], Data]:
+    """Data for such an input."""
+    return lambda case, _: integers(0, max(most(case), 0))
+
+
+def named_type(case: Case, name: str) -> DType:
+    """The type whose ONNX code an attribute holds."""
+    code = case.attrs[name]
+    require(code in DTYPE_OF_ONNX_TYPE, f"opvet has no type with the ONNX code {code}", "attrs", name)
+    return DTYPE_OF_ONNX_TYPE[code]
 
 
 def broadcast(*shapes: Shape) -> Shape:

@@ -15,12 +15,12 @@ from opvet.numerics.tiles import TILE_ELEMENTS, Rows, boxes, by_rows
 from opvet.operators import arithmetic, casts, convolution, functions, matrix
 from opvet.operators.base import Array, Case, Draw, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import require_shape
+from opvet.operators.functions import GELU_MODES
 from opvet.operators.graphs import graph_operator
 from opvet.operators.moves import has_attribute, require_rank
 
 _FAMILIES = (arithmetic, casts, convolution, functions, matrix)
 _STANDARD = {each.name: each for family in _FAMILIES for each in family.OPERATORS}
-_GELU_MODES = ("none", "tanh")
 
 
 class Stage(NamedTuple):
@@ -117,7 +117,7 @@ def _sample_causal(draw: Draw) -> Test:
 
 OPERATORS = [
     _gated("SwiGLU", swiglu, 28, "alpha", (1.0, 1.0, 1.702)),
-    _gated("GeGLU", geglu, 29, "approximate", _GELU_MODES, choices={"approximate": _GELU_MODES}),
+    _gated("GeGLU", geglu, 29, "approximate", GELU_MODES["approximate"], choices=GELU_MODES),
     Operator(
         "CausalConvWithState",
         causal_conv,

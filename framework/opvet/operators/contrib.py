@@ -13,6 +13,7 @@ DOMAIN = "com.microsoft"
 INT, FLOAT, INTS = Attribute("int"), Attribute("float"), Attribute("ints")
 OFF, NEEDED = Attribute("int", 0), Attribute("int", required=True)
 WINDOW = {"auto_pad": Attribute("string", "NOTSET"), "kernel_shape": INTS, "pads": INTS, "strides": INTS}
+POOL = {**WINDOW, "kernel_shape": INTS._replace(required=True)}
 CONVOLUTION = {**WINDOW, "dilations": INTS, "group": Attribute("int", 1)}
 
 _FLOATS, _BYTES = ("float32", "float16", "bfloat16", "float64"), ("uint8", "int8")

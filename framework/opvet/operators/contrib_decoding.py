@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.data import integers, uniform
+from opvet.core.data import uniform
 from opvet.core.signature import Attribute
 from opvet.numerics.expected import unspecified
 from opvet.numerics.precision import arithmetic, widen
 from opvet.numerics.tiles import part_of
 from opvet.operators.attention import split_heads
-from opvet.operators.base import Array, Case, Data, Draw, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import filled_to, optional_input, require_shape
+from opvet.operators.base import Array, Case, Draw, Shape, Tensor, Test, Tiles, require
+from opvet.operators.common import filled_to, optional_input, require_shape, up_to, within_limits
 from opvet.operators.contrib import FLOAT, INT, NEEDED, contrib, refuse, with_attrs
 from opvet.operators.contrib_attention import SCORES_DATA, attended, require_score_bias
 from opvet.operators.rotary import rotary_embedding, rotated_heads
@@ -57,17 +57,6 @@ def _last_position(case: Case) -> int:
     if case.op.endswith("GroupQueryAttention"):
         return cos.shape[0] - 1 if (cos := optional_input(case, 7)) else 0
     return case.input(2).shape[0] - (case.input(0).shape[-2] if case.input(1).ndim < 2 else 1)
-
-
-def _positions_data(case: Case, positions: Tensor) -> Data:
-    return integers(0, _last_position(case))
-
-
-def _check_positions(case: Case, *literals: Array | None) -> None:
-    for tensor, values in zip(case.inputs, literals, strict=True):
-        if tensor and tensor.name == "position_ids" and values is not None:
-            message = f"position_ids must lie between 0 and {_last_position(case)}"
-            require(((values >= 0) & (values <= _last_position(case))).all(), message, "inputs", "position_ids")
 
 
 def _depth(case: Case) -> int:
@@ -173,7 +162,7 @@ def _sample_group_query(draw: Draw) -> Test:
     }
 
 
-_TURNS = {"position_ids": _positions_data, "cos_cache": uniform(-1, 1), "sin_cache": uniform(-1, 1)}
+_TURNS = {"position_ids": up_to(_last_position), "cos_cache": uniform(-1, 1), "sin_cache": uniform(-1, 1)}
 
 OPERATORS = [
     contrib(
@@ -186,7 +175,7 @@ OPERATORS = [
             "scale": FLOAT,
         },
         shapes=_rotary_shape,
-        check=_check_positions,
+        check=within_limits(position_ids=_last_position),
         data=_TURNS,
         choices={"interleaved": (0, 1)},
         sample=_sample_rotary,
@@ -207,7 +196,7 @@ OPERATORS = [
         },
         shapes=_group_query_shapes,
         static=("seqlens_k", "total_sequence_length"),
-        check=_check_positions,
+        check=within_limits(position_ids=_last_position),
         data={**SCORES_DATA, **_TURNS},
         choices={"k_quant_type": ("NONE",), "v_quant_type": ("NONE",)},
         products=lambda case: 2 * case.outputs[0].size * (optional_input(case, 3) or case.input(0)).shape[-2],

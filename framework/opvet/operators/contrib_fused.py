@@ -6,14 +6,13 @@ import numpy as np
 
 from opvet.core.data import normal, uniform
 from opvet.core.signature import Attribute
-from opvet.operators import arithmetic, convolution, functions, matrix
+from opvet.operators import convolution, matrix
 from opvet.operators.base import Array, Case, Draw, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import require_shape, same_shape, sample_unary
+from opvet.operators.common import require_shape, same_shape, sample_unary, sample_with_vector
 from opvet.operators.composed import Stage, in_turn
 from opvet.operators.contrib import CONVOLUTION, FLOAT, OFF, contrib
 from opvet.operators.windows import AUTO_PAD
 
-_STANDARD = {each.name: each for family in (arithmetic, convolution, functions, matrix) for each in family.OPERATORS}
 # With the attributes that their parameters stand for.
 _ACTIVATIONS = {
     **dict.fromkeys(("Relu", "Sigmoid", "Tanh", "Softplus", "Softsign", "HardSwish"), ()),
@@ -96,11 +95,6 @@ def _biased_shape(case: Case, x: Tensor, bias: Tensor | None = None) -> Shape:
     return x.shape
 
 
-def _sample_biased(draw: Draw) -> Test:
-    shape = draw.shape(1, empty=False)
-    return {"inputs": [shape, shape[-1:]]}
-
-
 def _sample_conv(draw: Draw) -> Test:
     test = convolution.sample_conv(draw)
     name, parameters = draw.pick((("Relu", None), ("Tanh", None), ("LeakyRelu", [0.1]), ("Clip", [-1.0, 1.5])))
@@ -127,8 +121,8 @@ _LOGITS = {"*": normal(0, 3), "B": uniform(-1, 1), "bias": uniform(-1, 1)}
 
 OPERATORS = [
     contrib("Gelu", _gelu("none"), "X", "Y", shapes=same_shape, data=_LOGITS, sample=sample_unary),
-    contrib("BiasGelu", _gelu("none"), "A B", "C", shapes=_biased_shape, data=_LOGITS, sample=_sample_biased),
-    contrib("FastGelu", _gelu("tanh"), "X bias?", "Y", shapes=_biased_shape, data=_LOGITS, sample=_sample_biased),
+    contrib("BiasGelu", _gelu("none"), "A B", "C", shapes=_biased_shape, data=_LOGITS, sample=sample_with_vector),
+    contrib("FastGelu", _gelu("tanh"), "X bias?", "Y", shapes=_biased_shape, data=_LOGITS, sample=sample_with_vector),
     contrib(
         "QuickGelu",
         quick_gelu,
@@ -159,7 +153,7 @@ OPERATORS = [
             **{"alpha": _ONE, "beta": _ONE, "transA": OFF, "transB": OFF, "activation": Attribute("string")},
             **{f"activation_{name}": FLOAT for name in ("alpha", "beta", "gamma")},
         },
-        shapes=_STANDARD["Gemm"].shapes,
+        shapes=matrix.gemm_shape,
         choices={"activation": tuple(name for name in _ACTIVATIONS if name != "Clip")},
         products=matrix.matmul_products,
         sample=_sample_gemm,

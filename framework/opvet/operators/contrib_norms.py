@@ -6,21 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.data import integers
 from opvet.core.signature import Attribute
 from opvet.numerics.expected import either
 from opvet.numerics.formats import FLOAT32
 from opvet.numerics.precision import widen
 from opvet.numerics.tiles import TILE_ELEMENTS, boxes, tiled
-from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import (
-    filled_to,
-    generator_for,
-    require_broadcasts_to,
-    require_shape,
-    stated_axis,
-    stored_in,
-)
+from opvet.operators import common
+from opvet.operators.base import Array, Case, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
+from opvet.operators.common import filled_to, require_shape, stated_axis, stored_in, up_to, within_limits
 from opvet.operators.contrib import INT, contrib, typed_signature, with_attrs
 from opvet.operators.normalization import (
     SCALE_DATA,
@@ -28,6 +21,7 @@ from opvet.operators.normalization import (
     STASH_TYPES,
     inverse_root,
     layer_normalization,
+    layer_shapes,
     mean_of,
     rms_normalization,
 )
@@ -79,12 +73,6 @@ def _skip_shapes(case: Case, x: Tensor, skip: Tensor, *vectors: Tensor | None) -
     return [x.shape, (*x.shape[:-1], 1), (*x.shape[:-1], 1), x.shape]
 
 
-def _simplified_shapes(case: Case, x: Tensor, scale: Tensor) -> list[Shape]:
-    axis = stated_axis(case)
-    require_broadcasts_to(scale, x.shape)
-    return [x.shape, (*x.shape[:axis], *[1] * (x.ndim - axis))]
-
-
 def embed_layer(case: Case, ids: Array, segments: Array | None, words: Array, places: Array, *rest: Any) -> Tiles:
     kinds, gamma, beta, mask, positions = filled_to(5, rest)
     positions = np.broadcast_to(np.arange(ids.shape[1]) if positions is None else positions, ids.shape)
@@ -117,34 +105,19 @@ def _embed_shapes(case: Case, ids: Tensor, segments: Tensor | None, words: Tenso
     return [(*ids.shape, words.shape[1]), ids.shape[:1], (*ids.shape, words.shape[1])]
 
 
-_TABLE_OF = {"input_ids": 2, "position_ids": 3, "segment_ids": 4}
-
-
-def _row_numbers(case: Case, ids: Tensor) -> Data:
-    return integers(0, case.input(_TABLE_OF[ids.name]).shape[0] - 1)
-
-
-def _check_rows(case: Case, *literals: Array | None) -> None:
-    for tensor, values in zip(case.inputs, literals, strict=True):
-        if tensor and tensor.name in _TABLE_OF and values is not None:
-            count = case.input(_TABLE_OF[tensor.name]).shape[0]
-            message = f"{tensor.name} must lie between 0 and {count - 1}"
-            require(((values >= 0) & (values < count)).all(), message, "inputs", tensor.name)
+def _last_row(table: int, case: Case) -> int:
+    return case.input(table).shape[0] - 1
 
 
 def _right_padding(case: Case, mask: Tensor) -> Array:
-    return np.arange(mask.shape[1]) <= generator_for(case).integers(0, max(mask.shape[1], 1), (mask.shape[0], 1))
+    lasts = common.generator_for(case).integers(0, max(mask.shape[1], 1), (mask.shape[0], 1))
+    return np.arange(mask.shape[1]) <= lasts
 
 
 def _sample_skip(vectors: int, draw: Draw) -> Test:
     shape = [draw.size(1, 3), draw.size(1, 9), draw.size(2)]
     inputs = [shape, draw.pick((shape, shape, shape[1:])), *[shape[-1:]] * draw.integer(1, vectors)]
     return {"inputs": inputs, "attrs": {"epsilon": 1e-5}, "outputs": ["input_skip_bias_sum"] * draw.integer(0, 1)}
-
-
-def _sample_simplified(draw: Draw) -> Test:
-    shape = draw.shape(1, empty=False)
-    return {"inputs": [shape, shape[-1:]]}
 
 
 def _sample_embed(draw: Draw) -> Test:
@@ -154,6 +127,7 @@ def _sample_embed(draw: Draw) -> Test:
     return {"inputs": inputs, "outputs": ["mask_index", *["embedding_sum"] * draw.integer(0, 1)]}
 
 
+_LAST_ROWS = {name: partial(_last_row, i) for i, name in enumerate(("input_ids", "position_ids", "segment_ids"), 2)}
 _VECTORS = {"gamma": SCALE_DATA, "scale": SCALE_DATA, "beta": SHIFT_DATA, "bias": SHIFT_DATA}
 
 OPERATORS = [
@@ -161,7 +135,7 @@ OPERATORS = [
     Operator(
         "SimplifiedLayerNormalization",
         simplified,
-        shapes=_simplified_shapes,
+        shapes=lambda *arguments: layer_shapes(*arguments)[:2],
         signature=typed_signature(
             "X scale:V",
             "Y:V inv_std_var?:F32",
@@ -173,7 +147,7 @@ OPERATORS = [
         ),
         data=_VECTORS,
         choices={"stash_type": STASH_TYPES},
-        sample=_sample_simplified,
+        sample=common.sample_with_vector,
     ),
     contrib(
         "SkipLayerNormalization",
@@ -203,9 +177,9 @@ OPERATORS = [
         "output mask_index?:I32 embedding_sum?",
         {**_EPSILON, "mask_index_type": INT},
         shapes=_embed_shapes,
-        check=_check_rows,
+        check=within_limits(**_LAST_ROWS),
         main="word_embedding",
-        data={**_VECTORS, **dict.fromkeys(_TABLE_OF, _row_numbers), "mask": _right_padding},
+        data={**_VECTORS, **{name: up_to(last) for name, last in _LAST_ROWS.items()}, "mask": _right_padding},
         sample=_sample_embed,
     ),
 ]

@@ -17,7 +17,7 @@ from opvet.numerics.precision import arithmetic, widen
 from opvet.numerics.tiles import boxes, part_of
 from opvet.numerics.traced import jittered, primitive
 from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import filled_to, optional_input, require_broadcasts_to, require_shape
+from opvet.operators.common import filled_to, optional_input, require_broadcasts_to, require_shape, up_to, within_limits
 from opvet.operators.contrib import INT, NEEDED, OFF, contrib, refuse
 from opvet.operators.matrix import BYTE_TYPES, matmul_integer, matmul_products, matmul_shape, product, sample_byte_type
 from opvet.operators.qlinear import operand_scale_data, output_scale_data, requantised, sum_data
@@ -87,10 +87,8 @@ def _n_bits_shape(case: Case, a: Tensor, b: Tensor, scales: Tensor, *optional: T
     return *a.shape[:-1], columns
 
 
-def _check_groups(case: Case, *literals: Array | None) -> None:
-    if len(literals) > 4 and (groups := literals[4]) is not None:
-        blocks = case.input(1).shape[1]
-        require(((groups >= 0) & (groups < blocks)).all(), f"g_idx must lie below {blocks}", "inputs", "g_idx")
+def _last_block(case: Case) -> int:
+    return case.input(1).shape[1] - 1
 
 
 def _block_zeros(case: Case, zeros: Tensor) -> Data:
@@ -224,12 +222,12 @@ OPERATORS = [
             **{"bits": Attribute("int", 4), "accuracy_level": OFF, "weight_prepacked": INT},
         },
         shapes=_n_bits_shape,
-        check=_check_groups,
+        check=within_limits(g_idx=_last_block),
         natural={"zero_points": "uint8"},
         data={
             "scales": lambda case, scales: uniform(*(end / 2 ** case.attrs["bits"] for end in (0.5, 2)), signed=True),
             "zero_points": _block_zeros,
-            "g_idx": lambda case, groups: integers(0, case.input(1).shape[1] - 1),
+            "g_idx": up_to(_last_block),
         },
         choices={"bits": (2, 4, 8), "accuracy_level": range(5)},
         products=matmul_products,

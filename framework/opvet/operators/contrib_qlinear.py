@@ -16,15 +16,16 @@ from opvet.numerics.formats import is_float, value_range
 from opvet.numerics.functions import ABSOLUTE_FLOOR
 from opvet.numerics.precision import arithmetic, widen
 from opvet.numerics.tiles import TILE_ELEMENTS, boxes, elementwise, part_of
-from opvet.operators import qlinear, quantization
+from opvet.operators import common, qlinear, quantization
 from opvet.operators.arithmetic import sample_broadcast
 from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import broadcast, checked_axes, checked_axis, filled_to, require_shape, stated_axis
-from opvet.operators.contrib import CONVOLUTION, DOMAIN, INTS, NEEDED, OFF, WINDOW, contrib, typed_signature
+from opvet.operators.common import checked_axes, checked_axis, filled_to, require_shape, stated_axis
+from opvet.operators.contrib import CONVOLUTION, DOMAIN, INTS, NEEDED, OFF, POOL, contrib, typed_signature
 from opvet.operators.functions import sigmoid
 from opvet.operators.matrix import sample_byte_type
 from opvet.operators.pooling import cell_counts, pool_axes, pool_shape
 from opvet.operators.quantization import quantised, zero_point_data
+from opvet.operators.reduction import reduced_shape
 from opvet.operators.softmax import row_axes
 from opvet.operators.windows import AUTO_PAD, reduce_windows
 
@@ -140,8 +141,7 @@ def mean(case: Case, x: Array, *rest: Any) -> Expected:
 
 
 def _mean_shape(case: Case, x: Tensor) -> Shape:
-    axes, keeps = _reduced_axes(case), case.attrs.get("keepdims", 1)
-    return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape) if keeps or axis not in axes)
+    return reduced_shape(case, x, _reduced_axes(case))
 
 
 def concat(case: Case, scale: Array, zero: Array, *triples: Array) -> Expected:
@@ -202,15 +202,6 @@ def _qlinear(
     details = {"data": {**data, scalars[-2]: y_scale, **details.pop("data", {})}, "dtype": "uint8", **details}
     output, attrs = details.pop("output", "Y"), details.pop("attrs", {})
     return contrib(f"QLinear{name}", reference, typed, f"{output}:Q", attrs, one_step, shapes=shapes, **details)
-
-
-def _broadcast_shape(case: Case, *operands: Tensor) -> Shape:
-    return broadcast(*(x.shape for x in operands))
-
-
-def _softmax_shape(case: Case, x: Tensor) -> Shape:
-    stated_axis(case)
-    return x.shape
 
 
 def _lowest(case: Case, zero_point: Tensor) -> Data:
@@ -281,13 +272,13 @@ _POOLED = "X x_scale x_zero_point? y_scale y_zero_point?"
 _AXIS = {"axis": Attribute("int", 1)}
 
 OPERATORS = [
-    _qlinear("Add", add, _BINARY, _broadcast_shape, _steps(1.7), output="C", sample=_sample_binary),
-    _qlinear("Mul", multiply, _BINARY, _broadcast_shape, _steps(2.5), output="C", sample=_sample_binary),
+    _qlinear("Add", add, _BINARY, common.broadcast_shape, _steps(1.7), output="C", sample=_sample_binary),
+    _qlinear("Mul", multiply, _BINARY, common.broadcast_shape, _steps(2.5), output="C", sample=_sample_binary),
     _qlinear(
         "LeakyRelu",
         leaky_relu,
         _UNARY,
-        _broadcast_shape,
+        common.broadcast_shape,
         _steps(1),
         attrs={"alpha": Attribute("float", float(np.float32(0.01)))},
         sample=partial(_sample_unary, alpha=0.2),
@@ -296,7 +287,7 @@ OPERATORS = [
         "Sigmoid",
         logistic,
         _UNARY,
-        _broadcast_shape,
+        common.broadcast_shape,
         constant(1 / 256),
         data={"Y_zero_point": _lowest},
         sample=_sample_unary,
@@ -305,7 +296,7 @@ OPERATORS = [
         "Softmax",
         softmax,
         "X X_scale x_zero_point? y_scale y_zero_point",
-        _softmax_shape,
+        common.same_shape_after(stated_axis),
         constant(1 / 256),
         attrs={"axis": Attribute("int", -1), "opset": NEEDED},
         data={"y_zero_point": _lowest},
@@ -317,11 +308,7 @@ OPERATORS = [
         _POOLED,
         lambda case, x: _as_stated(case, pool_shape(_upright(case), _channels_first(case, x))),
         _steps(0.75),
-        attrs={
-            **WINDOW,
-            **dict.fromkeys(("ceil_mode", "count_include_pad", "channels_last"), OFF),
-            "kernel_shape": INTS._replace(required=True),
-        },
+        attrs={**POOL, **dict.fromkeys(("ceil_mode", "count_include_pad", "channels_last"), OFF)},
         choices={"auto_pad": AUTO_PAD},
         sample=partial(_sample_pool, kernel_shape=[3, 2], pads=[1, 0, 1, 1]),
     ),
@@ -342,7 +329,7 @@ OPERATORS = [
         "Where",
         where,
         "condition X x_scale x_zero_point Y y_scale y_zero_point z_scale z_zero_point",
-        _broadcast_shape,
+        common.broadcast_shape,
         _steps(1),
         output="Z",
         main="X",

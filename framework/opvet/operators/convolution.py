@@ -11,7 +11,7 @@ import numpy as np
 
 from opvet.core.data import integers
 from opvet.core.operator import own_signature
-from opvet.core.signature import Attribute, Signature
+from opvet.core.signature import Signature
 from opvet.numerics.allowance import one_step
 from opvet.numerics.expected import unspecified
 from opvet.numerics.formats import finite_sizes
@@ -22,6 +22,7 @@ from opvet.numerics.sums import Epilogue, dot, transform_noise
 from opvet.numerics.tiles import TILE_ELEMENTS, Rows, boxes, by_rows, computed, within
 from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import NUMBERS, products_of, require_one_kind, require_shape, with_headroom
+from opvet.operators.contrib import CONVOLUTION, INTS
 from opvet.operators.matrix import BYTE_TYPES, require_short_integers, sample_byte_type
 from opvet.operators.windows import Axis, reduce_windows, sample_window, transposed_axes, window_axes, windows
 
@@ -208,7 +209,7 @@ def _conv_integer_bias_shape(case: Case, x: Tensor, w: Tensor, bias: Tensor, *ze
     return conv_integer_shape(case, x, w, *zero_points)
 
 
-def _conv_transpose_shape(case: Case, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Shape:
+def conv_transpose_shape(case: Case, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Shape:
     channels = _check_weights(case, x, w) * w.shape[1]
     require(x.shape[1] == w.shape[0], f"X has {x.shape[1]} channels, but W reads {w.shape[0]}", "inputs", "W")
     require_shape(bias, (channels,))
@@ -216,8 +217,7 @@ def _conv_transpose_shape(case: Case, x: Tensor, w: Tensor, bias: Tensor | None 
 
 
 def biased_signature(*lists: str) -> Signature:
-    attrs = {"auto_pad": Attribute("string", "NOTSET"), "group": Attribute("int", 1)}
-    attrs |= dict.fromkeys(("dilations", "kernel_shape", "pads", "strides", *lists), Attribute("ints"))
+    attrs = CONVOLUTION | dict.fromkeys(lists, INTS)
     return own_signature("x w:W bias:B x_zero_point? w_zero_point?:W", "y:B", **attrs)
 
 
@@ -276,7 +276,7 @@ OPERATORS = [
     _convolution(
         "ConvTranspose",
         conv_transpose,
-        shapes=_conv_transpose_shape,
+        shapes=conv_transpose_shape,
         kinds=NUMBERS,
         data={"*": with_headroom(lambda case: _transposed_length(case) + 1, factors=2)},
         products=lambda case: case.input(0).size * _length(case),

@@ -6,13 +6,12 @@ from fractions import Fraction
 import numpy as np
 
 from opvet.core.data import integers, uniform
-from opvet.core.signature import DTYPE_OF_ONNX_TYPE
 from opvet.numerics.allowance import exact
 from opvet.numerics.expected import Operand, either
 from opvet.numerics.formats import DTYPES, FLOAT32, convert, float_format, is_float, value_range
 from opvet.numerics.precision import arithmetic, widen
-from opvet.operators import moves
-from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Operator, Shape, Tensor, Test, require
+from opvet.operators import common, moves
+from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, require
 from opvet.operators.common import NUMBERS, checked_axis, or_any_integer, require_shape, same_shape_after, sample_unary
 from opvet.operators.moves import movement, require_one_type, require_one_value, require_rank, sizes_in
 
@@ -40,12 +39,6 @@ def _sample_constant_of_shape(draw: Draw) -> Test:
     value = {"dtype": draw.pick(_USUAL_TYPES), "values": [1]}
     sizes = {"dtype": "int64", "values": draw.shape()}
     return {"inputs": [sizes], "attrs": {"value": value} if draw.chance(0.9) else {}}
-
-
-def _eye_type(case: Case) -> DType:
-    code = case.attrs.get("dtype")
-    require(code is None or code in DTYPE_OF_ONNX_TYPE, f"opvet has no type for dtype {code}", "attrs", "dtype")
-    return case.input(0).dtype if code is None else DTYPE_OF_ONNX_TYPE[code]
 
 
 def eye_like(case: Case, x: Array) -> Array:
@@ -185,7 +178,7 @@ OPERATORS = [
         eye_like,
         same_shape_after(lambda case: require_rank(case.input(0), 2, 2)),
         _sample_eye_like,
-        types=_eye_type,
+        types=lambda case: common.named_type(case, "dtype") if "dtype" in case.attrs else case.input(0).dtype,
     ),
     movement("Range", range_, _range_shape, _sample_range, static=("start", "limit", "delta"), kinds=NUMBERS),
     movement(

@@ -4,14 +4,13 @@ from functools import partial
 
 import numpy as np
 
-from opvet.core.data import integers
 from opvet.numerics.allowance import one_step
 from opvet.numerics.expected import Expected
 from opvet.numerics.precision import widen
 from opvet.numerics.sums import Epilogue, dot
 from opvet.numerics.tiles import boxes, joined
 from opvet.operators.base import Array, Case, Draw, Operator, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import require_shape
+from opvet.operators.common import require_shape, up_to, within_limits
 from opvet.operators.moves import require_rank
 
 # A tile widens a strip of every expert's weights, so it takes many selections and few columns.
@@ -47,10 +46,8 @@ def _shape(case: Case, x: Tensor, weights: Tensor, groups: Tensor, bias: Tensor 
     return (*groups.shape, width)
 
 
-def _check_groups(case: Case, x: Array | None, weights: Array | None, groups: Array | None, *bias: Array) -> None:
-    count = case.input(1).shape[0]
-    is_inside = groups is None or ((groups >= 0) & (groups < count)).all()
-    require(is_inside, f"group_indices must lie between 0 and {count - 1}", "inputs", "group_indices")
+def _last_group(case: Case) -> int:
+    return case.input(1).shape[0] - 1
 
 
 def _sample(draw: Draw) -> Test:
@@ -67,8 +64,8 @@ OPERATORS = [
         grouped_matmul,
         one_step,
         shapes=_shape,
-        check=_check_groups,
-        data={"group_indices": lambda case, tensor: integers(0, max(case.input(1).shape[0] - 1, 0))},
+        check=within_limits(group_indices=_last_group),
+        data={"group_indices": up_to(_last_group)},
         since=29,
         products=lambda case: case.outputs[0].size * case.input(0).shape[1],
         sample=_sample,

@@ -26,7 +26,7 @@ _LOGITS = normal(0, 3)
 _POSITIVE = log_uniform(1e-2, 1e2)
 _SLOPES = (0.01, 0.3, 1.0, 2.5, -1.5)
 _SHRINKS = {"lambd": (0.3, 2.0), "bias": (0.3, 1.0)}
-_GELU_MODES = {"approximate": ("none", "tanh")}
+GELU_MODES = {"approximate": ("none", "tanh")}
 _SIGNED = one_step._replace(rounds=False, signed=True)
 
 Samples = Mapping[str, Sequence[Any]]
@@ -239,7 +239,7 @@ OPERATORS = [
     _activation(
         "Celu", partial(elu, is_smooth=True), {"alpha": (0.3, 2.5, -4.0)}, shapes=same_shape_after(_check_celu)
     ),
-    _activation("Gelu", gelu, _GELU_MODES, has_constants=True, choices=_GELU_MODES),
+    _activation("Gelu", gelu, GELU_MODES, has_constants=True, choices=GELU_MODES),
     _activation("Mish", lambda x: x * np.tanh(softplus(x)), is_gated=True),
     _activation("Swish", lambda x, alpha: x * logistic(alpha * x), {"alpha": (0.5, 1.702)}, is_gated=True),
     _activation("HardSwish", hard_swish, has_constants=True),

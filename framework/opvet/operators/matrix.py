@@ -134,7 +134,7 @@ def matmul_integer_shape(
     return matmul_shape(case, a, b)
 
 
-def _gemm_shape(case: Case, a: Tensor, b: Tensor, c: Tensor | None = None) -> Shape:
+def gemm_shape(case: Case, a: Tensor, b: Tensor, c: Tensor | None = None) -> Shape:
     is_matrix = b.ndim == 2 and (a.ndim > 0 if case.opset >= 29 else a.ndim == 2)
     require(is_matrix, "Gemm takes two matrices; from opset 29, A may have any rank above 0", "inputs")
     common.require_one_kind(a, b, c)
@@ -194,6 +194,6 @@ _product = partial(Operator, allowance=one_step, products=matmul_products)
 
 OPERATORS = [
     _product("MatMul", matmul, shapes=matmul_shape, kinds=NUMBERS, data=_TERMS, sample=sample_matmul),
-    _product("Gemm", gemm, shapes=_gemm_shape, kinds=NUMBERS, data=_GEMM_TERMS, since=7, sample=_sample_gemm),
+    _product("Gemm", gemm, shapes=gemm_shape, kinds=NUMBERS, data=_GEMM_TERMS, since=7, sample=_sample_gemm),
     _product("MatMulInteger", matmul_integer, shapes=matmul_integer_shape, dtype="uint8", sample=sample_matmul_integer),
 ]

@@ -15,7 +15,7 @@ from opvet.numerics.formats import FLOAT32, FLOAT64, coarsest, finite_sizes, flo
 from opvet.numerics.precision import arithmetic, widen
 from opvet.numerics.rows import along_rows, row_length, row_sum, row_tiles
 from opvet.numerics.sums import as_welford
-from opvet.numerics.tiles import TILE_ELEMENTS, boxes, part_of, tiled
+from opvet.numerics.tiles import TILE_ELEMENTS, boxes, elementwise, tiled
 from opvet.numerics.traced import any_form, in_own_type, jittered, plain, primitive
 from opvet.operators import common
 from opvet.operators.base import Array, Case, Draw, DType, Expected, Operator, Shape, Tensor, Test, Tiles, require
@@ -146,9 +146,7 @@ def group_normalization(case: Case, x: Array, scale: Array, bias: Array) -> Tile
 def batch_normalization(case: Case, x: Array, *per_channel: Array) -> Tiles:
     parameters = [widen(each).reshape(-1, *[1] * (x.ndim - 2)) for each in per_channel]
     if not case.attrs.get("training_mode"):
-        for box in boxes(x.shape, TILE_ELEMENTS):
-            here = (part_of(each, box, x.ndim) for each in parameters)
-            yield box, partial(_with_given_statistics, case.attrs["epsilon"], widen(x[box]), *here)
+        yield from _with_given_statistics(case, x, *parameters)
         return
     channels = len(parameters[0])
     for (cut,) in boxes((channels,), TILE_ELEMENTS * channels // max(x.size, 1)):
@@ -172,10 +170,9 @@ def _share_of(new: Array, momentum: float) -> Array:
     return any_form(lambda: new * (1 - momentum), lambda: new - new * momentum)
 
 
-def _with_given_statistics(
-    epsilon: float, x: Array, scale: Array, bias: Array, mean: Array, variance: Array
-) -> Expected:
-    inverse = inverse_root(variance + epsilon)
+@elementwise
+def _with_given_statistics(case: Case, x: Array, scale: Array, bias: Array, mean: Array, variance: Array) -> Expected:
+    inverse = inverse_root(variance + case.attrs["epsilon"])
 
     def folded() -> Array:
         """As most kernels do it, which errs by the size of x and of the mean."""
@@ -252,7 +249,7 @@ def _sample_lrn(draw: Draw) -> Test:
     return {"inputs": [[draw.size(1, 3), draw.size(1, 33), draw.size(1, 9), draw.size(1, 9)]], "attrs": attrs}
 
 
-def _layer_shapes(case: Case, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Shape]:
+def layer_shapes(case: Case, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Shape]:
     axis = stated_axis(case)
     common.require_broadcasts_to(scale, x.shape)
     common.require_broadcasts_to(bias, x.shape)
@@ -336,13 +333,12 @@ _DATA = {
     **dict.fromkeys(("B", "bias", "mean", "input_mean"), SHIFT_DATA),
     **dict.fromkeys(("var", "input_var"), log_uniform(0.01, 4)),
 }
-_normalization = partial(
-    Operator, sound_in_float32=True, data=_DATA, choices={"stash_type": STASH_TYPES, "spatial": (1,)}
-)
+_CHOICES = {"stash_type": STASH_TYPES, "spatial": (1,)}
+_normalization = partial(Operator, sound_in_float32=True, data=_DATA, choices=_CHOICES)
 
 OPERATORS = [
-    _normalization("LayerNormalization", layer_normalization, shapes=_layer_shapes, types=_types, sample=_sample_layer),
-    _normalization("RMSNormalization", rms_normalization, shapes=_layer_shapes, sample=_sample_rms),
+    _normalization("LayerNormalization", layer_normalization, shapes=layer_shapes, types=_types, sample=_sample_layer),
+    _normalization("RMSNormalization", rms_normalization, shapes=layer_shapes, sample=_sample_rms),
     _normalization("InstanceNormalization", group_normalization, shapes=_group_shape, since=6, sample=_sample_instance),
     _normalization("GroupNormalization", group_normalization, shapes=_group_shape, sample=_sample_group),
     _normalization("BatchNormalization", batch_normalization, shapes=_batch_shapes, since=7, sample=_sample_batch),

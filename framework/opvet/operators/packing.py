@@ -9,14 +9,13 @@ import numpy as np
 import onnx
 
 from opvet.core.data import choice, integers, uniform
-from opvet.core.signature import DTYPE_OF_ONNX_TYPE
 from opvet.numerics.allowance import one_step
 from opvet.numerics.expected import Expected, unspecified
 from opvet.numerics.formats import BOOL, DTYPES, FLOAT32, INT64, DType, convert, float_format, is_float, value_range
 from opvet.numerics.precision import widen
 from opvet.numerics.tiles import TILE_ELEMENTS, boxes
 from opvet.operators.base import Array, Case, Data, Draw, Operator, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import generator_for, or_any_integer, require_shape, stated_axis
+from opvet.operators.common import generator_for, named_type, or_any_integer, require_shape, stated_axis
 from opvet.operators.moves import movement, replaced, require_one_value
 
 _UINT8, _UINT32 = DTYPES["uint8"], DTYPES["uint32"]
@@ -36,11 +35,6 @@ _BLOCKS = {
 _DISTINCT_BLOCKS = 509
 
 
-def _named_type(case: Case, name: str) -> DType:
-    require(case.attrs[name] in DTYPE_OF_ONNX_TYPE, f"{name} is a type that opvet lacks", "attrs", name)
-    return DTYPE_OF_ONNX_TYPE[case.attrs[name]]
-
-
 def _bits(dtype: DType) -> int:
     return 8 if dtype == BOOL else (ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo)(dtype).bits
 
@@ -53,7 +47,7 @@ def bit_cast(case: Case, x: Array) -> Expected:
 
 
 def _bit_cast_shape(case: Case, x: Tensor) -> Shape:
-    own, other = _bits(x.dtype), _bits(_named_type(case, "to"))
+    own, other = _bits(x.dtype), _bits(named_type(case, "to"))
     require(own == other, f"BitCast keeps the width, and cannot go from {own} bits to {other}", "attrs", "to")
     return x.shape
 
@@ -130,7 +124,7 @@ def unpack(case: Case, x: Array, count: Array) -> Tiles:
 
 
 def _word_type(case: Case) -> DType:
-    word = _named_type(case, "output_type") if case.op == "Pack" else case.input(0).dtype
+    word = named_type(case, "output_type") if case.op == "Pack" else case.input(0).dtype
     require(
         word in (_UINT8, _UINT32), "the packed words are uint8 or uint32", "attrs" if case.op == "Pack" else "dtype"
     )
@@ -195,7 +189,7 @@ def dequantize_packed(case: Case, x: Array) -> Tiles:
 def _packed_shape(case: Case, x: Tensor) -> Shape:
     shape, (values, size) = tuple(case.attrs["shape"]), _BLOCKS[case.attrs["format"]]
     require(x.dtype == _UINT8, "x holds bytes, and must be uint8", "dtype")
-    require(is_float(_named_type(case, "output_dtype")), "output_dtype is a float type", "attrs", "output_dtype")
+    require(is_float(named_type(case, "output_dtype")), "output_dtype is a float type", "attrs", "output_dtype")
     message = f"shape needs a last axis that is a multiple of {values}, and no negative one"
     require(shape and min(shape) >= 0 and shape[-1] % values == 0, message, "attrs", "shape")
     require_shape(x, (math.prod(shape) // values * size,))
@@ -227,7 +221,7 @@ OPERATORS = [
         bit_cast,
         _bit_cast_shape,
         _sample_bit_cast,
-        types=partial(_named_type, name="to"),
+        types=partial(named_type, name="to"),
         data={"*": _bit_cast_data},
         jumps=True,
         since=26,
@@ -258,7 +252,7 @@ OPERATORS = [
         dequantize_packed,
         one_step,
         shapes=_packed_shape,
-        types=partial(_named_type, name="output_dtype"),
+        types=partial(named_type, name="output_dtype"),
         data={"*": _blocks_data},
         choices={"format": tuple(_BLOCKS)},
         since=29,

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from opvet.numerics.allowance import exact, one_step
+from opvet.numerics.allowance import Allowance, exact, one_step
 from opvet.numerics.expected import either, or_where, unspecified
 from opvet.numerics.formats import is_float, value_range
 from opvet.numerics.precision import arithmetic, widen
-from opvet.numerics.rows import Axes, row_length, row_reduced, row_sum, row_tiles, row_total
+from opvet.numerics.rows import row_sum
 from opvet.numerics.sums import Epilogue, Terms, accumulated
 from opvet.numerics.tiles import TILE_ELEMENTS, Rows, boxes, by_rows, tiled
 from opvet.numerics.traced import primitive
 from opvet.operators.base import Array, Case, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import NUMBERS, generator_for, require_shape, with_headroom, within_limit
+from opvet.operators.common import NUMBERS, generator_for, require_shape, with_headroom, within_limits
+from opvet.operators.reduction import Reduce, extreme, mean, reduced_tiles
 from opvet.operators.windows import Axis, reduce_windows, sample_window, stated_axes, window_axes, windows
 
 
@@ -116,30 +117,16 @@ def lp_pool(case: Case, x: Array) -> Array:
     return lp_norm(x, case.attrs["p"], partial(primitive, partial(window_sums, axes=pool_axes(case))))
 
 
-def _over_pixels(formula: Callable[[Case, Array, Axes], Any]) -> Callable[..., Tiles]:
+def _global(name: str, reduce: Callable[[Case], Reduce], *allowance: Allowance, **details: Any) -> Operator:
     @by_rows(lambda case: Rows(2))
     def reference(case: Case, x: Array) -> Tiles:
-        axes = tuple(range(2, x.ndim))
-        for box, call in row_tiles(lambda part: formula(case, part, axes), axes, x, reduces=True):
-            yield box[:2], call
+        yield from reduced_tiles(case, x, tuple(range(2, x.ndim)), reduce(case))
 
-    return reference
+    return Operator(name, reference, *allowance, shapes=_global_shape, **{"sample": _sample_global, **details})
 
 
-@_over_pixels
-def global_average_pool(case: Case, x: Array, axes: Axes) -> Expected:
-    return row_total(x, axes, 1 / row_length(x, axes))
-
-
-@_over_pixels
-def global_max_pool(case: Case, x: Array, axes: Axes) -> Expected:
-    largest = row_reduced(np.maximum, x, axes)
-    return unspecified(largest, largest != largest)
-
-
-@_over_pixels
-def global_lp_pool(case: Case, x: Array, axes: Axes) -> Array:
-    return lp_norm(x, case.attrs["p"], lambda powers: row_sum(powers, axes))
+def _global_norm(case: Case) -> Reduce:
+    return lambda x, axes, dtype: Expected(lp_norm(x, case.attrs["p"], partial(row_sum, axes=axes)))
 
 
 def _global_shape(case: Case, x: Tensor) -> Shape:
@@ -223,7 +210,6 @@ def _sample_average_pool(draw: Draw) -> Test:
 
 _TERMS = {"*": with_headroom(lambda case: math.prod(case.attrs["kernel_shape"]) * (case.input(0).dtype.itemsize > 2))}
 _pool = partial(Operator, allowance=one_step, kinds=NUMBERS)
-_global = partial(Operator, shapes=_global_shape, sample=_sample_global)
 
 OPERATORS = [
     _pool("MaxPool", max_pool, shapes=lambda case, x: [pool_shape(case, x)] * 2, sample=_sample_max_pool),
@@ -231,15 +217,15 @@ OPERATORS = [
     Operator(
         "LpPool", lp_pool, shapes=pool_shape, since=2, sample=lambda draw: sample_pool(draw, p=draw.integer(1, 3))
     ),
-    _global("GlobalAveragePool", global_average_pool, one_step),
-    _global("GlobalMaxPool", global_max_pool, one_step, kinds=NUMBERS),
-    _global("GlobalLpPool", global_lp_pool, since=2, sample=lambda draw: _sample_global(draw, p=draw.integer(1, 3))),
+    _global("GlobalAveragePool", lambda case: mean, one_step, sound_in_float32=True),
+    _global("GlobalMaxPool", lambda case: extreme(np.maximum), one_step, kinds=NUMBERS),
+    _global("GlobalLpPool", _global_norm, since=2, sample=lambda draw: _sample_global(draw, p=draw.integer(1, 3))),
     Operator(
         "MaxUnpool",
         max_unpool,
         exact,
         shapes=_unpooled_shape,
-        check=within_limit("I", lambda case: case.outputs[0].size - 1),
+        check=within_limits(I=lambda case: case.outputs[0].size - 1),
         static=("output_shape",),
         data={"I": _indices_data},
         sample=_sample_unpool,

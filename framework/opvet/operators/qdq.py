@@ -1,6 +1,6 @@
 """A group of DequantizeLinears, one operator and a QuantizeLinear, read as the integer kernel that it stands for."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -10,9 +10,9 @@ import numpy as np
 from opvet.core.case import Step
 from opvet.numerics.formats import FLOAT32, is_float
 from opvet.numerics.precision import arithmetic, widen
-from opvet.numerics.tiles import Box, computed
+from opvet.numerics.tiles import computed
 from opvet.operators import contrib_qlinear
-from opvet.operators.base import Array, Case, Expected, Operator, Tiles
+from opvet.operators.base import Array, Case, Operator, Tiles
 from opvet.operators.qlinear import requantised
 
 _PRODUCTS = ("Conv", "Gemm", "MatMul", "Mul")
@@ -107,10 +107,7 @@ def _products(case: Case, group: _Group, core: Operator, operands: list[list[Arr
     levels = [widen(x) - widen(x_zero).reshape(()), widen(w) - widen(w_zero), *(widen(each[0]) for each in bias)]
     w_scale = w_scale.reshape(-1, *[1] * (w.ndim - 2) * (op == "Conv")) if w_scale.size > 1 else w_scale.reshape(())
 
-    def sums() -> Iterator[tuple[Box, Expected]]:
-        for places, rule in core.parts(group.core.case, levels):
-            yield places[0], rule()[0]
-
+    sums = ((places[0], rule()[0]) for places, rule in core.parts(group.core.case, levels))
     fused = case._replace(inputs=(first.input(0), first.input(1), None, second.input(0)))
     scales = x_scale.reshape(()), w_scale, output[0].reshape(())
-    yield from requantised(fused, sums(), scales, output[1], has_even_ties=False)
+    yield from requantised(fused, sums, scales, output[1], has_even_ties=False)

@@ -6,18 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opvet.core.case import Case, Tensor
-from opvet.core.data import Data, integers, uniform
-from opvet.core.draw import Draw
-from opvet.core.errors import require, suggest
-from opvet.core.operator import Operator
-from opvet.numerics.expected import Expected, either, or_where
-from opvet.numerics.formats import Array, Shape
+from opvet.core.data import integers, uniform
+from opvet.core.errors import suggest
+from opvet.numerics.expected import either, or_where
 from opvet.numerics.precision import arithmetic, computing_with, widen
 from opvet.numerics.rerun import PLAIN, evaluating
-from opvet.numerics.tiles import TILE_ELEMENTS, Tiles, boxes
+from opvet.numerics.tiles import TILE_ELEMENTS, boxes
 from opvet.numerics.traced import any_form, function, plain
-from opvet.operators.common import optional_input, require_shape
+from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Tiles, require
+from opvet.operators.common import filled_to, optional_input, require_shape, within_limits
 from opvet.operators.functions import elu, leaky, sigmoid, softplus
 from opvet.operators.moves import require_rank
 
@@ -131,7 +128,7 @@ def _activations(case: Case) -> list[Activation]:
 
 
 def recurrent(case: Case, x: Array, w: Array, r: Array, *optional: Array | None) -> Tiles:
-    bias, lengths, first_h, first_c, peepholes = (*optional, *[None] * 5)[:5]
+    bias, lengths, first_h, first_c, peepholes = filled_to(5, optional)
     is_batch_first, names = case.attrs.get("layout"), [y.name for y in case.outputs]
     if is_batch_first:
         x, (first_h, first_c) = x.swapaxes(0, 1), (a if a is None else a.swapaxes(0, 1) for a in (first_h, first_c))
@@ -204,13 +201,6 @@ def _shapes(case: Case, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor | Non
     return [(batch, steps, turns, size) if case.attrs.get("layout") else (steps, *state), state, state]
 
 
-def _check_lengths(case: Case, *literals: Array | None) -> None:
-    if len(literals) > 4 and (lengths := literals[4]) is not None:
-        steps = _steps_and_batch(case)[0]
-        message = f"sequence_lens must lie between 0 and {steps}"
-        require(((lengths >= 0) & (lengths <= steps)).all(), message, "inputs", "sequence_lens")
-
-
 def _lengths_data(case: Case, lengths: Tensor) -> Data:
     steps = _steps_and_batch(case)[0]
     return integers(min(steps, 1), steps)
@@ -274,7 +264,7 @@ OPERATORS = [
         op,
         recurrent,
         shapes=_shapes,
-        check=_check_lengths,
+        check=within_limits(sequence_lens=lambda case: _steps_and_batch(case)[0]),
         data=_DATA,
         choices=_CHOICES,
         since=7,

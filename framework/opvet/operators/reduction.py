@@ -30,18 +30,21 @@ def reduced_axes(case: Case, rank: int, given: Array | None) -> tuple[int, ...]:
     return () if case.attrs.get("noop_with_empty_axes") else tuple(range(rank))
 
 
+def reduced_shape(case: Case, x: Tensor, axes: Axes) -> Shape:
+    keeps = case.attrs.get("keepdims", 1)
+    return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape) if keeps or axis not in axes)
+
+
 def _shape(case: Case, x: Tensor, given: Array | None = None) -> Shape:
-    axes = reduced_axes(case, x.ndim, given)
-    keep = case.attrs["keepdims"]
-    return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape) if keep or axis not in axes)
+    return reduced_shape(case, x, reduced_axes(case, x.ndim, given))
 
 
 def reduced_length(case: Case) -> int:
     return case.input(0).size // max(case.outputs[0].size, 1)
 
 
-def _tiles(case: Case, x: Array, axes: Axes, reduce: Reduce) -> Tiles:
-    keeps = case.attrs["keepdims"]
+def reduced_tiles(case: Case, x: Array, axes: Axes, reduce: Reduce) -> Tiles:
+    keeps = case.attrs.get("keepdims", 1)
 
     def reduced(part: Array) -> Expected:
         result = reduce(part, axes, case.outputs[0].dtype)
@@ -54,7 +57,7 @@ def _tiles(case: Case, x: Array, axes: Axes, reduce: Reduce) -> Tiles:
 
 def reduction(name: str, reduce: Reduce, allowance: Allowance = one_step, **details: Any) -> Operator:
     def reference(case: Case, x: Array, given: Array | None = None) -> Tiles:
-        yield from _tiles(case, x, reduced_axes(case, x.ndim, given), reduce)
+        yield from reduced_tiles(case, x, reduced_axes(case, x.ndim, given), reduce)
 
     def sample(draw: Draw) -> Test:
         shape = draw.shape()
@@ -73,7 +76,7 @@ def overflows(estimate: Array, dtype: DType) -> Array:
     return np.abs(estimate) > max(value_range(dtype)[1], 2**31 - 1)
 
 
-def _mean(x: Array, axes: Axes, dtype: DType) -> Expected:
+def mean(x: Array, axes: Axes, dtype: DType) -> Expected:
     length = row_length(x, axes)
     if x.dtype.kind == "f":
         return unspecified(row_total(x, axes, 1 / length if length else math.nan), length == 0)
@@ -166,7 +169,7 @@ def factors(length: int, x: Tensor) -> Data:
     return integers(1, 1, signed=low < 0)._replace(special=(2, 3), special_share=high.bit_length() / (3 * length))
 
 
-def _extreme(pick: np.ufunc) -> Reduce:
+def extreme(pick: np.ufunc) -> Reduce:
     def reduce(x: Array, axes: Axes, dtype: DType) -> Expected:
         low, high = (-np.inf, np.inf) if is_float(dtype) else value_range(dtype)
         start = low if pick is np.maximum else high
@@ -194,13 +197,13 @@ _SQUARED_TERMS = {"*": with_headroom(reduced_length, factors=2)}
 
 OPERATORS = [
     reduction("ReduceSum", lambda x, axes, dtype: row_total(x, axes), sound_in_float32=True, data=_TERMS),
-    reduction("ReduceMean", _mean, sound_in_float32=True, data=_TERMS),
+    reduction("ReduceMean", mean, sound_in_float32=True, data=_TERMS),
     reduction("ReduceL1", _sum_of(np.abs), data=_TERMS),
     reduction("ReduceSumSquare", _sum_of(np.square), rounded, data=_SQUARED_TERMS),
     reduction("ReduceL2", _through_floats(_l2), rounded, data=_SQUARED_TERMS),
     reduction("ReduceLogSum", _through_floats(_log_sum), rounded, data={"*": _positive_terms}),
     reduction("ReduceLogSumExp", _through_floats(_log_sum_exp), rounded, data={"*": _logits}),
     reduction("ReduceProd", _product, data={"*": lambda case, x: factors(reduced_length(case), x)}),
-    reduction("ReduceMax", _extreme(np.maximum), _PICKING),
-    reduction("ReduceMin", _extreme(np.minimum), _PICKING),
+    reduction("ReduceMax", extreme(np.maximum), _PICKING),
+    reduction("ReduceMin", extreme(np.minimum), _PICKING),
 ]

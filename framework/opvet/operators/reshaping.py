@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from opvet.core.data import integers
 from opvet.operators import moves
 from opvet.operators.base import Array, Case, Draw, Operator, Shape, Tensor, Test, require
-from opvet.operators.common import checked_axes, require_shape, same_shape, sample_unary, within_limit
+from opvet.operators.common import checked_axes, require_shape, same_shape, sample_unary, up_to, within_limits
 from opvet.operators.moves import along, listed, movement, place_of, require_rank, sizes_in
 
 
@@ -147,7 +146,7 @@ def _steps(case: Case) -> int:
     return case.input(0).shape[case.attrs["time_axis"]]
 
 
-_check_lengths = within_limit("sequence_lens", _steps)
+_check_lengths = within_limits(sequence_lens=_steps)
 
 
 def reverse_sequence(case: Case, x: Array, lengths: Array) -> Array:
@@ -178,6 +177,6 @@ OPERATORS = [
         _reversed_shape,
         _sample_reverse_sequence,
         check=_check_lengths,
-        data={"sequence_lens": lambda case, _: integers(0, _steps(case))},
+        data={"sequence_lens": up_to(_steps)},
     ),
 ]

@@ -4,11 +4,10 @@ from functools import partial
 
 import numpy as np
 
-from opvet.core.data import integers
 from opvet.numerics.precision import widen
 from opvet.numerics.tiles import TILE_ELEMENTS, boxes
 from opvet.operators.base import Array, Case, Draw, Operator, Shape, Tensor, Test, Tiles, require
-from opvet.operators.common import require_shape, within_limit
+from opvet.operators.common import require_shape, up_to, within_limits
 
 
 def _head_size(case: Case) -> int:
@@ -69,8 +68,8 @@ def _sample(draw: Draw) -> Test:
     return {"inputs": [shape, cache, cache, [batch, tokens]], "attrs": attrs}
 
 
-_POSITIONS = {"position_ids": lambda case, _: integers(0, _last_position(case))}
-_check = within_limit("position_ids", _last_position)
+_POSITIONS = {"position_ids": up_to(_last_position)}
+_check = within_limits(position_ids=_last_position)
 
 OPERATORS = [
     Operator("RotaryEmbedding", rotary_embedding, shapes=_shape, check=_check, data=_POSITIONS, sample=_sample)

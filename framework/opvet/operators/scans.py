@@ -17,6 +17,7 @@ from opvet.operators.base import Array, Case, Draw, DType, Expected, Operator, S
 from opvet.operators.common import checked_axis, require_shape, same_shape_after, stated_axis, with_headroom
 from opvet.operators.moves import replaced
 from opvet.operators.reduction import factors, overflows
+from opvet.operators.softmax import sample_rows
 
 # Of one step of a log-sum-exp, in roundings: so many for each unit of its result's size, and so many besides.
 _PER_SIZE, _PER_STEP = 2, 8
@@ -96,11 +97,6 @@ def _sample(draw: Draw) -> Test:
     return {"inputs": [shape, axis], "attrs": {"exclusive": draw.integer(0, 1), "reverse": draw.integer(0, 1)}}
 
 
-def _sample_log(draw: Draw) -> Test:
-    shape = draw.shape(1)
-    return {"inputs": [shape], "attrs": {"axis": draw.axis(len(shape))}}
-
-
 _SHARED: dict[str, Any] = {"shapes": _shape, "static": ("axis",), "sample": _sample}
 _TERMS = {"*": with_headroom(lambda case: max(case.input(0).shape))}
 _FACTORS = {"*": lambda case, x: factors(max(x.shape), x)}
@@ -115,6 +111,6 @@ OPERATORS = [
         shapes=same_shape_after(stated_axis),
         data={"*": normal(0, 3)},
         since=29,
-        sample=_sample_log,
+        sample=sample_rows,
     ),
 ]

@@ -228,7 +228,7 @@ def _sample_tensor_scatter(draw: Draw) -> Test:
 
 def _block_axes(case: Case, image: Array, block: Array) -> list[Axis]:
     sizes, kernel = sizes_in(case, "image_shape", image, 1), sizes_in(case, "block_shape", block, 1)
-    return window_axes(case._replace(attrs={**case.attrs, "auto_pad": "NOTSET"}), tuple(sizes), kernel)
+    return window_axes(case, tuple(sizes), kernel)
 
 
 def _image_shape(case: Case, x: Tensor, image: Array, block: Array) -> Shape:

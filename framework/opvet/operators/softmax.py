@@ -188,12 +188,11 @@ _DATA: dict[str, Any] = {"input": uniform(-8, 0), "scores": normal(0, 3), "targe
 _DATA |= dict.fromkeys(("weight", "weights"), uniform(0.1, 2))
 _loss = partial(Operator, shapes=_loss_shapes, check=_check_labels, data=_DATA, choices={"reduction": _REDUCTIONS})
 row_shape = same_shape_after(row_axes)
+_of_logits = partial(Operator, shapes=row_shape, sound_in_float32=True, data={"*": normal(0, 3)}, sample=sample_rows)
 
 OPERATORS = [
-    Operator("Softmax", softmax, shapes=row_shape, sound_in_float32=True, data={"*": normal(0, 3)}, sample=sample_rows),
-    Operator(
-        "LogSoftmax", log_softmax, shapes=row_shape, sound_in_float32=True, data={"*": normal(0, 3)}, sample=sample_rows
-    ),
+    _of_logits("Softmax", softmax),
+    _of_logits("LogSoftmax", log_softmax),
     Operator("Hardmax", hardmax, exact, jumps=True, shapes=row_shape, sample=sample_rows),
     _loss("NegativeLogLikelihoodLoss", _loss_of(lambda x: (x, False)), sample=_sample_loss),
     _loss("SoftmaxCrossEntropyLoss", _loss_of(_log_probabilities), sample=_sample_loss),

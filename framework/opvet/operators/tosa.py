@@ -17,6 +17,7 @@ from opvet.numerics.tiles import elementwise, tiled
 from opvet.operators import convolution
 from opvet.operators.base import Array, Case, Data, Draw, DType, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import broadcast, require_shape
+from opvet.operators.contrib import POOL
 from opvet.operators.pooling import cell_counts, pool_axes, pool_shape
 from opvet.operators.windows import reduce_windows, sample_window
 
@@ -188,9 +189,7 @@ def conv_transpose_integer_bias(
 
 
 def _conv_transpose_shape(case: Case, x: Tensor, w: Tensor, bias: Tensor, *zero_points: Tensor | None) -> Shape:
-    plain_shape = _CONVOLUTIONS["ConvTranspose"].shapes
-    assert plain_shape is not None
-    shape = plain_shape(case, x, w)
+    shape = convolution.conv_transpose_shape(case, x, w)
     _require_type(bias, "int32", "int64")
     require_shape(bias, shape[1:2], (1,))
     for zero_point in zero_points:
@@ -207,7 +206,6 @@ def _sample_conv_transpose(draw: Draw) -> Test:
     return {**test, "inputs": [x, w, bias, *zeros]}
 
 
-_WINDOW = {"auto_pad": Attribute("string", "NOTSET"), "pads": Attribute("ints"), "strides": Attribute("ints")}
 _ZERO_POINTS = dict.fromkeys(("x_zero_point", "y_zero_point"), _zero_point_data)
 _tosa = partial(Operator, allowance=one_step, kinds=("int",))
 
@@ -250,9 +248,7 @@ OPERATORS = [
         "AveragePoolInteger",
         average_pool_integer,
         shapes=_average_pool_shape,
-        signature=own_signature(
-            "x x_zero_point? y_zero_point?", "y", kernel_shape=Attribute("ints", required=True), **_WINDOW
-        ),
+        signature=own_signature("x x_zero_point? y_zero_point?", "y", **POOL),
         dtype="int8",
         data=_ZERO_POINTS,
         sample=_sample_average_pool,

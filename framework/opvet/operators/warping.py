@@ -43,8 +43,7 @@ def corners(planes: Array, points: Sequence[Array]) -> Iterator[Array]:
 
 
 def _axes(case: Case) -> list[Axis]:
-    explicit = case._replace(attrs={**case.attrs, "auto_pad": "NOTSET"})
-    return window_axes(explicit, case.input(0).shape[2:], case.input(1).shape[2:])
+    return window_axes(case, case.input(0).shape[2:], case.input(1).shape[2:])
 
 
 def deform_conv(case: Case, x: Array, w: Array, offset: Array, bias: Any = None, mask: Any = None) -> Tiles:
@@ -107,7 +106,7 @@ def _sample_deform(draw: Draw) -> Test:
     attrs.pop("auto_pad", None)
     groups, offset_groups, batch = draw.integer(1, 2), draw.integer(1, 2), draw.size(1, 2)
     channels, filters = max(groups, offset_groups) * draw.size(1, 3), groups * draw.size(1, 5)
-    case = Case("", "DeformConv", draw.opset, {**attrs, "auto_pad": "NOTSET"}, (), ())
+    case = Case("", "DeformConv", draw.opset, attrs, (), ())
     outputs, taps = [axis.output for axis in window_axes(case, tuple(sizes), kernel)], offset_groups * math.prod(kernel)
     inputs = [[batch, channels, *sizes], [filters, channels // groups, *kernel], [batch, taps * len(sizes), *outputs]]
     optional = [shape if draw.chance() else None for shape in ([filters], [batch, taps, *outputs])]

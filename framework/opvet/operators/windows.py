@@ -67,7 +67,7 @@ def split_padding(total: int, auto_pad: str) -> tuple[int, int]:
 
 
 def window_axes(case: Case, sizes: Shape, kernel: Sequence[int]) -> list[Axis]:
-    auto_pad = case.attrs["auto_pad"]
+    auto_pad = case.attrs.get("auto_pad", "NOTSET")
     axes = []
     for axis in stated_axes(case, sizes, kernel):
         if auto_pad.startswith("SAME"):
