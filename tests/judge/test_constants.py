@@ -219,7 +219,7 @@ TWO_SCALES = [{"op": "Mul", "inputs": ["A", "B"]}, {"op": "Mul", "inputs": ["_",
 winograd = partial(trial, "Winograd 4×4", "Conv")
 swish = trial("sigmoid through tanh", "Swish", of([2048], uniform=[-340, 0]), attrs={"alpha": 0.05})
 product_and_relu = trial(lambda a, b: np.maximum(in_sequence(a, b), 0), [PRODUCT, "Relu"], [64, 256], [256, 64])
-winograd_and_relu = partial(winograd_then, "Relu", partial(np.maximum, 0))
+winograd_and_tanh = partial(winograd_then, "Tanh", np.tanh, [8, 1, 66, 66])
 
 NEEDED = {}
 
@@ -244,7 +244,8 @@ needs(
     0,
     row_sums(lambda x, _: np.cumsum(x / f32(30000), -1)[:, -1:], of([4, 30000], normal=[1, 1e-5]), "ReduceMean"),
 )
-needs("numerics.sums.TRANSFORM_GAIN", 3.5, winograd([1, 1, 24, 24], [4, 1, 3, 3], seed=2))
+needs("numerics.sums.TRANSFORM_TERMS", 0, winograd_and_tanh(seed=1))
+needs("numerics.sums.TRANSFORM_GAIN", 1, winograd([1, 16, 34, 34], [8, 16, 3, 3], seed=6))
 needs(
     "numerics.sums.STORED_TRANSFORM_GAIN",
     6,
@@ -328,10 +329,14 @@ needs(
     trial(lambda a, b: np.maximum(in_sequence(a, b), 0), [PRODUCT, "Relu"], {"values": LEVELS}, {"values": LEVELS.T}),
 )
 needs("numerics.rerun.DOUBT", 0, winograd_then("Floor", np.floor, [1, 2, 34, 34], data={"normal": [0, 30]}, seed=41))
-needs("numerics.sampling.PEAK_DEVIATIONS", 1.75, winograd_and_relu([1, 2, 18, 18], seed=5))
-needs("numerics.sampling.PEAK_GROWTH", 0.4, winograd_and_relu([1, 2, 18, 18], seed=5))
+needs("numerics.sampling.PEAK_DEVIATIONS", 0, winograd_and_tanh(seed=3))
+needs("numerics.sampling.PEAK_GROWTH", 0, winograd_and_tanh(seed=3))
 needs("numerics.statistics.RMS_NOISE", 0, winograd([1, 1, 24, 24], [4, 1, 3, 3]))
-needs("numerics.statistics.RMS_SCATTER", 0.75, winograd([1, 1, 6, 6], [4, 1, 3, 3], seed=162))
+needs(
+    "numerics.statistics.RMS_SCATTER",
+    0,
+    trial(winograd_4x4, "Conv", [1, 1, 6, 6], [4, 1, 3, 3], dtype="float16", precision="float16-winograd", seed=114),
+)
 needs("numerics.statistics.MEAN_NOISE", 0, trial(truncating_tf32, "MatMul", [256, 256], [256, 256], precision="tf32"))
 needs(
     "numerics.statistics.RERUN_RMS",
@@ -358,7 +363,11 @@ needs(
     0,
     trial(lambda a, b: a.astype(FLOAT32) + b.astype(FLOAT32), "Add", [256], [256], dtype="int32", precision="float32"),
 )
-needs("judge.leaks._LEAK_SHOWN", 15, trial("FFT", "Conv", of([1, 1, 48, 48], sparse=0.998), [2, 1, 3, 3]))
+needs(
+    "judge.leaks._LEAK_SHOWN",
+    30,
+    trial("FFT", "Conv", of([1, 1, 130, 130], sparse=0.999), of([1, 1, 3, 3], uniform=[0, 1]), seed=23),
+)
 needs(
     "operators.arithmetic._MOST_FACTORS",
     0,
@@ -379,7 +388,7 @@ needs(
     0,
     trial(added_levels, "com.microsoft.QLinearAdd", [100000], [], [], [100000], [], [], [], [], dtype="uint8"),
 )
-needs("operators.convolution._TILE_REACH", 0, winograd(of([1, 16, 24, 24], sparse=0.99), [4, 16, 3, 3]))
+needs("numerics.sums.TILE_REACH", 0, winograd(of([1, 16, 24, 24], sparse=0.99), [4, 16, 3, 3]))
 needs("operators.functions._GATE_ROUNDINGS", 0, swish)
 needs("operators.functions._GATE_CLOSED", 0, swish)
 needs(
@@ -458,17 +467,6 @@ needs(
     "operators.filter_banks._EDGE_ROUNDINGS",
     0,
     trial(mel_triangles, "MelWeightMatrix", *({"values": x} for x in (4, 159, 8000, 50.0, 4000.0)), dtype="int64"),
-)
-needs(
-    "judge.leaks._LEAK_LEAN",
-    0,
-    trial(
-        "FFT",
-        "Conv",
-        with_zeros_after(f32(np.random.default_rng(1).uniform(0, 1, (1, 1, 62, 62)))[..., :31], 62),
-        of([1, 1, 3, 3], uniform=[0, 1]),
-        seed=1,
-    ),
 )
 needs(
     "numerics.rows._TERM_ROUNDINGS",

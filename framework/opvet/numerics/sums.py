@@ -26,6 +26,10 @@ from opvet.numerics.products import largest_magnitude, matmul
 # Winograd's 4×4 transform magnifies the errors of its sums this much, and those of its stored tiles this much.
 TRANSFORM_GAIN = 7.0
 STORED_TRANSFORM_GAIN = 12.0
+# The transform has sums of its own, over a tile's points. They count as further terms.
+TRANSFORM_TERMS = 36
+# How far beyond its own window an output shares a tile with inputs, in the largest usual transform.
+TILE_REACH = 5
 # The noise of rounding a product's operands, one of them, and its partial sums, in roundings of that type.
 OPERAND_NOISE = 1.25
 FOLDING_NOISE = 0.85
@@ -196,20 +200,28 @@ def multilinear(
     *operands: Array,
     length: int | None = None,
     then: Epilogue = _PLAIN,
-    is_transformed: bool = False,
+    spread: Callable[[Array], tuple[Array, Array | None]] | None = None,
 ) -> Expected:
-    """Any sums of products of the operands' values, such as an einsum or a convolution."""
+    """Any sums of products of the operands' values, such as an einsum or a convolution.
+
+    Give `spread` where a kernel may work through a transform. From each sum's squared terms, it gives those whose
+    errors may reach it in Winograd's method, and in an FFT.
+    """
     sums = as_array(compute(*operands))
     if not arithmetic().tracks:
         return Expected(then.applied(sums))
+    squares, overall = as_array(compute(*(x * x for x in operands))), None
+    if spread is not None:
+        squares, overall = spread(squares)
     terms = Terms(
         sums,
         compute(*map(np.ones_like, operands)) if length is None else length,
-        as_array(compute(*(x * x for x in operands))),
+        squares,
         lambda: compute(*map(finite_sizes, operands)),
         tuple,
     )
-    return accumulated(terms, then, of_products=len(operands) > 1, is_transformed=is_transformed)
+    result = accumulated(terms, then, of_products=len(operands) > 1, is_transformed=spread is not None)
+    return result if overall is None else result.but(leak=transform_noise(overall, terms.length))
 
 
 def as_welford(mean: Array, variance: Array) -> Expected:
@@ -271,10 +283,11 @@ def accumulated(
     size **= 0.5
     noise = size.copy() if settings.thorough else size
     gain = TRANSFORM_GAIN if is_transformed else 1.0
-    adding = max(units.adding, gain * settings.unit)
-    noise *= (
-        adding * (terms.length * terms.density + (bias is not None)) ** 0.5 + PARTIAL_SUM_NOISE * units.partial_sums
-    )
+    additions = terms.length * terms.density + (bias is not None)
+    adding = units.adding * additions**0.5
+    if is_transformed:
+        adding = max(adding, gain * settings.unit * (additions + TRANSFORM_TERMS) ** 0.5)
+    noise *= adding + PARTIAL_SUM_NOISE * units.partial_sums
     folded = FOLDING_NOISE * float_format(settings.operands).unit * settings.folds
     if rounded := folded + OPERAND_NOISE * units.operands + STORED_TRANSFORM_GAIN * units.transforms * is_transformed:
         noise += rounded * scale * np.sqrt(terms.squares)

@@ -18,16 +18,13 @@ from opvet.numerics.formats import finite_sizes
 from opvet.numerics.integer_kernels import activation_steps, quantises_activations, with_rounded_activations
 from opvet.numerics.precision import Arithmetic, arithmetic, widen
 from opvet.numerics.products import matmul
-from opvet.numerics.sums import Epilogue, dot, transform_noise
+from opvet.numerics.sums import TILE_REACH, Epilogue, dot, transform_noise
 from opvet.numerics.tiles import TILE_ELEMENTS, Rows, boxes, by_rows, computed, within
 from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import NUMBERS, products_of, require_one_kind, require_shape, with_headroom
 from opvet.operators.contrib import CONVOLUTION, INTS
 from opvet.operators.matrix import BYTE_TYPES, require_short_integers, sample_byte_type
 from opvet.operators.windows import Axis, reduce_windows, sample_window, transposed_axes, window_axes, windows
-
-# How far beyond its own window an output shares a tile with inputs, in the largest usual transform.
-_TILE_REACH = 5
 
 
 def correlate(
@@ -93,9 +90,7 @@ def _spreads(images: Array, energies: Array | None, axes: Sequence[Axis]) -> tup
     (groups, _, depth), area = energies.shape, images.shape[2:]
     pixels = images.reshape(len(images), groups, depth, math.prod(area))
     tiles = [
-        a._replace(
-            kernel=a.extent + 2 * a.dilation * _TILE_REACH, dilation=1, before=a.before + a.dilation * _TILE_REACH
-        )
+        a._replace(kernel=a.extent + 2 * a.dilation * TILE_REACH, dilation=1, before=a.before + a.dilation * TILE_REACH)
         for a in axes
     ]
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -90,7 +91,7 @@ def product(call: Call) -> Expected:
             sums.Epilogue(call.named("alpha", 1), call.array(0) if beta else None, beta or 1),
         )
     if call.name == "convolution":
-        positions, weight, bias = [0, 1], call.arguments[1], call.arguments[2]
+        positions, is_of_weight, weight, bias = [0, 1], False, call.arguments[1], call.arguments[2]
         start = None if bias is None else call.wrap(bias.reshape(-1, *[1] * (weight.ndim - 2)))
         depth = len(weight) // call.named("groups") if call.named("transposed") else weight.shape[1]
         length = depth * math.prod(weight.shape[2:])
@@ -100,10 +101,25 @@ def product(call: Call) -> Expected:
         positions = [0, 1] if is_of_weight else [0, 2]
         length = gradient.numel() // gradient.shape[1] if is_of_weight else weight.numel() // max(x.shape[1], 1)
     operands, then = map(call.array, positions), sums.Epilogue(bias=start)
+    spread = _over_the_taps if is_of_weight else partial(_over_the_image, call)
     is_transformed = math.prod(weight.shape[2:]) > 1
     return sums.multilinear(
-        call.of(positions, bias=None), *operands, length=length, then=then, is_transformed=is_transformed
+        call.of(positions, bias=None), *operands, length=length, then=then, spread=spread if is_transformed else None
     )
+
+
+def _over_the_taps(squares: Array) -> tuple[Array, None]:
+    """Each sum of a weight's gradient takes in the whole image already."""
+    return np.maximum(squares, finite_sizes(squares).max(tuple(range(2, squares.ndim)), keepdims=True)), None
+
+
+def _over_the_image(call: Call, squares: Array) -> tuple[Array, Array]:
+    near = call.unwrap(finite := finite_sizes(squares))
+    for axis, size in enumerate(squares.shape[2:] if squares.size else (), 2):
+        reach = min(sums.TILE_REACH * max(call.named("dilation")), size - 1)
+        padded = torch.nn.functional.pad(near.movedim(axis, -1), (reach, reach))
+        near = padded.unfold(-1, 2 * reach + 1, 1).amax(-1).movedim(-1, axis)
+    return np.maximum(squares, call.wrap(near)), finite.mean(tuple(range(2, squares.ndim)), keepdims=True)
 
 
 def linear(call: Call) -> Expected:
