@@ -1,4 +1,6 @@
+import copy
 import signal
+import sys
 
 import pytest
 from threadpoolctl import threadpool_limits
@@ -14,6 +16,15 @@ def _one_blas_thread():
 
     with threadpool_limits(1):
         yield
+
+
+@pytest.fixture(autouse=True)
+def _same_draws_in_any_order(request, monkeypatch):
+    """xdist deals the tests out differently each time."""
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(0)
+    if hasattr(request.module, "RANDOM"):
+        monkeypatch.setattr(request.module, "RANDOM", copy.deepcopy(request.module.RANDOM))
 
 
 @pytest.fixture(autouse=True)

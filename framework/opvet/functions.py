@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from opvet.cases.mistakes import Invalid
@@ -39,6 +40,8 @@ def check(
     declared, limit = _settings(precision, tolerance)
     if not callable(kernel) or not callable(reference):
         raise UsageError("check takes the kernel, then the reference, then the inputs; the first two are functions")
+    if not isinstance(grad, int):
+        raise UsageError("grad is True or False; to judge only some inputs' gradients, set requires_grad on those")
     if _has_tensors((inputs, kwargs)):
         from opvet.tracing.checking import verdict_on
 
@@ -73,6 +76,8 @@ def check_outputs(
 
 def _name_of(function: Function) -> str:
     """An autograd function's `apply`, or a module's `forward`, goes by the name of its class."""
+    if isinstance(function, partial):
+        return _name_of(function.func)
     if getattr(function, "__name__", "") in ("apply", "forward"):
         function = getattr(function, "__self__", function)
     return getattr(function, "__name__", type(function).__name__)

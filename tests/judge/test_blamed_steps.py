@@ -14,9 +14,9 @@ from opvet.runner.plugins import Registry
 from opvet.suite.jobs import Settings, build_job
 
 OPERATORS = Registry().operators
-GENERATOR = torch.Generator().manual_seed(0)
+RANDOM = torch.Generator().manual_seed(0)
 SHAPES = {"X": (24, 96), "U": (96, 80), "B": (80,), "D": (80, 96), "G": (96,)}
-X, U, B, D, G = (torch.randn(shape, generator=GENERATOR) / (9 if name in "UD" else 1) for name, shape in SHAPES.items())
+X, U, B, D, G = (torch.randn(shape, generator=RANDOM) / (9 if name in "UD" else 1) for name, shape in SHAPES.items())
 STEPS = [
     {"op": "RMSNormalization", "inputs": ["X", "G"], "attrs": {"epsilon": 0.01}},
     {"op": "MatMul", "inputs": ["_", "U"]},
@@ -70,7 +70,7 @@ def test_it_names_the_step(y, words):
 
 
 def test_noise_blames_no_step():
-    y = block() + 1e-3 * torch.randn(24, 96, generator=GENERATOR)
+    y = block() + 1e-3 * torch.randn(24, 96, generator=RANDOM)
     result = verdict(STEPS, {"X": X, "G": G, "U": U, "B": B, "D": D}, y)
     assert (result.passed, result.tags) == (False, ())
 

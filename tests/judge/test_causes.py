@@ -7,15 +7,15 @@ import torch.nn.functional as F
 
 import opvet
 
-GENERATOR = torch.Generator().manual_seed(0)
+RANDOM = torch.Generator().manual_seed(0)
 
 
 def normal(*shape):
-    return torch.randn(shape, generator=GENERATOR)
+    return torch.randn(shape, generator=RANDOM)
 
 
 def integers(dtype, *shape):
-    return torch.randint(torch.iinfo(dtype).min, torch.iinfo(dtype).max + 1, shape, generator=GENERATOR, dtype=dtype)
+    return torch.randint(torch.iinfo(dtype).min, torch.iinfo(dtype).max + 1, shape, generator=RANDOM, dtype=dtype)
 
 
 def diagnosis(op, inputs, y, **attrs):
@@ -225,7 +225,7 @@ def test_a_row_that_wraps_because_its_values_are_large_is_no_place():
 def test_gross_errors_in_a_short_sum_are_not_put_down_to_the_accumulator(spoilt_share):
     x, w = X.bfloat16(), W.bfloat16()
     y = F.conv2d(x.float(), w.float())
-    y += 0.1 * y.std() * normal(*y.shape) * (torch.rand(y.shape, generator=GENERATOR) < spoilt_share)
+    y += 0.1 * y.std() * normal(*y.shape) * (torch.rand(y.shape, generator=RANDOM) < spoilt_share)
     assert diagnosis("Conv", [x, w], y.bfloat16()) == ""
 
 

@@ -221,6 +221,20 @@ swish = trial("sigmoid through tanh", "Swish", of([2048], uniform=[-340, 0]), at
 product_and_relu = trial(lambda a, b: np.maximum(in_sequence(a, b), 0), [PRODUCT, "Relu"], [64, 256], [256, 64])
 winograd_and_tanh = partial(winograd_then, "Tanh", np.tanh, [8, 1, 66, 66])
 
+
+def top_weight_at_a_tie():
+    def top_weight(x):
+        top = x.softmax(-1).topk(1)
+        return torch.zeros_like(x).scatter(-1, top.indices, top.values)
+
+    x = torch.randn(64, 30, generator=torch.Generator().manual_seed(0))
+    x[:, :2] = 4
+    try:
+        return opvet.check(lambda x: top_weight(x.flip(-1)).flip(-1), top_weight, x)
+    except AssertionError:
+        return False
+
+
 NEEDED = {}
 
 
@@ -329,6 +343,11 @@ needs(
     trial(lambda a, b: np.maximum(in_sequence(a, b), 0), [PRODUCT, "Relu"], {"values": LEVELS}, {"values": LEVELS.T}),
 )
 needs("numerics.rerun.DOUBT", 0, winograd_then("Floor", np.floor, [1, 2, 34, 34], data={"normal": [0, 30]}, seed=41))
+needs(
+    "numerics.sampling.JUMP_MARGIN",
+    1,
+    top_weight_at_a_tie,
+)
 needs("numerics.sampling.PEAK_DEVIATIONS", 0, winograd_and_tanh(seed=3))
 needs("numerics.sampling.PEAK_GROWTH", 0, winograd_and_tanh(seed=3))
 needs("numerics.statistics.RMS_NOISE", 0, winograd([1, 1, 24, 24], [4, 1, 3, 3]))

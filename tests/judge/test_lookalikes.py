@@ -9,13 +9,13 @@ import torch.nn.functional as F
 
 import opvet
 
-GENERATOR = torch.Generator().manual_seed(0)
+RANDOM = torch.Generator().manual_seed(0)
 HALVES = [torch.float16, torch.bfloat16]
 OTHER = {"none": "tanh", "tanh": "none"}
 
 
 def normal(*shape):
-    return torch.randn(shape, generator=GENERATOR)
+    return torch.randn(shape, generator=RANDOM)
 
 
 def fused_gelu(x, form):

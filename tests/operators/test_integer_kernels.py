@@ -9,8 +9,8 @@ import opvet
 from models import quantised_network, run
 from support import write
 
-RNG = np.random.default_rng(0)
-A, B = RNG.integers(-127, 128, (256, 64), np.int8), RNG.integers(-127, 128, (64, 64), np.int8)
+RANDOM = np.random.default_rng(0)
+A, B = RANDOM.integers(-127, 128, (256, 64), np.int8), RANDOM.integers(-127, 128, (64, 64), np.int8)
 ONE, TWO = "fixed-point-one-rounding", "fixed-point-two-roundings"
 
 

@@ -11,8 +11,8 @@ from opvet_backends.ort.backend import OnnxRuntime
 from support import cli, write
 
 LAYERS = 5
-RNG = np.random.default_rng(1)
-WEIGHTS = {f"w{n}": RNG.normal(0, 0.3, (16, 16)).astype(np.float32) for n in range(LAYERS)}
+RANDOM = np.random.default_rng(1)
+WEIGHTS = {f"w{n}": RANDOM.normal(0, 0.3, (16, 16)).astype(np.float32) for n in range(LAYERS)}
 # Each layer's Reshape takes its target from nodes that the model computes.
 LAYER = """
     [product{n}] p{n} = MatMul(x{n}, w{n})  [tanh{n}] t{n} = Tanh(p{n})  s{n} = Shape(x{n})

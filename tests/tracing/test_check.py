@@ -2,6 +2,7 @@
 
 import copy
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -435,3 +436,99 @@ def test_a_moving_average_may_be_a_lerp_even_where_its_terms_cancel(seed):
     inputs = 3e-4 * torch.randn(4000), 1e-3 * torch.randn(4000)
     opvet.check(lambda m, g: m.add_(0.1 * (g - m)), lambda m, g: m.mul_(0.9).add_(g, alpha=0.1), inputs)
     opvet.check(lambda m, g: m + 0.1 * (g - m), lambda m, g: m * 0.9 + g * 0.1, inputs)
+
+
+def running_variance(x, var, rounds):
+    """Batch normalisation's update, by way of a 16-bit variance if it `rounds`."""
+    batch = x.float().var(0)
+    var.lerp_(batch.to(x.dtype).float() if rounds else batch, 0.5)
+    return F.batch_norm(x.float(), None, None, training=True).to(x.dtype)
+
+
+def weight_gradient(x, w, rounds):
+    if rounds:
+        w.register_hook(lambda gradient: gradient.to(x.dtype).float())
+    return F.layer_norm(x.float(), w.shape, w).to(x.dtype)
+
+
+WIDE_RESULTS = {
+    "mean": (
+        lambda x, _: x.mean(0, dtype=torch.float32),
+        lambda x, _, rounds: x.mean(0).float() if rounds else x.float().flip(0).sum(0) / len(x),
+    ),
+    "norm": (
+        lambda x, _: torch.linalg.vector_norm(x, dim=0, dtype=torch.float32),
+        lambda x, _, rounds: x.norm(dim=0).float() if rounds else x.float().square().sum(0).sqrt(),
+    ),
+    "running": (lambda x, var: F.batch_norm(x, var * 0, var, training=True, momentum=0.5), running_variance),
+    "gradient": (lambda x, w: F.layer_norm(x, w.shape, w), weight_gradient),
+}
+
+
+@pytest.mark.parametrize("name", WIDE_RESULTS)
+@pytest.mark.usefixtures("unscreened")
+def test_a_float32_result_of_a_16_bit_operation_has_float32_s_accuracy(name):
+    reference, kernel = WIDE_RESULTS[name]
+    inputs, grad = (randn(50, 96, dtype=torch.bfloat16), randn(96).abs()), name == "gradient"
+    opvet.check(partial(kernel, rounds=False), reference, inputs, grad=grad)
+    assert f"{kernel.__name__} is wrong".replace("<lambda>", "The kernel") in failure(
+        partial(kernel, rounds=True), reference, inputs, grad=grad
+    )
+
+
+@pytest.mark.parametrize(
+    "unsorted",
+    [
+        lambda y, order: torch.empty_like(y).scatter_(0, order, y),
+        lambda y, order: torch.empty_like(y).index_put_((order,), y),
+        lambda y, order: torch.empty_like(y).index_copy(0, order, y),
+    ],
+)
+def test_a_reference_may_scatter_into_empty_memory(unsorted):
+    inputs = randn(40), torch.randperm(40)
+    opvet.check(lambda x, order: x.exp()[order.argsort()], lambda x, order: unsorted(x.exp(), order), inputs)
+    failure(lambda x, order: x.exp()[order], lambda x, order: unsorted(x.exp(), order), inputs)
+
+
+def test_a_reference_with_no_finite_value_cannot_tell():
+    with pytest.raises(opvet.Inconclusive, match="no value of output is finite"):
+        opvet.check(lambda x: x * torch.nan, torch.log, -1 - randn(40).abs())
+
+
+def test_a_precision_may_be_spelt_as_its_type_is():
+    inputs = randn(8, 64), randn(64, 8)
+    assert opvet.check(lambda a, b: (a.bfloat16() @ b.bfloat16()).float(), torch.mm, inputs, precision="bf16").used < 1
+
+
+def test_grad_is_not_a_list_of_inputs():
+    with pytest.raises(opvet.UsageError, match="requires_grad"):
+        opvet.check(torch.mul, torch.mul, (randn(4), randn(4)), grad=[False, True])
+
+
+def test_modules_with_other_weights_are_told_so():
+    assert "Its parameter weight differs" in failure(nn.Linear(8, 8), nn.Linear(8, 8), randn(4, 8))
+
+
+def test_a_step_of_the_backward_is_named_as_that():
+    def kernel(x):
+        y = x.tanh()
+        y.register_hook(lambda gradient: gradient * 1.5)
+        return y + x.sin()
+
+    assert re.search(
+        r"py:\d+ \(backward\) were 1.5 times", failure(kernel, lambda x: x.tanh() + x.sin(), randn(500), grad=True)
+    )
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_a_value_that_is_kept_at_a_tie_may_have_its_own_rounding_error(dtype):
+    def nucleus(x):
+        weights, order = x.float().softmax(-1).sort(-1, descending=True)
+        kept = weights.masked_fill(weights.cumsum(-1) - weights > 0.9, 0)
+        return torch.zeros_like(kept).scatter(-1, order, kept / kept.sum(-1, keepdim=True)).to(x.dtype)
+
+    x = (randn(16, 100) * 2).to(dtype)
+    order = x.argsort(-1, descending=True)
+    last = (nucleus(x) > 0).sum(-1, keepdim=True) - 1
+    x.scatter_(-1, order.gather(-1, last + 1), x.gather(-1, order.gather(-1, last)))
+    opvet.check(lambda x: nucleus(x.flip(-1)).flip(-1), nucleus, x)

@@ -4,6 +4,7 @@ from functools import cache
 from typing import Any
 
 from opvet.core.case import Case
+from opvet.core.dtypes import SPELLINGS
 from opvet.core.errors import suggest
 from opvet.numerics.formats import DTYPES
 from opvet.numerics.precision import Precision
@@ -32,9 +33,11 @@ def parse_precision(declared: str | None) -> Precision:
     """Declarations such as "tf32", or several joined by "+"."""
     fields: dict[str, Any] = {}
     for word in str(declared).lower().split("+") if declared else ():
-        if word.strip() not in _DECLARATIONS:
+        start, dash, rest = word.strip().partition("-")
+        name = word.strip() if word.strip() in _DECLARATIONS else SPELLINGS.get(start, start) + dash + rest
+        if name not in _DECLARATIONS:
             raise ValueError(f"unknown precision '{word}'{suggest(word, _DECLARATIONS)}")
-        fields |= _DECLARATIONS[word.strip()]
+        fields |= _DECLARATIONS[name]
     return Precision(**fields)
 
 

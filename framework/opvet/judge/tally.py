@@ -90,6 +90,11 @@ class Tally:
     def _add_reruns(self, got: Array, want: Expected, deviation: Array, counted: Any, runs: int = NOISE_RERUNS) -> None:
         assert want.samples is not None
         real = want.samples.as_types_round() if arithmetic().thorough else []
+        if real and want.span is not None and "push" in want.samples.reruns.findings.kinds:
+            # An element on the other side of a tie tells nothing of the kernel's rounding.
+            rounding = functools.reduce(np.fmax, (np.abs(y - want.value) for y in real)) + want.room
+            reach = np.fmax(rounding + ulp(want.value, self.dtype), want.span[1] / 2)
+            counted = counted & ~((reach < np.abs(got - want.value)) & (reach < want.span[1]))
         weights = self.formula.weights(want, deviation, counted)
         # The last step's hard bound is no part of the reruns.
         got = (

@@ -20,6 +20,8 @@ PUSH_RERUNS = 4
 PEAK_DEVIATIONS, PEAK_GROWTH = 3.5, 0.8
 # In ulps, the deviation of one rounding. Each element gets as much of that as the tile's elements have on average.
 REORDERED_ROUNDING = 0.29
+# The value on the other side of a decision has errors of its own, which no rerun on this side shows.
+JUMP_MARGIN = 1.1
 
 
 def sampled(formula: Rule, *, always_errs: bool = False) -> Sequence[Expected]:
@@ -108,7 +110,8 @@ def settled(result: Expected, effort: int = 1) -> Expected:
         step = ulp(finite_sizes(value), arithmetic().storage)
         shown = (deviation / step).clip(0, REORDERED_ROUNDING).sum() + REORDERED_ROUNDING
         deviation = np.maximum(deviation, step * (shown / (value.size + 1)))
-    furthest = reduce(np.maximum, [*map(size_of_error, real), *(size_of_error(y, may_mend=True) for y in pushed)])
+    jumps = (size_of_error(values, may_mend=True) * JUMP_MARGIN for values in pushed)
+    furthest = reduce(np.maximum, [*map(size_of_error, real), *jumps])
     # Overflowing or flushing on the way gives a second answer, not room for everything between.
     for values in samples.of("range", 1):
         result = _or_answer(result, values)

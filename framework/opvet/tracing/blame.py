@@ -18,7 +18,7 @@ from opvet.tracing.replay import Alteration, Replay
 _MOST_TRIED, _MOST_WORK = 48, 1 << 26
 _NUDGE, _NEWTON_STEPS = 1e-6, 6
 # An explanation leaves no more than this share of the error's rms, and nothing much beyond the allowance.
-_LEFT_OVER, _MOST_SHARE = 0.6, 1.25
+_LEFT_OVER, _MOST_SHARE, _PLAIN_SHARE = 0.6, 1.25, 5
 _AS_GOOD = 1.1
 # A kernel may round other factors than the reference has, such as a softmax's weights before their division.
 _LEFT_BY_PRECISION = 0.8
@@ -52,7 +52,8 @@ def blamed(piece: Piece, got: Any, allowed: Any, passes_under: Callable[[str], b
                 tag, name = _PRECISIONS[declaration]
                 advice = f'If that is meant, declare the precision "{declaration}".'
                 return tag, f"It is as if the products took their operands in {name}. {advice}"
-        fits = []
+        # The mistaken step may add a rounding, perhaps in the next binade, which a plain error leaves room for.
+        fits, most_share = [], _MOST_SHARE + min(float(error.abs().max()) / _PLAIN_SHARE, 2)
         for trial in _candidates(replay, most):
             now, left = exact, error
             for _ in range(_NEWTON_STEPS):
@@ -62,7 +63,8 @@ def blamed(piece: Piece, got: Any, allowed: Any, passes_under: Callable[[str], b
                     break
                 trial = trial._replace(factor=trial.factor + amount)
                 left = weighed(got - (now := values(trial)))
-            if left.norm() < _LEFT_OVER * error.norm() and left.abs().max() <= _MOST_SHARE * max(abs(trial.factor), 1):
+            growth = max(float(weighed(now).norm() / weighed(exact).norm()), 1)  # larger values round more coarsely
+            if left.norm() < _LEFT_OVER * error.norm() and left.abs().max() <= most_share * growth:
                 fits.append((float(left.norm()), trial))
     if not fits:
         return None
@@ -72,12 +74,14 @@ def blamed(piece: Piece, got: Any, allowed: Any, passes_under: Callable[[str], b
     if is_gain := bool(_without(gain, error).norm() <= as_good):
         # Another constant, such as an epsilon beside rows of one size, only happens to act as a gain on this data.
         trials = [each for each in trials if each.argument is not None and tape.nodes[each.node].name in _SCALES]
+    overall = f"The values are off by a constant gain of {_factor(1 + float(gain @ error / (gain @ gain)))}."
     if not trials:
-        return "gain", f"The values are off by a constant gain of {_factor(1 + float(gain @ error / (gain @ gain)))}."
+        return "gain", overall
     trial, node = trials[0], tape.nodes[trials[0].node]
     what = f"the {_CONSTANTS[node.name]}" if trial.argument is not None else f"the result of {node.name.strip('_')}"
     how = "left out" if abs(trial.factor) < 0.01 else f"{_factor(trial.factor)} times as large"
-    return "gain" if is_gain else "scaled-step", f"It is as if {what} at {node.line} were {how}."
+    step = f"It is as if {what} at {node.line} were {how}."
+    return ("gain", f"{overall} {step}") if is_gain else ("scaled-step", step)
 
 
 def _without(direction: Any, error: Any) -> Any:

@@ -1,6 +1,6 @@
 """Runs a kernel and its reference, and compares what each did: structure, types and writes, and then values."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -102,15 +102,38 @@ def _judged(
         return Verdict(False, message=str(error))
     with torch.no_grad():
         verdict = Judge(reference, recorded, got, tolerance, declared).verdict()
-    if not verdict.passed and recorded.tape.untraced:
+    if verdict.passed:
+        doubt = _why_inconclusive(recorded, reference.arguments)
+        return verdict._replace(message=doubt, inconclusive=True) if doubt else verdict
+    if recorded.tape.untraced:
         raise UsageError(
             f"{recorded.tape.untraced}: the reference turns a computed float into a Python number, whose error opvet "
             f"cannot follow; keep it a tensor. With that number taken as exact, {verdict.message}"
         )
-    if not verdict.passed and (line := _line_in_float64(recorded.tape)):
-        advice = f"The reference computes in float64 at {line}, so the kernel must too; opvet needs no such cast."
-        return verdict._replace(message=f"{verdict.message} {advice}")
-    return verdict
+    return verdict._replace(message=" ".join([verdict.message, *_slips(reference.function, kernel, recorded.tape)]))
+
+
+def _why_inconclusive(recorded: Recorded, arguments: Arguments) -> str:
+    outputs = {name: y for name, y in recorded.tensors.items() if y.numel()}
+    has_numbers = (y.itemsize == 1 or y[(0,) * y.ndim].isfinite() or y.isfinite().any() for y in outputs.values())
+    if (
+        not outputs
+        or any(has_numbers)
+        or not all(x.itemsize == 1 or x.isfinite().all() for x in arguments.tensors.values())
+    ):
+        return ""
+    return f"no value of {next(iter(outputs))} is finite, though the inputs are"
+
+
+def _slips(reference: Function, kernel: Any, tape: Tape) -> Iterator[str]:
+    """Mistakes in the test itself that fail a sound kernel."""
+    if line := _line_in_float64(tape):
+        yield f"The reference computes in float64 at {line}, so the kernel must too; opvet needs no such cast."
+    theirs = parameters_of(kernel)
+    for name, x in parameters_of(reference).items():
+        if name in theirs and theirs[name].shape == x.shape and not torch.equal(theirs[name].to(x), x):
+            yield f"Its parameter {name} differs from the reference's; give both the same state_dict."
+            break
 
 
 def _line_in_float64(tape: Tape) -> str:

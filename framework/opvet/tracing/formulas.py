@@ -3,13 +3,16 @@
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
+from torch._decomp import decomposition_table
 from torch.nn.functional import linear
 
 # `mark(name, x)` gives `x` again, and has the reruns add the error of that name to it; see `rules.MARKS`.
 Mark = Callable[..., Any]
+_NORMS = "native_batch_norm", "native_group_norm", "native_layer_norm"
 _ON_LISTS = "abs add addcdiv addcmul clamp_max clamp_min div lerp maximum minimum mul neg reciprocal sign sqrt sub"
 
 
@@ -67,6 +70,12 @@ def scaled_product(mark: Mark, a: Any, b: Any, a_scale: Any, b_scale: Any, *rest
     parts = zip(a.split(width, 1), b.split(width), rows.split(1, 1), columns.split(1), strict=True)
     y: Any = sum(left @ right * row * column for left, right, row, column in parts)
     return (y if bias is None else y + bias).to(dtype)
+
+
+def _mixed_norm(name: str, mark: Mark, x: Any, *rest: Any) -> Any:
+    """Beside float32 weights, the statistics that it saves are float32 too."""
+    y, *statistics = decomposition_table[getattr(torch.ops.aten, name).default](x.float(), *rest)
+    return y.to(x.dtype), *statistics
 
 
 def convolution_backward(mark: Mark, gradient: Any, x: Any, weight: Any, *rest: Any) -> Any:
@@ -144,6 +153,8 @@ def formula_for(name: str, arguments: Any, options: Any) -> Callable[..., Any] |
     """Some operations are primitives only with their usual options."""
     if name == "convolution_backward" and (arguments[-1][2] or all(arguments[-1][:2])):
         return convolution_backward
+    if name in _NORMS and any(torch.is_tensor(x) and x.itemsize > arguments[0].itemsize for x in arguments):
+        return partial(_mixed_norm, name)
     if name == "div" and options.get("rounding_mode"):
         return lambda mark, a, b, rounding_mode: getattr(torch, rounding_mode)(a / b)
     if name in ("add", "sub", "rsub") and options.get("alpha", (*arguments, 1)[2]) != 1:

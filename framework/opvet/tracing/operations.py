@@ -59,6 +59,9 @@ BLANKS = {
     f"{new}{name}{like}" for name in ("empty", "zeros", "ones") for new, like in (("", ""), ("new_", ""), ("", "_like"))
 }
 BLANKS |= {"empty_strided", "new_empty_strided", "empty_permuted", "eye", "tril_indices", "triu_indices"}
+# These put values into their first operand, which may be empty.
+FILLING = {"fill", "full_like", "new_full", "scatter", "put", "index_put", "_index_put_impl", "index_copy"}
+FILLING |= {f"{name}_scatter" for name in ("diagonal", "masked", "select", "slice")}
 # Kernels compute these to an absolute accuracy only.
 ACTIVATIONS = {"sigmoid", "silu", "elu", "celu", "selu", "softplus", "mish", "gelu", "hardswish", "log_sigmoid_forward"}
 # The rankings by which a reference may route its data.

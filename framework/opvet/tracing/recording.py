@@ -15,7 +15,7 @@ from opvet.core.errors import UsageError
 from opvet.tracing.complex_numbers import complex_formula
 from opvet.tracing.execution import Executor, Variant
 from opvet.tracing.formulas import formula_for
-from opvet.tracing.operations import ACTIVATIONS, KINDS, Facts, facts_of
+from opvet.tracing.operations import ACTIVATIONS, FILLING, KINDS, Facts, facts_of
 from opvet.tracing.substitutes import Substitutes
 from opvet.tracing.tape import (
     NOT_ORDINARY,
@@ -183,7 +183,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         is_plain = floats and floats[0].itemsize > 1 and not ("softmax" in name and arguments[-1] is True)
         if is_plain and self.variant.leaves_whole(name):
             return NotImplemented
-        result = NotImplemented
+        result, start = NotImplemented, len(self.tape.nodes)
         if formula is not None or op not in self._open:
             self._open.append(op)
             try:
@@ -196,7 +196,22 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 self._open.pop()
         if result is NotImplemented:
             raise self.refusal(f"opvet has no rule for the error of {op}")
+        if self._inside is None:
+            self._keep_wide(start, floats, _floats_in(listed(result)))
         return self.mark("activation", result) if name in ACTIVATIONS and torch.is_tensor(result) else result
+
+    def _keep_wide(self, start: int, operands: list[Any], results: list[Any]) -> None:
+        """No 16-bit step may lie behind a composite's float32 result, as of `mean(dtype=)` or a weight's gradient."""
+        nodes = self.tape.nodes
+        # Statistics that a wholly 16-bit operation saves for its backward are its own affair.
+        is_narrow = results and results[0].itemsize < 4 and all(x.itemsize < 4 for x in operands)
+        if is_narrow or all(node.inside is None for node in nodes[start:]):
+            return
+        wide = {self.region(x).storage for x in (*operands, *results) if x.itemsize >= 4}
+        for index in reversed(range(start, len(nodes))):
+            if any(y and y.storage in wide for y in nodes[index].results):
+                wide |= {x.storage for x in regions_in(nodes[index].arguments)}
+                nodes[index] = nodes[index]._replace(inside=None)
 
     def _primitive(self, op: Any, facts: Facts, arguments: Any, options: Any, targets: list[Any]) -> Any:
         name = facts.name
@@ -210,8 +225,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             targets = [x for x in arguments[3:5] if torch.is_tensor(x)]
         for region in regions_in(replaced(targets, torch.Tensor, self.region)):
             self._before_write(region)
-        if not (self._open or name in ("full_like", "new_full", "fill")):
-            self.require_filled(regions_in(operands))
+        if not self._open:
+            self.require_filled(regions_in(operands)[name in FILLING :])
         result = self._execute(op, name, arguments, options)
         tensors = [y if torch.is_tensor(y) else None for y in listed(result)]
         if name == "_local_scalar_dense" or "unique" in name:
@@ -240,7 +255,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         """The line in the user's code, which for a gradient is that of its forward step; and `_inside`."""
         if (node := torch._C._current_autograd_node()) is not None and node._sequence_nr() in self._forward:
             line, inside = self._forward[node._sequence_nr()]
-            return line, self._inside or inside
+            return f"{line} (backward)", self._inside or inside
         frame: Any = sys._getframe(1)
         while frame.f_back is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
             frame = frame.f_back

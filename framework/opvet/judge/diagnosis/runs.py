@@ -57,7 +57,10 @@ def likeliest_runs(effects: Array, error: Array) -> list[range]:
     # Any run at all, taking its terms to be unrelated.
     so_far = np.r_[0, (alone := gains(effects)).cumsum()]
     stop = int((so_far - np.minimum.accumulate(so_far)).argmax())
-    runs = [range(int(so_far[: stop + 1].argmin()), stop), range(term := int(alone.argmax()), term + 1)]
+    # Few elements place its ends only roughly, so each end is placed again with the other held.
+    start = int(gains(totals[:, stop, None] - totals[:, : stop + 1]).argmax())
+    stop = start + int(gains(totals[:, start:] - totals[:, start, None]).argmax())
+    runs = [range(start, stop), range(term := int(alone.argmax()), term + 1)]
     # Related terms, as of one sign, need their sums: at either end, and tile by tile.
     runs += [range(int(gains(totals).argmax())), range(int(gains(totals[:, -1:] - totals).argmax()), length)]
     for width in (width for width in _WIDTHS if width < length):
