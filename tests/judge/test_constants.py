@@ -219,6 +219,9 @@ TWO_SCALES = [{"op": "Mul", "inputs": ["A", "B"]}, {"op": "Mul", "inputs": ["_",
 winograd = partial(trial, "Winograd 4×4", "Conv")
 swish = trial("sigmoid through tanh", "Swish", of([2048], uniform=[-340, 0]), attrs={"alpha": 0.05})
 product_and_relu = trial(lambda a, b: np.maximum(in_sequence(a, b), 0), [PRODUCT, "Relu"], [64, 256], [256, 64])
+scattered = trial(
+    int8_activations, "MatMul", [1, 32], of([32, 36], uniform=[0, 1]), precision="int8-activations", seed=8
+)
 winograd_and_tanh = partial(winograd_then, "Tanh", np.tanh, [8, 1, 66, 66])
 
 
@@ -342,7 +345,7 @@ needs(
     0,
     trial(lambda a, b: np.maximum(in_sequence(a, b), 0), [PRODUCT, "Relu"], {"values": LEVELS}, {"values": LEVELS.T}),
 )
-needs("numerics.rerun.DOUBT", 0, winograd_then("Floor", np.floor, [1, 2, 34, 34], data={"normal": [0, 30]}, seed=41))
+needs("numerics.rerun.DOUBT", 0, winograd_then("Floor", np.floor, [1, 2, 34, 34], data={"normal": [0, 30]}, seed=135))
 needs(
     "numerics.sampling.JUMP_MARGIN",
     1,
@@ -351,11 +354,7 @@ needs(
 needs("numerics.sampling.PEAK_DEVIATIONS", 0, winograd_and_tanh(seed=3))
 needs("numerics.sampling.PEAK_GROWTH", 0, winograd_and_tanh(seed=3))
 needs("numerics.statistics.RMS_NOISE", 0, winograd([1, 1, 24, 24], [4, 1, 3, 3]))
-needs(
-    "numerics.statistics.RMS_SCATTER",
-    0,
-    trial(winograd_4x4, "Conv", [1, 1, 6, 6], [4, 1, 3, 3], dtype="float16", precision="float16-winograd", seed=114),
-)
+needs("numerics.statistics.RMS_SCATTER", 0, scattered)
 needs("numerics.statistics.MEAN_NOISE", 0, trial(truncating_tf32, "MatMul", [256, 256], [256, 256], precision="tf32"))
 needs(
     "numerics.statistics.RERUN_RMS",
@@ -526,7 +525,7 @@ needs("numerics.statistics.FOLDING_GAIN", 0, trial(lambda a, b, c: a * (b * c), 
 needs(
     "numerics.statistics.MEAN_SCATTER",
     0,
-    trial(int8_activations, "MatMul", [1, 32], of([32, 36], uniform=[0, 1]), precision="int8-activations", seed=8),
+    scattered,
 )
 needs("numerics.statistics.ONE_STEP", 0, trial(lambda a, b, c: c + a + b, "Sum", *[[1]] * 3, dtype="float16", seed=8))
 untraced_softmax = untraced(lambda x: scipy.special.softmax(3 * x, -1), np.float16, (16, 64))

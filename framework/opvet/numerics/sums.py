@@ -26,8 +26,8 @@ from opvet.numerics.products import largest_magnitude, matmul
 # Winograd's 4×4 transform magnifies the errors of its sums this much, and those of its stored tiles this much.
 TRANSFORM_GAIN = 7.0
 STORED_TRANSFORM_GAIN = 12.0
-# The transform has sums of its own, over a tile's points. They count as further terms.
-TRANSFORM_TERMS = 36
+# The transform has sums of its own, over a tile and its channels, so it errs as a sum of at least this length.
+TRANSFORM_TERMS = 60
 # How far beyond its own window an output shares a tile with inputs, in the largest usual transform.
 TILE_REACH = 5
 # The noise of rounding a product's operands, one of them, and its partial sums, in roundings of that type.
@@ -284,12 +284,13 @@ def accumulated(
     noise = size.copy() if settings.thorough else size
     gain = TRANSFORM_GAIN if is_transformed else 1.0
     additions = terms.length * terms.density + (bias is not None)
-    adding = units.adding * additions**0.5
+    adding, in_tiles = units.adding * additions**0.5, 0.0
     if is_transformed:
-        adding = max(adding, gain * settings.unit * (additions + TRANSFORM_TERMS) ** 0.5)
+        adding = max(adding, gain * settings.unit * max(additions, TRANSFORM_TERMS) ** 0.5)
+        in_tiles = STORED_TRANSFORM_GAIN * units.transforms * max(TRANSFORM_TERMS / max(terms.length, 1), 1) ** 0.5
     noise *= adding + PARTIAL_SUM_NOISE * units.partial_sums
     folded = FOLDING_NOISE * float_format(settings.operands).unit * settings.folds
-    if rounded := folded + OPERAND_NOISE * units.operands + STORED_TRANSFORM_GAIN * units.transforms * is_transformed:
+    if rounded := folded + OPERAND_NOISE * units.operands + in_tiles:
         noise += rounded * scale * np.sqrt(terms.squares)
     result = Expected(then.applied(terms.total), 0.0, noise)
     if not settings.thorough:
