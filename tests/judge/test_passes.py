@@ -221,3 +221,15 @@ def test_every_float16_is_widened_exactly(flushes):
         assert all(as_type(x, FLOAT32).tobytes() == wide.tobytes() for x, wide in pairs)
     finally:
         torch.set_flush_denormal(False)
+
+
+@pytest.mark.parametrize("op", ["RMSNormalization", "LayerNormalization"])
+@pytest.mark.parametrize(("size", "roundings"), [(1, 64), (1e-4, 12)])
+def test_a_skim_allows_a_norm_the_errors_of_its_sums_unless_epsilon_hides_them(op, size, roundings):
+    random = np.random.default_rng(0)
+    inputs = [random.normal(0, size, (16, 8192)).astype(np.float32), random.standard_normal(8192, np.float32)]
+    expectation = expectation_of(op, inputs)
+    y = expectation.operator.evaluate(expectation.case, inputs)[0]
+    assert judge(expectation, [y], [AUTO]).passed
+    noisy = y * (1 + random.uniform(-1, 1, y.shape) * roundings * 2.0**-24)
+    assert not judge(expectation, [noisy.astype(np.float32)], [AUTO], explains=False).passed

@@ -36,8 +36,9 @@ class Standardised(NamedTuple):
     length: int
 
     def affine(self, scale: Array, bias: Array | None) -> Expected:
-        offset = plain(self.mean) * plain(self.inverse_deviation)
-        return unspecified(_scaled(in_own_type(self.values), self.length, scale, bias, offset), self.overflows)
+        inverse = plain(self.inverse_deviation)
+        share, offset = plain(self.variance) * inverse * inverse, plain(self.mean) * inverse
+        return unspecified(_scaled(in_own_type(self.values), self.length, share, scale, bias, offset), self.overflows)
 
     @property
     def lacks_statistics(self) -> Array:
@@ -80,15 +81,18 @@ def _stashed(case: Case) -> AbstractContextManager[None]:
     return stored_in(stash_type(case) if "stash_type" in case.attrs else arithmetic().storage)
 
 
-def _scaled(values: Array, length: int, scale: Array, bias: Array | None = None, offset: Any = None) -> Expected:
-    """`length` is that of the sums behind the values, and `offset` the mean that they lost, in deviations."""
+def _scaled(values: Array, length: int, share: Array, scale: Array, bias: Any = None, offset: Any = None) -> Expected:
+    """`length` is that of the sums behind the values, and `offset` the mean that they lost, in deviations.
+
+    `share` is the variance's part of what was under the root. A large epsilon hides the errors of the sums.
+    """
     scaled = values * scale
     y, added = (scaled, 0) if bias is None else (scaled + bias, plain(bias))
 
     def quick_noise() -> Array:
         noise = np.abs(plain(scaled))
-        noise *= math.sqrt(length) / 2 + 4
-        return noise if offset is None else noise + (np.abs(plain(scale)) + abs(added))
+        noise *= share * (math.sqrt(length) / 2) + 4
+        return noise if offset is None else noise + np.sqrt(share) * np.abs(plain(scale)) + abs(added)
 
     def is_steady() -> Any:
         """Where neither the mean nor the bias cancels much of the value."""
@@ -114,12 +118,12 @@ def layer_normalization(case: Case, x: Array, scale: Array, bias: Array | None =
 def rms_normalization(case: Case, x: Array, scale: Array) -> Expected:
     with _stashed(case):
         mean_square = mean_of(np.square(x), _trailing_axes(case))
-        values = x * inverse_root(mean_square + case.attrs["epsilon"])
+        values = x * (inverse := inverse_root(mean_square + case.attrs["epsilon"]))
         overflows = _overflows(plain(mean_square), length := row_length(x, _trailing_axes(case)))
     # ONNX casts back to X's type before the scale, which may be wider.
     with stored_in(coarsest(case.input(0).dtype, arithmetic().storage)):
         values = in_own_type(values)
-    return unspecified(_scaled(values, length, scale), overflows)
+    return unspecified(_scaled(values, length, plain(mean_square) * plain(inverse) ** 2, scale), overflows)
 
 
 def group_normalization(case: Case, x: Array, scale: Array, bias: Array) -> Tiles:
