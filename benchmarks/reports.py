@@ -1,15 +1,17 @@
 """Which imitations of public bug reports do the built-in suites find?
 
-python benchmarks/reports.py [SUITE...]
+python benchmarks/reports.py [SUITE...] [--kinds KIND...]
 """
 
+import argparse
+import itertools
 import re
-import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+from held_out_reports import HELD_OUT, OFFSETS
 from tuned_reports import REPORTS
 
 from opvet.cases.inputs import make_inputs
@@ -19,8 +21,11 @@ from opvet.judge.verdict import judge
 from opvet.numerics.formats import convert
 from opvet.operators.lookup import operator_of
 from opvet.runner.engine import Engine, Request
+from opvet.suite.jobs import Settings
+from opvet.tools.explore.cases import drawn_jobs
 
 ENGINE = Engine(Request())
+DRAWS = 1000  # some seconds of `opvet explore --op`
 
 
 def jobs_by_operator(targets):
@@ -38,6 +43,16 @@ def jobs_by_operator(targets):
             every[job.case.op].append(job)
             offsets[job.case.op].append(job)
     return every, offsets
+
+
+def explored(op):
+    """What `explore` draws for an operator, or for each step of a chain."""
+    known, jobs = ENGINE.registry.operators, defaultdict(list)
+    for name in dict.fromkeys(op.split("+")):
+        for job in itertools.islice(drawn_jobs([known[name]], Settings(known)), DRAWS):
+            if not isinstance(job, str):
+                jobs[job.case.op].append(job)
+    return jobs
 
 
 def finder(report, jobs):
@@ -60,11 +75,20 @@ def finder(report, jobs):
 
 
 if __name__ == "__main__":
-    (every, offsets), counts = jobs_by_operator(sys.argv[1:] or ["conformance", "llm-kernels", "large"]), {}
-    for kind, reports in REPORTS.items():
+    kinds = REPORTS | {"held-out": HELD_OUT, "held-out-offsets": OFFSETS}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", default=["conformance", "llm-kernels", "large"])
+    parser.add_argument("--kinds", nargs="+", choices=kinds, default=list(kinds))
+    arguments = parser.parse_args()
+    (every, offsets), counts = jobs_by_operator(arguments.suites), {}
+    for kind in arguments.kinds:
+        reports = kinds[kind]
         # A case of full size must not find an offset that wraps 128 times too soon.
         found = [finder(report, offsets if "offsets" in kind else every) for report in reports]
-        for report, case_id in zip(reports, found, strict=True):
-            print(f"{report.source:40} {report.fault:60} {case_id or 'MISSED'}", flush=True)
-        counts[kind] = f"{sum(map(bool, found))} of {len(found)}"
+        drawn = [
+            None if case_id else finder(each, explored(each.op)) for each, case_id in zip(reports, found, strict=True)
+        ]
+        for report, case_id, draw in zip(reports, found, drawn, strict=True):
+            print(f"{report.source:40} {report.fault:60} {case_id or draw or 'MISSED'}", flush=True)
+        counts[kind] = f"{sum(map(bool, found))} of {len(found)}, and {sum(map(bool, drawn))} more by explore"
     print(*(f"{kind}: {count}" for kind, count in counts.items()), sep="\n")
