@@ -11,7 +11,6 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from held_out_reports import HELD_OUT, OFFSETS
 from tuned_reports import REPORTS
 
 from opvet.cases.inputs import make_inputs
@@ -75,16 +74,15 @@ def finder(report, jobs):
 
 
 if __name__ == "__main__":
-    kinds = REPORTS | {"held-out": HELD_OUT, "held-out-offsets": OFFSETS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", default=["conformance", "llm-kernels", "large"])
-    parser.add_argument("--kinds", nargs="+", choices=kinds, default=list(kinds))
+    parser.add_argument("--kinds", nargs="+", choices=REPORTS, default=list(REPORTS))
     arguments = parser.parse_args()
     (every, offsets), counts = jobs_by_operator(arguments.suites), {}
     for kind in arguments.kinds:
-        reports = kinds[kind]
+        reports = REPORTS[kind]
         # A case of full size must not find an offset that wraps 128 times too soon.
-        found = [finder(report, offsets if "offsets" in kind else every) for report in reports]
+        found = [finder(report, offsets if kind == "offsets" else every) for report in reports]
         drawn = [
             None if case_id else finder(each, explored(each.op)) for each, case_id in zip(reports, found, strict=True)
         ]

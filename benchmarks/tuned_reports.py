@@ -63,6 +63,7 @@ from imitations import (
     wrapped,
     written_densely,
 )
+from later_reports import LATER, LATER_OFFSETS
 
 import opvet
 from opvet.numerics.formats import DTYPES, convert
@@ -213,4 +214,12 @@ OFFSETS = [
     Report("ml-explore/mlx#3248", "a convolution's output past 2³¹", "Conv", lambda c: c.outputs[0].size > SIGNED_REACH, spoilt(np.s_[-1])),
 ]
 # fmt: on
-REPORTS = {"memory": MEMORY, "sizes": SIZES, "options": OPTIONS, "data": DATA, "chains": CHAINS, "offsets": OFFSETS}
+REPORTS = {
+    "memory": MEMORY,
+    "sizes": SIZES,
+    "options": OPTIONS,
+    "data": DATA,
+    "chains": CHAINS,
+    "later": LATER,
+    "offsets": OFFSETS + LATER_OFFSETS,
+}

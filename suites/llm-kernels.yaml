@@ -178,8 +178,9 @@ tests:
         - {label: int8, type: int8, block: 64, scale: $dtype}
         - {label: fp8, type: e4m3fn, block: 128, scale: float32}
         - {label: mxfp4, type: e2m1, block: 32, scale: e8m0}
+        - {label: nvfp4, type: e2m1, block: 16, scale: e4m3fn}
     pairwise: true
-    matrix: {m: [1, 2, 3, 8, 16, 24, 48, 72], k: [64, 192, 256, 416], n: [4, 8, 33, 64, 72, 192]}
+    matrix: {m: [1, 2, 3, 8, 16, 24, 48, 72], k: [64, 192, 208, 256, 416], n: [4, 8, 33, 64, 72, 192]}
     inputs:
       A: *activations
       W: {shape: [n, k], dtype: $type, data: *weights, constant: true}
@@ -204,6 +205,18 @@ tests:
       W_scale: {shape: "batch + [blocks, n]", dtype: $scale, constant: true}
     steps:
       - {op: DequantizeLinear, inputs: [W, W_scale], attrs: {axis: -2, block_size: $block, output_dtype: $dtype}}
+      - {op: MatMul, inputs: [A, _]}
+
+  - name: product-shared-weights
+    description: A batch may share its weights, and then their scales and zero points too.
+    matrix: {type: [uint4, uint8], batch: [[], [1], [3]], m: [1, 9]}
+    inputs:
+      A: [3, m, 128]
+      W: {shape: "batch + [128, 24]", dtype: $type, data: {normal: [0.01, 0.02], quantized: {scale: W_scale, zero_point: W_zero}}, constant: true}
+      W_scale: {shape: "batch + [4, 24]", dtype: $dtype, constant: true}
+      W_zero: {shape: "batch + [4, 24]", dtype: $type, constant: true}
+    steps:
+      - {op: DequantizeLinear, inputs: [W, W_scale, W_zero], attrs: {axis: -2, block_size: 32}}
       - {op: MatMul, inputs: [A, _]}
 
   - name: product-many-tokens
@@ -365,6 +378,24 @@ tests:
       - {op: DequantizeLinear, inputs: [V, V_scale], attrs: {output_dtype: $dtype}, output: values}
       - {op: Attention, inputs: [Q, keys, values]}
 
+  - name: quantized-cache-sizes
+    description: A quantised cache has its own kernel for each size of head, in prefill too.
+    pairwise: true
+    matrix:
+      type: [e4m3fn, e5m2, int8]
+      head: [{d: 64, dv: 64}, {d: 96, dv: 96}, {d: 192, dv: 128}, {d: 256, dv: 256}, {d: 576, dv: 512}]
+      use: [{q: 1, causal: 0}, {q: 70, causal: 1}]
+    inputs:
+      K: {shape: [1, 2, 70, d], dtype: $type, data: {quantized: K_scale}}
+      K_scale: {shape: [], dtype: float32}
+      V: {shape: [1, 2, 70, dv], dtype: $type, data: {normal: [0, 3], quantized: V_scale}}
+      V_scale: {shape: [], dtype: float32}
+      Q: [1, 4, q, d]
+    steps:
+      - {op: DequantizeLinear, inputs: [K, K_scale], attrs: {output_dtype: $dtype}, output: keys}
+      - {op: DequantizeLinear, inputs: [V, V_scale], attrs: {output_dtype: $dtype}, output: values}
+      - {op: Attention, inputs: [Q, keys, values], attrs: {is_causal: $causal}}
+
   - name: cache-write
     op: TensorScatter
     inputs: [[3, 2, 512, 128], {shape: [3, 2, 4, 128], layout: sliced}, {values: [508, 0, 255]}]
@@ -438,15 +469,18 @@ tests:
     attrs: {num_heads: $h, interleaved: $interleaved, rotary_embedding_dim: $r}
 
   - name: qk-norm-rope
+    description: With many tokens, a warp takes several heads.
+    shapes: [{h: 8, tokens: 33, d: 128}, {h: 32, tokens: 515, d: 64}]
+    matrix: {part: [1, 2], interleaved: [0, 1]}
     inputs:
-      X: {shape: [1, 8, 33, 128], layout: permuted}
-      weight: {shape: [128], constant: true}
-      cos: &short_table {shape: [4096, 64], constant: true}
+      X: {shape: [1, h, tokens, d], layout: permuted}
+      weight: {shape: [d], constant: true}
+      cos: &short_table {shape: [4096, d // part // 2], constant: true}
       sin: *short_table
-      positions: [1, 33]
+      positions: [1, tokens]
     steps:
       - {op: RMSNormalization, inputs: [X, weight]}
-      - {op: RotaryEmbedding, inputs: [_, cos, sin, positions]}
+      - {op: RotaryEmbedding, inputs: [_, cos, sin, positions], attrs: {interleaved: $interleaved, rotary_embedding_dim: $d // part}}
 
   # Gated MLPs
   - name: gate-and-multiply

@@ -161,6 +161,15 @@ tests:
       X: {shape: [131], data: {log_uniform: [0.01, 300], signed: true, special: [0, 1, -1, .inf, .nan]}}
       Y: {shape: [], data: {constant: $y}, constant: $constant}
 
+  - name: small-integer-tables
+    description: every pair, since a detour through floats truncates only some of them to one less
+    op: $op
+    dtype: [int32, int64]
+    matrix: {op: [Pow, Div, Mod]}
+    inputs:
+      - {shape: [15, 1], values: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15]}
+      - {values: "[0, 1, 2, 3, 4, 5, 6, 7] if $op == 'Pow' else [1, 2, 3, 4, 5, 6, 7, -3, -7]"}
+
   - name: pow-large-integers
     description: results that fill the type
     op: Pow

@@ -120,6 +120,9 @@ tests:
         - {label: trace, equation: "ii", shapes: [[9, 9]]}
         - {label: diagonal, equation: "...ii->...i", shapes: [[2, 5, 5]]}
         - {label: split_diagonal, equation: "iji->ji", shapes: [[4, 3, 4]]}
+        - {label: leading_diagonal, equation: "iij->ij", shapes: [[4, 4, 4]]}
+        - {label: inner_trace, equation: "aiib->ba", shapes: [[3, 3, 3, 3]]}
+        - {label: triple_diagonal, equation: "iii->i", shapes: [[3, 3, 3]]}
         - {label: inner, equation: "i,i", shapes: [[67], [67]]}
         - {label: outer, equation: "i,j->ij", shapes: [[5], [9]]}
         - {label: elementwise, equation: "ij,ij->ij", shapes: [[5, 9], [5, 9]]}

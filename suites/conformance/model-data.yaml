@@ -98,6 +98,17 @@ tests:
       V: {shape: [1, 1, 70, 8], data: {normal: [3, 1]}}
     attrs: {scale: $scale, softcap: $softcap}
 
+  - name: attention-masked-extremes
+    description: What a kernel puts in place of a hidden block's maximum only shows beside scores that are far from it.
+    op: Attention
+    dtype: [float32, float16, bfloat16]
+    matrix: {side: [-5, 5], hidden: [start, end]}
+    inputs:
+      Q: {shape: [1, 1, 4, 16], data: {normal: [6, 0.1]}}
+      K: {shape: [1, 1, 300, 16], data: {normal: [$side, 0.1]}}
+      V: {shape: [1, 1, 300, 8], data: {normal: [3, 1]}}
+      attn_mask: {shape: [4, 300], dtype: bool, data: {constant: 1, special: [0], special_at: $hidden, special_share: 0.9}}
+
   - name: attention-outliers
     op: Attention
     matrix: {causal: [0, 1]}

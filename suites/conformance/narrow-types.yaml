@@ -107,3 +107,16 @@ tests:
       x: {shape: [4, 80], data: normal}
       y_scale: {shape: [4, 3], dtype: float8_e8m0fnu, data: {choice: [0.125, 0.5, 2]}}
     attrs: {axis: 1, block_size: 32, output_dtype: $type}
+
+  - name: packed-movement
+    description: Rows of an odd length start in the middle of a byte.
+    op: $op
+    shapes: [{dtype: [int4, uint4, float4_e2m1fn], opset: null}, {dtype: int2, opset: 25}]
+    opset: $opset
+    matrix:
+      use:
+        - {label: Transpose, op: Transpose, in: [[5, 7]]}
+        - {label: Transpose-even, op: Transpose, in: [[4, 6]]}
+        - {label: Transpose-3d, op: Transpose, in: [[3, 2, 5]]}
+        - {label: Pad, op: Pad, in: [[3, 5], {values: [1, 1, 0, 2]}]}
+    inputs: $in

@@ -47,6 +47,33 @@ tests:
       cut: [transposed, pitched, strided, broadcast]
     inputs: [[m, k], [k, n]]
 
+  - name: thin-matrices
+    description: Both strides of a single column are 1, and a single element is also a scalar.
+    op: $op
+    dtype: [float32, float16]
+    shapes: [{m: 1, n: 7}, {m: 7, n: 1}, {m: 1, n: 1}]
+    matrix:
+      use:
+        - {label: Trilu, op: Trilu, others: [], with: {}}
+        - {label: Trilu-lower, op: Trilu, others: [{values: -1}], with: {upper: 0}}
+        - {label: Transpose, op: Transpose, others: [], with: {}}
+        - {label: Gemm, op: Gemm, others: [[1, n]], with: {transB: 1}}
+        - {label: Gemm-bias, op: Gemm, others: [[m, 1], [1]], with: {transA: 1}}
+        - {label: CumSum, op: CumSum, others: [{values: 0}], with: {}}
+        - {label: ArgMax, op: ArgMax, others: [], with: {}}
+        - {label: Tile, op: Tile, others: [{values: [2, 3]}], with: {}}
+      layout: [null, pitched]
+    inputs: "[[$m, n]] + others"
+    attrs: $with
+
+  - name: many-axes-reduced
+    description: Neighbours that are all reduced, or all kept, merge. Here each axis in turn is the odd one.
+    op: $op
+    dtype: float32
+    shapes: [{alone: [reduced, kept]}]
+    matrix: {op: [ReduceSum, ReduceMax], axis: {range: [0, 5]}, layout: [null, channels_last]}
+    inputs: [[2, 3, 2, 4, 2, 3], {values: "[$axis] if alone == 'reduced' else [(axis + 1) % 6, (axis + 2) % 6, (axis + 3) % 6, (axis + 4) % 6, (axis + 5) % 6]"}]
+
   - name: many-axes
     op: $op
     dtype: [float32, float16, int32]

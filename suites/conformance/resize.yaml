@@ -18,6 +18,13 @@ tests:
     inputs: {X: "[1, 2] + x", sizes: {values: "[1, 2] + $y"}}
     attrs: {coordinate_transformation_mode: $transform, nearest_mode: $rounding}
 
+  - name: resize-inexact-ratios
+    description: In float32, each of these ratios times the old length is just under the new length, or just over it.
+    op: Resize
+    matrix: {mode: [nearest, linear], size: [{x: [23, 11], y: [7, 13]}, {x: [41, 7], y: [16, 31]}, {x: [13, 19], y: [14, 15]}]}
+    inputs: {X: "[1, 1] + x", sizes: {values: "[1, 1] + $y"}}
+    attrs: {mode: $mode}
+
   - name: resize-blend-sizes
     op: Resize
     pairwise: true

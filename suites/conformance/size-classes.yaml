@@ -33,12 +33,26 @@ tests:
         - {label: TopK, op: TopK, others: [{values: [8]}], with: {}}
     matrix:
       n: [64, 1100, 9000]
-      values:
+      values: &hard
         - {label: nan, special: [.nan], special_share: 1 / $n}
         - {label: masked, normal: [-9, 1], special: [-.inf], special_share: 1 - 4 / $n}
         - {label: ties, integers: [-9, -1]}
     where: op in ['ArgMax', 'TopK'] or label != 'nan'
     inputs: "[[3, $n]] + others"
+    data: $values
+    attrs: $with
+
+  - name: classes-hard-columns
+    description: The same down columns, where other kernels merge the parts.
+    op: $op
+    shapes:
+      use:
+        - {label: ArgMax, op: ArgMax, others: [], with: {}}
+        - {label: ArgMin, op: ArgMin, others: [], with: {}}
+        - {label: TopK, op: TopK, others: [{values: [8]}], with: {axis: 0}}
+    dtype: [float32, bfloat16]
+    matrix: {n: [64, 1100, 4100], values: *hard}
+    inputs: "[[$n, 4]] + others"
     data: $values
     attrs: $with
 
@@ -66,6 +80,14 @@ tests:
     shapes: [{m: [1, 3, 32, 71], k: [1, 31, 128, 330]}]
     matrix:
       n: [1, 5, 64, 150]
+    inputs: [[m, k], [k, n]]
+
+  - name: classes-depths
+    description: With few rows, how much of them is held at once decides the kernel. Each octave of k has a case.
+    op: MatMul
+    shapes: [{k: [768, 1536, 3072, 6144, 12288]}]
+    pairwise: false
+    matrix: {size: [{m: 1, n: 8}, {m: 4, n: 3}]}
     inputs: [[m, k], [k, n]]
 
   - name: classes-linear

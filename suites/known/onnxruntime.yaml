@@ -34,6 +34,7 @@ known:
       - conformance/reduceprod-large-integers[n3-*]
       - conformance/reduceprod-large-integers[n5-*]
       - conformance/einsum-equations[column_sums-*]
+      - conformance/einsum-equations[inner_trace-*]
     except: conformance/reduce-types[*-axes_none-*]
     dtype: int64
     backend: "onnxruntime:"

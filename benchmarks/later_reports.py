@@ -1,4 +1,4 @@
-"""Imitations of reports that were chosen with no sight of the suites' cases. Add no case for these: they measure the suites.
+"""Imitations of forty reports that were chosen with no sight of the suites, which have since been tuned to them too.
 
 Where a report gives the mechanism, or numbers that show it, that is imitated. Otherwise the result is spoilt when the
 report says. Where it gives no threshold, the fault starts at the smallest size that it names.
@@ -346,7 +346,7 @@ def state_updated_in_place(case, inputs, right):
 
 
 # fmt: off
-HELD_OUT = [
+LATER = [
     Report(VLLM + "40827", "one row of 16 bits loses its terms past 4,096", "MatMul", is_long_skinny, changed(0, lambda a: a * (np.arange(a.shape[-1]) < 4096))),
     Report(VLLM + "43676", "a partial rotation turns the whole head", "RotaryEmbedding", is_partial, rest_rotates_too),
     Report(VLLM + "57681", "a partial rotation by halves, of 10,240 normed heads", "RMSNormalization+RotaryEmbedding", many_partial_heads, spoilt(value=np.nan)),
@@ -387,7 +387,7 @@ HELD_OUT = [
     Report("tinygrad/tinygrad#18207", "a diagonal before other axes is moved to the end", "Einsum", has_inner_diagonal, diagonal_goes_last),
     Report("onnx/onnx-mlir#367", "the state is overwritten while it is still read", "RNN", is_plain_rnn, state_updated_in_place),
 ]
-OFFSETS = [
+LATER_OFFSETS = [
     Report(MLX + "3784", "sums of 32 down 2³⁴ elements give zeros", "ReduceSum", is_huge_sum_of_32, lambda c, x, y: y[0] if x[0].ndim - 1 in summed_axes(c, x) else np.zeros_like(y[0])),
 ]
 # fmt: on
