@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from judging import accepts_arrays
 from opvet.core.draw import Draw
+from opvet.numerics.formats import DTYPES
 from support import OPERATORS, evaluate, inputs_of, sampled_jobs
 
 CROP = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": -1}
@@ -53,6 +54,25 @@ def test_a_float32_kernel_passes_and_one_that_stores_float16_fails(name):
         y = functional.interpolate(torch.tensor(x), size, **options)
         assert accepts_arrays("Resize", sized(x, size), y, **attrs)
         assert not accepts_arrays("Resize", sized(x, size), y.half().float(), **attrs)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_linear_weight_may_be_1_less_the_other_in_16_bits_but_a_coordinate_may_not_round(dtype):
+    def as_numpy(tensor):
+        return tensor.float().numpy().astype(DTYPES[str(dtype).removeprefix("torch.")])
+
+    x = torch.tensor(np.random.default_rng(0).uniform(-1, 1, [1, 2, 2, 2100])).to(dtype)
+    inputs, attrs = sized(as_numpy(x), [2, 3001]), FILTERS["linear-aligned"][1]
+
+    def blended(places, kept=torch.float32):
+        left = places.long().clamp(max=2098)
+        fraction = (places - left).to(kept)
+        return as_numpy(x[..., left].float() * (1 - fraction).float() + x[..., left + 1].float() * fraction.float())
+
+    places = torch.arange(3001) * torch.tensor(2099 / 3000)
+    assert accepts_arrays("Resize", inputs, blended(places, dtype), **attrs)
+    # Only coordinates under 8 are rounded, which loses three bits of the fraction at most.
+    assert not accepts_arrays("Resize", inputs, blended(places.where(places > 8, places.to(dtype).float())), **attrs)
 
 
 def test_torchs_nearest_passes_although_float32_moves_some_coordinates():

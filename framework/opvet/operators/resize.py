@@ -109,12 +109,23 @@ def _weighted(x: Array, axis: int, places: Array, weights: Array) -> Any:
     return sum(np.take(x, at, axis) * along(w, axis, x.ndim) for at, w in zip(places.T, weights.T, strict=True))
 
 
-def _interpolated(x: Array, taps: dict[int, Taps], axes: Iterable[int]) -> Expected:
+def _stored(x: Array) -> Any:
+    return plain(primitive(Expected, x))
+
+
+def _from_fraction(weights: Array) -> Any:
+    """Two linear weights as PyTorch has them: the second is stored, and the first is 1 less that."""
+    is_first = np.arange(weights.shape[1]) == (weights > 0).argmax(1)[:, None]
+    second = np.where(is_first, 0, _stored(weights))
+    return np.where(is_first, _stored(1 - second.sum(1, keepdims=True)), second)
+
+
+def _interpolated(x: Array, taps: dict[int, Taps], axes: Iterable[int], store: Callable[[Array], Array]) -> Expected:
     """For finite values. A kernel may store the weights, and what it has between two passes, in the tensors' type."""
     size, bound = np.abs(plain(x)), np.zeros(x.shape)
     for axis in axes:
         places, weights, drifts, errors = taps[axis]
-        x, weights = (plain(primitive(Expected, each)) for each in (x, weights))
+        x, weights = _stored(x), store(weights)
         weighted = partial(_weighted, axis=axis, places=places)
         if arithmetic().tracks:
             bound = weighted(bound, weights=np.abs(weights) + np.abs(drifts).max(0)) + weighted(size, weights=errors)
@@ -138,10 +149,13 @@ def _lost_between_passes(x: Array, taps: dict[int, Taps], low: float, high: floa
     return lost
 
 
-def _blended(x: Array, taps: dict[int, Taps], dtype: DType) -> Expected:
-    values, registers = plain(x), float_format(arithmetic().registers)
+def _blended(case: Case, x: Array, taps: dict[int, Taps]) -> Expected:
+    values, registers, dtype = plain(x), float_format(arithmetic().registers), case.outputs[0].dtype
     is_finite = np.isfinite(values)
-    result = any_form(*(partial(_interpolated, np.where(is_finite, x, 0), taps, way) for way in (taps, reversed(taps))))
+    is_16_bit = is_float(dtype) and dtype.itemsize == 2  # wider types have room in the errors of their weights
+    has_fraction = case.attrs["mode"] == "linear" and not case.attrs.get("antialias") and is_16_bit
+    forms = itertools.product(([*taps], [*taps][::-1]), (_stored, _from_fraction)[: 1 + has_fraction])
+    result = any_form(*(partial(_interpolated, np.where(is_finite, x, 0), taps, *form) for form in forms))
     if not is_float(dtype):
         low, high = value_range(dtype)
         # One that overshoots the type may saturate or wrap.
@@ -219,7 +233,7 @@ def resize(case: Case, x: Array, *given: Array | None) -> Tiles:
     masks = _outside(axes) if transform_of(case) == "tf_crop_and_resize" else []
 
     def resized(part: Array) -> Expected:
-        result = _nearest(plain(part), plans).but(signed=True) if is_nearest else _blended(part, plans, x.dtype)
+        result = _nearest(plain(part), plans).but(signed=True) if is_nearest else _blended(case, part, plans)
         if masks and np.any(masks[-1]):
             return _extrapolated(result, masks, case.attrs["extrapolation_value"], x.dtype)
         # Scales just above 1 change no length, and ONNX's text then also defines the scale as 1.
