@@ -1,5 +1,6 @@
 # What a compiler simplifies, merges or works out beforehand. Most of these only look as if they could be.
 suite: conformance
+defaults: {matrix: {layout: [null, strided]}, layout: $layout}
 tests:
   - name: shared-operand
     description: Algebra shortens (x ∘ c) ∘ x, and the order of the operands decides to what.
@@ -44,10 +45,11 @@ tests:
   - name: split-then-join
     description: Only the same parts, in their order and along their axis, give the tensor back.
     dtype: [float32, float16]
+    opset: 17
     matrix: {parts: [[a, b], [b, a], [a, a]], axis: [1, 2]}
     inputs: {X: [2, 8, 4]}
     steps:
-      - {op: Split, attrs: {axis: 1, num_outputs: 2}, output: [a, b]}
+      - {op: Split, attrs: {axis: 1}, output: [a, b]}
       - {op: Concat, inputs: $parts, attrs: {axis: $axis}}
 
   - name: join-then-slice
@@ -66,7 +68,6 @@ tests:
   - name: scan-then-reduce
     description: One generated kernel holds a broadcast, a scan and a reduction, along the same axis or another.
     dtype: [float32, float16]
-    pairwise: true
     matrix: {along: [1, 2], last: &reductions [ReduceSum, ReduceMax], over: [0, 1, 2]}
     inputs: {A: [4, 8, 1], B: [4, 1, 16], along: {values: $along, constant: true}, over: &over {values: [$over], constant: true}}
     steps: [{op: Mul, inputs: [A, B]}, {op: CumSum, inputs: [_, along]}, {op: $last, inputs: [_, over]}]
@@ -74,7 +75,6 @@ tests:
   - name: softmax-then-reduce
     description: Likewise two reductions.
     dtype: [float32, float16]
-    pairwise: true
     matrix: {last: *reductions, over: [0, 1, 2]}
     inputs: {A: [4, 8, 1], B: [4, 1, 16], over: *over}
     steps: [{op: Mul, inputs: [A, B]}, {op: Softmax, attrs: {axis: 1}}, {op: $last, inputs: [_, over]}]
@@ -86,5 +86,5 @@ tests:
       - {count: 1, op: [Abs, Sign, ReduceMax, Transpose]}
       - {count: 2, op: [Add, Sub, Mul, Div, Max, Min, Less, Equal]}
     dtype: [float32, float16, int8, uint8, int16, int32, int64]
-    matrix: {both: [{label: known, a: {shape: [3, 5], constant: true}, b: {shape: [5], constant: true}}]}
+    matrix: {layout: [null], both: [{label: known, a: {shape: [3, 5], constant: true}, b: {shape: [5], constant: true}}]}
     inputs: "[$a] if $count == 1 else [$a, $b]"

@@ -31,6 +31,7 @@ WITHOUT_REFERENCE = {
 }
 MISSED = {
     "tenstorrent/tt-metal#56517": "Gelu's allowance is absolute in its tails, as shipped kernels need",
+    "microsoft/onnxruntime#10491": "so is Softplus's",
     "pytorch/pytorch#20551": "a float32 sum in any order is sound, however long",
     "pytorch/pytorch#54293": "likewise",
     "vllm-project/vllm#47367": "the error is within a sigmoid's absolute allowance",
