@@ -42,6 +42,12 @@ def test_a_pipe_gets_plain_text_of_80_columns_and_whole_commands(printed):
     assert text.endswith("1 pass, 1 fail in 1.0 s\n")
 
 
+def test_columns_move_closer_before_a_name_is_broken(printed):
+    names = {"suite": "conformance", "op": "GroupNormalization", "backend": "onnxruntime"}
+    text = printed([result(status, status, **names) for status in ("pass", "xfail", "inconclusive")])
+    assert "conformance GroupNormalization onnxruntime" in text
+
+
 def test_no_color_is_honoured(printed):
     colour = re.compile(r"\x1b\[[0-9;]*3[0-7]m")
     assert colour.search(printed([result()], FORCE_COLOR="1"))

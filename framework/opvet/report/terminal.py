@@ -40,7 +40,10 @@ def plain_table(*columns: str, right: Sequence[str] = ()) -> Table:
 
 def print_summary(console: Console, summary: Summary, notices: Sequence[str], seconds: float, ending: str = "") -> None:
     if summary.rows:
-        console.print(_table(summary.rows))
+        table = _table(summary.rows)
+        if console.measure(table).maximum >= console.width:
+            table.padding = 0  # closer columns read better than broken names
+        console.print(table)
     print_outcome(console, summary, notices, f" in {seconds:.1f} s" if seconds else "", ending)
 
 
