@@ -17,7 +17,7 @@ known:
     op: LayerNormalization
     <<: *narrow
   - reason: 16-bit losses are summed in 16 bits
-    id: conformance/grad-rows[CrossEntropy-*]
+    op: [NegativeLogLikelihoodLoss, SoftmaxCrossEntropyLoss]
     <<: *narrow
   - reason: an intermediate overflows although the result fits
     id: [conformance/function-ranges*, conformance/function-whole-range*]
@@ -29,4 +29,8 @@ known:
   - reason: the AVX2 kernel for a channels-last weight gradient of few channels corrupts the heap
     id: conformance/grad-conv-few-channels[*channels_last-float32]
     status: [fail, crash, timeout]
+    <<: *cpu
+  - reason: that corruption may end the worker only in its next case
+    id: conformance/grad-conv-few-channels[*layout_null-float32]
+    status: [crash, timeout]
     <<: *cpu
