@@ -1,6 +1,6 @@
 """Times `assert_correct` beside the usual check: a float64 PyTorch reference and `assert_close`.
 
-python benchmarks/assertions.py [NAME ...] [--sizes llm|other|third|tiny]
+python benchmarks/assertions.py [NAME ...] [--sizes llm|other|narrow|tiny]
 
 Each operator is timed on a right output, and on one with a single wrong element. It exits with 1 if a target is missed.
 """
@@ -23,8 +23,20 @@ import opvet
 
 SIZES = {
     "llm": {"rows": 4096, "width": 4096, "product": (2048, 4096, 1024), "heads": (8, 2048, 128), "image": (8, 64, 56)},
-    "other": {"rows": 1500, "width": 7168, "product": (777, 5120, 2304), "heads": (20, 900, 64), "image": (3, 160, 45)},
-    "third": {"rows": 9001, "width": 1280, "product": (3000, 1536, 1111), "heads": (6, 1300, 96), "image": (5, 96, 71)},
+    "other": {
+        "rows": 2600,
+        "width": 5120,
+        "product": (1900, 3584, 1400),
+        "heads": (9, 1700, 80),
+        "image": (6, 128, 38),
+    },
+    "narrow": {
+        "rows": 9001,
+        "width": 1280,
+        "product": (3000, 1536, 1111),
+        "heads": (6, 1300, 96),
+        "image": (5, 96, 71),
+    },
     "tiny": {"rows": 16, "width": 16, "product": (16, 16, 16), "heads": (2, 8, 8), "image": (1, 4, 8)},
 }
 
