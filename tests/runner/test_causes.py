@@ -6,6 +6,7 @@ import random
 import tracemalloc
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 
@@ -14,6 +15,7 @@ from opvet.core.result import Input, Mismatch
 from opvet.runner import causes as module
 from opvet.runner.causes import Causes
 from opvet.runner.causes.symptom import symptom_of
+from opvet.runner.results import _listed
 from report_rig import result
 from support import command, write
 
@@ -238,3 +240,10 @@ def test_a_diff_and_a_known_failures_file_have_one_entry_for_each_cause(planted)
     command(f"{RUN} -b planted --known k.yaml --update-known")
     assert sorted(len(entry["id"]) for entry in yaml.safe_load(Path("k.yaml").read_text())["known"]) == [4, 12]
     assert command(f"{RUN} -b planted --known k.yaml")[0] == 0
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_signalling_nan_among_the_inputs_is_listed_without_a_warning():
+    nan, one = _listed(np.array([0x7F800001, 0x3F800000], np.uint32).view(np.float32))
+    assert np.isnan(nan)
+    assert one == 1

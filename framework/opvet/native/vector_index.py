@@ -22,7 +22,7 @@ class _Rule(TypedDict):
 
 
 class _Entry(TypedDict):
-    id: str
+    id: Annotated[str, Field(min_length=1)]  # which also refuses half a surrogate pair
     op: str
     dtype: str
     cost: int

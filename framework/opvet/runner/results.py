@@ -64,7 +64,7 @@ def _listed(array: Array | None) -> tuple[int | float, ...] | None:
     if array is None or array.size > SHOWN_VALUES:
         return None
     flat = array.ravel()
-    return tuple(flat.astype(np.float64).tolist() if is_float(array.dtype) else map(int, flat))
+    return tuple(map(float if is_float(array.dtype) else int, flat))
 
 
 @lru_cache(maxsize=256)
