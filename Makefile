@@ -15,8 +15,9 @@ run: $(VENV)/.run
 
 # Tests start many processes, which would each compile the source if bytecode were not kept.
 # Every core has a process already, so a library's own threads would only spin.
+# A test that runs make must not inherit this one's flags.
 test: $(VENV)/.dev
-	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist worksteal
+	MAKEFLAGS= PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
