@@ -65,7 +65,8 @@ def test_options_arrive_as_scalars_and_one_backend_can_run_twice(tmp_path):
 def test_the_rerun_command_runs_just_that_case_with_the_same_data(tmp_path):
     suite = write(tmp_path, "my suite.yaml", unruly.suite(["right", "wrong", "wrong"]))
     done, report = cli_json(tmp_path, suite.name, "-b", "unruly:gain=1.0", "--plugin", UNRULY, "--seed", 7)
-    failure = next(result for result in report["results"] if result["status"] == "fail")
+    # Results are stored as they arrive. Of two equally small examples, the terminal shows the first by id.
+    failure = min((result for result in report["results"] if result["status"] == "fail"), key=lambda each: each["id"])
     assert all(
         text in done.stdout for text in ("my suite.yaml:2", "1 of 12 elements is wrong", "[2, 3]", failure["rerun"])
     )
