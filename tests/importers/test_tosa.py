@@ -77,6 +77,7 @@ def test_other_tests_are_unsupported(conv, file, old, new, reason):
     [
         ("test.json", '"blocks": [{', '"blocks": [{,', "test.json:3: not valid JSON"),
         ("test.json", '"stride"', '"step"', "test.json:1: .*'stride' is missing"),
+        ("test.json", '"stride": [1, 1]', '"stride": ' + "[" * 600 + "]" * 600, "test.json:1: .*48 levels deep"),
         ("test.json", "[3, 255]", "[3]", "test.json:1: the data of const-0 does not fill"),
         ("input-0.json", "127", "128", "input-0.json:1: 128 does not fit int8"),
         ("input-0.json", ", [127]", "", r"input-0.json:1: it has shape \[1, 1, 2, 1\]"),

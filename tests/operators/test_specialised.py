@@ -254,3 +254,9 @@ BOXES = [{"values": [[[0, 0, 2, 2], [5, 5, 6, 6]]]}, {"values": [[[0.5, 0.25]]]}
 )
 def test_refusals(op, inputs, attrs, words):
     assert words in refusal(op=op, inputs=inputs, attrs=attrs)
+
+
+def test_a_pool_of_ngrams_needs_their_counts():
+    attrs = {"mode": "TF", "pool_int64s": [2], "ngram_counts": [], "ngram_indexes": [0]}
+    attrs |= {"min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0}
+    assert "ngram_counts is empty" in refusal(op="TfIdfVectorizer", dtype="int64", inputs=[[3]], attrs=attrs)

@@ -94,3 +94,8 @@ def test_the_time_left_allows_for_large_cases_running_first(tmp_path):
     share = share_done(1, total, weight(next(plan.longest_first())), total_weight)
     assert (total, time_left(10, share)) == (201, "about 0 s left")
     assert (time_left(60, 0.1), time_left(0.1, 0.5)) == ("about 9 min left", "")
+
+
+@pytest.mark.parametrize(("used", "shown"), [(0.999, "99%"), (1, "100%"), (1e308, "inf%")])
+def test_any_stored_share_of_the_allowance_is_shown(printed, used, shown):
+    assert shown in printed([result("a", "pass", used=used)]).split()

@@ -11,3 +11,11 @@ PAIR_TRIES = 300_000  # how often its `where` is asked, for one row
 IMPORTED_ENTRIES = 1_000_000  # from one outside file
 RANK = 32
 TENSOR_BYTES = 1 << 44
+
+
+def is_shallow(value: object, levels: int = NESTING) -> bool:
+    """For values read from JSON, which later code follows by recursion."""
+    if not isinstance(value, dict | list):
+        return True
+    items = value.values() if isinstance(value, dict) else value
+    return levels > 0 and all(is_shallow(item, levels - 1) for item in items)

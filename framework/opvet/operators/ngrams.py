@@ -16,6 +16,7 @@ def _pool(case: Case) -> list[tuple[int, ...]]:
     """Its n-grams, in order."""
     require("pool_int64s" in case.attrs, "opvet has no type for strings, so it needs pool_int64s", "attrs")
     items, starts = case.attrs["pool_int64s"], case.attrs["ngram_counts"]
+    require(starts, "ngram_counts is empty", "attrs", "ngram_counts")
     grams: list[tuple[int, ...]] = []
     for length, (start, end) in enumerate(zip(starts, [*starts[1:], len(items)], strict=True), 1):
         is_whole = 0 <= start <= end <= len(items) and (end - start) % length == 0

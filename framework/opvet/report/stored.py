@@ -11,7 +11,7 @@ from typing import IO, Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from opvet.cases.limits import NESTING
+from opvet.cases.limits import NESTING, is_shallow
 from opvet.core.errors import UsageError
 from opvet.core.result import Result
 from opvet.report.json_report import FORMAT, from_record
@@ -128,7 +128,7 @@ def _environment(head: Any, places: dict[str, str], start: str) -> dict[str, Any
 
 
 def _is_environment(value: Any) -> bool:
-    if not isinstance(value, dict) or not _is_shallow(value):
+    if not isinstance(value, dict) or not is_shallow(value):
         return False
     try:
         parse_shard(str(value.get("shard", "1/1")))
@@ -142,14 +142,6 @@ def _is_environment(value: Any) -> bool:
 @cache
 def _proof_checker() -> TypeAdapter[Any]:
     return TypeAdapter(tuple[list[Ask], dict[str, str]])
-
-
-def _is_shallow(value: Any, levels: int = NESTING) -> bool:
-    """The writers follow nested values by recursion."""
-    if not isinstance(value, dict | list):
-        return True
-    items = value.values() if isinstance(value, dict) else value
-    return levels > 0 and all(_is_shallow(item, levels - 1) for item in items)
 
 
 @cache
@@ -189,4 +181,4 @@ def _out_of_range(result: Result) -> str | None:
         return "its median time is not above 0"
     if mismatch and not all(0 <= share <= 1 for row in mismatch.error_map for share in row):
         return 'its "error_map" has a share that is not from 0 to 1'
-    return None if not result.attrs or _is_shallow(result.attrs) else f'its "attrs" are over {NESTING} levels deep'
+    return None if not result.attrs or is_shallow(result.attrs) else f'its "attrs" are over {NESTING} levels deep'

@@ -111,7 +111,7 @@ def _table(rows: Mapping[Key, Row]) -> Table:
             *(Text(_shortened(printable(text))) for text in (suite, op)),
             Text(printable(backend)),
             *(Text(f"{count:,}" if count else "-", style if count else "dim") for count, style in counts),
-            "-" if row.used is None else f"{math.floor(100 * row.used + 1e-9)}%",
+            "-" if row.used is None else f"{math.modf(100 * row.used + 1e-9)[1]:g}%",
             f"{row.seconds:.1f}s",
         )
     return table

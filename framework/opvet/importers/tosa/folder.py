@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from opvet.cases.limits import NESTING, is_shallow
 from opvet.core.errors import InvalidCase, Mistake, SuiteError, Unsupported, require
 from opvet.importers.tosa.node import Node, Operand, constant, dtype_of, unpacked
 from opvet.numerics.formats import DTYPES, Array, DType, Shape, is_float
@@ -52,6 +53,7 @@ class Folder:
         if not set(operator["inputs"]) <= tensors.keys() and blocks[0].get("shapes"):
             raise Unsupported(f"opvet cannot import TOSA's {operator['op'].lower()}")
         written = {**operator.get("quant_info", {}), **operator.get("attribute", {})}
+        require(is_shallow(written), f"the attributes are nested more than {NESTING} levels deep")
         attrs = {_OLD_NAMES.get(key, key): value for key, value in written.items()}
         files = dict(zip(self.description.get("ifm_name", ()), self.description.get("ifm_file", ()), strict=True))
 
