@@ -114,6 +114,7 @@ def test_a_missing_or_damaged_answer_is_an_error_of_its_case_alone(answered, dam
         (lambda folder: (folder / "2.in").unlink(), r"2\.in: No such file or directory, and s/sound.n5-float32. needs"),
         (lambda folder: edit(folder / "2.in", lambda data: data[:-9]), r"2\.in: it has [\d,]+ bytes, and was exported"),
         (lambda folder: edit(folder / "2.in", lambda data: b"\xff"), r"the files of s/sound.n5-float32. are damaged"),
+        (lambda folder: edit(folder / "2.in", lambda data: data.replace(b'pe":[', b'pe":[0.')), "'float' object"),
         (lambda folder: edit(folder / INDEX, lambda data: data[:-20]), r"vectors\.json:4: it is damaged"),
         (lambda folder: edit(folder / INDEX, lambda data: data.replace(b'at": 1', b'at": 2')), "it has format 2"),
         (lambda folder: edit(folder / INDEX, lambda data: data.replace(b'"s/', rb'"\ud800')), "it is damaged"),

@@ -2,6 +2,7 @@
 
 import json
 import math
+import operator
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -110,7 +111,7 @@ def case_of(keys: Json, case_id: str | None = None) -> Case:
 
 
 def _tensor_of(keys: Json) -> Tensor:
-    name, shape = keys.get("role") or keys["name"], tuple(keys["shape"])
+    name, shape = keys.get("role") or keys["name"], tuple(map(operator.index, keys["shape"]))
     return Tensor(name, DTYPES[keys["dtype"]], shape, keys.get("constant", False), keys.get("layout"))
 
 
