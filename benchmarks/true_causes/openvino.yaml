@@ -2,14 +2,19 @@
 # the source. The first entry that covers a result gives its cause.
 known:
   # Errors, crashes and hangs
+  - reason: an earlier case left the worker broken  # each of these passes when it runs alone
+    id: ["*/conv-windows[1d_k1-*", "*-GroupQuery-prompt-*", "*/expand-forms[nothing-known_true-*", "*/expand-scalar[to3x33-*", "*/pad-beyond-the-axis[mode_edge-*"]
+    status: crash
+  - {reason: a long depthwise bfloat16 convolution hangs, op: Conv, dtype: bfloat16, status: timeout}
+  - {reason: Attention's mask needs the queries' type, op: Attention, symptom: "*mask must be*", status: error}
   - {reason: a float32 constant meets a narrower input, op: [AffineGrid, com.microsoft.QuickGelu], status: error}
-  - {reason: RMSNormalization needs one type, id: "*/rmsnorm-mixed-types*", status: error}
+  - {reason: RMSNormalization needs one type, id: ["*/rmsnorm-mixed-types*", "*/layers-wider-parameters[RMSNorm-*"], status: error}
   - {reason: EmbedLayerNormalization lacks embedding_sum, op: com.microsoft.EmbedLayerNormalization, status: error}
   - {reason: the contrib rotary needs num_heads where it cannot tell it, id: "*/ms-rotary-odd*", status: error}
   - {reason: the contrib rotary of four axes cannot be partial, op: com.microsoft.RotaryEmbedding, status: error}
   - {reason: LayerNormalization reshapes its scale, op: LayerNormalization, status: error}
   - {reason: GroupQueryAttention lacks float64, op: com.microsoft.GroupQueryAttention, dtype: float64, status: error}
-  - {reason: GroupQueryAttention takes its cache for a fixed buffer, op: com.microsoft.GroupQueryAttention, status: [fail, error]}
+  - {reason: GroupQueryAttention takes its cache for a fixed buffer, op: com.microsoft.GroupQueryAttention, status: [fail, error, crash]}
   - {reason: MaxRoiPool lacks bfloat16, op: MaxRoiPool, status: error}
   - {reason: DeformConv takes only images, op: DeformConv, status: error}
   - {reason: SimplifiedLayerNormalization builds a bad Range, op: SimplifiedLayerNormalization, status: error}
@@ -22,13 +27,14 @@ known:
   - {reason: an empty input becomes a scalar, op: ScatterND, status: error}
   - {reason: Col2Im takes only images, op: Col2Im, status: error}
   - {reason: Einsum cannot take a trace, op: Einsum, status: error}
-  - {reason: Expand cannot take an empty shape, id: ["*/expand-forms[nothing*", "*/expand-scalar*"], status: error}
+  - {reason: Expand cannot take an empty shape, id: ["*/expand-forms[nothing*", "*/expand-scalar*"], status: [fail, error]}
   - {reason: Expand takes 0 for 1, id: "*/expand-forms[*_empty*", status: [fail, error]}
   - {reason: Pad cannot reflect further than an axis is long, op: Pad, status: error}
+  - {reason: Pad cannot reflect further than an axis is long, id: "*/pad-beyond-the-axis[mode_reflect-*", symptom: wrong shape}
   - {reason: BatchNormalization needs two axes, op: BatchNormalization, status: error}
   - {reason: pools refuse an empty batch, id: "*/pool-no-images*", status: error}
   - {reason: blocks must divide the axis, op: [QuantizeLinear, DequantizeLinear], status: error}
-  - {reason: TopK refuses k = 0, op: TopK, status: error}
+  - {reason: TopK refuses k = 0, op: TopK, status: [error, crash]}
   - {reason: recurrent layers need hidden_size, id: "*/recurrent-implied-size*", status: error}
   - {reason: recurrent layers have three activations, id: "*/recurrent-activations*", status: error}
   - {reason: GridSample takes only images, op: GridSample, status: error}
@@ -104,6 +110,11 @@ known:
   - {reason: MultiHeadAttention adds the bias to keys that come by head, op: com.microsoft.MultiHeadAttention}
   - {reason: the contrib QLinear operators truncate and wrap, op: "com.microsoft.QLinear*"}
   - {reason: the contrib rotary takes one position for all tokens, op: com.microsoft.RotaryEmbedding}
+  - {reason: MatMulNBits quantises its activations, op: com.microsoft.MatMulNBits, dtype: [float32, float16]}
+  - {reason: Gelu overflows on the way, op: Gelu, dtype: float32, id: "*/function-whole-range*"}
+  - {reason: Gelu of infinity is NaN, op: Gelu, symptom: NaN for infinity}
+  - {reason: a comparison with NaN is true, id: "*/compare-types[op_Greater*-special-*", dtype: [float32, float16, bfloat16]}
+  - {reason: two constants are folded into one, id: "*/two-constants*", dtype: float32}
   # Wrong results of a type
   - {reason: int32 passes through float32, op: [MatMul, ReduceSum], dtype: uint32, max_error: 1e4}
   - {reason: wide integers are computed in int32, dtype: [int64, uint64, uint32], status: [fail, error, crash, timeout]}

@@ -14,6 +14,7 @@ known:
   - {reason: Resize of nothing divides by zero, op: Resize, status: crash}
   - {reason: the contrib Attention is taken for ONNX's, op: com.microsoft.Attention, status: [crash, error]}
   - {reason: OneHot does not wrap or skip its indices, op: OneHot, status: crash}
+  - {reason: TopK cannot order NaN, op: TopK, status: crash}
   - {reason: Hardmax of nothing, op: Hardmax, status: crash}
   - {reason: Squeeze needs sorted axes, id: ["*/squeeze-axes*", "*/squeeze-attribute*"], status: [crash, error]}
   - {reason: Squeeze needs axes, op: Squeeze, status: error}
@@ -60,6 +61,8 @@ known:
   - {reason: Attention ignores windows, id: "*/attention-windows*"}
   - {reason: the causal mask ignores the cache, id: ["*/attention-cache*", "*[Attention-cache-*"]}
   - {reason: a wholly masked row is NaN, id: ["*/attention-masks*", "*/attention-padding*"]}
+  - {reason: a mask of truth values is added to the scores, id: "*/attention-masked-extremes*"}
+  - {reason: Tanh flushes tiny results, id: "*/function-whole-range[op_Tanh-*", dtype: float32}
   - {reason: Celu leaves out its factor, op: Celu, except: "*/function-special*"}
   - {reason: a clamp loses NaN, id: "*/function-special*", op: [Celu, Sigmoid, Swish, Tanh], symptom: "* for NaN"}
   - {reason: Swish ignores alpha, op: Swish, id: ["*/options*", "*/activation-alpha*"]}
