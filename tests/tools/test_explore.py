@@ -23,8 +23,8 @@ PLUGIN = """
                 return [opvet.reference(case, inputs)[0] + 1]
             if case.op == "Abs":
                 return [np.where(inputs[0] != inputs[0], np.float32(0), np.abs(inputs[0]))]
-            if case.op == "Div" and not inputs[1].all():
-                raise ZeroDivisionError
+            if case.op == "Cast" and case.outputs[0].dtype.kind in "iu" and np.isnan(inputs[0]).any():
+                raise ValueError("NaN is no integer")
             return opvet.reference(case, inputs)
 
     @opvet.hookimpl
@@ -44,7 +44,7 @@ def explore(folder, *arguments):
 
 
 def test_each_cause_becomes_one_suite(tmp_path):
-    done = explore(tmp_path, "--op", "Gemm,Abs", "--dtype", "float32", "--seconds", "3")
+    done = explore(tmp_path, "--op", "Gemm,Abs", "--dtype", "float32", "--cases", "100", "--seconds", "600")
     assert done.returncode == 1, done.stderr
     results = opvet.run(tmp_path / "out", ["planted", "numpy"], plugins=tmp_path / "planted.py", in_process=True)
     assert [(each.op, each.status) for each in results] == [
@@ -54,8 +54,14 @@ def test_each_cause_becomes_one_suite(tmp_path):
 
 
 def test_what_onnx_leaves_undefined_is_not_a_finding(tmp_path):
-    done = explore(tmp_path, "--op", "Div", "--dtype", "int32", "--seconds", "1")
+    done = explore(tmp_path, "--op", "Cast", "--dtype", "float32", "--cases", "200", "--seconds", "600")
     assert (done.returncode, (tmp_path / "out").exists()) == (0, False), done.stdout
+    assert "ONNX defines no result" in done.stdout
+
+
+def test_the_search_ends_with_its_time_or_its_cases(tmp_path):
+    assert "7 pass on" in explore(tmp_path, "--op", "Neg", "--cases", "7", "--seconds", "600").stdout
+    assert explore(tmp_path, "--op", "Neg", "--seconds", "0.01").returncode in (0, 5)
 
 
 def test_the_reference_passes_whatever_is_drawn():

@@ -1,5 +1,6 @@
 """`opvet explore`."""
 
+import itertools
 import signal
 import time
 from pathlib import Path
@@ -23,6 +24,7 @@ def explore(
         list[str] | None, typer.Option("--dtype", metavar="T", help="A dtype. Default: all that ONNX allows.")
     ] = None,
     seconds: Annotated[float, typer.Option(metavar="N", help="How long to search and shrink.")] = 60,
+    cases: Annotated[int | None, typer.Option(metavar="N", min=1, help="Stop sooner, after this many cases.")] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Decides the cases and their order.")] = 0,
     plugins: shared.Plugins = None,
     jobs: shared.Jobs = None,
@@ -48,7 +50,8 @@ def explore(
                 left = max(seconds - (time.monotonic() - started), 0)
                 show(f"{explorer.counts.total():,} cases, {len(explorer.findings)} found, {left:.0f} s left")
 
-            explorer = Explorer(trials, drawn_jobs(operators, trials.settings, types), on_progress)
+            drawn = itertools.islice(drawn_jobs(operators, trials.settings, types), cases)
+            explorer = Explorer(trials, drawn, on_progress)
             try:
                 explorer.explore(seconds)
             except KeyboardInterrupt:

@@ -41,20 +41,21 @@ class Explorer:
 
     def explore(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        while time.monotonic() < deadline:
+        while time.monotonic() < deadline and self._draw():
             for job, result, symptom in self._batch(deadline):
                 limit = time.monotonic() + max(seconds / 20, _LEAST_SHRINKING_SECONDS)
                 self._look_into(job, result, symptom, min(limit, deadline + _GRACE_SECONDS))
             self._on_progress()
 
+    def _draw(self) -> bool:
+        """Fills the next batch. False once the cases have run out."""
+        drawn = list(itertools.islice(self._jobs, max(self._per_worker * self._trials.workers - len(self._waiting), 0)))
+        self.set_aside.update(each for each in drawn if isinstance(each, str))
+        self._waiting.extend(each for each in drawn if not isinstance(each, str))
+        return bool(drawn or self._waiting)
+
     def _batch(self, deadline: float) -> list[tuple[Job, Result, Symptom]]:
-        size, started = self._per_worker * self._trials.workers, time.monotonic()
-        for drawn in itertools.islice(self._jobs, max(size - len(self._waiting), 0)):
-            if isinstance(drawn, str):
-                self.set_aside[drawn] += 1
-            else:
-                self._waiting.append(drawn)
-        jobs, failures = dict(enumerate(self._waiting)), []
+        jobs, failures, started = dict(enumerate(self._waiting)), [], time.monotonic()
         with contextlib.suppress(OutOfTime), contextlib.closing(self._trials.each(self._waiting, deadline)) as results:
             for index, result in results:
                 job = jobs.pop(index)
