@@ -12,7 +12,7 @@ import numpy as np
 from opvet.core.data import integers
 from opvet.numerics.allowance import exact, one_step
 from opvet.numerics.expected import PEAK_NOISE, Expected, either, unspecified
-from opvet.numerics.formats import FLOAT32, FLOAT64, INT64, DType, float_format
+from opvet.numerics.formats import FLOAT32, FLOAT64, INT64, DType, float_format, value_range
 from opvet.numerics.precision import arithmetic, computing_with, widen
 from opvet.numerics.rerun import PLAIN, evaluating
 from opvet.numerics.tiles import TILE_ELEMENTS, boxes
@@ -130,7 +130,7 @@ def _regions_data(case: Case, rois: Tensor) -> Array:
     """Boxes of every size, some of which overhang the image."""
     generator, (batch, _, height, width) = generator_for(case), case.input(0).shape
     ends = np.sort(generator.uniform(-0.15, 1.15, (rois.shape[0], 2, 2)), 1) * (width, height)
-    corners = ends.reshape(-1, 4) / case.attrs["spatial_scale"]
+    corners = np.clip(ends.reshape(-1, 4) / case.attrs["spatial_scale"], *value_range(rois.dtype))
     return corners if rois.shape[1] == 4 else np.column_stack((generator.integers(0, batch, len(corners)), corners))
 
 
