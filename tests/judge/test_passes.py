@@ -223,13 +223,42 @@ def test_every_float16_is_widened_exactly(flushes):
         torch.set_flush_denormal(False)
 
 
-@pytest.mark.parametrize("op", ["RMSNormalization", "LayerNormalization"])
-@pytest.mark.parametrize(("size", "roundings"), [(1, 64), (1e-4, 12)])
-def test_a_skim_allows_a_norm_the_errors_of_its_sums_unless_epsilon_hides_them(op, size, roundings):
+def most_cleared(expectation, spoilt, monkeypatch):
+    """The largest error, in roundings and to within 10%, with which an output passes without the full allowance."""
+    low, high = -2, 12
+    with monkeypatch.context() as patch:
+        patch.setattr(passes.Passes, "_thorough", lambda *_: passes.Outcome(np.inf, True))
+        patch.setattr(QuickTally, "_clears_by_reruns", lambda *_: False)
+        while high - low > 0.125:
+            middle = (low + high) / 2
+            is_cleared = judge(expectation, [spoilt(2**middle)], [AUTO], explains=False).passed
+            low, high = (middle, high) if is_cleared else (low, middle)
+    return 2**low
+
+
+@pytest.mark.parametrize("op", ["RMSNormalization", "LayerNormalization", "Softmax", "LogSoftmax"])
+@pytest.mark.parametrize(
+    ("shape", "size", "pattern"),
+    [
+        ((2, 32768), 0.1, "scatter"),
+        ((8, 8192), 1e-4, "scatter"),
+        ((512, 128), 1, "scatter"),
+        ((512, 128), 1, "one row"),
+    ],
+)
+def test_the_most_that_a_skim_clears_of_rows_passes_in_full(op, shape, size, pattern, monkeypatch):
+    """A long sum's error is one gain for its row, and no room for scatter. A large epsilon hides even that."""
     random = np.random.default_rng(0)
-    inputs = [random.normal(0, size, (16, 8192)).astype(np.float32), random.standard_normal(8192, np.float32)]
-    expectation = expectation_of(op, inputs)
-    y = expectation.operator.evaluate(expectation.case, inputs)[0]
-    assert judge(expectation, [y], [AUTO]).passed
-    noisy = y * (1 + random.uniform(-1, 1, y.shape) * roundings * 2.0**-24)
-    assert not judge(expectation, [noisy.astype(np.float32)], [AUTO], explains=False).passed
+    inputs = [random.normal(0, size, shape), *[random.normal(size=shape[1])] * ("Norm" in op)]
+    inputs = [x.astype(np.float32) for x in inputs]
+    expectation, wide = expectation_of(op, inputs), [x.astype(float) for x in inputs]
+    y = expectation.operator.evaluate(expectation_of(op, wide).case, wide)[0]
+    signs = random.choice([-1, 1], shape) if pattern == "scatter" else np.eye(len(y), 1)
+
+    def spoilt(roundings):
+        return (y * (1 + signs * roundings * 2.0**-24)).astype(np.float32)
+
+    most = most_cleared(expectation, spoilt, monkeypatch)
+    assert most > 0.5
+    monkeypatch.setattr(passes.Passes, "_quick_settings", lambda *_: [])
+    assert judge(expectation, [spoilt(most)], [AUTO], explains=False).passed

@@ -10,12 +10,14 @@ from opvet.judge.tally import Tally
 from opvet.numerics.expected import PEAK_NOISE, Expected
 from opvet.numerics.formats import FLOAT32, FLOAT64, Array, DType, as_array, as_type, convert, is_float, ulp
 from opvet.numerics.precision import arithmetic
-from opvet.numerics.statistics import RMS_NOISE, QuickNoiseErrors
+from opvet.numerics.statistics import RMS_NOISE, QuickNoiseErrors, as_rows
 
 # A quick pass clears only what takes under this share of its smaller allowance.
 QUICK_LIMIT = 0.5
 # No statistic limits a formula's errors within its own bound, so it may take this multiple of that share there.
 _FORMULA_ROOM = 1.5
+# In units of a formula's quick noise: the limits on the rms error, and on the gain of any one row.
+_QUIET, _ROW_GAIN = QUICK_LIMIT * RMS_NOISE, 1.5
 # It makes at most this many reruns, and takes this multiple of an element's largest error in them as its allowance.
 _QUICK_RERUNS, _QUICK_REACH = 8, 4
 # It gives up on an error that is this multiple of the largest in its first reruns.
@@ -69,10 +71,18 @@ class QuickTally(Tally):
                 return True
         if quick_noise:
             # The unit comes last, since so small a noise would be subnormal.
-            noise = as_array(quick_noise() + np.finfo(errors.dtype).smallest_normal)
+            noise, row_gain = quick_noise()
+            noise = as_array(noise + np.finfo(errors.dtype).smallest_normal)
             errors /= noise
             errors *= 1 / settings.unit
-            return self._takes(errors, noise, PEAK_NOISE) and self._is_quiet(errors, value, noise, count)
+            if not self._takes(errors, noise, PEAK_NOISE):
+                return False
+            along = np.divide(value, noise, out=noise if noise.shape == value.shape else None)
+            sizes = np.abs(along)
+            # In a narrower type, the final rounding hides whatever the registers scatter.
+            if self.dtype == settings.registers and not _rows_are_quiet(errors, along, sizes * row_gain):
+                return False
+            return _is_quiet(errors, count) and self._by_quick_noise.add_with_sizes(errors, value, sizes, count)
         if noise is None:
             errors /= (bound := _above_zero(want.bound, errors.dtype))
             return self._takes(errors, bound, _FORMULA_ROOM if want.samples else 1)
@@ -88,13 +98,6 @@ class QuickTally(Tally):
         if is_within := peak < QUICK_LIMIT and float(room.max()) < math.inf:
             self.peak = max(self.peak, peak)
         return is_within
-
-    def _is_quiet(self, errors: Array, value: Array, noise: Array, count: int) -> bool:
-        """A noisy row must not vanish in a large tile, so each part of it must have a small rms."""
-        flat, parts = errors.ravel(), -(-count // _MOST_AVERAGED)
-        each = (flat[i * len(flat) // parts : (i + 1) * len(flat) // parts] for i in range(parts))
-        is_quiet = all(float(np.dot(x, x)) * parts / count < (QUICK_LIMIT * RMS_NOISE) ** 2 for x in each)
-        return is_quiet and self._by_quick_noise.add_with_sizes(errors, value, np.abs(value) / noise, count)
 
     def _beyond_rounding(self, errors: Array, got: Array, value: Array) -> Array:
         narrow = value.dtype if value.itemsize <= 8 else FLOAT64  # long doubles are slow
@@ -119,6 +122,26 @@ class QuickTally(Tally):
             if count > 1 and float(excess.max()) > _FAR_BEYOND * float((room + furthest).max()):
                 break
         return False
+
+
+def _is_quiet(errors: Array, count: int) -> bool:
+    """A noisy row must not vanish in a large tile, so each part of it must have a small rms."""
+    flat, parts = errors.ravel(), -(-count // _MOST_AVERAGED)
+    each = (flat[i * len(flat) // parts : (i + 1) * len(flat) // parts] for i in range(parts))
+    return all(float(np.dot(x, x)) * parts / count < _QUIET**2 for x in each)
+
+
+def _rows_are_quiet(errors: Array, along: Array, shared: Array) -> bool:
+    """The noise of a row's gain is no room for scatter within the row, so each is held to its own part.
+
+    All three are in units of the noise. `along` is the value, and `shared` the gain's part, which is overwritten.
+    """
+    shared -= 1
+    errors, along, own = map(as_rows, (errors, along, shared))
+    gain_squares = np.vecdot(errors, along) ** 2 / _above_zero(np.vecdot(along, along), along.dtype)
+    scatter, length = np.vecdot(errors, errors) - gain_squares, errors.shape[1]
+    is_even = scatter.sum() <= _QUIET**2 * np.vecdot(own, own).sum() * (1 - 1 / length)
+    return bool(is_even and gain_squares.max() < _ROW_GAIN**2 * length)
 
 
 def _misrounded(got: Array, want: Expected, dtype: DType) -> tuple[Array, Expected]:

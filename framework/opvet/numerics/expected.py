@@ -34,7 +34,9 @@ class Expected:
     is_rounded: bool = False  # whether its integers are rounded numbers, as opposed to indices
     samples: "Samples | None" = None  # the reruns that `noise` and `span` come from
     # For a hot formula, these spare a quick pass its reruns. Tests hold both to the full allowance.
-    quick_noise: Callable[[], Array] | None = None  # in roundings of the registers; under twice the reruns' deviation
+    # The noise is in roundings of the registers, and under twice the reruns' deviation. With it comes the part of it
+    # that is a gain on a whole row of the last axis, relative to the value.
+    quick_noise: Callable[[], tuple[Array, Any]] | None = None
     is_steady: Callable[[], Any] | None = None  # where no sound kernel's steps can lose half of the value
     width: Any = None  # of the random error that reruns give it, once one has needed that
 

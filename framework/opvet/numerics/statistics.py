@@ -28,6 +28,11 @@ def _sum_of_all(values: Array) -> float:
     return float(np.einsum("i->", values.ravel(order="K")) if values.size > 10_000 else values.sum())
 
 
+def as_rows(values: Array) -> Array:
+    """Rows lie along the last axis that is longer than 1."""
+    return values.reshape(-1, next((size for size in values.shape[::-1] if size > 1), 1))
+
+
 class PrimitiveErrors:
     """The errors of one sum or function, beyond its final rounding and in units of its noise."""
 
@@ -129,13 +134,12 @@ class FormulaErrors:
     def add(self, got: Array, value: Array, weights: Array, noisy: list[Array], real: list[Array]) -> None:
         if not got.size:
             return
-        shape = (-1, next((size for size in got.shape[::-1] if size > 1), 1))
-        along = np.where(weights > 0, value * weights, 0).reshape(shape)
+        along = as_rows(np.where(weights > 0, value * weights, 0))
         row_squares = np.vecdot(along, along)
         per_row = np.where(row_squares > 0, 1 / row_squares, 0)
 
         def errors_of(output: Array) -> Array:
-            errors = ((output - value) * weights).reshape(shape)
+            errors = as_rows((output - value) * weights)
             return errors if np.isfinite(errors.sum()) else np.where(np.isfinite(errors), errors, 0)
 
         def measures(errors: Array) -> Array:

@@ -209,7 +209,7 @@ def attend(case: Case, q: Array, k: Array, v: Array, bias: Array | None, is_vali
     # Each weight is rounded, and so is its sum with the others.
     roundings = math.sqrt(k.shape[2]) + 8 + storage_unit() / arithmetic().unit
     result = unspecified(y, overflows).but(
-        quick_noise=lambda: by_head(np.sqrt(by_key_head(plain(shares)) ** 2 @ plain(v) ** 2)) * roundings
+        quick_noise=lambda: (by_head(np.sqrt(by_key_head(plain(shares)) ** 2 @ plain(v) ** 2)) * roundings, 0)
     )
     stage = Expected((scores, capped, logits, shares)[case.attrs["qk_matmul_output_mode"]])
     if bias is not None and not (np.isfinite(plain(k)).all() and np.isfinite(plain(v)).all()):

@@ -89,10 +89,13 @@ def _scaled(values: Array, length: int, share: Array, scale: Array, bias: Any = 
     scaled = values * scale
     y, added = (scaled, 0) if bias is None else (scaled + bias, plain(bias))
 
-    def quick_noise() -> Array:
-        noise = np.abs(plain(scaled))
-        noise *= share * (math.sqrt(length) / 2) + 4
-        return noise if offset is None else noise + np.sqrt(share) * np.abs(plain(scale)) + abs(added)
+    def quick_noise() -> tuple[Array, Array]:
+        noise, of_sums = np.abs(plain(scaled)), share * (math.sqrt(length) / 2)
+        noise *= of_sums + 4
+        if offset is not None:
+            noise += np.sqrt(share) * np.abs(plain(scale)) + abs(added)
+        # Of the other roundings, the root's is common to the row too.
+        return noise, of_sums + 1.5
 
     def is_steady() -> Any:
         """Where neither the mean nor the bias cancels much of the value."""
@@ -185,7 +188,7 @@ def _with_given_statistics(case: Case, x: Array, scale: Array, bias: Array, mean
 
     y = any_form(lambda: (x - mean) * inverse * scale + bias, folded)
     gain, centre, shift = (np.abs(plain(each)) for each in (plain(inverse) * plain(scale), mean, bias))
-    return Expected(y).but(quick_noise=lambda: 2 * gain * (np.abs(plain(x)) + centre) + shift)
+    return Expected(y).but(quick_noise=lambda: (2 * gain * (np.abs(plain(x)) + centre) + shift, 0))
 
 
 def _statistics_axes(case: Case) -> tuple[int, ...]:

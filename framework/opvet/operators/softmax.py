@@ -20,6 +20,8 @@ from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Sh
 from opvet.operators.common import checked_axis, require_shape, same_shape_after
 
 _REDUCTIONS = ("none", "sum", "mean")
+# Of a probability's quick noise, up to so many roundings beyond 8 are its own. The rest are its row's.
+_OWN_ROUNDINGS = 24
 
 
 def row_axes(case: Case) -> tuple[int, ...]:
@@ -70,8 +72,9 @@ def softmax(case: Case, x: Array) -> Expected:
     axes = row_axes(case)
     gaps, largest = gaps_below_largest(x, axes)
     y, length = plain(probabilities(gaps, largest, axes)), row_length(x, axes)
+    roundings = math.sqrt(length)
     result = Expected(y).but(
-        quick_noise=lambda: y * (math.sqrt(length) + 8),
+        quick_noise=lambda: (y * (roundings + 8), max(roundings - _OWN_ROUNDINGS, 0) * _is_last(x, axes)),
         is_steady=lambda: (plain(gaps) == 0) & (np.abs(plain(largest)) < STEADY_SIZE - length),
     )
     return _with_infinite_rows(result, largest, masked=0)
@@ -82,7 +85,16 @@ def log_softmax(case: Case, x: Array) -> Expected:
     axes = row_axes(case)
     gaps, largest = gaps_below_largest(x, axes)
     y, roundings = plain(gaps - log_of_sum(gaps, axes)), math.sqrt(row_length(x, axes))
-    return _with_infinite_rows(Expected(y).but(quick_noise=lambda: roundings - y), largest, masked=-np.inf)
+
+    def quick_noise() -> tuple[Array, Any]:
+        """The sum's error is an offset, which is nearly a gain where a row's values are alike."""
+        return roundings - 2 * y, roundings / (1 - y.mean(axes, keepdims=True)) if _is_last(x, axes) else 0
+
+    return _with_infinite_rows(Expected(y).but(quick_noise=quick_noise), largest, masked=-np.inf)
+
+
+def _is_last(x: Array, axes: tuple[int, ...]) -> bool:
+    return math.prod(x.shape[axes[-1] + 1 :]) == 1
 
 
 @by_rows(lambda case: Rows(row_axes(case)[0]))
