@@ -26,7 +26,7 @@ _MOST_NUDGED = 1 << 20
 # An explanation that leaves less than this share of the squared error ends the search.
 _DECISIVE = 1e-3
 # Another value would give another shape, and perhaps a vast one.
-_OF_THE_SHAPE = ("keep_aspect_ratio_policy",)
+_OF_THE_SHAPE = ("keepdims", "keep_aspect_ratio_policy")
 _USUAL_VALUES: dict[str, Any] = {"epsilon": (0.0, 1e-12, 1e-6, 1e-5, 1e-3), "beta": (0.0,), "ignore_index": (np.nan,)}
 
 Mistake = tuple[Case, Inputs, Finding]
