@@ -19,7 +19,7 @@ from opvet.report.failure_text import failure_text
 from opvet.workers import launcher, memory
 from opvet.workers.process import cores
 from processes import UNRULY, survivors
-from support import cli_json, cli_process, command, executor, job_of
+from support import cli_json, cli_process, command, executor, job_of, write
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, and a parent that adopts orphans")
 OPTIONS = ("--opvet-backend=unruly:end=abort", f"--opvet-plugin={UNRULY}")
@@ -165,3 +165,31 @@ def test_on_windows_a_rerun_command_is_quoted_for_its_shell(monkeypatch):
     Path("my suite.yaml").write_text(unruly.suite(["wrong"]))
     (result,) = opvet.run("my suite.yaml", "unruly", plugins=UNRULY, in_process=True)
     assert result.rerun.startswith('opvet run "my suite.yaml" --case my_suite/t[i0-act_wrong-float32] -b unruly')
+
+
+def test_a_small_case_that_is_slow_to_judge_is_no_timeout_of_the_backend(tmp_path):
+    plugin = """
+        import time
+        import opvet
+
+        class Copying(opvet.Backend):
+            name = "copying"
+
+            def run(self, case, inputs):
+                return [inputs[0].copy()]
+
+        def slowly(case, x):
+            time.sleep(1.5)
+            return x
+
+        @opvet.hookimpl
+        def opvet_backends():
+            return [Copying]
+
+        @opvet.hookimpl
+        def opvet_operators():
+            return [opvet.Operator("Slow", slowly, shapes=lambda case, x: x.shape)]
+    """
+    suite = write(tmp_path, "s.yaml", "tests: [{op: Slow, dtype: float32, inputs: [[3]]}]")
+    results = opvet.run(suite, "copying", plugins=write(tmp_path, "slow.py", plugin), timeout=1)
+    assert [result.status for result in results] == ["pass"]

@@ -9,13 +9,14 @@ import pickle
 import signal
 import sys
 import threading
+import time
 from queue import SimpleQueue
 from typing import IO, Any, NoReturn
 
 from opvet.workers.launcher import adopt_orphans, serve
-from opvet.workers.process import descendants_of
+from opvet.workers.process import TICK, descendants_of
 
-# Below this cost, opvet's own part of a job is too short to be worth keeping off the backend's clock.
+# Below this cost, a job is seldom long enough to be worth a message each time that the backend starts and ends.
 TIMED_APART = 1 << 20
 
 
@@ -47,6 +48,37 @@ class _Channel:
             self._outgoing.flush()
         except OSError:
             _vanish()
+
+
+class _Progress:
+    """Keeps opvet's own part of a job off the backend's clock: at once if `is_prompt`, and otherwise within a tick."""
+
+    def __init__(self, channel: _Channel) -> None:
+        self._channel, self._lock, self.is_prompt = channel, threading.Lock(), False
+        self._is_in_backend = self._parent_believes = True
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def on_backend(self, is_running: bool) -> None:
+        with self._lock:
+            self._is_in_backend = is_running
+            if self.is_prompt or (is_running and not self._parent_believes):
+                self._tell()
+
+    def done(self, *result: Any) -> None:
+        with self._lock:
+            self._is_in_backend = self._parent_believes = True
+            self._channel.send("done", *result)
+
+    def _tell(self) -> None:
+        self._parent_believes = self._is_in_backend
+        self._channel.send("backend", self._is_in_backend)
+
+    def _watch(self) -> None:
+        while True:
+            time.sleep(TICK)
+            with self._lock:
+                if self._parent_believes and not self._is_in_backend:
+                    self._tell()
 
 
 def _vanish() -> NoReturn:
@@ -125,12 +157,7 @@ def main() -> None:
     from opvet.workers.execution import Executor
     from opvet.workers.reference import reference_for
 
-    is_timed_apart = False
-
-    def on_backend(is_running: bool) -> None:
-        if is_timed_apart:
-            channel.send("backend", is_running)
-
+    progress = _Progress(channel)
     kind, *content = channel.receive()
     registry = None
     if kind == "load plugins":
@@ -143,7 +170,7 @@ def main() -> None:
     try:
         reference = reference_for(options, plugins, threads)
         registry = registry or Registry(plugins.files, plugins.deadly, is_worker=True)
-        executor = Executor(spec, registry, options, threads, on_backend, reference)
+        executor = Executor(spec, registry, options, threads, progress.on_backend, reference)
     except Unusable as error:
         channel.send("unusable", (BrokenStart if isinstance(error, BrokenStart) else Unusable)(str(error)))
         return
@@ -165,11 +192,10 @@ def main() -> None:
             threadpool_limits(content[0])
             continue
         for job in content[0]:
-            is_timed_apart = is_always_apart or job.cost >= TIMED_APART
-            if is_timed_apart:
-                channel.send("backend", False)
+            progress.is_prompt = is_always_apart or job.cost >= TIMED_APART
+            progress.on_backend(False)
             memory.prepare_allocator(job)
-            channel.send("done", tuple(executor.run(job)), executor.is_spoilt)
+            progress.done(tuple(executor.run(job)), executor.is_spoilt)
             if executor.is_spoilt:
                 sys.exit()
             if is_too_large := leaks.is_too_large():
