@@ -531,3 +531,24 @@ def test_a_kernel_may_round_any_of_its_constants(dtype, factors):
         opvet.assert_correct(formula, x, formula(x.astype(np.float32), *constants, step).astype(dtype))
     with pytest.raises(AssertionError):
         opvet.assert_correct(formula, x, (formula(x.astype(np.float32)) * 1.02).astype(dtype))
+
+
+@pytest.mark.parametrize("op", ["RMSNormalization", "LayerNormalization"])
+def test_a_float64_norm_may_cast_its_input_to_the_stash_type(op):
+    random = np.random.default_rng(0)
+    x, scale = random.uniform(2e4, 6e4, (64, 512)) * random.choice([-1, 1], (64, 512)), random.normal(size=512)
+    short = x.astype(np.float32)
+    short -= short.mean(-1, keepdims=True) * (op == "LayerNormalization")
+    y = short * (1 / np.sqrt(np.square(short).mean(-1, keepdims=True) + np.float32(1e-5))) * scale
+    assert outcome(op, [x, scale], y) == "pass"
+    assert outcome(op, [x, scale], y, stash_type=11) == outcome(op, [x, scale], y * (1 + 1e-5)) == "fail"
+
+
+def test_attention_may_cast_its_scores_to_the_softmax_precision():
+    """The scores are large and near each other, so the cast loses more than any later step."""
+    q, k, v = normal("float32", (1, 2, 32, 8), *[(1, 2, 33, 8)] * 2)
+    q[..., 0] = k[..., 0] = 12
+    scores = (q @ k.swapaxes(2, 3) * np.float32(8**-0.5)).astype(np.float16)
+    y = softmax(scores.astype(np.float32), -1) @ v
+    assert outcome("Attention", [q, k, v], y, softmax_precision=10) == "pass"
+    assert outcome("Attention", [q, k, v], y) == "fail"

@@ -14,7 +14,7 @@ from opvet.numerics.expected import or_where, unspecified
 from opvet.numerics.formats import BOOL, DTYPES, FLOAT32, FLOAT64, coarsest, float_format, is_float
 from opvet.numerics.precision import arithmetic, widen
 from opvet.numerics.tiles import TILE_ELEMENTS, Box, Deferred, boxes, part_of, tile_elements
-from opvet.numerics.traced import any_form, function, plain
+from opvet.numerics.traced import any_form, function, in_own_type, plain
 from opvet.operators import common
 from opvet.operators.base import Array, Case, Data, Draw, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import optional_input, storage_unit, stored_in, within_limits
@@ -195,6 +195,8 @@ def attend(case: Case, q: Array, k: Array, v: Array, bias: Array | None, is_vali
     if bias is not None and np.isnan(plain(logits).max(initial=0)):
         logits = np.where(is_hidden(), -np.inf, logits)
     precision = DTYPE_OF_ONNX_TYPE.get(case.attrs.get("softmax_precision", 0), FLOAT64)
+    with stored_in(coarsest(precision, arithmetic().storage)):
+        logits = in_own_type(logits)
     with stored_in(coarsest(precision, arithmetic().storage, case.input(2).dtype)):
         gaps, largest = gaps_below_largest(logits, (-1,))
         shares = probabilities(gaps, largest, (-1,))

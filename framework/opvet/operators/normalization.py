@@ -16,7 +16,7 @@ from opvet.numerics.precision import arithmetic, widen
 from opvet.numerics.rows import along_rows, row_length, row_sum, row_tiles
 from opvet.numerics.sums import as_welford
 from opvet.numerics.tiles import TILE_ELEMENTS, boxes, elementwise, tiled
-from opvet.numerics.traced import any_form, in_own_type, jittered, plain, primitive
+from opvet.numerics.traced import any_form, in_own_type, jittered, plain, primitive, traced
 from opvet.operators import common
 from opvet.operators.base import Array, Case, Draw, DType, Expected, Operator, Shape, Tensor, Test, Tiles, require
 from opvet.operators.common import checked_axes, same_shape_after, stated_axis, storage_unit, stored_in
@@ -81,6 +81,11 @@ def _stashed(case: Case) -> AbstractContextManager[None]:
     return stored_in(stash_type(case) if "stash_type" in case.attrs else arithmetic().storage)
 
 
+def _cast_to_stash(case: Case, x: Array) -> Array:
+    """ONNX's function bodies begin with this cast, which rounds a float64 input."""
+    return traced(x, FLOAT32) if (case.input(0).dtype, stash_type(case)) == (FLOAT64, FLOAT32) else x
+
+
 def _scaled(values: Array, length: int, share: Array, scale: Array, bias: Any = None, offset: Any = None) -> Expected:
     """`length` is that of the sums behind the values, and `offset` the mean that they lost, in deviations.
 
@@ -112,7 +117,7 @@ def _trailing_axes(case: Case) -> tuple[int, ...]:
 @along_rows(_trailing_axes)
 def layer_normalization(case: Case, x: Array, scale: Array, bias: Array | None = None) -> tuple[Expected, ...]:
     with _stashed(case):
-        rows = standardised(x, _trailing_axes(case), case.attrs["epsilon"])
+        rows = standardised(_cast_to_stash(case, x), _trailing_axes(case), case.attrs["epsilon"])
     statistics = (rows.mean, rows.inverse_deviation) if case.outputs[1:] else ()
     return rows.affine(scale, bias), *(unspecified(each, rows.lacks_statistics) for each in statistics)
 
@@ -120,6 +125,7 @@ def layer_normalization(case: Case, x: Array, scale: Array, bias: Array | None =
 @along_rows(_trailing_axes)
 def rms_normalization(case: Case, x: Array, scale: Array) -> Expected:
     with _stashed(case):
+        x = _cast_to_stash(case, x)
         mean_square = mean_of(np.square(x), _trailing_axes(case))
         values = x * (inverse := inverse_root(mean_square + case.attrs["epsilon"]))
         overflows = _overflows(plain(mean_square), length := row_length(x, _trailing_axes(case)))
@@ -139,7 +145,7 @@ def group_normalization(case: Case, x: Array, scale: Array, bias: Array) -> Tile
 
     def normalised(part: Array, scale: Array, bias: Array) -> Expected:
         with _stashed(case):
-            rows = standardised(part, axes, case.attrs["epsilon"])
+            rows = standardised(_cast_to_stash(case, part), axes, case.attrs["epsilon"])
         return rows.affine(scale, bias).moved(methodcaller("reshape", len(part), -1, *part.shape[3:]))
 
     # Before opset 21 there is one scale and one bias to a group, not to a channel.
