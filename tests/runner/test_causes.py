@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import random
 import tracemalloc
 from pathlib import Path
@@ -77,7 +78,7 @@ def test_operators_share_a_cause_only_on_evidence():
 
     assert len(described(*each(3, lambda **_: True))) == 3
     assert described(*each(12, lambda dtype, m, k: dtype == "bfloat16" and k > 8)) == [
-        "180 Op0, Op1, Op10 and 9 more: wrong values (small errors), only bfloat16, though not always"
+        "180 Op0, Op1, Op10 and 9 more: wrong values, only bfloat16, when k is at least 32"
     ]
 
 
@@ -91,8 +92,8 @@ def wrong(name, op, dtype, got, expected, **fields):
     [
         [wrong("far", "Op0", "int64", 5, 0)],
         [wrong("of floats", "Op0", "int64", 0.0, 2.0**40)],
-        [wrong(dtype, "Op0", dtype, 0, 2**40, test="other") for dtype in ("int32", "int64")],
-        [wrong(dtype, "Op0", dtype, 0, 2**40, test=dtype, tags=("ignored-input",)) for dtype in ("int32", "int64")],
+        [wrong(dtype, "Other", dtype, 0, 2**40, test="other") for dtype in ("int32", "int64")],
+        [wrong(dtype, "Other", dtype, 0, 2**40, test=dtype, tags=("ignored-input",)) for dtype in ("int32", "int64")],
     ],
 )
 def test_a_broken_type_takes_no_failure_of_another_kind(strays):
@@ -118,6 +119,106 @@ def test_a_few_operators_with_one_message_share_a_cause_only_if_one_condition_fi
     narrow, ragged = (lambda dtype, **_: dtype == "float16"), (lambda k, **_: k % 32)
     assert len(described(raising("Add", narrow), raising("Mul", narrow))) == 1
     assert len(described(raising("Add", narrow), raising("Mul", ragged))) == 2
+
+
+def counts(*results):
+    return [cause.count for cause in causes_of(*results).found]
+
+
+def changed(results, **fields):
+    """Only the bad ones."""
+    return [each._replace(**fields) if each.is_bad else each for each in results]
+
+
+def in_test(name, results):
+    return [each._replace(test=name, id=f"{name}/{each.id}") for each in results]
+
+
+def broken_type(dtype, got, expected):
+    """Twelve operators, each wrong in this type at a size of its own."""
+    for n in range(12):
+        found = sweep(lambda k, n=n, **case: case["dtype"] == dtype and k == n, f"Op{n}", m=range(6), k=range(12))
+        yield in_test(f"t{n}", changed(found, mismatch=WRONG._replace(got=got, expected=expected, allowed=0.0)))
+
+
+def test_a_type_takes_in_small_errors_of_floats_only_under_one_diagnosis():
+    assert counts(*broken_type("float16", 7.0, 1.0)) == [72]
+    small = list(broken_type("float16", 1.001, 1.0))
+    assert counts(*small) == [6] * 12
+    assert counts(*(changed(each, tags=("float16-accumulation",)) for each in small)) == [72]
+
+
+def test_float32_is_never_a_broken_type():
+    assert counts(*broken_type("float32", 7.0, 1.0)) == [6] * 12
+
+
+def test_a_broken_type_takes_nothing_of_an_operator_that_is_as_wrong_in_a_sound_type():
+    stray = [wrong("a", "Op0", "float32", 7.0, 1.0, test="other")]
+    assert counts(*broken_type("float16", 7.0, 1.0), stray)[0] == 66
+
+
+def test_tests_part_failures_only_where_no_condition_fits():
+    def few(k, m, **_):
+        return (k, m) in ((8, 1), (33, 7), (96, 64))
+
+    def run(first, second):
+        rest = in_test("c", sweep(lambda **_: False, types=TYPES[:1], m=range(100, 104), k=range(2)))
+        return counts(in_test("a", sweep(first, types=TYPES[:1])), in_test("b", sweep(second, types=TYPES[:1])), rest)
+
+    assert run(lambda **_: True, few) == [18, 3]
+    assert run(lambda k, **_: k % 32, lambda k, **_: k % 32) == [18]
+
+
+@pytest.mark.parametrize("share", [0.05, 0.5])
+def test_failures_at_random_in_many_tests_are_one_cause(share):
+    draw = random.Random(0)
+    assert len(counts(*(in_test(f"t{n}", sweep(lambda **_: draw.random() < share)) for n in range(8)))) == 1
+
+
+def test_an_ignored_setting_is_one_cause_in_an_operator_and_its_graphs():
+    def ignoring(op, setting, got):
+        fields = {"tags": ("ignored-attribute",), "message": f"The output is as if {setting} were 0.", "test": op}
+        return [wrong(f"{setting}{n}", op, "float32", got, 1.0, **fields) for n in range(10)]
+
+    modes = ignoring("Pad", "mode", 7.0), ignoring("Pad+Conv", "mode", math.inf)
+    found = causes_of(*modes, ignoring("Pad", "axes", 7.0), ignoring("Resize", "mode", 7.0)).found
+    assert [cause.count for cause in found] == [20, 10, 10]
+    assert found[0].effect == "wrong values (ignored-attribute)"
+
+
+def test_one_diagnosis_in_one_operator_is_one_cause():
+    results = list(sweep(lambda dtype, m, k: m == 1 or k % 32))
+    assert (len(counts(results)), len(counts(changed(results, tags=("saturation",))))) == (2, 1)
+
+
+def test_operators_that_fail_alike_in_the_same_tests_share_a_cause():
+    add, mul = list(sweep(lambda k, **_: k == 8, "Add")), list(sweep(lambda k, **_: k == 33, "Mul"))
+    assert counts(in_test("a", add), in_test("a", mul)) == [18]
+    assert counts(in_test("a", add), in_test("b", mul)) == [9, 9]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ("bad node (x[2], y[3]): no such axis", "bad node (x[2]): no such axis", [2]),
+        ("no such axis", "in the body: while it runs: no such axis", [2]),
+        ("is not supported", "softcap is not supported", [1, 1]),
+        ("check (rank == 2) has failed here", "check (axis < rank) has failed here", [1, 1]),
+        ("a.cc:7: the index is wrong", "b.cc:7: the index is wrong", [1, 1]),
+    ],
+)
+def test_messages_are_one_reason_apart_from_their_operands_and_context(first, second, expected):
+    assert counts(result(n, "error", message=f"Fail: {text}") for n, text in enumerate((first, second))) == expected
+
+
+def test_a_message_is_one_cause_everywhere_once_ten_operators_give_it_under_one_condition():
+    def run(ops):
+        narrow = [in_test(op, sweep(lambda dtype, **_: dtype == "float16", op)) for op in ops]
+        every = itertools.chain(*narrow, sweep(lambda k, **_: k % 32, "Other"))
+        return counts(changed(every, status="error", mismatch=None, message="Fail: unknown type"))
+
+    assert run([f"Op{n}" for n in range(10)]) == [207]
+    assert run([f"Gemm+Op{n}" for n in range(10)]) == [180, 27]
 
 
 def test_a_chain_of_errors_goes_by_its_last():

@@ -17,10 +17,12 @@ import xxhash
 
 from opvet.core.result import Result, Status
 from opvet.runner.causes.conditions import Failures, Table, in_words
-from opvet.runner.causes.grouping import Fork, Group, Leaf, group_of, trees_of
+from opvet.runner.causes.grouping import Fork, group_of, trees_of
+from opvet.runner.causes.joining import Group, Leaf
 from opvet.runner.causes.spool import Spool
 from opvet.runner.causes.symptom import Symptom, clipped, essence, marks_of, symptom_of
 from opvet.runner.causes.traits import EMPTY, traits_of
+from opvet.runner.causes.wording import plainest, wording_of
 from opvet.runner.results import OUTSIDE_CASES
 
 _PASSES_SAMPLED = 1000  # for each backend and operator
@@ -125,7 +127,7 @@ class Causes:
             group, size = group_of(result, trees[self._numbers[index]]), _size(result)
             number = self._numbers[index] = numbers.setdefault(group, len(numbers))
             if number == len(causes):
-                causes.append(Cause(result, group.symptom, group.diagnosis))
+                causes.append(Cause(result, group.symptom, group.diagnosis.partition(":")[0]))
                 smallest.append(size)
             elif size < smallest[number]:
                 causes[number].smallest, smallest[number] = result, size
@@ -146,20 +148,22 @@ class Causes:
             symptoms[backend][op].append(symptom)
         trees: dict[_Kind, Fork | Leaf] = {}
         for backend, by_op in symptoms.items():
-            found = trees_of([self._failures(backend, op, own) for op, own in by_op.items()])
-            trees |= {(backend, op, s): tree for op, own in zip(by_op, found, strict=True) for s, tree in own.items()}
+            plain = plainest({s: wording_of(next(self._sample((backend, op, s)))) for op in by_op for s in by_op[op]})
+            found = trees_of([self._failures(backend, op, {s: plain[s] for s in own}) for op, own in by_op.items()])
+            trees |= {(backend, op, s): own[plain[s]] for op, own in zip(by_op, found, strict=True) for s in by_op[op]}
         return [trees[kind] for kind in self._kinds]
 
-    def _failures(self, backend: str, op: str, symptoms: list[Symptom]) -> dict[Symptom, Failures]:
-        table, failures = Table(), {}
-        for symptom in symptoms:
+    def _failures(self, backend: str, op: str, symptoms: dict[Symptom, Symptom]) -> dict[Symptom, Failures]:
+        """`symptoms` gives the one that each counts as."""
+        table, failing = Table(op), Counter[Symptom]()
+        for symptom, plain in symptoms.items():
             cases = (table.add(traits_of(each), marks_of(each)) for each in self._sample((backend, op, symptom)))
-            failures[symptom] = Failures(table, sum(cases))
+            failing[plain] += sum(cases)
         fails_empty = EMPTY in table.having
         for traits in map(traits_of, self._sample((backend, op, None))):
             if fails_empty or EMPTY not in traits:  # or most conditions would add that there are elements
                 table.add(traits)
-        return failures
+        return {symptom: Failures(table, cases) for symptom, cases in failing.items()}
 
     def _sample(self, kind: _Kind) -> Iterator[Result]:
         spool = self._passed if kind[2] is None else self._bad

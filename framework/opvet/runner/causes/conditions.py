@@ -10,13 +10,14 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 from opvet.runner.causes.symptom import Marks
-from opvet.runner.causes.traits import Trait, Traits
+from opvet.runner.causes.traits import TEST, Trait, Traits
 
 _MOST_CLAUSES = 3
 _FEW_VALUES = 6  # only of a trait with so few is it worth saying which one does not fail
 _BLOCKS = (256, 128, 64, 32, 16, 8, 4, 2)  # of two that fit equally well, the larger claims less
 _SPLITS_TRIED = 8
 _BITS_FOR_A_CAUSE = 3
+_BITS_FOR_A_GAP = 8  # for one cause in two sets of tests, if no condition parts it from all the passes
 _SHOWN_AT = 0.2  # the share of its price that a clause must earn in order to be shown
 _LEAST_GAIN = 1.3
 _LEADS = ("", "with", "when", "for", "at", "in")
@@ -91,7 +92,8 @@ def in_words(clauses: Sequence[Clause]) -> str:
 class Table:
     """Cases of one operator on one backend. A set of them is an integer, with a bit for each."""
 
-    def __init__(self) -> None:
+    def __init__(self, op: str) -> None:
+        self.op = op
         self.passing = 0
         self.index: defaultdict[Trait, defaultdict[Hashable, int]] = defaultdict(lambda: defaultdict(int))
         self.having: defaultdict[Trait, int] = defaultdict(int)
@@ -138,6 +140,9 @@ class Table:
 class Failures(NamedTuple):
     table: Table
     cases: int
+
+    def values(self, trait: Trait) -> set[Hashable]:
+        return {value for value, own in self.table.index.get(trait, {}).items() if own & self.cases}
 
 
 def bits_to_list(failing: int, passing: int) -> float:
@@ -235,10 +240,15 @@ def split(failures: Failures) -> Clause | str | None:
     options: dict[int, Clause | str] = {table.meeting(clause) & cases: clause for clause in _promising(failures, price)}
     for marked in table.marks:
         options = {own & cases: mark for mark, own in marked.items()} | options
+    tests = {name: own & cases for name, own in table.index[TEST].items() if own & cases}
+    options = {own: Clause(TEST, "is", frozenset([name])) for name, own in tests.items()} | options
+    gap = _BITS_FOR_A_GAP if table.passing_under(condition([failures])) else 0
     best, least = None, bits(cases)
     for part, option in options.items():
         # What fails under no condition that can be found is no evidence of a second cause.
         extra = price if isinstance(option, str) else 0.01 * option.obscurity
+        if all(own & part in (0, own) for own in tests.values()):
+            extra -= gap
         if part not in (0, cases) and (total := bits(part) + bits(cases & ~part) + extra) < least:
             best, least = option, total
     return best

@@ -36,7 +36,7 @@ FAMILY = Trait("type", "", "{} types", 0.55, most=1)
 _WIDTH = Trait("type", "", "{} types", 0.56, most=1)
 _SIGN = Trait("type", "", "{} types", 0.57, most=1)
 _OPSET = Trait("origin", "at", "opset {}", 1.0)
-TEST = Trait("origin", "in", "the test {}", 1.2, most=2)
+TEST = Trait("origin", "in", "the test {}", 1.2, most=1)  # a list of tests is no condition
 EMPTY = Trait("inputs", "with", "an empty tensor", 0.6)
 
 
