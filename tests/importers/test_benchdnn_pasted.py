@@ -63,6 +63,13 @@ def test_a_command_is_a_target(target, op, output):
     assert (job.case.op, list(job.case.outputs[0].shape), job.origin.target) == (op, output, target)
 
 
+@pytest.mark.parametrize("pasted", [lambda line: line.replace(" ", "\xa0"), "\x1b[1;32m{}\x1b[0m".format])
+@pytest.mark.parametrize("line", ["MIOpenDriver conv -n 2 -c 3 -k 4 -F 1", "./benchdnn --conv mb2ic3oc4ih5kh3"])
+def test_colours_and_no_break_spaces_change_nothing(tmp_path, pasted, line):
+    (clean,) = jobs_of(write(tmp_path, "a.log", line))
+    assert [job.case for job in jobs_of(write(tmp_path, "a.log", pasted(line)))] == [clean.case]
+
+
 def test_a_command_in_a_comment_is_not_run(tmp_path):
     (job,) = jobs_of(write(tmp_path, "shapes_mine", "# ./benchdnn --matmul 2x3:3x4\nic1iw4oc1kw1"))
     assert job.case.op == "Conv"

@@ -147,6 +147,7 @@ def test_a_pickled_array_is_never_loaded(tmp_path):
     [
         ("", 1, "empty"),
         ("tests:\n\t- a", 2, "tabs"),
+        ("format:\xa01\ntests:\n  - a", 2, "line 1 has a no-break space"),
         ("- op: Relu", 1, "mapping"),
         ("format: 2\n", 1, "upgrade"),
         ("suite: a\n---\nsuite: b", 3, "second"),

@@ -104,6 +104,10 @@ def _syntax_mistake(document: Document, error: yaml.MarkedYAMLError) -> Mistake:
         message += f" {error.context} that starts on line {error.context_mark.line + 1}"
     if b"\t" in b"".join(document.text.splitlines()[line - 1 : line]):
         message += "; indent with spaces, not tabs"
+    # Such a space makes text of a key, which shows only on the next line.
+    for number, text in list(enumerate(document.text.splitlines()[:line], 1))[-2:]:
+        if "\N{NO-BREAK SPACE}".encode() in text:
+            message += f"; line {number} has a no-break space, where YAML needs a plain one"
     return document.mistake_on(line, message)
 
 

@@ -17,15 +17,20 @@ _START = re.compile(
 _ENDS_COMMAND = re.compile(r"[|&;<>#]")
 
 
+def _as_typed(line: str) -> str:
+    """Without a terminal's colours, or a web page's no-break spaces."""
+    return re.sub(r"\x1b\[[0-9;]*[mK]", "", line).replace("\N{NO-BREAK SPACE}", " ")
+
+
 def is_pasted(line: str) -> bool:
     """Not if it is only in a comment. A root prompt looks like one, and so is not told from it."""
-    start = _START.search(line)
+    start = _START.search(line := _as_typed(line))
     return start is not None and not re.search(r"(^|\s)#", line[: start.start()])
 
 
 def translated(line: str) -> list[str] | str:
     """The line's words as a batch file would have them, or else the kind of problem that opvet passes over."""
-    start = _START.search(line)
+    start = _START.search(line := _as_typed(line))
     assert start is not None
     rest = line[start.end() :].strip()
     if start["verbose"]:
