@@ -64,6 +64,7 @@ from imitations import (
     written_densely,
 )
 from later_reports import LATER, LATER_OFFSETS
+from latest_reports import LATEST
 
 import opvet
 from opvet.numerics.formats import DTYPES, convert
@@ -221,5 +222,6 @@ REPORTS = {
     "data": DATA,
     "chains": CHAINS,
     "later": LATER,
+    "latest": LATEST,
     "offsets": OFFSETS + LATER_OFFSETS,
 }

@@ -170,6 +170,19 @@ tests:
       - {op: DequantizeLinear, inputs: [W, W_scale, W_zero], attrs: {block_size: 32}, output: right}
       - *product
 
+  - name: zero-points-sizes
+    description: AWQ's weights lie with n along the last axis, which its tiles need not divide.
+    pairwise: true
+    matrix: {m: [1, 24, 72], k: [128, 384], n: [8, 64, 128, 192]}
+    inputs:
+      A: *activations
+      W: {shape: [k, n], dtype: uint4, data: {normal: [0.005, 0.02], quantized: {scale: W_scale, zero_point: W_zero}}, constant: true}
+      W_scale: {shape: [k // 128, n], dtype: $dtype, constant: true}
+      W_zero: {shape: [k // 128, n], dtype: uint4, constant: true}
+    steps:
+      - {op: DequantizeLinear, inputs: [W, W_scale, W_zero], attrs: {axis: 0, block_size: 128}}
+      - {op: MatMul, inputs: [A, _]}
+
   - name: product-sizes
     description: Each range of tokens has a kernel of its own, and each has its own tails.
     shapes:

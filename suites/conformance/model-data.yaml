@@ -79,6 +79,14 @@ tests:
     op: Attention
     inputs: {Q: [2, 2, 1, 16], K: [2, 2, 8, 16], V: [2, 2, 8, 16], nonpad_kv_seqlen: {values: [0, 5]}}
 
+  - name: attention-keyless-queries
+    description: Whole blocks of queries see no key, as a sample has fewer keys than queries, or none.
+    op: Attention
+    dtype: [float32, float16, bfloat16]
+    matrix: {q: [3, 140], causal: [0, 1]}
+    inputs: {Q: [2, 1, q, 16], K: [2, 1, 8, 16], V: [2, 1, 8, 16], nonpad_kv_seqlen: {values: [0, 2]}}
+    attrs: {is_causal: $causal}
+
   - name: attention-extreme-logits
     description: >
       Scores far below any finite stand-in for −inf, scores that overflow an exponential, and products that outgrow

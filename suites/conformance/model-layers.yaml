@@ -100,6 +100,25 @@ tests:
     inputs: [{shape: "[n, c] + x", layout: $layout}, {shape: [f, c // g, k, k], constant: true}, [f]]
     attrs: {group: $g, strides: [$s, $s], pads: [$k // 2, $k // 2, $k // 2, $k // 2]}
 
+  - name: layers-conv-mixed-layouts
+    description: With one channel or one tap, both layouts have the same memory, and a kernel may guess the wrong one.
+    op: Conv
+    shapes: [{c: [1, 4], layouts: [[null, channels_last], [channels_last, null]]}]
+    matrix: {k: [1, 3], f: [1, 8]}
+    inputs: [{shape: [2, c, 5, 6], layout: "$layouts[0]"}, {shape: [f, c, k, k], layout: "$layouts[1]"}]
+
+  - name: layers-integer-residual
+    description: The sum is clipped once, after the residual has been added.
+    dtype: uint8
+    pairwise: false
+    inputs:
+      X: {shape: [1, 4, 5, 5], data: {integers: [0, 9]}}
+      W: {shape: [8, 4, 3, 3], dtype: int8, data: {integers: [-9, 9]}, constant: true}
+      skip: {shape: [1, 8, 3, 3], dtype: int32, data: {integers: [-128, 127]}}
+      low: {values: -128, dtype: int32, constant: true}
+      high: {values: 127, dtype: int32, constant: true}
+    steps: [{op: ConvInteger, inputs: [X, W]}, {op: Add, inputs: [_, skip]}, {op: Clip, inputs: [_, low, high]}]
+
   - name: layers-integer-channels
     op: QLinearConv
     dtype: int8

@@ -20,6 +20,20 @@ tests:
     inputs: {X: {shape: [3, 11], data: *factors}, C: &known {shape: [11], data: *factors, constant: true}, D: *known}
     steps: [{op: "$ops[0]", inputs: [X, C]}, {op: "$ops[1]", inputs: $outer}]
 
+  - name: inverse-functions
+    description: Each pair cancels only for some values.
+    dtype: float32
+    matrix: {ops: [[Log, Exp], [Exp, Log], [Sin, Asin], [Atanh, Tanh], [Cosh, Acosh]]}
+    inputs: {X: {shape: [3, 11], data: &either_sign {uniform: [0.1, 3], signed: true}}}
+    steps: [{op: "$ops[0]"}, {op: "$ops[1]"}]
+
+  - name: function-of-power
+    description: The exponent may move out only if the base is positive.
+    dtype: float32
+    matrix: {last: [Log, Sqrt], power: [2, 3, 0.5]}
+    inputs: {X: {shape: [3, 11], data: *either_sign}, P: {values: $power, constant: true}}
+    steps: [{op: Pow, inputs: [X, P]}, {op: $last}]
+
   - name: twins
     description: Two steps read the same tensor and differ in one attribute, so neither may stand for the other.
     matrix:

@@ -3,7 +3,7 @@ suite: conformance
 defaults: {pairwise: true, dtype: [float32, float16, bfloat16]}
 tests:
   - name: classes-rows
-    description: In each octave one length that fills its vectors, and one that does not.
+    description: In each octave one length that fills its vectors, and one that does not. Whole warps need not be a power of two.
     op: $op
     shapes:
       use:
@@ -17,7 +17,7 @@ tests:
         - {label: TopK, op: TopK, others: [{values: [$n // 16]}], with: {}}
         - {label: CumSum, op: CumSum, others: [{values: 1}], with: {}}
     pairwise: false
-    matrix: {n: [128, 197, 256, 512, 770, 1500, 2048, 3001, 6145, 8192]}
+    matrix: {n: [128, 197, 256, 512, 768, 770, 1500, 2048, 2560, 3001, 6145, 8192]}
     where: dtype == 'float32' or (n % 128 == 0) == (dtype == 'bfloat16') or n == 2048
     inputs: "[[2, $n]] + others"
     attrs: $with
@@ -41,6 +41,14 @@ tests:
     inputs: "[[3, $n]] + others"
     data: $values
     attrs: $with
+
+  - name: classes-even-rows
+    description: No value of the row beats another, or the one that a kernel starts from.
+    op: $op
+    dtype: float32
+    pairwise: false
+    matrix: {op: [ReduceMax, ReduceMin], n: [64, 9000], value: [-0.0, -.inf, .inf]}
+    inputs: [{shape: [2, n], data: {constant: $value}}, {values: [1]}]
 
   - name: classes-hard-columns
     description: The same down columns, where other kernels merge the parts.

@@ -196,6 +196,11 @@ known:
       - llm-kernels/decode[*]
     backend: "onnxruntime:"
     version: ">=1.32"
+  - reason: the fused product with int4 weights quantises its activations to int8 unasked
+    id: llm-kernels/zero-points-sizes[*-float16]
+    some: true
+    backend: "onnxruntime:"
+    version: ">=1.32"
   - reason: a fused quantised Softmax rounds 1 / y_scale down to a whole number
     id:
       - conformance/quantised-step[*-Softmax-coarse-*]

@@ -38,7 +38,8 @@ tests:
   - name: model-batched-products
     op: MatMul
     matrix:
-      operands: [{a: [96, 197, 64], b: [96, 64, 197]}, {a: [2, 8, 1030, 1030], b: [2, 8, 1030, 40]}, {a: [130, 3, 8], b: [8, 33000]}]
+      operands: [{a: [96, 197, 64], b: [96, 64, 197]}, {a: [2, 8, 1030, 1030], b: [2, 8, 1030, 40]}, {a: [130, 3, 8], b: [8, 33000]},
+                 {a: [2, 17, 33001], b: [2, 33001, 17]}]
       layout: [null, transposed]
     pairwise: true
     inputs: [$a, {shape: $b, layout: $layout}]
@@ -62,6 +63,8 @@ tests:
         - {label: bottleneck, op: Conv, x: [8, 1024, 14, 14], w: [2048, 1024, 1, 1], with: {strides: [2, 2]}}
         - {label: grouped, op: Conv, x: [4, 256, 28, 28], w: [256, 8, 3, 3], with: {group: 32, pads: [1, 1, 1, 1]}}
         - {label: depthwise, op: Conv, x: [8, 96, 56, 56], w: [96, 1, 7, 7], with: {group: 96, pads: [3, 3, 3, 3]}}
+        - {label: atrous, op: Conv, x: [1, 960, 65, 65], w: [960, 1, 3, 3], with: {group: 960, dilations: [4, 4], pads: [4, 4, 4, 4]}}
+        - {label: template, op: Conv, x: [1, 1, 264, 270], w: [1, 1, 257, 257], with: {}}
         - {label: decoder, op: Conv, x: [1, 128, 256, 256], w: [3, 128, 3, 3], with: *same}
         - {label: photograph, op: Conv, x: [1, 3, 1080, 1920], w: [2, 3, 3, 3], with: *same}
         - {label: volume, op: Conv, x: [1, 16, 32, 64, 64], w: [16, 16, 3, 3, 3], with: {pads: [1, 1, 1, 1, 1, 1]}}

@@ -36,13 +36,20 @@ MISSED = {
     "pytorch/pytorch#54293": "likewise",
     "vllm-project/vllm#47367": "the error is within a sigmoid's absolute allowance",
     "microsoft/onnxruntime#16203": "one of ONNX's own tests counts the overhang, so both readings pass",
+    "ml-explore/mlx#577": "ONNX leaves NaN in a maximum open",
+    "pytorch/pytorch#33197": "likewise",
+    "ml-explore/mlx#1895": "float32 arithmetic may flush subnormals",
+    "openvinotoolkit/openvino#37967": "ONNX leaves integer overflow open",
 }
 ONLY_IN_LARGE = {
     "NVIDIA/cutlass#1412",
     "flagos-ai/FlagGems#308",
     "microsoft/onnxruntime#16039",
+    "ml-explore/mlx#2504",
     "pytorch/pytorch#111634",
     "pytorch/pytorch#13386",
+    "pytorch/pytorch#195163",
+    "tensorflow/tfjs#5378",
 }
 
 
