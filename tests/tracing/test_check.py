@@ -197,6 +197,15 @@ def test_a_failure_names_the_line_whose_scale_explains_it(dtype):
     )
 
 
+def test_a_step_that_only_overflows_explains_nothing():
+    """A softmax does not depend on the maximum that it subtracts, so a fit of that runs away."""
+    x, softmax = randn(16, 64), lambda x: x.softmax(-1)
+    message = failure(lambda x: softmax(x) * 1.01, softmax, x)
+    assert "a constant gain of 1.01" in message
+    assert "as if" not in message
+    assert re.search(r"sub within softmax at \S+ were 1.01 times", failure(lambda x: softmax(x * 1.01), softmax, x))
+
+
 def test_an_operation_with_no_rule_is_an_error_that_names_its_line():
     def determinant(x):
         return torch.linalg.det(x)

@@ -40,7 +40,8 @@ def blamed(piece: Piece, got: Any, allowed: Any, passes_under: Callable[[str], b
         weights = torch.where((got - exact).isfinite() & (allowed > 0), 1 / allowed, 0).nan_to_num(0, 0, 0)
 
         def weighed(difference: Any) -> Any:
-            return (difference * weights).nan_to_num(0, 0, 0).ravel()
+            """A trial that loses a finite value keeps its NaN, and so fits nothing."""
+            return torch.where(weights > 0, difference * weights, 0).ravel()
 
         error = weighed(got - exact)
         if torch.count_nonzero(error) < 8 or not torch.equal(got.isfinite(), exact.isfinite()):
@@ -79,6 +80,7 @@ def blamed(piece: Piece, got: Any, allowed: Any, passes_under: Callable[[str], b
         return "gain", overall
     trial, node = trials[0], tape.nodes[trials[0].node]
     what = f"the {_CONSTANTS[node.name]}" if trial.argument is not None else f"the result of {node.name.strip('_')}"
+    what += f" within {node.part_of.strip('_').removeprefix('native_')}" if node.part_of else ""
     how = "left out" if abs(trial.factor) < 0.01 else f"{_factor(trial.factor)} times as large"
     step = f"It is as if {what} at {node.line} were {how}."
     return ("gain", f"{overall} {step}") if is_gain else ("scaled-step", step)

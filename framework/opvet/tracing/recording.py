@@ -240,7 +240,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def _append(self, op: Any, name: str, operands: Any, tensors: list[Any]) -> None:
         line, inside = self._where()
         results = tuple(None if y is None else self.region(y, is_new=True) for y in tensors)
-        self.tape.nodes.append(Node(op, name, operands[0], operands[1], results, inside, line))
+        part_of = facts_of(self._open[0]).name if self._open else ""
+        self.tape.nodes.append(Node(op, name, operands[0], operands[1], results, inside, line, part_of))
         is_computed = KINDS.get(name) not in ("move", "rank", "jump")
         if is_computed or any(region.storage in self._inexact for region in regions_in(operands)):
             self._inexact.update(region.storage for region in results if region and region.dtype.is_floating_point)

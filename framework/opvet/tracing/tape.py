@@ -26,6 +26,7 @@ class Node(NamedTuple):
     results: tuple[Region | None, ...]
     inside: Any  # the result type of the composite operation that this is a step of, or None
     line: str  # in the user's code
+    part_of: str  # the name of the outermost composite operation that this is a step of, if any
 
 
 @dataclass
