@@ -146,3 +146,21 @@ def test_a_name_that_both_have_is_told_apart():
 
 def test_every_suggested_operator_exists():
     assert {ours.partition(",")[0] for ours in _BY_OPERATOR if not ours.startswith("steps")} <= OPERATORS.keys()
+
+
+def test_a_float64_kernel_may_take_a_default_as_it_is_printed(tmp_path):
+    class Printed(opvet.Backend):
+        name = "printed"
+
+        def run(self, case, inputs):
+            return [np.where(inputs[0] < 0, inputs[0] * float(f"{case.attrs['alpha']:g}"), inputs[0])]
+
+    x = torch.linspace(-3, 1, 50, dtype=torch.float64)
+    opvet.assert_correct("LeakyRelu", [x], torch.nn.functional.leaky_relu(x))
+    with pytest.raises(AssertionError, match=r"alpha were 0\.01000001, not 0\.01\."):
+        opvet.assert_correct("LeakyRelu", [x], torch.nn.functional.leaky_relu(x, 0.01000001))
+    suite = tmp_path / "s.yaml"
+    suite.write_text(
+        "tests: [{op: LeakyRelu, dtype: float64, matrix: {a: [null, 0.3]}, inputs: [[9]], attrs: {alpha: $a}}]"
+    )
+    assert [result.status for result in opvet.run(suite, Printed, in_process=True)] == ["pass", "fail"]

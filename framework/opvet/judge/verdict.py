@@ -63,16 +63,19 @@ def judge(
     return Verdict(True, used, doubt, inconclusive=bool(doubt))
 
 
-def judge_either_way(expectation: Expectation, typed: Mapping[str, Any], *arguments: Any) -> Verdict:
-    """ONNX holds a float attribute in float32, but a float64 kernel that takes it as `typed` is right too."""
-    case, verdict = expectation.case, judge(expectation, *arguments)
-    if verdict.passed or case.outputs[0].dtype != FLOAT64:
+def judge_either_way(expectation: Expectation, typed: Mapping[str, Any], *arguments: Any, **how: Any) -> Verdict:
+    """ONNX holds a float attribute in float32. A float64 kernel may take it as `typed`, and a default as printed."""
+    case, verdict = expectation.case, judge(expectation, *arguments, **how)
+    if verdict.passed or case.outputs[0].dtype != FLOAT64 or case.steps:
         return verdict
-    longer = {name: value for name, value in typed.items() if isinstance(value, float) and value != case.attrs[name]}
+    formal = expectation.operator.signature_at(case.opset).attrs or {}
+    defaults = {name: each.default for name, each in formal.items() if isinstance(each.default, float)}
+    written = {name: float(str(np.float32(x))) for name, x in defaults.items() if case.attrs.get(name) == x} | {**typed}
+    longer = {name: value for name, value in written.items() if isinstance(value, float) and value != case.attrs[name]}
     if not longer:
         return verdict
     as_typed = expectation._replace(case=case._replace(attrs={**case.attrs, **longer}))
-    return min(verdict, judge(as_typed, *arguments), key=lambda each: each.used or 0)
+    return min(verdict, judge(as_typed, *arguments, **how), key=lambda each: each.used or 0)
 
 
 def _fitting(tolerance: Tolerance, expectation: Expectation, position: int) -> Tolerance:

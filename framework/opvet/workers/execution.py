@@ -24,7 +24,7 @@ from opvet.core.result import BAD_STATUSES, BEYOND_OPVET, SHOWN_VALUES, Status
 from opvet.core.tolerance import AUTO, Tolerance
 from opvet.gradients.lowering import lowered
 from opvet.judge.expectation import Expectation
-from opvet.judge.verdict import Verdict, check_form, judge
+from opvet.judge.verdict import Verdict, check_form, judge_either_way
 from opvet.numerics import products
 from opvet.numerics.formats import Array
 from opvet.numerics.precision import Precision
@@ -210,7 +210,7 @@ class Executor:
         self, expected: Expectation, outputs: Any, tolerances: list[Tolerance], declared: Precision, **how: bool
     ) -> Verdict:
         if not expected.case.gradients:
-            return judge(expected, outputs, tolerances, declared, **how)
+            return judge_either_way(expected, {}, outputs, tolerances, declared, **how)
         from opvet.gradients.judging import judge_with_gradients
 
         return judge_with_gradients(expected, outputs, tolerances, declared, self._operators)

@@ -81,7 +81,8 @@ def _stated(sample: Sample, node: Node) -> Iterator[_Parameter]:
         return sample.with_step(node, case, replaced(node.inputs, position, np.full(x.shape, value)))
 
     def blame(name: str, right: float, value: float) -> Finding:
-        return as_if("ignored-attribute", f"{name} were {value:.6g}, not {right:.6g}")
+        digits = next((count for count in range(6, 17) if f"{value:.{count}g}" != f"{right:.{count}g}"), 17)
+        return as_if("ignored-attribute", f"{name} were {value:.{digits}g}, not {right:.{digits}g}")
 
     defaults = {"scale": sizes_of(case).depth ** -0.5} if case.op == "Attention" else {}
     for name, value in {**defaults, **case.attrs}.items():
