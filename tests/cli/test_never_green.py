@@ -178,3 +178,10 @@ def test_last_failed_runs_each_case_as_it_failed(pytester):
 def test_last_failed_reads_a_record_that_has_no_options():
     write(Path(), "results/.opvet/last-failed.json", '{"numpy": ["s/t[n2-float32]"]}')
     assert [result.id for result in opvet.run("s.opvet.yaml", "numpy", last_failed=True)] == ["s/t[n2-float32]"]
+
+
+def test_a_chain_is_chosen_by_the_name_that_its_results_have(tmp_path):
+    suite = tmp_path / "s.yaml"
+    suite.write_text("tests: [{name: both, steps: [Neg, Abs], inputs: {X: [3]}}, {op: Neg, inputs: [[3]]}]")
+    assert command(f"list {suite} --op Neg+Abs")[1].split() == ["s/both[float32]"]
+    assert "unknown operator 'abz'" in command(f"list {suite} --op Neg+Abz")[1]

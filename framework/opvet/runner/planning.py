@@ -101,7 +101,7 @@ class Planner:
         request, importers = self.request, self.registry.importers
         ops = tuple(dict.fromkeys(name.strip().lower() for names in request.ops for name in names.split(",")))
         known = [*(word for importer in importers.values() for word in importer.operations), *self.registry.operators]
-        for name in set(ops) - {word.lower() for word in known}:
+        for name in {step for op in ops for step in op.split("+")} - {word.lower() for word in known}:
             if "." not in name:
                 raise UsageError(f"--op: unknown operator '{name}'{suggest(name, known)}")
         dims = {}
