@@ -64,6 +64,17 @@ def loaded(path):
     raise refusal
 
 
+def converted(model, inputs, dtype):
+    """Some recurrent problems keep their state in plain attributes, which `to` passes over."""
+
+    def cast(x):
+        return x.to(dtype) if torch.is_tensor(x) and x.is_floating_point() else x
+
+    for module in model.to(dtype).modules():
+        vars(module).update({name: cast(x) for name, x in vars(module).items()})
+    return model, list(map(cast, inputs))
+
+
 def seeded(function, inputs):
     torch.manual_seed(0)
     return function(*inputs)
@@ -78,14 +89,11 @@ def trials(path, dtype, wanted, device):
     """The name and the outcome of each trial, the cheapest first."""
     torch.set_default_device(None if device == "cpu" else device)
     try:
-        model, inputs = loaded(path)
+        model, inputs = converted(*loaded(path), dtype)
+        right = seeded(sound := mended(model), inputs)
     except Exception as error:
         yield "loading", ("cannot run", f"{type(error).__name__}: {error}".partition("\n")[0])
         return
-    model.to(dtype)
-    inputs = [x.to(dtype) if torch.is_tensor(x) and x.is_floating_point() else x for x in inputs]
-    sound = mended(model)
-    right = seeded(sound, inputs)
     if "compiled" in wanted:
         kernel = torch.compile(model, options={"fallback_random": True})
         yield "compiled", outcome(kernel, model, inputs)

@@ -42,14 +42,14 @@ def by_reruns(kernel, reference, inputs, **options):
 
 class _Widening(TorchFunctionMode):
     def __torch_function__(self, function, types, arguments=(), options=None):
-        if not getattr(function, "__name__", "").startswith(("conv_transpose", "avg_pool3d")):
+        if not getattr(function, "__name__", "").startswith(("conv_transpose", "avg_pool3d", "lstm")):
             return function(*arguments, **options or {})
         wide = pytree.tree_map_only(torch.Tensor, torch.Tensor.float, arguments)
-        return function(*wide, **options or {}).to(arguments[0])
+        return pytree.tree_map(lambda y: y.to(arguments[0]), function(*wide, **options or {}))
 
 
 def mended(function):
-    """A CPU adds up a 16-bit transposed convolution in 16 bits, and has no such avg_pool3d. This mends those alone."""
+    """A CPU adds up a 16-bit transposed convolution in 16 bits, and may lack avg_pool3d and LSTM. This mends them."""
 
     def kernel(*inputs):
         with _Widening():
