@@ -77,6 +77,7 @@ def test_operators_share_a_cause_only_on_evidence():
         return [sweep(fails, f"Op{number}") for number in range(count)]
 
     assert len(described(*each(3, lambda **_: True))) == 3
+    assert len(described(*each(9, lambda k, **_: k % 32))) == 9
     assert described(*each(12, lambda dtype, m, k: dtype == "bfloat16" and k > 8)) == [
         "180 Op0, Op1, Op10 and 9 more: wrong values, only bfloat16, when k is at least 32"
     ]
@@ -137,15 +138,59 @@ def in_test(name, results):
 def broken_type(dtype, got, expected):
     """Twelve operators, each wrong in this type at a size of its own."""
     for n in range(12):
-        found = sweep(lambda k, n=n, **case: case["dtype"] == dtype and k == n, f"Op{n}", m=range(6), k=range(12))
+        sizes = {"types": sorted({*TYPES, dtype}), "m": range(6), "k": range(12)}
+        found = sweep(lambda k, n=n, **case: case["dtype"] == dtype and k == n, f"Op{n}", **sizes)
         yield in_test(f"t{n}", changed(found, mismatch=WRONG._replace(got=got, expected=expected, allowed=0.0)))
 
 
-def test_a_type_takes_in_small_errors_of_floats_only_under_one_diagnosis():
+def test_a_type_takes_in_small_errors_only_if_it_is_wider_than_16_bits():
     assert counts(*broken_type("float16", 7.0, 1.0)) == [72]
-    small = list(broken_type("float16", 1.001, 1.0))
-    assert counts(*small) == [6] * 12
-    assert counts(*(changed(each, tags=("float16-accumulation",)) for each in small)) == [72]
+    assert counts(*broken_type("float16", 1.001, 1.0)) == [6] * 12
+    assert counts(*broken_type("float64", 1.001, 1.0)) == [72]
+
+
+def test_sums_in_16_bits_are_each_operators_own_fault():
+    assert counts(*(changed(each, tags=("float16-accumulation",)) for each in broken_type("float16", 7.0, 1.0))) == (
+        [6] * 12
+    )
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "other", "expected"),
+    [
+        ("Sum", "float16", "float16", [12]),
+        ("Mul+Sum", "float16", "float16", [12]),
+        ("Mean", "float16", "float16", [8, 4]),
+        ("Sum", "float16", "float32", [8, 4]),
+        ("Sum", "float32", "float32", [8, 4]),
+    ],
+)
+def test_an_operator_that_loses_digits_in_16_bits_may_overflow_too(op, dtype, other, expected):
+    small = [wrong(n, "Sum", dtype, 1.001, 1.0) for n in range(8)]
+    assert counts(small, [wrong(f"big{n}", op, other, math.inf, 9.0) for n in range(4)]) == expected
+
+
+def test_a_graph_does_not_join_its_steps_to_each_other():
+    sizes = {"Conv+Sum": 9, "Conv": 3, "Sum": 2}
+    assert counts(wrong(n, op, "float16", 1.001, 1.0) for op, size in sizes.items() for n in range(size)) == [12, 2]
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"), [({}, [3]), ({"test": "other"}, [2, 1]), ({"dtype": "float64"}, [2, 1])]
+)
+def test_nan_and_infinity_are_one_cause_in_the_same_tests_and_types(fields, expected):
+    nans = [wrong(n, "Exp", "float32", math.nan, 1.0) for n in range(2)]
+    assert counts(nans, [wrong("inf", "Exp", "float32", math.inf, 1.0)._replace(**fields)]) == expected
+
+
+@pytest.mark.parametrize(("size", "expected"), [(3, [6]), (12, [12, 12])])
+def test_many_failures_are_parted_by_test_though_one_condition_fits(size, expected):
+    def drawn(test, attr):
+        fields = {"test": test, "attrs": {attr: 1}, "inputs": (Input("X", "float32", (4,), "scale 2"),)}
+        return [wrong(f"{test}{n}", "GRU", "float32", 7.0, 1.0, **fields) for n in range(size)]
+
+    passes = [result(n, "pass", op="GRU", dtype="float32", test="c") for n in range(60)]
+    assert counts(drawn("a", "clip"), drawn("b", "activations"), passes) == expected
 
 
 def test_float32_is_never_a_broken_type():
@@ -191,10 +236,14 @@ def test_one_diagnosis_in_one_operator_is_one_cause():
     assert (len(counts(results)), len(counts(changed(results, tags=("saturation",))))) == (2, 1)
 
 
-def test_operators_that_fail_alike_in_the_same_tests_share_a_cause():
-    add, mul = list(sweep(lambda k, **_: k == 8, "Add")), list(sweep(lambda k, **_: k == 33, "Mul"))
-    assert counts(in_test("a", add), in_test("a", mul)) == [18]
-    assert counts(in_test("a", add), in_test("b", mul)) == [9, 9]
+def test_operators_that_fail_in_the_same_tests_share_a_cause_only_with_a_diagnosis():
+    def run(test, got, *tags):
+        fields = {"mismatch": WRONG._replace(got=got, allowed=0.0), "tags": tags}
+        add, mul = sweep(lambda k, **_: k == 8, "Add"), sweep(lambda k, **_: k == 33, "Mul")
+        return counts(in_test("a", changed(add, **fields)), in_test(test, changed(mul, **fields)))
+
+    assert run("a", 7.0, "saturation") == [18]
+    assert run("a", 7.0) == run("b", 7.0, "saturation") == run("a", 2.001, "gain") == [9, 9]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
-from opvet.runner.causes.symptom import Marks
+from opvet.runner.causes.symptom import FLOATS, SMALL_ERRORS, Marks
 from opvet.runner.causes.traits import TEST, Trait, Traits
 
 _MOST_CLAUSES = 3
@@ -18,6 +18,7 @@ _BLOCKS = (256, 128, 64, 32, 16, 8, 4, 2)  # of two that fit equally well, the l
 _SPLITS_TRIED = 8
 _BITS_FOR_A_CAUSE = 3
 _BITS_FOR_A_GAP = 8  # for one cause in two sets of tests, if no condition parts it from all the passes
+_MANY_FAILURES = 16  # so many could hide another cause, whatever their condition
 _SHOWN_AT = 0.2  # the share of its price that a clause must earn in order to be shown
 _LEAST_GAIN = 1.3
 _LEADS = ("", "with", "when", "for", "at", "in")
@@ -129,6 +130,12 @@ class Table:
                 cases = sum(own for value, own in self.index.get(clause.trait, {}).items() if clause.accepts(value))
             self._meeting[clause] = cases
         return cases
+
+    @property
+    def imprecise(self) -> int:
+        """The failures that only lose digits: a little of a float, or any amount in a narrow sum."""
+        summed = sum(own for tag, own in self.diagnoses.items() if tag.endswith("-accumulation"))
+        return summed | (self.meeting(SMALL_ERRORS) & self.meeting(FLOATS))
 
     def passing_under(self, clauses: Iterable[Clause]) -> int:
         cases = self.passing
@@ -242,7 +249,8 @@ def split(failures: Failures) -> Clause | str | None:
         options = {own & cases: mark for mark, own in marked.items()} | options
     tests = {name: own & cases for name, own in table.index[TEST].items() if own & cases}
     options = {own: Clause(TEST, "is", frozenset([name])) for name, own in tests.items()} | options
-    gap = _BITS_FOR_A_GAP if table.passing_under(condition([failures])) else 0
+    is_doubtful = cases.bit_count() >= _MANY_FAILURES or table.passing_under(condition([failures]))
+    gap = _BITS_FOR_A_GAP if is_doubtful else 0
     best, least = None, bits(cases)
     for part, option in options.items():
         # What fails under no condition that can be found is no evidence of a second cause.

@@ -8,7 +8,7 @@ from opvet.core.result import Result
 from opvet.runner.causes.conditions import Clause, Failures, Table, split
 from opvet.runner.causes.joining import MANY_OPERATORS, Group, Leaf, is_telling, join, join_by_condition, join_by_place
 from opvet.runner.causes.symptom import FLOATS, SMALL_ERRORS, WRONG_VALUES, Symptom, marks_of
-from opvet.runner.causes.traits import DTYPE, FAMILY, TEST, traits_of
+from opvet.runner.causes.traits import DTYPE, FAMILY, FLOATS_OF_16_BITS, TEST, traits_of
 
 _USUAL_TYPE = "float32"  # so many cases have only this one that any operator's own fault would accuse it
 
@@ -58,7 +58,7 @@ def trees_of(operators: list[dict[Symptom, Failures]]) -> list[dict[Symptom, For
         group = join(joined, Symptom("fail", WRONG_VALUES), [dtype])
         group.diagnosis = group.diagnosis or extent
     join_by_condition(others)
-    join_by_place(others, broken)
+    join_by_place(others)
     return trees
 
 
@@ -67,14 +67,15 @@ def _table(failures: dict[Symptom, Failures]) -> Table:
 
 
 def _suspected_types(table: Table) -> list[Hashable]:
-    """Those that give wrong values in a test where another type is right."""
+    """Those that give wrong values in a test where another type is right, unless 16 bits are just too few for it."""
     wrong, types = sum(table.extents.values()), table.index[DTYPE]
     contrasting = sum(
         test
         for test in table.index[TEST].values()
         if any(test & t & table.passing and not test & t & wrong for t in types.values())
     )
-    return [dtype for dtype, own in types.items() if own & wrong & contrasting]
+    too_narrow = [dtype for dtype in FLOATS_OF_16_BITS if types.get(dtype, 0) & table.imprecise]
+    return [dtype for dtype, own in types.items() if own & wrong & contrasting and dtype not in too_narrow]
 
 
 def _due_to_types(table: Table, broken: list[Hashable]) -> Iterator[_OfType]:
@@ -85,8 +86,8 @@ def _due_to_types(table: Table, broken: list[Hashable]) -> Iterator[_OfType]:
         kin = sound & sum(own for own in table.index[FAMILY].values() if own & types[dtype])
         is_integer = bool(types[dtype] & table.index[FAMILY].get("integer", 0))
         for extent, wrong in sorted(table.extents.items()):
-            # Any imprecise formula shows as small errors in one float type, so those are no evidence against it.
-            if not wrong & kin and (is_integer or extent != SMALL_ERRORS):
+            # Any imprecise formula shows as small errors in 16 bits, so those are no evidence against it.
+            if not wrong & kin and (dtype not in FLOATS_OF_16_BITS or extent != SMALL_ERRORS):
                 # An integer input of an operator that gives floats is mostly a size or an index.
                 yield _OfType(Clause(DTYPE, "is", frozenset([dtype])), extent, FLOATS if is_integer else "")
 

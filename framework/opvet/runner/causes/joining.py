@@ -1,18 +1,15 @@
 """Gives one group to the failures that seem to share a cause, within an operator and across operators."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from opvet.runner.causes.conditions import Clause, Failures, Table, condition, explains
 from opvet.runner.causes.symptom import WRONG_VALUES, Symptom
-from opvet.runner.causes.traits import DTYPE, TEST
+from opvet.runner.causes.traits import DTYPE, FLOATS_OF_16_BITS, TEST
 
 _TELLING_WORDS = 4  # a message with this many names its own cause
-# Operators that fail alike under one condition have one cause if there are this many of them:
-_IF_DESCRIBED = 2  # by a diagnosis or a message
-_IF_NOT_DESCRIBED = 3
-MANY_OPERATORS = 10  # there is no condition, or many cases that meet it pass
+MANY_OPERATORS = 10  # so many seldom fail alike by chance
 
 
 @dataclass(eq=False)
@@ -66,20 +63,20 @@ def join_by_condition(leaves: list[Leaf]) -> None:
     alike: defaultdict[tuple[Symptom, str, str], list[Leaf]] = defaultdict(list)
     for leaf in leaves:
         alike[leaf.group.symptom, leaf.group.diagnosis, _usual_extent([leaf.failures])].append(leaf)
-    for (symptom, diagnosis, _), every in alike.items():
+    for (symptom, _, _), every in alike.items():
         left, has_message = every, _has_message(symptom)
         conditions = [list(each) for each, _ in Counter(tuple(leaf.group.clauses) for leaf in every).most_common()]
         for clauses in [*conditions, condition(_by_operator(every))] if has_message else conditions:
             fitting = [
                 leaf for leaf in left if (clauses or not leaf.group.clauses) and explains(clauses, leaf.failures)
             ]
-            # Such a message means one thing. Graphs do not count, since one step may be at fault in them all.
-            if has_message and sum("+" not in op for op in _operators(fitting)) >= MANY_OPERATORS:
+            if has_message and _are_many(fitting):  # such a message means one thing
                 join(every, symptom)
                 break
-            if len(_operators(fitting)) < MANY_OPERATORS and not is_telling(symptom):
-                fitting = [leaf for leaf in fitting if clauses and _mostly_fails(leaf.failures, clauses)]
-            if len(_operators(fitting)) >= (_IF_DESCRIBED if diagnosis or has_message else _IF_NOT_DESCRIBED):
+            if not is_telling(symptom):
+                fitting = [leaf for leaf in fitting if _mostly_fails(leaf.failures, clauses)]
+            is_described = is_telling(symptom) or (has_message and clauses)
+            if _are_many(fitting) or (is_described and len(_operators(fitting)) > 1):
                 join(fitting, symptom, list(clauses))
                 left = [leaf for leaf in left if leaf not in fitting]
 
@@ -88,8 +85,18 @@ def _operators(leaves: Iterable[Leaf]) -> set[str]:
     return {leaf.failures.table.op for leaf in leaves}
 
 
+def _are_many(leaves: Iterable[Leaf]) -> bool:
+    """Graphs do not count, since one step may be at fault in them all."""
+    return sum("+" not in op for op in _operators(leaves)) >= MANY_OPERATORS
+
+
 def _mostly_fails(failures: Failures, clauses: Sequence[Clause]) -> bool:
     return failures.cases.bit_count() >= 4 * failures.table.passing_under(clauses).bit_count()
+
+
+def _is_imprecise(members: Sequence[Failures]) -> bool:
+    """Each kernel loses digits by itself, so such failures look alike in operators that share no code."""
+    return sum(2 * (table.imprecise & cases).bit_count() - cases.bit_count() for table, cases in members) >= 0
 
 
 def _usual_extent(members: Iterable[Failures]) -> str:
@@ -105,50 +112,49 @@ class _Profile:
     def __init__(self, leaves: list[Leaf]) -> None:
         group = leaves[0].group
         self.leaves, self.symptom, self.diagnosis = leaves, group.symptom, group.diagnosis
-        self.clauses = group.clauses
         self.size = sum(cases.bit_count() for _, cases in group.members)
-        self.extent = _usual_extent(group.members)
+        self.extent, self.is_imprecise = _usual_extent(group.members), _is_imprecise(group.members)
         self.ops = _operators(leaves)
         self.steps = {step for op in self.ops for step in op.split("+")}
+        self.is_graph = not self.ops & self.steps
         self.tests = {test for each in group.members for test in each.values(TEST)}
         self.types = {dtype for each in group.members for dtype in each.values(DTYPE)}
 
-    def takes_in(self, other: "_Profile", broken: Collection[Hashable]) -> bool:
-        """The other is no larger, and has the same diagnosis."""
-        if ":" in self.diagnosis:  # it names a setting, whose neglect may show in any way
-            return bool(self.steps & other.steps or self.tests & other.tests)
-        if self.symptom != other.symptom:
-            return False
-        if self.diagnosis and self.ops & other.ops and self.types & other.types:
+    def takes_in(self, other: "_Profile") -> bool:
+        """The other is a graph, or no larger."""
+        has_diagnosis = bool(self.diagnosis) and self.diagnosis == other.diagnosis
+        has_symptom = self.symptom == other.symptom
+        is_within = other.tests <= self.tests and other.types <= self.types and self.extent == other.extent
+        is_imprecise = self.is_imprecise or other.is_imprecise
+        names_setting = ":" in self.diagnosis + other.diagnosis
+        if not self.steps & other.steps:
+            return has_diagnosis and has_symptom and is_within and not (is_imprecise or names_setting)
+        if names_setting:  # whose neglect may show in any way
+            return has_diagnosis
+        if is_imprecise and self.types == other.types and self.types <= FLOATS_OF_16_BITS:  # it may overflow too
             return True
-        if self.extent != other.extent:
-            return False
-        if self.diagnosis and len(types := self.types | other.types) == 1 and types.issubset(broken):
-            return True
-        if self.diagnosis:
-            return other.tests <= self.tests and other.types <= self.types
-        if self.ops & other.ops or not (self.clauses and other.clauses):  # parted for a reason, or nothing to go by
-            return False
-        return (other.tests, other.types) == (self.tests, self.types)
+        if has_symptom:
+            return has_diagnosis and bool(self.types & other.types)
+        return is_within  # only the kinds of value differ, such as NaN in one type and infinity in another
 
 
-def join_by_place(leaves: list[Leaf], broken: Collection[Hashable]) -> None:
-    """Groups that fail alike in one operator, in the same tests or in one broken type, whatever their conditions.
+def join_by_place(leaves: list[Leaf]) -> None:
+    """Groups that fail alike in one operator and its graphs, or in the same tests, whatever their conditions.
 
-    A group is held against the largest of a cluster only, so that no chain of likenesses joins two that are unlike.
+    A group is held against the first of a cluster only, so that no chain of likenesses joins two that are unlike.
     """
     by_group: defaultdict[Group, list[Leaf]] = defaultdict(list)
     for leaf in leaves:
         by_group[leaf.group].append(leaf)
-    alike: defaultdict[tuple[Symptom, str], list[list[_Profile]]] = defaultdict(list)
-    for each in sorted(map(_Profile, by_group.values()), key=lambda each: -each.size):
-        symptom = each.symptom if _has_message(each.symptom) else each.symptom._replace(detail="")
-        clusters = alike[symptom, each.diagnosis]
-        if cluster := next((own for own in clusters if own[0].takes_in(each, broken)), None):
+    alike: defaultdict[Symptom, list[list[_Profile]]] = defaultdict(list)
+    # A graph that came first would join its steps to each other.
+    for each in sorted(map(_Profile, by_group.values()), key=lambda each: (each.is_graph, -each.size)):
+        clusters = alike[each.symptom if _has_message(each.symptom) else each.symptom._replace(detail="")]
+        if cluster := next((own for own in clusters if own[0].takes_in(each)), None):
             cluster.append(each)
         else:
             clusters.append([each])
-    for (vaguer, _), clusters in alike.items():
-        for largest, *others in (cluster for cluster in clusters if len(cluster) > 1):
-            symptom = largest.symptom if all(each.symptom == largest.symptom for each in others) else vaguer
-            join([leaf for each in (largest, *others) for leaf in each.leaves], symptom)
+    for vaguer, clusters in alike.items():
+        for first, *others in (cluster for cluster in clusters if len(cluster) > 1):
+            symptom = first.symptom if all(each.symptom == first.symptom for each in others) else vaguer
+            join([leaf for each in (first, *others) for leaf in each.leaves], symptom)

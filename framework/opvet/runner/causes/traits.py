@@ -13,6 +13,7 @@ from opvet.numerics.formats import DTYPES, NAMES, is_float
 _VARIABLE = re.compile(r"([^\W\d]+?)(-?\d{1,18})")
 _WORD_START = re.compile(r"-(?=[^\W\d])")  # a hyphen before a digit is a sign
 _MOST_INPUTS = 12
+FLOATS_OF_16_BITS = frozenset({"float16", "bfloat16"})
 
 
 class Trait(NamedTuple):
