@@ -1,4 +1,4 @@
-# What `conformance` finds in PyTorch on an x86-64 CPU with AVX2; plugins/opvet-torch/README.md explains each cause.
+# What `conformance` finds in PyTorch on an x86-64 CPU with AVX2 or AVX-512; plugins/opvet-torch/README.md explains each cause.
 # Which kernel runs depends on the processor, so every entry has `some`.
 format: 1
 known:
@@ -21,8 +21,12 @@ known:
     <<: *narrow
   - reason: an intermediate overflows although the result fits
     id: [conformance/function-ranges*, conformance/function-whole-range*]
-    op: [Sinh, Cosh, HardSwish]
+    op: [Sinh, Cosh, Gelu, HardSwish]
     <<: &cpu {some: true, backend: "torch:", version: ">=2.13"}
+  - reason: the AVX-512 kernel for Gelu is NaN at infinity
+    id: conformance/function-special*
+    op: Gelu
+    <<: *cpu
   - reason: the vectorised fmod is NaN where the quotient overflows
     id: conformance/mod-floats[special-*]
     <<: *cpu
