@@ -10,6 +10,7 @@ processor time. The trials: `eager` is the model as its own kernel, and `mended`
 
 import argparse
 import ast
+import contextlib
 import math
 import multiprocessing
 import os
@@ -33,7 +34,8 @@ IMAGENET_SIDE = 224
 SIDES = re.compile(r"[DHW]|.*(height|width|depth|image_size).*")
 
 
-def cut_source(path, most, side):
+def cut_source(path, most, side, least=()):
+    """The sizes named in `least` get the first of the cuts."""
     tree = ast.parse(text := path.read_text())
     limits = {"batch_size": BATCH_OF_A_NORM if "BatchNorm1d" in text else BATCH, "num_groups": GROUPS, "groups": GROUPS}
     if path.parent.name == "level3":
@@ -43,7 +45,8 @@ def cut_source(path, most, side):
             names, values = (getattr(each, "elts", [each]) for each in (target, statement.value))
             for name, value in zip(names, values, strict=False):
                 if isinstance(value, ast.Constant) and type(value.value) is int:
-                    limit = limits.get(name.id, side if SIDES.fullmatch(name.id) else most)
+                    pair = CUTS[0] if name.id in least else (most, side)
+                    limit = limits.get(name.id, pair[bool(SIDES.fullmatch(name.id))])
                     value.value = min(value.value, limit)
     for node in ast.walk(tree):
         if isinstance(node, ast.Constant) and node.value == IMAGENET_SIDE:
@@ -51,16 +54,27 @@ def cut_source(path, most, side):
     return compile(tree, path, "exec")
 
 
-def loaded(path):
+def built(path, *cut):
+    """The model, its inputs and the names of its sizes."""
+    torch.manual_seed(0)
+    exec(cut_source(path, *cut), problem := {"__name__": "problem"})
+    model, inputs = problem["Model"](*problem["get_init_inputs"]()), problem["get_inputs"]()
+    model(*inputs)
+    return model, inputs, [name for name, value in problem.items() if type(value) is int]
+
+
+def loaded(path, is_smallest=False):
     for cut in NETWORK_CUTS if path.parent.name == "level3" else CUTS:
         try:
-            torch.manual_seed(0)
-            exec(cut_source(path, *cut), problem := {"__name__": "problem"})
-            model, inputs = problem["Model"](*problem["get_init_inputs"]()), problem["get_inputs"]()
-            model(*inputs)
-            return model, inputs
+            (*problem, names), least = built(path, *cut), []
         except Exception as error:
             refusal = error
+            continue
+        for name in names if is_smallest else ():
+            with contextlib.suppress(Exception):
+                *problem, _ = built(path, *cut, [*least, name])
+                least.append(name)
+        return problem
     raise refusal
 
 
@@ -85,11 +99,11 @@ def by_allclose(got, right):
     return "pass" if all(torch.allclose(a, b, atol=1e-2, rtol=1e-2) for a, b in pairs) else "fail", ""
 
 
-def trials(path, dtype, wanted, device):
+def trials(path, dtype, wanted, device, is_smallest):
     """The name and the outcome of each trial, the cheapest first."""
     torch.set_default_device(None if device == "cpu" else device)
     try:
-        model, inputs = converted(*loaded(path), dtype)
+        model, inputs = converted(*loaded(path, is_smallest), dtype)
         right = seeded(sound := mended(model), inputs)
     except Exception as error:
         yield "loading", ("cannot run", f"{type(error).__name__}: {error}".partition("\n")[0])
@@ -135,6 +149,7 @@ def main():
     parser.add_argument("--trials", nargs="+", default=["eager", "reruns", "gain"], choices=["eager", "reruns", "gain"])
     parser.add_argument("--compile", type=int, metavar="N", help="check torch.compile, on a sample of N")
     parser.add_argument("--seconds", type=int, default=120, help="of processor time, for a problem in one type")
+    parser.add_argument("--smallest", action="store_true", help="also cut each size alone, if the problem then runs")
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
     wanted = ["compiled"] if options.compile else options.trials
@@ -158,7 +173,7 @@ def main():
     counts, usual = {}, dict.fromkeys(("eager", "mended", "reruns", "compiled"), "pass") | {"gain": "fail"}
     for level, number, path in problems:
         for name in options.types:
-            results = apart(options.seconds, path, getattr(torch, name), wanted, options.device)
+            results = apart(options.seconds, path, getattr(torch, name), wanted, options.device, options.smallest)
             for trial, (word, message) in results.items():
                 counts.setdefault((level, name, trial), Counter())[word] += 1
                 is_mended = trial == "eager" and results.get("mended", "?")[0] == "pass"
