@@ -552,3 +552,11 @@ def test_attention_may_cast_its_scores_to_the_softmax_precision():
     y = softmax(scores.astype(np.float32), -1) @ v
     assert outcome("Attention", [q, k, v], y, softmax_precision=10) == "pass"
     assert outcome("Attention", [q, k, v], y) == "fail"
+
+
+@pytest.mark.parametrize(("reduction", "right"), [("max", "pass"), ("none", "fail")])
+@pytest.mark.parametrize(("x", "update", "y"), [(-1, 1e-40, 0), (0.0, -0.0, 0.0), (-0.0, 0.0, -0.0)])
+def test_a_scatter_that_compares_may_flush_and_take_either_zero(reduction, right, x, update, y):
+    x, update, y = (np.array([each, 2], np.float32) for each in (x, update, y))
+    assert outcome("ScatterElements", [x, np.array([0]), update[:1]], y, reduction=reduction) == right
+    assert outcome("ScatterND", [x, np.array([[0]]), update[:1]], y, reduction=reduction) == right

@@ -28,7 +28,7 @@ class Allowance(NamedTuple):
         """ONNX leaves integer overflow to wrap or saturate, and a fraction to be rounded either way."""
         value = result.value
         if kind_of(dtype) != "int" or not self.flushes:
-            return result.but(signed=True) if self.signed and result.is_exact else result
+            return result.but(signed=True) if self.signed and result.is_exact and result.signed is None else result
         if value.dtype.kind == "f":
             return either(result, np.floor(value), np.ceil(value))
         low, high = value_range(dtype)

@@ -30,7 +30,7 @@ class Expected:
     free: Array | None = None  # where the specification leaves the result open
     possible: Callable[[Array], Array] | None = None  # which of a kernel's integers could be right even there
     accepts: Callable[[Array], Array] | None = None  # which of a kernel's integers are right though they differ
-    signed: bool = False  # whether the sign of a zero counts
+    signed: bool | None = None  # whether the sign of a zero counts, if not as the operator's allowance says
     is_rounded: bool = False  # whether its integers are rounded numbers, as opposed to indices
     samples: "Samples | None" = None  # the reruns that `noise` and `span` come from
     # For a hot formula, these spare a quick pass its reruns. Tests hold both to the full allowance.

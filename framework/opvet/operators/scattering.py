@@ -8,7 +8,7 @@ import numpy as np
 
 from opvet.core.data import integers, uniform
 from opvet.numerics.allowance import exact
-from opvet.numerics.expected import either, unspecified
+from opvet.numerics.expected import either, or_where, unspecified
 from opvet.numerics.formats import convert, float_format, kind_of, value_range
 from opvet.numerics.functions import quotient
 from opvet.numerics.precision import arithmetic, widen
@@ -39,6 +39,7 @@ def scattered(rows: Array, targets: Array, updates: Array, reduction: str) -> Ex
 
     value, *others = (embedded(each, rows.astype(part.value.dtype)) for each in (part.value, *part.others))
     whole = either(Expected(value, embedded(part.bound, np.zeros(rows.shape)) if np.any(part.bound) else 0.0), *others)
+    whole.signed = False  # which of two zeros wins goes by the order
     return whole if part.free is None else unspecified(whole, embedded(part.free, np.zeros(rows.shape, bool)))
 
 
@@ -57,7 +58,9 @@ def _reduced(rows: Array, targets: Array, updates: Array, reduction: str) -> Exp
         return Expected((combined(start.astype(object), values.astype(object)) // (counts + 1)).astype(start.dtype))
     value = combined(start, values)
     if kind == "bool" or reduction in ("max", "min"):
-        return unspecified(value, value != value)
+        may_flush = kind == "float" and arithmetic()._replace(may_flush=True).flushes(rows.dtype)  # unlike a move
+        is_subnormal = may_flush and (value != 0) & (np.abs(value) < float_format(rows.dtype).smallest_normal)
+        return unspecified(or_where(value, is_subnormal, 0), value != value)
     # The largest that any order could reach on the way.
     least = float(reduction == "mul")
     reach = combined(*(np.fmax(np.abs(each, dtype=arithmetic().work), least) for each in (start, values)))
