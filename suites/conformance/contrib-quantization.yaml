@@ -55,7 +55,7 @@ tests:
     op: com.microsoft.QLinearConv
     dtype: *bytes
     matrix: {group: [1, 9], scale: [[], [9]]}
-    inputs: [[1, 7, 9, 9], [], [], [9, 9 // group, 3, 3], $scale, [], [], [], [9]]
+    inputs: [[1, 7, 9, 9], [], [], [9, 9 // group, 3, 3], $scale, $scale, [], [], [9]]
     attrs: {channels_last: 1, group: $group, pads: [1, 0, 1, 1], strides: [1, 2]}
 
   - name: ms-qlinear-binary

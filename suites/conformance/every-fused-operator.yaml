@@ -79,7 +79,7 @@ tests:
       use:
         - {label: IntegerToFloat, op: com.microsoft.MatMulIntegerToFloat, in: [*x, [16, 8], [], [8], [], [8], [8]], with: {}}
         - {label: QGemm, op: com.microsoft.QGemm, in: [[8, 8], [], [], [8, 8], [8], [8], [8]], with: {transA: 1}}
-        - {label: QLinearConv, op: com.microsoft.QLinearConv, in: &conv [[1, 3, 7, 7], [], [], [4, 3, 3, 3], [4], [], [], [], [4]], with: {auto_pad: SAME_LOWER}}
+        - {label: QLinearConv, op: com.microsoft.QLinearConv, in: &conv [[1, 3, 7, 7], [], [], [4, 3, 3, 3], [4], [4], [], [], [4]], with: {auto_pad: SAME_LOWER}}
         - {label: QLinearConv-dilated, op: com.microsoft.QLinearConv, in: *conv, with: {dilations: [2, 1]}}
         - {label: QLinearAdd, op: com.microsoft.QLinearAdd, in: &two [*x, [], [], *x, [], [], [], []], with: {}}
         - {label: QLinearMul, op: com.microsoft.QLinearMul, in: *two, with: {}}

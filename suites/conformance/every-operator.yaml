@@ -279,7 +279,7 @@ tests:
         - {label: QLinearMatMul, op: QLinearMatMul, in: [[9, 16], [], [], [16, 24], [24], [24], [], []], with: {}}
         - {label: ConvInteger, op: ConvInteger, in: [[2, 4, 7, 8], [6, 4, 3, 3], [], []], with: {}}
         - {label: ConvIntegerBias, op: ConvIntegerBias, in: [[2, 4, 7, 8], [6, 2, 3, 3], [6], [], []], with: {group: 2, auto_pad: SAME_LOWER}}
-        - {label: QLinearConv, op: QLinearConv, in: [[2, 4, 7, 8], [], [], [6, 4, 3, 3], [6], [], [], [], [6]], with: {}}
+        - {label: QLinearConv, op: QLinearConv, in: [[2, 4, 7, 8], [], [], [6, 4, 3, 3], [6], [6], [], [], [6]], with: {}}
         - {label: QLinearConv-same, op: QLinearConv, in: [[2, 4, 7, 8], [], [], [6, 2, 3, 3], [6], [6], [], []], with: {group: 2, auto_pad: SAME_LOWER}}
         - {label: Rescale, op: Rescale, in: [*x, [8], [8], [], []], with: {}}
         - {label: Table, op: Table, in: [{shape: *x, dtype: int8}, [256]], with: {}}

@@ -115,6 +115,14 @@ def test_no_mutant_survives_but_those_listed(jobs, monkeypatch):
     assert {(score.op, str(mutant)) for score in found for mutant in score.survivors} == SURVIVORS.keys()
 
 
+def test_each_scale_has_the_shape_of_its_zero_point(jobs):
+    """opvet's reference broadcasts them, but ONNX lets a runtime refuse that."""
+    for step in (step.case for job in jobs for step in job.case.graph):
+        shapes = {x.name: x.shape for x in step.inputs if x}
+        scales = {name.removesuffix("scale"): shape for name, shape in shapes.items() if name.endswith("_scale")}
+        assert all(shapes.get(f"{name}zero_point", shape) == shape for name, shape in scales.items()), step.id
+
+
 def test_the_imitations_of_public_reports_are_found(jobs, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     from reports import finder
