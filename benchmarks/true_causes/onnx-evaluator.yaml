@@ -1,11 +1,6 @@
 # The causes of what `conformance` finds in the ReferenceEvaluator of onnx 1.24.0, model-labelled and traced in the source
 # (onnx/reference/ops). The first entry that covers a result gives its cause. A case with two defects has the one met first.
 known:
-  # opvet's own mistakes
-  - {reason: opvet counts its judging against the backend's time, op: Attention, status: timeout}
-  - {reason: "opvet asks TopK for k = 0, which ONNX forbids", op: TopK, status: error}
-  - {reason: opvet allows too little for a float16 softmax_precision, id: "*/attention-softmax-precision*"}
-  - {reason: opvet allows too little for a float32 stash of float64, op: RMSNormalization, dtype: float64}
   # ONNX is silent, or its text and its function body differ
   - {reason: NaN in a cache's unused slots spreads, id: "*/attention-unused-cache*"}
   - {reason: GroupNormalization's function body subtracts the squared mean, op: GroupNormalization}

@@ -5,10 +5,6 @@
 # given to the one that stops it first, or that spoils its worst element.
 # Order matters: a result belongs to the first entry that covers it.
 known:
-  # opvet's own mistake. ONNX wants a scale and its zero point to have one shape, and OpenCV checks that.
-  - reason: opvet gives QLinearConv a scale per channel with a single zero point
-    op: [QLinearConv, com.microsoft.QLinearConv]
-    status: error
   # The engine
   - reason: the engine runs with subnormal numbers read and written as zero
     op: [Div, Max, Min, PRelu, LeakyRelu, Reciprocal, NonZero, ScatterElements, ScatterND]
