@@ -111,6 +111,8 @@ tests:
     description: The sum is clipped once, after the residual has been added.
     dtype: uint8
     pairwise: false
+    matrix: {layout: [null, strided]}
+    layout: $layout
     inputs:
       X: {shape: [1, 4, 5, 5], data: {integers: [0, 9]}}
       W: {shape: [8, 4, 3, 3], dtype: int8, data: {integers: [-9, 9]}, constant: true}

@@ -15,7 +15,7 @@ WHY = "zeros would pass too"
 @pytest.fixture(autouse=True)
 def _nothing_is_conclusive(pytester, monkeypatch):
     Path("s.opvet.yaml").write_text(SUITE)
-    monkeypatch.setattr("opvet.workers.execution.judge", lambda *_, **__: Verdict(True, 0.1, WHY, inconclusive=True))
+    monkeypatch.setattr("opvet.judge.verdict.judge", lambda *_, **__: Verdict(True, 0.1, WHY, inconclusive=True))
 
 
 def test_the_command_line_says_why_and_leaves_known_failures_alone():

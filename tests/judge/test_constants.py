@@ -551,6 +551,7 @@ FOR_SPEED = """
     operators.regions._MOST_SAMPLES numerics.threads._MOST_THREADS numerics.rows._LONGER numerics.sums._SKIMMED_TERMS
     numerics.tiles._SKIMMED_BYTES judge.quick._FAR_BEYOND judge.quick._MOST_AVERAGED judge.quick._FORMULA_ROOM
     numerics.expected.STEADY_SIZE numerics.rows._PARTIAL_SUMS
+    judge.quick._QUIET judge.quick._ROW_GAIN operators.softmax._OWN_ROUNDINGS
 """
 # Facts of a format or a specification, and the ranges of default data.
 NO_ALLOWANCE = """
