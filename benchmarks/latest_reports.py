@@ -30,19 +30,15 @@ from imitations import (
     spoilt_where,
     wide,
 )
+from later_reports import I4, I8, I16, I32, I64, MLX, OPENVINO, TVM, U4, given, is_half
 
 import opvet
 from opvet.numerics.formats import DTYPES, convert
 
-I4, U4, I8, U8, I16, I32, I64 = (DTYPES[name] for name in ("int4", "uint4", "int8", "uint8", "int16", "int32", "int64"))
-MLX, TVM, NCNN, TFJS = "ml-explore/mlx#", "apache/tvm#", "Tencent/ncnn#", "tensorflow/tfjs#"
-ONEDNN, OPENVINO = "uxlfoundation/oneDNN#", "openvinotoolkit/openvino#"
+U8 = DTYPES["uint8"]
+NCNN, TFJS, ONEDNN = "Tencent/ncnn#", "tensorflow/tfjs#", "uxlfoundation/oneDNN#"
 GAPS = ("pitched", "sliced", "strided")
-is_single, is_half = of(F32), of(F16, BF16)
-
-
-def optional(items, position):
-    return items[position] if position < len(items) else None
+is_single = of(F32)
 
 
 def is_scattered(tensor):
@@ -188,7 +184,7 @@ def is_batched_with_gaps(case):
 
 def is_half_tile_awq(case):
     weights, product = (step.case for step in case.steps)
-    is_awq = weights.input(0).dtype == U4 and optional(weights.inputs, 2) is not None and of(F16)(case)
+    is_awq = weights.input(0).dtype == U4 and given(weights.inputs, 2) is not None and of(F16)(case)
     return is_awq and len(shape(product, 1)) == 2 and shape(product, 1)[1] % 128 == 64
 
 
@@ -202,9 +198,9 @@ def queries(case):
 
 def key_counts(case, inputs):
     """For each sample."""
-    if optional(inputs, 6) is not None:
+    if given(inputs, 6) is not None:
         return inputs[6].astype(I64)
-    past = optional(case.inputs, 4)
+    past = given(case.inputs, 4)
     return np.full(shape(case)[0], shape(case, 1)[-2] + (past.shape[2] if past else 0))
 
 
@@ -213,11 +209,11 @@ def by_sample(flags, y):
 
 
 def may_have_a_cache(case):
-    return any(optional(case.inputs, position) is not None for position in (4, 6))
+    return any(given(case.inputs, position) is not None for position in (4, 6))
 
 
 def has_cached_keys(case, inputs, y):
-    past = optional(case.inputs, 4)
+    past = given(case.inputs, 4)
     return past.shape[2] > 0 if past else by_sample(key_counts(case, inputs) > queries(case), y)
 
 
@@ -226,7 +222,7 @@ def has_no_keys(case, inputs, y):
 
 
 def may_lack_keys(case):
-    return is_half(case) and (optional(case.inputs, 6) is not None or shape(case, 1)[-2] == 0)
+    return is_half(case) and (given(case.inputs, 6) is not None or shape(case, 1)[-2] == 0)
 
 
 def in_a_skipped_tile(case, inputs, y):
@@ -269,7 +265,7 @@ def mean_of_all(case, inputs, right):
 
 
 def has_axes_input(case):
-    axes = optional(case.inputs, 1)
+    axes = given(case.inputs, 1)
     return axes is not None and axes.size > 0
 
 
@@ -328,7 +324,7 @@ LATEST = [
     Report(OPENVINO + "4983", "negative int4", "Cast", lambda c: c.input(0).dtype == I4, overwritten(lambda x, y: x.astype(I8) < 0, 0)),
     Report(OPENVINO + "35838", "int64 powers are only near", "Pow", lambda c: of(I64)(c) and c.input(1).dtype == I64, through_float32),
     Report(OPENVINO + "31636", "negative results are lost", "MatMul", is_single, spoilt_where(lambda c, x, y: y < 0, 0)),
-    Report(INFER + "1533", "a tile of queries before every key is not written", ATTENTION, lambda c: is_half(c) and c.attrs["is_causal"] and optional(c.inputs, 6) is not None, spoilt_where(in_a_skipped_tile)),
+    Report(INFER + "1533", "a tile of queries before every key is not written", ATTENTION, lambda c: is_half(c) and c.attrs["is_causal"] and given(c.inputs, 6) is not None, spoilt_where(in_a_skipped_tile)),
     Report(INFER + "353", "several queries and an empty cache", ATTENTION, lambda c: may_lack_keys(c) and queries(c) > 1, spoilt_where(has_no_keys)),
     Report(LLAMA + "13155", "batched activations with gaps are taken as packed", "MatMul", is_batched_with_gaps, changed(0, dense)),
     Report(LLAMA + "11281", "Q, K and V are taken as packed", ATTENTION, lambda c: of(F16)(c) and any(map(is_scattered, c.inputs[:3])), operands_taken_as_packed),

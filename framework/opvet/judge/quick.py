@@ -70,10 +70,10 @@ class QuickTally(Tally):
                 statistics.count += count if quick_noise or noise is not None else 0
                 return True
         if quick_noise:
-            # The unit comes last, since so small a noise would be subnormal.
             noise, row_gain = quick_noise()
             noise = as_array(noise + np.finfo(errors.dtype).smallest_normal)
             errors /= noise
+            # The unit comes last, since so small a noise would be subnormal.
             errors *= 1 / settings.unit
             if not self._takes(errors, noise, PEAK_NOISE):
                 return False

@@ -11,6 +11,7 @@ from opvet.judge.tally import Comparison, Tally
 from opvet.judge.verdict import Verdict
 from opvet.judge.wording import MAP_COLUMNS, MAP_ROWS, what_is_wrong
 from opvet.numerics.formats import round_to
+from opvet.numerics.statistics import as_rows
 from opvet.tracing.blame import blamed
 from opvet.tracing.device_array import tensor_of
 from opvet.tracing.pieces import Piece
@@ -43,7 +44,8 @@ def explained(
 
 
 def _error_map(wrong: Any) -> tuple[tuple[float, ...], ...]:
-    grid = wrong.reshape(1, -1, next((size for size in wrong.shape[::-1] if size > 1), 1)).float()
+    rows: Any = as_rows(wrong)
+    grid = rows[None].float()
     cells = min(grid.shape[1], MAP_ROWS), min(grid.shape[2], MAP_COLUMNS)
     shares = torch.nn.functional.adaptive_avg_pool2d(grid, cells)[0]
     # Rounded up, so that a lone wrong element still shows.
